@@ -1,0 +1,1 @@
+"""The gateway: one Ollama in front of many."""

@@ -1,0 +1,1 @@
+"""The Kubernetes side: watch resources, deliver the snapshot, report status."""
