@@ -1,0 +1,43 @@
+import itertools
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.lab.kube import ApiServer
+from tests.lab.ollama import Ollama
+
+# The same examples on every run, and no verdict that depends on how busy the machine is.
+settings.register_profile(
+    "corral", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("corral")
+
+_namespace_numbers = itertools.count(1)
+
+
+@pytest.fixture(scope="session")
+def ollama(tmp_path_factory):
+    """Shared by all tests. One that stops a server or changes its models starts its own."""
+    with Ollama(tmp_path_factory.mktemp("ollama")) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def second_ollama(tmp_path_factory):
+    with Ollama(tmp_path_factory.mktemp("ollama")) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def apiserver(tmp_path_factory):
+    with ApiServer(tmp_path_factory.mktemp("kube")) as server:
+        server.install_crds()
+        yield server
+
+
+@pytest.fixture
+def namespace(apiserver):
+    """A new, empty namespace."""
+    name = f"test-{next(_namespace_numbers)}"
+    apiserver.kubectl("create", "namespace", name)
+    return name

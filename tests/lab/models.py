@@ -1,0 +1,116 @@
+"""Builds small real models for Ollama from weights on Hugging Face.
+
+smol        chat (SmolLM2-135M-Instruct, F16)
+smol-q8     the same at Q8_0: another weights file, so it is loaded apart from smol
+smol-tools  smol with a template that makes Ollama accept tools
+smol-think  smol with a template that makes Ollama accept thinking
+minilm      embeddings of 384 dimensions (all-MiniLM-L6-v2)
+"""
+
+import hashlib
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import httpx
+
+from tests.lab.ollama import Ollama
+from tests.lab.tools import TOOLS, build_once, say
+
+
+@dataclass(frozen=True)
+class Weights:
+    repository: str
+    files: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    source: Weights | str  # or the name of a model built earlier
+    quantize: str | None = None
+    template: str | None = None
+
+
+_COMMON_FILES = (
+    "config.json",
+    "model.safetensors",
+    "special_tokens_map.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+)
+_SMOL = Weights("HuggingFaceTB/SmolLM2-135M-Instruct", (*_COMMON_FILES, "generation_config.json"))
+_MINILM = Weights(
+    "sentence-transformers/all-MiniLM-L6-v2", (*_COMMON_FILES, "modules.json", "1_Pooling/config.json")
+)
+
+# Ollama reads a model's capabilities, and the shape of a tool call, from the fields its template uses.
+_TOOLS_TEMPLATE = """\
+{{ if .Tools }}<|im_start|>system
+You can call these functions:
+{{ range .Tools }}{{ .Function }}
+{{ end }}<|im_end|>
+{{ end }}{{ range .Messages }}<|im_start|>{{ .Role }}
+{{ .Content }}{{ if .ToolCalls }}{{ range .ToolCalls -}}
+{"name": "{{ .Function.Name }}", "arguments": {{ .Function.Arguments }}}
+{{- end }}{{ end }}<|im_end|>
+{{ end }}<|im_start|>assistant
+"""
+_THINKING_TEMPLATE = """\
+{{ range .Messages }}<|im_start|>{{ .Role }}
+{{ if .Thinking }}<think>{{ .Thinking }}</think>{{ end }}{{ .Content }}<|im_end|>
+{{ end }}<|im_start|>assistant
+{{ if .Think }}<think>{{ end }}"""
+
+RECIPES = {
+    "smol": Recipe(_SMOL),
+    "smol-q8": Recipe(_SMOL, quantize="q8_0"),
+    "smol-tools": Recipe("smol", template=_TOOLS_TEMPLATE),
+    "smol-think": Recipe("smol", template=_THINKING_TEMPLATE),
+    "minilm": Recipe(_MINILM),
+}
+# On a busy machine, threads that wait for each other are many times slower than one thread.
+PARAMETERS = {"num_thread": 1}
+
+
+def store() -> Path:
+    """The shared Ollama store, built on first use. Servers work on copies of it."""
+    return build_once(TOOLS / "models", repr((RECIPES, PARAMETERS)), _build)
+
+
+def _build(destination: Path) -> None:
+    with (
+        tempfile.TemporaryDirectory(dir=TOOLS, prefix="building-") as scratch,
+        Ollama(Path(scratch), models=()) as server,
+        httpx.Client(base_url=server.url, timeout=600, trust_env=False) as client,
+    ):
+        for name, recipe in RECIPES.items():
+            say(f"Building the model {name}")
+            request = {"model": name, "quantize": recipe.quantize, "template": recipe.template}
+            if isinstance(recipe.source, Weights):
+                source = {"files": _upload(recipe.source, client)}
+            else:
+                source = {"from": recipe.source}
+            reply = client.post(
+                "/api/create", json={**request, **source, "parameters": PARAMETERS, "stream": False}
+            )
+            if not reply.is_success:
+                raise RuntimeError(f"Ollama could not create {name}: {reply.text}")
+        server.stop()
+        server.start().stop()  # at its start, Ollama deletes the uploads that no model refers to
+        server.store.rename(destination)
+
+
+def _upload(weights: Weights, client: httpx.Client) -> dict[str, str]:
+    """Downloads the files, hands them to Ollama, and returns their digests by name."""
+    from huggingface_hub import hf_hub_download
+
+    digests = {}
+    for name in weights.files:
+        path = Path(hf_hub_download(weights.repository, name, cache_dir=TOOLS / "cache" / "weights"))
+        with path.open("rb") as file:
+            digests[name] = "sha256:" + hashlib.file_digest(file, "sha256").hexdigest()
+            blob = f"/api/blobs/{digests[name]}"
+            if not client.head(blob).is_success:
+                file.seek(0)
+                client.post(blob, content=file).raise_for_status()
+    return digests

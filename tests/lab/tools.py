@@ -1,0 +1,111 @@
+"""Programs from conda-forge, installed under `.tools` the first time they are asked for."""
+
+import asyncio
+import fcntl
+import shutil
+import sys
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+TOOLS = ROOT / ".tools"
+BIN = TOOLS / "bin"
+
+
+@dataclass(frozen=True)
+class Group:
+    """Packages that share one folder, and the programs taken from them."""
+
+    packages: tuple[str, ...]
+    programs: tuple[str, ...]
+
+
+GROUPS = {
+    "ollama": Group(packages=("ollama ==0.24.0 cpu*",), programs=("ollama",)),
+    "kubernetes": Group(
+        packages=(
+            "etcd ==3.4.16",
+            "kubernetes-client ==1.34.3",
+            "kubernetes-helm ==4.2.0",
+            "kubernetes-node ==1.34.3",
+            "kubernetes-server ==1.34.3",
+        ),
+        programs=(
+            "etcd",
+            "etcdctl",
+            "helm",
+            "kube-apiserver",
+            "kube-controller-manager",
+            "kube-proxy",
+            "kube-scheduler",
+            "kubectl",
+            "kubelet",
+        ),
+    ),
+    "node": Group(
+        packages=("buildah ==1.43.0", "coredns ==1.8.4", "runc ==1.4.1"),
+        programs=("buildah", "coredns", "runc"),
+    ),
+}
+
+
+def program(name: str) -> Path:
+    """The path of a program in GROUPS, after installing its group if need be."""
+    for group_name, group in GROUPS.items():
+        if name in group.programs:
+            install(group_name)
+            return BIN / name
+    raise LookupError(f"no group in {__file__} has the program {name!r}")
+
+
+def install(group_name: str) -> Path:
+    """Installs a group, links its programs into BIN, and returns the group's own folder."""
+    group = GROUPS[group_name]
+
+    def build(prefix: Path) -> None:
+        say(f"Installing {', '.join(group.packages)}")
+        with ThreadPoolExecutor() as thread:  # the caller may be inside an event loop
+            thread.submit(asyncio.run, _install_packages(group.packages, prefix)).result()
+        BIN.mkdir(exist_ok=True)
+        for name in group.programs:
+            target = (prefix / "bin" / name).relative_to(TOOLS)
+            if not (TOOLS / target).exists():
+                raise LookupError(f"the packages of group {group_name!r} have no program {name!r}")
+            (BIN / name).unlink(missing_ok=True)
+            (BIN / name).symlink_to(".." / target)
+
+    return build_once(TOOLS / "groups" / group_name, repr(group), build)
+
+
+def build_once(folder: Path, recipe: str, build: Callable[[Path], None]) -> Path:
+    """Fills `folder` unless it was finished from the same recipe. Concurrent callers wait for the first."""
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    finished = folder.with_name(f".{folder.name}.finished")
+    with folder.with_name(f".{folder.name}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (folder.exists() and finished.exists() and finished.read_text() == recipe):
+            finished.unlink(missing_ok=True)
+            if folder.exists():
+                shutil.rmtree(folder)
+            build(folder)
+            finished.write_text(recipe)
+    return folder
+
+
+def say(message: str) -> None:
+    print(f"==> {message}", file=sys.stderr, flush=True)
+
+
+async def _install_packages(packages: tuple[str, ...], prefix: Path) -> None:
+    import rattler
+
+    cache = TOOLS / "cache"
+    records = await rattler.solve(
+        ["conda-forge"],
+        packages,
+        gateway=rattler.Gateway(cache_dir=cache / "index"),
+        virtual_packages=rattler.VirtualPackage.detect(),
+    )
+    await rattler.install(records, prefix, cache_dir=cache / "packages")
