@@ -1,0 +1,90 @@
+{{/*
+Object names are fixed, not made from the release's: a namespace holds one pool.
+The helpers that take a dict want "root" (the top context) and "component".
+*/}}
+
+{{- define "corral.selector" -}}
+app.kubernetes.io/name: corral
+app.kubernetes.io/component: {{ .component }}
+{{- end }}
+
+{{- define "corral.labels" -}}
+{{ include "corral.selector" . }}
+app.kubernetes.io/instance: {{ .root.Release.Name | quote }}
+app.kubernetes.io/version: {{ .root.Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .root.Release.Service }}
+{{- end }}
+
+{{/* Also takes "name". */}}
+{{- define "corral.metadata" -}}
+name: {{ .name }}
+namespace: {{ .root.Release.Namespace | quote }}
+labels:
+  {{- include "corral.labels" . | nindent 2 }}
+{{- end }}
+
+{{/* Also takes "metricsPort". The chart's labels win over the user's, since selectors rely on them. */}}
+{{- define "corral.podMetadata" -}}
+{{- $values := get .root.Values .component -}}
+{{- $annotations := dict -}}
+{{- if .root.Values.metrics.scrapeAnnotations -}}
+{{- $annotations = dict "prometheus.io/scrape" "true" "prometheus.io/port" .metricsPort "prometheus.io/path" "/metrics" -}}
+{{- end -}}
+labels:
+  {{- merge (include "corral.labels" . | fromYaml) ($values.podLabels | default dict) | toYaml | nindent 2 }}
+{{- with mergeOverwrite $annotations ($values.podAnnotations | default dict) }}
+annotations:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end }}
+
+{{- define "corral.podSpec" -}}
+{{- $values := get .root.Values .component -}}
+# The Service named corral would otherwise set CORRAL_PORT=tcp://..., which is also a setting's name.
+enableServiceLinks: false
+{{- with .root.Values.podSecurityContext }}
+securityContext:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- with .root.Values.imagePullSecrets }}
+imagePullSecrets:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- range $field := list "nodeSelector" "tolerations" "affinity" }}
+{{- with get $values $field }}
+{{ $field }}:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{/* Also takes "probePort". */}}
+{{- define "corral.container" -}}
+{{- $image := .root.Values.image -}}
+name: {{ .component }}
+image: {{ printf "%s:%s" $image.repository ($image.tag | default .root.Chart.AppVersion) | quote }}
+imagePullPolicy: {{ $image.pullPolicy }}
+terminationMessagePolicy: FallbackToLogsOnError
+{{- with .root.Values.securityContext }}
+securityContext:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- with (get .root.Values .component).resources }}
+resources:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+startupProbe:
+  httpGet: {path: /livez, port: {{ .probePort }}}
+  periodSeconds: 1
+  timeoutSeconds: 3
+  failureThreshold: 120
+readinessProbe:
+  httpGet: {path: /readyz, port: {{ .probePort }}}
+  periodSeconds: 3
+  timeoutSeconds: 3
+livenessProbe:
+  httpGet: {path: /livez, port: {{ .probePort }}}
+  periodSeconds: 10
+  timeoutSeconds: 5
+  failureThreshold: 6
+{{- end }}
