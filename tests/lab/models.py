@@ -14,7 +14,7 @@ from pathlib import Path
 
 import httpx
 
-from tests.lab.ollama import Ollama
+from tests.lab.ollama import Ollama, copy_models
 from tests.lab.tools import TOOLS, build_once, say
 
 
@@ -95,9 +95,7 @@ def _build(destination: Path) -> None:
             )
             if not reply.is_success:
                 raise RuntimeError(f"Ollama could not create {name}: {reply.text}")
-        server.stop()
-        server.start().stop()  # at its start, Ollama deletes the uploads that no model refers to
-        server.store.rename(destination)
+        copy_models(list(RECIPES), server.store, destination)  # which leaves the uploads behind
 
 
 def _upload(weights: Weights, client: httpx.Client) -> dict[str, str]:

@@ -15,14 +15,21 @@ class Ollama(Process):
     """Keeps its port and its store across restarts."""
 
     def __init__(
-        self, workdir: Path, env: Mapping[str, str] | None = None, models: Sequence[str] = ALL
+        self,
+        workdir: Path,
+        env: Mapping[str, str] | None = None,
+        models: Sequence[str] = ALL,
+        port: int | None = None,
     ) -> None:
-        self.port = free_port()
+        self.port = port or free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         home = workdir / f"ollama-{self.port}"
         self.store = home / "models"
         self.store.mkdir(parents=True)
-        copy_models(models, self.store)
+        if models:
+            from tests.lab.models import store  # which itself runs an Ollama, with no models
+
+            copy_models(models, store(), self.store)
         settings = {
             "HOME": str(home),
             "OLLAMA_HOST": f"127.0.0.1:{self.port}",
@@ -35,12 +42,9 @@ class Ollama(Process):
         return answers(f"{self.url}/api/version")
 
 
-def copy_models(names: Sequence[str], destination: Path) -> None:
-    """Copies models from the shared store. Weights are linked, so a copy takes no time or space."""
-    from tests.lab.models import store  # which itself runs an Ollama, with no models
-
+def copy_models(names: Sequence[str], source: Path, destination: Path) -> None:
+    """Copies models between stores. Weights are linked, so a copy takes no time or space."""
     for name in names:
-        source = store()
         manifest = source / "manifests/registry.ollama.ai/library" / name / "latest"
         copy = destination / manifest.relative_to(source)
         copy.parent.mkdir(parents=True, exist_ok=True)

@@ -7,11 +7,12 @@ import socket
 import subprocess
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import httpx
+import psutil
 
 T = TypeVar("T")
 Command = Sequence[str | Path]
@@ -57,6 +58,16 @@ def answers(url: str, **options: Any) -> bool:
         return httpx.get(url, trust_env=False, **options).is_success
     except httpx.TransportError:
         return False
+
+
+def alive(processes: Sequence[psutil.Process]) -> list[psutil.Process]:
+    """Those that still run. One that has ended, but that nobody has reaped yet, does not count."""
+    running = []
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            if process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                running.append(process)
+    return running
 
 
 def environment(extra: Mapping[str, str] | None = None) -> dict[str, str]:

@@ -1,0 +1,10 @@
+# For Ollama that runs in the pool's namespace, behind a Service named `ollama`.
+# Each Pod of the Service is one server, with its own health and models.
+apiVersion: corral.dev/v1alpha1
+kind: OllamaEndpoint
+metadata:
+  name: ollama
+spec:
+  service:
+    name: ollama
+    port: 11434

@@ -1,0 +1,7 @@
+"""Fetches what the demo and most tests need, so that no test spends its time limit on a download."""
+
+from tests.lab import models, tools
+
+tools.install("ollama")
+tools.install("kubernetes")
+models.store()
