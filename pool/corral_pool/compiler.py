@@ -1,0 +1,143 @@
+"""Manifests in, snapshot out. Pure, and the same for the operator and for `corral serve -f`.
+
+A bad resource gets a verdict that says why, and never stops the others.
+"""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+from pydantic import ValidationError
+
+from corral_pool.compiler_index import Index, Manifest, Refused
+from corral_pool.compiler_secrets import client_key, is_upstream, upstream_token
+from corral_pool.compiler_services import service_servers
+from corral_pool.names import listed_name, normal_name
+from corral_pool.resources import (
+    ENDPOINT_KIND,
+    LONG_ROUTE_NAME,
+    LONGEST_MODEL_PART,
+    ROUTE_KIND,
+    EndpointSpec,
+    RouteSpec,
+    Spec,
+)
+from corral_pool.resources_errors import problems_in
+from corral_pool.snapshot import Backend, Endpoint, Key, Route, Server, Snapshot
+from corral_pool.verdicts import Compiled, Problem, Verdict
+
+_S = TypeVar("_S", bound=Spec)
+
+
+def compile_pool(manifests: Iterable[Mapping[str, Any]]) -> Compiled:
+    """Takes both kinds, Secrets, Services and EndpointSlices, in any order, and skips the rest."""
+    index = Index(manifests)
+    endpoints, endpoint_verdicts = _endpoints(index)
+    routes, route_verdicts = _routes(index)
+    keys, key_verdicts = _keys(index)
+    snapshot = Snapshot(
+        endpoints=tuple(sorted(endpoints, key=lambda endpoint: endpoint.name)),
+        routes=tuple(sorted(routes, key=lambda route: route.name)),
+        keys=tuple(sorted(keys, key=lambda key: key.name)),
+        keys_required=bool(key_verdicts),
+    )
+    verdicts = [*endpoint_verdicts, *route_verdicts, *key_verdicts]
+    return Compiled(snapshot, tuple(sorted(verdicts, key=lambda verdict: (verdict.kind, verdict.name))))
+
+
+def _spec(model: type[_S], manifest: Manifest) -> _S:
+    if manifest.get("spec") is None:
+        raise Refused(Problem("Accepted", "InvalidSpec", "spec", "is required"))
+    try:
+        return model.model_validate(manifest["spec"])
+    except ValidationError as error:
+        raise Refused(*problems_in(error, model, "spec")) from None
+
+
+def _endpoints(index: Index) -> tuple[list[Endpoint], list[Verdict]]:
+    endpoints, verdicts = [], []
+    for name in index.oldest_first(ENDPOINT_KIND):
+        try:
+            endpoint, problems = _endpoint(name, _spec(EndpointSpec, index.only(ENDPOINT_KIND, name)), index)
+            endpoints.append(endpoint)
+        except Refused as refusal:
+            problems = refusal.problems
+        verdicts.append(Verdict(ENDPOINT_KIND, name, problems))
+    return endpoints, verdicts
+
+
+def _endpoint(name: str, spec: EndpointSpec, index: Index) -> tuple[Endpoint, tuple[Problem, ...]]:
+    """With a broken reference it stays, with no servers, so that its metrics read 0."""
+    problems: tuple[Problem, ...] = ()
+    servers: tuple[Server, ...] = (_url_server(spec.url),) if spec.url else ()
+    token = None
+    try:
+        servers += service_servers(spec.service, index) if spec.service else ()
+    except Refused as refusal:
+        problems += refusal.problems
+    try:
+        token = upstream_token(spec.auth.secret_ref, index) if spec.auth else None
+    except Refused as refusal:
+        problems += refusal.problems
+    if problems:
+        return Endpoint(name=name), problems
+    return Endpoint(name=name, servers=servers, token=token), ()
+
+
+def _url_server(url: str) -> Server:
+    parts = urlsplit(url)
+    default_port = "" if parts.port else ":443" if parts.scheme == "https" else ":80"
+    return Server(name=parts.netloc.lower() + default_port, url=url.rstrip("/"))
+
+
+def _routes(index: Index) -> tuple[list[Route], list[Verdict]]:
+    routes, verdicts = [], []
+    owners: dict[str, str] = {}
+    for name in index.oldest_first(ROUTE_KIND):
+        try:
+            route, problems = _route(name, _spec(RouteSpec, index.only(ROUTE_KIND, name)), owners)
+            if route.names:
+                routes.append(route)
+        except Refused as refusal:
+            problems = refusal.problems
+        verdicts.append(Verdict(ROUTE_KIND, name, problems))
+    return routes, verdicts
+
+
+def _route(name: str, spec: RouteSpec, owners: dict[str, str]) -> tuple[Route, tuple[Problem, ...]]:
+    """Claims in `owners` the names that are still free. It serves those even if it loses others."""
+    if spec.model is None and len(name) > LONGEST_MODEL_PART:
+        raise Refused(Problem("Accepted", "InvalidSpec", "metadata.name", LONG_ROUTE_NAME))
+    claims = {"spec.model": spec.model} if spec.model else {"metadata.name": name}
+    claims |= {f"spec.aliases[{position}]": alias for position, alias in enumerate(spec.aliases)}
+    names, problems = [], []
+    for field, claim in claims.items():
+        owner = owners.get(normal_name(claim))
+        if owner is None:
+            owners[normal_name(claim)] = name
+            names.append(listed_name(claim))
+        elif owner != name:
+            message = f"the name {listed_name(claim)} is taken by {ROUTE_KIND} {owner}"
+            problems.append(Problem("Accepted", "NameConflict", field, message))
+    backends = tuple(Backend(model=listed_name(backend.model)) for backend in spec.backends)
+    return Route(name=name, names=tuple(names), backends=backends), tuple(problems)
+
+
+def _keys(index: Index) -> tuple[list[Key], list[Verdict]]:
+    keys: dict[str, Key] = {}
+    verdicts = []
+    for name in index.oldest_first("Secret"):
+        # Any other label value is taken for a broken key: a typo in it must not open the gateway.
+        if all(map(is_upstream, index.copies("Secret", name))):
+            continue
+        problems: tuple[Problem, ...] = ()
+        try:
+            key = client_key(index.only("Secret", name))
+            owner = keys.setdefault(key.sha256, key).name
+            if owner != name:
+                message = f"Secret {owner} has the same key, and its name and rights apply"
+                problems = (Problem("Accepted", "DuplicateKey", "data.key", message),)
+        except Refused as refusal:
+            problems = refusal.problems
+        verdicts.append(Verdict("Secret", name, problems))
+    return list(keys.values()), verdicts

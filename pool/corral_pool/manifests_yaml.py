@@ -1,0 +1,110 @@
+"""Reads one YAML or JSON file within fixed limits. No error repeats a value: it may be a Secret's."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from corral_pool.resources_errors import shown
+
+MAX_FILE_BYTES = 16 * 2**20
+MAX_DEPTH = 100
+MAX_ALIASED_VALUES = 1_000_000  # what aliases add to a file, once expanded
+
+
+class UnreadableFile(Exception):
+    """The message follows the file's name."""
+
+
+class _Loader(yaml.CSafeLoader):
+    """libyaml's syntax errors are fixed sentences, where the pure Python parser quotes the input."""
+
+    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
+        try:
+            return super().construct_object(node, deep)
+        except (ValueError, LookupError):
+            raise yaml.constructor.ConstructorError(problem_mark=node.start_mark) from None
+
+
+# kubectl keeps these as text.
+for _tag in ("timestamp", "value"):
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _Loader.construct_yaml_str)
+
+
+def read_documents(path: Path) -> list[Any]:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise UnreadableFile(f"cannot be read: {error.strerror}") from None
+    if len(content) > MAX_FILE_BYTES:
+        raise UnreadableFile(f"is larger than {MAX_FILE_BYTES // 2**20} MiB; split it")
+    try:
+        _check_shape(yaml.parse(content, _Loader))
+        return list(yaml.load_all(content, _Loader))
+    except yaml.reader.ReaderError as error:
+        raise UnreadableFile(f"byte {error.position}: {error.reason}; save the file as UTF-8") from None
+    except (yaml.constructor.ConstructorError, yaml.composer.ComposerError) as error:
+        raise _at(error.problem_mark, "unusable tag, anchor or key; if this is text, quote it") from None
+    except yaml.MarkedYAMLError as error:
+        start = error.context_mark
+        context = f" ({error.context} from line {start.line + 1})" if error.context and start else ""
+        raise _at(error.problem_mark, f"not valid YAML: {error.problem}{context}") from None
+
+
+def _at(mark: Any, message: str) -> UnreadableFile:
+    return UnreadableFile(f"line {mark.line + 1}, column {mark.column + 1}: {message}")
+
+
+@dataclass
+class _Value:
+    """A value as it would be with its aliases expanded."""
+
+    anchor: str | None = None
+    is_mapping: bool = False
+    size: int = 1
+    height: int = 0
+    children: int = 0
+    keys: set[str] = field(default_factory=set)
+
+    def add(self, child: "_Value", event: yaml.Event) -> None:
+        if self.is_mapping and self.children % 2 == 0 and isinstance(event, yaml.ScalarEvent):
+            if event.value in self.keys:
+                advice = "remove one, or put --- between resources"
+                raise _at(event.start_mark, f"duplicate key {shown(event.value)}; {advice}")
+            self.keys.add(event.value)
+        self.children += 1
+        self.size += child.size
+        self.height = max(self.height, child.height + 1)
+
+
+def _check_shape(events: Iterable[yaml.Event]) -> None:
+    """Refuses duplicate keys, deep nesting and alias bombs, before anything is built from them."""
+    parents: list[_Value] = []
+    anchors: dict[str | None, _Value] = {}
+    aliased = 0
+    for event in events:
+        value = None
+        if isinstance(event, yaml.DocumentStartEvent):
+            anchors.clear()
+        elif isinstance(event, yaml.CollectionStartEvent):
+            parents.append(_Value(event.anchor, isinstance(event, yaml.MappingStartEvent)))
+        elif isinstance(event, yaml.CollectionEndEvent):
+            value = parents.pop()
+        elif isinstance(event, yaml.ScalarEvent):
+            value = _Value(event.anchor)
+        elif isinstance(event, yaml.AliasEvent):
+            value = anchors.get(event.anchor)
+            if value is None:
+                raise _at(event.start_mark, "an alias with no finished anchor; quote text that starts with *")
+            aliased += value.size
+            if aliased > MAX_ALIASED_VALUES:
+                raise _at(event.start_mark, f"aliases expand to more than {MAX_ALIASED_VALUES:,} values")
+        if len(parents) + (value.height if value else 0) > MAX_DEPTH:
+            raise _at(event.start_mark, f"nested more than {MAX_DEPTH} levels deep")
+        if value and value.anchor:
+            anchors[value.anchor] = value
+        if value and parents:
+            parents[-1].add(value, event)

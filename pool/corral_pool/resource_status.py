@@ -1,0 +1,66 @@
+"""What the operator writes in `status`. Dump these with `by_alias=True, exclude_none=True`."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+from pydantic.alias_generators import to_camel
+
+
+class _Status(BaseModel):
+    model_config = ConfigDict(alias_generator=to_camel, populate_by_name=True, use_attribute_docstrings=True)
+
+
+class Condition(_Status):
+    type: str = Field(max_length=316)
+    """Accepted, ResolvedRefs, Programmed or Ready. True is always the good state."""
+    status: Literal["True", "False", "Unknown"]
+    """Whether the condition holds."""
+    reason: str = Field(min_length=1, max_length=1024)
+    """The cause, as one CamelCase word."""
+    message: str = Field(max_length=32768)
+    """The cause, for people."""
+    last_transition_time: str = Field(json_schema_extra={"format": "date-time"})
+    """When the status last changed."""
+    observed_generation: int | None = Field(default=None, ge=0)
+    """The generation of the resource that this condition is about."""
+
+
+class _ResourceStatus(_Status):
+    observed_generation: int | None = Field(default=None, ge=0)
+    """The generation of the resource that the operator last saw."""
+    conditions: list[Condition] = Field(
+        default_factory=list,
+        json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]},
+    )
+    """Whether the resource works and, if not, why."""
+
+
+class ServerStatus(_Status):
+    name: str
+    """The Pod's name, or host:port."""
+    ready: bool
+    """Whether the server takes requests."""
+    message: str | None = None
+    """Why it is not ready."""
+    version: str | None = None
+    """The version that the server reports."""
+
+
+class EndpointStatus(_ResourceStatus):
+    """What the operator and the gateways see of this endpoint."""
+
+    ready_servers: str | None = None
+    """Ready servers out of all, such as `1/2`."""
+    servers: list[ServerStatus] = Field(default_factory=list)
+    """Every server behind the endpoint."""
+    models: list[str] = Field(default_factory=list)
+    """The models that the servers have."""
+
+
+class RouteStatus(_ResourceStatus):
+    """What the operator and the gateways see of this route."""
+
+    names: list[str] = Field(default_factory=list)
+    """The names that the route serves, as `/api/tags` lists them."""
+    servers: int | None = Field(default=None, ge=0)
+    """How many ready servers have a backend's model."""
