@@ -1,0 +1,45 @@
+"""The vocabulary of conditions. Their reasons, with those of the compiler, are what users search for."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any, Literal
+
+from corral_pool.verdicts import Problem
+
+_LONGEST_MESSAGE = 1000  # an Event takes 1,024
+
+
+class Reason(StrEnum):
+    ACCEPTED = "Accepted"
+    RESOLVED_REFS = "ResolvedRefs"
+    PROGRAMMED = "Programmed"
+    READY = "Ready"
+    INVALID = "Invalid"  # left out of the snapshot; an earlier condition says why
+    NO_GATEWAY = "NoGateway"
+    GATEWAY_BEHIND = "GatewayBehind"
+    PROBING = "Probing"
+    NO_SERVERS = "NoServers"
+    SERVERS_DOWN = "ServersDown"
+    MODEL_NOT_FOUND = "ModelNotFound"
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A condition before it has a type, a generation and a time."""
+
+    status: Literal["True", "False", "Unknown"]
+    reason: str
+    message: str
+
+
+def find_condition(status: dict[str, Any], kind: str) -> dict[str, Any]:
+    return next((found for found in status.get("conditions", ()) if found.get("type") == kind), {})
+
+
+def describe(problems: Iterable[Problem]) -> str:
+    return shorten("; ".join(f"{p.field}: {p.message}" if p.field else p.message for p in problems))
+
+
+def shorten(message: str) -> str:
+    return message if len(message) <= _LONGEST_MESSAGE else message[: _LONGEST_MESSAGE - 3] + "..."

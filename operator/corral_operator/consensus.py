@@ -1,0 +1,42 @@
+"""Makes one account out of several gateways' reports. Pure.
+
+Gateways probe on their own, so they disagree for a moment at every change, or for good when a network
+is split. A server is up if any gateway reaches it, and down once all of them say so.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from corral_pool.report import Report, RouteReport, ServerReport
+
+
+@dataclass(frozen=True)
+class GatewayView:
+    name: str
+    ready: bool  # clients may reach it
+    state: Literal["current", "pending", "failed"]  # whether it holds the snapshot, or is being given it
+    report: Report | None = None  # only when current, and not while it misses a read
+    problem: str = ""  # why it failed
+
+    @property
+    def probing(self) -> bool:
+        return self.report is not None and any(server.health == "unknown" for server in self.report.servers)
+
+
+class Consensus:
+    def __init__(self, views: Sequence[GatewayView]) -> None:
+        self.gateways = sorted((view for view in views if view.ready), key=lambda view: view.name)
+        self.pending = any(view.state == "pending" for view in self.gateways)
+        self.failed = [view for view in self.gateways if view.state == "failed"]
+        # Bad news waits for a gateway that has gone quiet or is still probing: it may know better.
+        self.quiet = any(view.state == "current" and view.report is None for view in self.gateways)
+        self.unsure = self.quiet or any(view.probing for view in self.gateways)
+        self.servers: dict[tuple[str, str], list[ServerReport]] = defaultdict(list)
+        self.routes: dict[str, list[RouteReport]] = defaultdict(list)
+        for report in (view.report for view in self.gateways if view.report):
+            for server in report.servers:
+                self.servers[server.endpoint, server.name].append(server)
+            for route in report.routes:
+                self.routes[route.name].append(route)

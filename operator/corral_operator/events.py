@@ -1,0 +1,73 @@
+"""Kubernetes Events: one for each transition, worked out from the status before and after."""
+
+import logging
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Literal
+
+from corral_operator.conditions import Reason, find_condition, shorten
+from corral_operator.kube import EVENTS, Kube, KubeError, Manifest
+from corral_operator.status import NOT_PROBED, Status
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Event:
+    type: Literal["Normal", "Warning"]
+    reason: str
+    message: str
+
+
+def transitions(before: Status, after: Status) -> Iterator[Event]:
+    were_down = {server["name"] for server in _servers(before) if _is_down(server)}
+    for server in _servers(after):
+        name = server["name"]
+        if _is_down(server) and name not in were_down:
+            yield Event("Warning", "ServerDown", f"Server {name} is down: {server['message']}")
+        elif server["ready"] and name in were_down:
+            yield Event("Normal", "ServerUp", f"Server {name} is up")
+
+    # Ready repeats the first condition that is false, so it tells of them all.
+    ready = find_condition(after, "Ready")
+    if ready["reason"] not in (find_condition(before, "Ready").get("reason"), Reason.PROBING):
+        yield Event("Normal" if ready["status"] == "True" else "Warning", ready["reason"], ready["message"])
+
+
+def _servers(status: Status) -> list[Status]:
+    servers = status.get("servers")
+    return servers if isinstance(servers, list) else []  # a route only counts them
+
+
+def _is_down(server: Status) -> bool:
+    return not server["ready"] and server.get("message", NOT_PROBED) != NOT_PROBED
+
+
+async def post_event(kube: Kube, about: Manifest, event: Event) -> None:
+    """Logs it too, and only logs a failure to post: an Event is never worth holding up the pool."""
+    name, uid = about["metadata"]["name"], about["metadata"]["uid"]
+    logger.info("%s/%s: %s: %s", about["kind"], name, event.reason, event.message)
+    now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    manifest = {
+        "metadata": {"name": f"{name[:200].rstrip('.-')}.{time.time_ns():x}"},
+        "involvedObject": {
+            "apiVersion": about["apiVersion"],
+            "kind": about["kind"],
+            "namespace": kube.namespace,
+            "name": name,
+            "uid": uid,
+        },
+        "type": event.type,
+        "reason": event.reason,
+        "message": shorten(event.message),
+        "source": {"component": "corral-operator"},
+        "firstTimestamp": now,
+        "lastTimestamp": now,
+        "count": 1,
+    }
+    try:
+        await kube.save(EVENTS, manifest)
+    except KubeError as error:
+        logger.warning("Cannot post an Event: %s", error)

@@ -1,0 +1,168 @@
+"""Keeps every gateway on the current snapshot, and reads its report.
+
+Each gateway has a task of its own, so a dead or slow one delays nobody else.
+"""
+
+import asyncio
+import logging
+from collections.abc import Callable, Iterable
+
+import httpx
+from pydantic import ValidationError
+
+from corral_operator.consensus import GatewayView
+from corral_operator.metrics import Metrics
+from corral_operator.store import Edition
+from corral_operator.targets import Target
+from corral_operator.waking import Alarm
+from corral_pool.report import Report
+from corral_pool.sealing import CHALLENGE_HEADER, Seal, SealError
+
+_POLL_SECONDS = 2.0  # as often as gateways probe
+_PROBING_POLL_SECONDS = 0.25  # while a first probe is under way
+_CALL_SECONDS = 3.0
+_FORGIVEN_MISSES = 2  # a gateway that held the snapshot may miss this many reads before status says so
+
+logger = logging.getLogger(__name__)
+
+
+class _GatewayError(Exception):
+    """The words go into status, so they stay the same while the cause lasts."""
+
+    def __init__(self, problem: str, *, answered: bool = True) -> None:
+        super().__init__(problem)
+        self.answered = answered
+
+
+class _Link:
+    def __init__(self, fleet: "Fleet", target: Target, edition: Edition) -> None:
+        self._fleet = fleet
+        self._target = target
+        self._edition = edition
+        self._alarm = Alarm()
+        self._error: _GatewayError | None = None
+        self._misses = 0
+        self.report: Report | None = None
+
+    def aim(self, target: Target, edition: Edition) -> None:
+        if (target, edition) == (self._target, self._edition):
+            return
+        if target.ready and not self._target.ready:
+            self._error = None  # it failed while the Pod was starting, which says nothing now
+        self._target, self._edition = target, edition
+        self._alarm.ring()
+
+    def view(self) -> GatewayView:
+        name, ready = self._target.name, self._target.ready
+        holds = self.report is not None and self._edition.is_held_by(self.report)
+        if self._error is None:
+            if holds:
+                return GatewayView(name, ready is not False, "current", self.report)
+            return GatewayView(name, ready is not False, "pending")
+        if holds and self._misses <= _FORGIVEN_MISSES:
+            return GatewayView(name, ready is not False, "current")
+        # With no kubelet to ask, a gateway is ready when it answers.
+        ready = self._error.answered if ready is None else ready
+        return GatewayView(name, ready, "failed", problem=str(self._error))
+
+    async def run(self) -> None:
+        while True:
+            before = self.view()
+            try:
+                await self._exchange(self._edition)
+            except _GatewayError as error:
+                if str(error) != str(self._error):
+                    logger.warning("Gateway %s %s", self._target.name, error)
+                self._error, self._misses = error, self._misses + 1
+            else:
+                if self._misses:
+                    logger.info("Gateway %s answers", self._target.name)
+                self._error, self._misses = None, 0
+                if self.report and self._edition.is_refused_by(self.report):
+                    self._fleet.on_outrun()
+            after = self.view()
+            if after != before:
+                self._fleet.on_change()
+            await self._alarm.wait(_PROBING_POLL_SECONDS if after.probing else _POLL_SECONDS)
+
+    async def _exchange(self, edition: Edition) -> None:
+        seal = Seal(edition.seal_key)
+        try:
+            report = self.report = await self._read(seal)
+            if edition.is_held_by(report) or edition.is_refused_by(report):
+                return
+            # A 409 means that it took a later one meanwhile, which the next report shows.
+            await self._call("PUT", "/config", (204, 409), content=edition.sealed)
+            self._fleet.metrics.pushes.inc()
+            report = self.report = await self._read(seal)
+            if report.revision < edition.revision:
+                raise _GatewayError("took the snapshot but does not hold it")
+        except _GatewayError:
+            if self.report is None or not edition.is_held_by(self.report):
+                self._fleet.metrics.push_failures.inc()
+            raise
+
+    async def _read(self, seal: Seal) -> Report:
+        challenge = seal.new_challenge()
+        sealed = await self._call("GET", "/status", (200,), headers={CHALLENGE_HEADER: challenge})
+        try:
+            return seal.open_report(sealed, challenge)
+        except (SealError, ValidationError):
+            raise _GatewayError("sent a reply that is not a sealed report: is this its admin port?") from None
+
+    async def _call(
+        self,
+        method: str,
+        path: str,
+        expected: tuple[int, ...],
+        content: bytes | None = None,
+        headers: dict[str, str] | None = None,
+    ) -> bytes:
+        url = self._target.url + path
+        try:
+            async with asyncio.timeout(_CALL_SECONDS):
+                response = await self._fleet.client.request(method, url, content=content, headers=headers)
+        except (httpx.HTTPError, TimeoutError):
+            raise _GatewayError("does not answer on its admin port", answered=False) from None
+        if response.status_code == 403:
+            raise _GatewayError("does not have this pool's seal key")
+        if response.status_code not in expected:
+            raise _GatewayError(f"answered {response.status_code} to {method} {path}")
+        return response.content
+
+
+class Fleet:
+    """`on_change` is called when a view changes, `on_outrun` when a gateway needs a higher revision."""
+
+    def __init__(
+        self,
+        tasks: asyncio.TaskGroup,
+        client: httpx.AsyncClient,
+        metrics: Metrics,
+        on_change: Callable[[], None],
+        on_outrun: Callable[[], None],
+    ) -> None:
+        self._tasks = tasks
+        self.client = client
+        self.metrics = metrics
+        self.on_change = on_change
+        self.on_outrun = on_outrun
+        self._links: dict[tuple[str, str], tuple[_Link, asyncio.Task[None]]] = {}
+
+    def deliver(self, edition: Edition, targets: Iterable[Target]) -> None:
+        """Start bringing exactly these gateways to this edition. Does not wait for any."""
+        wanted = {(target.name, target.url): target for target in targets}
+        for gone in self._links.keys() - wanted.keys():
+            self._links.pop(gone)[1].cancel()
+        for identity, target in wanted.items():
+            if identity in self._links:
+                self._links[identity][0].aim(target, edition)
+            else:
+                link = _Link(self, target, edition)
+                self._links[identity] = link, self._tasks.create_task(link.run())
+
+    def views(self) -> list[GatewayView]:
+        return [self._links[identity][0].view() for identity in sorted(self._links)]
+
+    def last_reports(self) -> list[Report]:
+        return [link.report for link, _ in self._links.values() if link.report]

@@ -1,0 +1,157 @@
+"""The Kubernetes API of one namespace, as plain JSON.
+
+The generated models are skipped: the compiler wants manifests, and typed objects cost time and memory.
+"""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import aiohttp
+import yaml
+from kubernetes.aio import client, config
+
+from corral_pool.resources import API_VERSION, ENDPOINT_KIND, ROUTE_KIND
+
+Manifest = dict[str, Any]
+
+_JSON = "application/json"
+_METADATA_ONLY = f"{_JSON};as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
+_PAGE_SIZE = 500
+_TIMEOUT = aiohttp.ClientTimeout(total=20, connect=5)
+
+
+@dataclass(frozen=True)
+class Kind:
+    api_version: str
+    name: str
+    plural: str
+
+
+ENDPOINTS = Kind(API_VERSION, ENDPOINT_KIND, "ollamaendpoints")
+ROUTES = Kind(API_VERSION, ROUTE_KIND, "modelroutes")
+SECRETS = Kind("v1", "Secret", "secrets")
+CONFIG_MAPS = Kind("v1", "ConfigMap", "configmaps")
+SERVICES = Kind("v1", "Service", "services")
+PODS = Kind("v1", "Pod", "pods")
+EVENTS = Kind("v1", "Event", "events")
+SLICES = Kind("discovery.k8s.io/v1", "EndpointSlice", "endpointslices")
+
+
+class CredentialsError(Exception):
+    """There is no usable way to sign in to the cluster."""
+
+
+class KubeError(Exception):
+    """A call failed. `status` is None when the API server gave no answer."""
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+async def load_credentials(kubeconfig: Path | None) -> client.Configuration:
+    """The named file, or the Pod's ServiceAccount. Never $KUBECONFIG or ~/.kube/config."""
+    credentials = client.Configuration()
+    try:
+        if kubeconfig is None:
+            config.load_incluster_config(credentials)  # type: ignore[no-untyped-call]
+        else:
+            await config.load_kube_config(  # type: ignore[no-untyped-call]
+                str(kubeconfig), client_configuration=credentials, persist_config=False
+            )
+    except yaml.YAMLError:
+        # The parser's own message quotes the file, which holds credentials.
+        raise CredentialsError(f"{kubeconfig} is not valid YAML") from None
+    except (config.ConfigException, OSError, TypeError, AttributeError) as error:
+        if kubeconfig is None:
+            raise CredentialsError(f"no ServiceAccount ({error}) Outside a Pod, pass --kubeconfig.") from None
+        raise CredentialsError(f"{kubeconfig} is not a usable kubeconfig: {error}") from None
+    return credentials
+
+
+class Kube:
+    def __init__(self, api: client.ApiClient, namespace: str) -> None:
+        self._api = api
+        self.namespace = namespace
+
+    async def list_all(self, kind: Kind, selector: str = "") -> list[Manifest]:
+        """Every match, or an error: never a part of them."""
+        items: list[Manifest] = []
+        query = {"limit": str(_PAGE_SIZE), "labelSelector": selector}
+        while True:
+            page = await self._call("GET", kind, query=query)
+            for item in page["items"]:
+                # Items of the built-in kinds come without these two.
+                item.update(apiVersion=kind.api_version, kind=kind.name)
+                item["metadata"].pop("managedFields", None)
+                items.append(item)
+            query["continue"] = page["metadata"].get("continue", "")
+            if not query["continue"]:
+                return items
+
+    async def get(self, kind: Kind, name: str, *, metadata_only: bool = False) -> Manifest | None:
+        try:
+            return await self._call(
+                "GET", kind, f"/{name}", accept=_METADATA_ONLY if metadata_only else _JSON
+            )
+        except KubeError as error:
+            if error.status == 404:
+                return None
+            raise
+
+    async def save(self, kind: Kind, manifest: Manifest) -> Manifest:
+        """Create it or, if it has a resourceVersion, replace just that version. 409 otherwise."""
+        body = {"apiVersion": kind.api_version, "kind": kind.name, **manifest}
+        if "resourceVersion" in manifest["metadata"]:
+            return await self._call("PUT", kind, f"/{manifest['metadata']['name']}", body=body)
+        return await self._call("POST", kind, body=body)
+
+    async def patch_status(self, kind: Kind, seen: Manifest, status: Manifest) -> Manifest:
+        """Make `status` the whole status, unless the resource has changed since it was `seen` (409)."""
+        dropped = dict.fromkeys(seen.get("status", {}))
+        body = {
+            "metadata": {"resourceVersion": seen["metadata"]["resourceVersion"]},
+            "status": dropped | status,
+        }
+        patched = await self._call("PATCH", kind, f"/{seen['metadata']['name']}/status", body=body)
+        patched["metadata"].pop("managedFields", None)
+        return patched
+
+    async def _call(
+        self,
+        method: str,
+        kind: Kind,
+        suffix: str = "",
+        query: dict[str, str] | None = None,
+        body: Manifest | None = None,
+        accept: str = _JSON,
+    ) -> Manifest:
+        root = "apis" if "/" in kind.api_version else "api"
+        content_type = "application/merge-patch+json" if method == "PATCH" else _JSON
+        request = await self._api.param_serialize(
+            method,
+            f"/{root}/{kind.api_version}/namespaces/{self.namespace}/{kind.plural}{suffix}",
+            query_params=list((query or {}).items()),
+            header_params={"Accept": accept, "Content-Type": content_type},
+            body=body,
+            auth_settings=["BearerToken"],
+        )
+        what = f"{method} {kind.plural}{suffix}"
+        try:
+            response = await self._api.call_api(*request, _request_timeout=_TIMEOUT)
+            content = await response.read()  # type: ignore[no-untyped-call]
+        except (aiohttp.ClientError, TimeoutError) as error:
+            raise KubeError(f"{what}: no answer from the API server: {str(error) or 'timed out'}") from None
+        if response.status >= 300:
+            raise KubeError(f"{what}: {response.status} {_explanation(content)}", response.status)
+        answer: Manifest = json.loads(content)
+        return answer
+
+
+def _explanation(content: bytes) -> str:
+    try:
+        return str(json.loads(content)["message"])
+    except (ValueError, KeyError, TypeError):
+        return content[:200].decode(errors="replace").strip()

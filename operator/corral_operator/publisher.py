@@ -1,0 +1,94 @@
+"""Writes each resource's status when it differs from what is there, and posts the Events of the change."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Iterable
+from datetime import UTC, datetime
+
+from corral_operator.consensus import Consensus
+from corral_operator.events import post_event, transitions
+from corral_operator.gateways import Fleet
+from corral_operator.kube import ENDPOINTS, ROUTES, Kube, KubeError, Manifest
+from corral_operator.metrics import Metrics
+from corral_operator.status import StatusDeriver
+from corral_operator.waking import Alarm
+from corral_pool.verdicts import Compiled
+
+_WRITERS = 8
+_RETRY_SECONDS = 2.0
+_KINDS = {kind.name: kind for kind in (ENDPOINTS, ROUTES)}
+
+logger = logging.getLogger(__name__)
+
+
+class Publisher:
+    """`on_stale` is called when a resource turns out to have changed since it was listed."""
+
+    def __init__(
+        self, kube: Kube, fleet: Fleet, metrics: Metrics, alarm: Alarm, on_stale: Callable[[], None]
+    ) -> None:
+        self._kube = kube
+        self._fleet = fleet
+        self._metrics = metrics
+        self._alarm = alarm
+        self._on_stale = on_stale
+        self._resources: dict[str, Manifest] = {}  # by uid
+        self._compiled: Compiled | None = None
+
+    def follow(self, resources: Iterable[Manifest], compiled: Compiled) -> None:
+        self._resources = {resource["metadata"]["uid"]: self._later(resource) for resource in resources}
+        self._compiled = compiled
+        self._alarm.ring()
+
+    async def run(self) -> None:
+        failed = False
+        while True:
+            await self._alarm.wait(_RETRY_SECONDS if failed else None)
+            failed = not await self._publish()
+
+    async def _publish(self) -> bool:
+        consensus = Consensus(self._fleet.views())
+        # A push takes moments. Waiting it out keeps every condition from blinking at each change.
+        if self._compiled is None or consensus.pending:
+            return True
+        deriver = StatusDeriver(self._compiled, consensus, datetime.now(UTC))
+        queue = iter(list(self._resources.values()))
+        errors: list[Exception] = []
+
+        async def work() -> None:
+            for resource in queue:
+                try:
+                    await self._write(resource, deriver.status(resource))
+                except Exception as error:  # one resource must not stop the rest
+                    errors.append(error)
+
+        await asyncio.gather(*(work() for _ in range(_WRITERS)))
+        if errors:
+            self._metrics.status_failures.inc(len(errors))
+            trace = None if isinstance(errors[0], KubeError) else errors[0]
+            logger.error(
+                "Cannot write the status of %d resources: %s", len(errors), errors[0], exc_info=trace
+            )
+        return not errors
+
+    async def _write(self, resource: Manifest, status: Manifest) -> None:
+        before = resource.get("status", {})
+        if status == before:
+            return
+        try:
+            patched = await self._kube.patch_status(_KINDS[resource["kind"]], resource, status)
+        except KubeError as error:
+            if error.status not in (404, 409):
+                raise
+            self._on_stale()
+            return
+        self._metrics.status_writes.inc()
+        if (uid := patched["metadata"]["uid"]) in self._resources:
+            self._resources[uid] = self._later(patched)
+        for event in transitions(before, status):
+            await post_event(self._kube, resource, event)
+
+    def _later(self, resource: Manifest) -> Manifest:
+        """A list and a patch can cross. The resourceVersions of one resource are rising integers."""
+        known = self._resources.get(resource["metadata"]["uid"], resource)
+        return max(resource, known, key=lambda version: int(version["metadata"]["resourceVersion"]))

@@ -1,0 +1,71 @@
+"""Wires the parts together and runs them until a signal comes or one of them dies."""
+
+import asyncio
+import logging
+import signal
+
+import httpx
+from kubernetes.aio.client import ApiClient
+
+from corral_operator.gateways import Fleet
+from corral_operator.kube import Kube, load_credentials
+from corral_operator.metrics import Metrics, serve_metrics
+from corral_operator.publisher import Publisher
+from corral_operator.reconciler import Reconciler
+from corral_operator.settings import Settings
+from corral_operator.waking import Alarm
+from corral_operator.watching import watch
+
+_WATCH_START_SECONDS = 2.0
+
+logger = logging.getLogger(__name__)
+
+
+class _Stopped(Exception):
+    """Ends a task group, and with it the tasks that would run forever."""
+
+
+async def run_operator(settings: Settings) -> None:
+    stop, synced = asyncio.Event(), asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    metrics = Metrics()
+    async with (
+        ApiClient(await load_credentials(settings.kubeconfig)) as api,
+        # Each call has its own deadline. Gateways are reached directly, whatever HTTP_PROXY says.
+        httpx.AsyncClient(timeout=None, trust_env=False, limits=httpx.Limits(max_connections=None)) as client,
+        serve_metrics(metrics, synced, settings.metrics_host, settings.metrics_port),
+    ):
+        logger.info("Running pool %s in namespace %s", settings.name, settings.namespace)
+        kube = Kube(api, settings.namespace)
+        relist, republish = Alarm(), Alarm()
+        watcher: asyncio.Task[None] | None = None
+
+        async def start_watching() -> None:
+            # kopf never notices a CRD that comes late, and a first sync proves that both are there.
+            nonlocal watcher
+            await synced.wait()
+            watcher = asyncio.create_task(watch(settings, reconciler.lister, relist.ring, stop))
+            watcher.add_done_callback(lambda _: stop.set())
+            # What was deleted between that sync and the start of the watches causes no event.
+            await asyncio.sleep(_WATCH_START_SECONDS)
+            relist.ring()
+
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                fleet = Fleet(tasks, client, metrics, on_change=republish.ring, on_outrun=relist.ring)
+                publisher = Publisher(kube, fleet, metrics, republish, on_stale=relist.ring)
+                reconciler = Reconciler(settings, kube, fleet, publisher, metrics)
+                tasks.create_task(reconciler.run(relist, synced))
+                tasks.create_task(reconciler.store.guard(relist.ring))
+                tasks.create_task(publisher.run())
+                tasks.create_task(start_watching())
+                await stop.wait()
+                raise _Stopped
+        except* _Stopped:
+            logger.info("Stopping; the gateways keep serving")
+    if watcher:
+        # kopf is already on its way out, unless the signal came just before it took them over.
+        await asyncio.wait([watcher], timeout=3)
+        if watcher.done():
+            watcher.result()

@@ -1,0 +1,28 @@
+"""What the operator is told at start, and the names that follow from it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+MANAGED_LABELS = {"app.kubernetes.io/name": "corral", "app.kubernetes.io/managed-by": "corral-operator"}
+
+
+@dataclass(frozen=True)
+class Settings:
+    namespace: str
+    name: str
+    gateway_urls: tuple[str, ...]  # admin URLs of the gateways that are not Pods
+    kubeconfig: Path | None  # None: the Pod's ServiceAccount
+    metrics_host: str
+    metrics_port: int
+
+    @property
+    def snapshot_secret(self) -> str:
+        return f"{self.name}-snapshot"
+
+    @property
+    def first_key_secret(self) -> str:
+        return f"{self.name}-default-key"
+
+    @property
+    def state_config_map(self) -> str:
+        return f"{self.name}-state"

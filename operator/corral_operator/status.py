@@ -1,0 +1,157 @@
+"""What each resource's status should be. Pure.
+
+The last status is an input: it keeps transition times, and stands in for what no gateway knows just
+now. So the same facts give the same status, in this process or the next, and nothing is written.
+"""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+from corral_operator.conditions import Finding, Reason, describe, find_condition, shorten
+from corral_operator.consensus import Consensus
+from corral_pool.report import ServerReport
+from corral_pool.resources import ENDPOINT_KIND
+from corral_pool.snapshot import Endpoint, Route
+from corral_pool.verdicts import Compiled, Problem
+
+Status = dict[str, Any]
+
+NOT_PROBED = "not probed yet"
+
+_PROBING = Finding("Unknown", Reason.PROBING, "Waiting for the gateways to probe the servers")
+_ROUTE_REASONS = (Reason.READY, Reason.SERVERS_DOWN, Reason.MODEL_NOT_FOUND)
+
+
+class StatusDeriver:
+    def __init__(self, compiled: Compiled, consensus: Consensus, now: datetime) -> None:
+        self._problems = {(verdict.kind, verdict.name): verdict.problems for verdict in compiled.verdicts}
+        self._endpoints = {endpoint.name: endpoint for endpoint in compiled.snapshot.endpoints}
+        self._routes = {route.name: route for route in compiled.snapshot.routes}
+        self._consensus = consensus
+        self._now = now.strftime("%Y-%m-%dT%H:%M:%SZ")
+
+    def status(self, resource: dict[str, Any]) -> Status:
+        name, generation = resource["metadata"]["name"], resource["metadata"]["generation"]
+        last = resource.get("status", {})
+        if resource["kind"] == ENDPOINT_KIND:
+            included = name in self._endpoints
+            fields, serving = self._endpoint(self._endpoints.get(name, Endpoint(name=name)), last)
+        else:
+            included = name in self._routes
+            route = self._routes.get(name, Route(name=name, names=(), backends=()))
+            fields, serving = self._route(route, last if last.get("observedGeneration") == generation else {})
+
+        problems = self._problems.get((resource["kind"], name), ())
+        findings = {
+            "Accepted": _verdict(problems, Reason.ACCEPTED, "The spec is valid"),
+            "ResolvedRefs": _verdict(problems, Reason.RESOLVED_REFS, "No reference is broken"),
+            "Programmed": self._programmed(included),
+        }
+        findings["Ready"] = next((found for found in findings.values() if found.status != "True"), serving)
+        conditions = [self._condition(kind, found, generation, last) for kind, found in findings.items()]
+        return {"observedGeneration": generation, "conditions": conditions, **fields}
+
+    def _condition(self, kind: str, finding: Finding, generation: int, last: Status) -> Status:
+        before = find_condition(last, kind)
+        since = before.get("lastTransitionTime") if before.get("status") == finding.status else None
+        return {
+            "type": kind,
+            "status": finding.status,
+            "reason": str(finding.reason),
+            "message": shorten(finding.message),
+            "observedGeneration": generation,
+            "lastTransitionTime": since or self._now,
+        }
+
+    def _programmed(self, included: bool) -> Finding:
+        if not included:
+            return Finding("False", Reason.INVALID, "Left out of the gateways' config")
+        if not self._consensus.gateways:
+            return Finding("False", Reason.NO_GATEWAY, "No gateway is ready")
+        if failed := self._consensus.failed:
+            message = "; ".join(f"Gateway {view.name} {view.problem}" for view in failed)
+            return Finding("False", Reason.GATEWAY_BEHIND, message)
+        # No count of gateways here, or scaling them would rewrite every resource.
+        return Finding("True", Reason.PROGRAMMED, "Every ready gateway holds it")
+
+    def _endpoint(self, endpoint: Endpoint, last: Status) -> tuple[Status, Finding]:
+        last_servers = {server["name"]: server for server in last.get("servers", ())}
+        servers: list[Status] = []
+        models: set[str] = set()
+        remembered = False
+        for name in sorted(server.name for server in endpoint.servers):
+            reports = self._consensus.servers.get((endpoint.name, name), [])
+            partial = self._consensus.quiet or not reports or any(r.health == "unknown" for r in reports)
+            servers.append(_server(name, reports, last_servers.get(name), partial))
+            models.update(model for r in reports if r.health == "up" for model in r.models)
+            remembered |= partial and name in last_servers and servers[-1]["ready"]
+        up = sum(server["ready"] for server in servers)
+        # Gateways that started at different times remember different models of a dead server, so only
+        # those of live ones count. With none alive, the last list stays.
+        if remembered or (not up and any(server["name"] in last_servers for server in servers)):
+            models.update(last.get("models", ()))
+        fields = {"readyServers": f"{up}/{len(servers)}", "servers": servers, "models": sorted(models)}
+        return fields, _endpoint_serving(servers, up)
+
+    def _route(self, route: Route, last: Status) -> tuple[Status, Finding]:
+        reports = self._consensus.routes.get(route.name, [])
+        count = max((report.servers for report in reports), default=0)
+        missing = sorted(set.intersection(*(set(report.missing) for report in reports))) if reports else []
+        unsure = self._consensus.unsure or not reports
+        before = find_condition(last, "Ready")
+        last_count = last.get("servers", 0)
+        if unsure and before.get("reason") in _ROUTE_REASONS and count <= last_count:
+            serving = Finding(before["status"], before["reason"], before["message"])
+        elif count:
+            lacking = f"; no server has {', '.join(missing)}" if missing else ""
+            serving = Finding("True", Reason.READY, f"Served by {_servers(count)}{lacking}")
+        elif unsure:
+            serving = _PROBING
+        elif missing and len(missing) >= len({backend.model for backend in route.backends}):
+            serving = Finding("False", Reason.MODEL_NOT_FOUND, f"No server has {', '.join(missing)}")
+        else:
+            serving = Finding("False", Reason.SERVERS_DOWN, "Every server that has its models is down")
+        return {"names": list(route.names), "servers": max(count, last_count) if unsure else count}, serving
+
+
+def _verdict(problems: Sequence[Problem], condition: Reason, all_well: str) -> Finding:
+    if found := [problem for problem in problems if problem.condition == condition]:
+        return Finding("False", found[0].reason, describe(found))
+    return Finding("True", condition, all_well)
+
+
+def _server(name: str, reports: Sequence[ServerReport], last: Status | None, partial: bool) -> Status:
+    """`partial` is true while a gateway has yet to give its opinion."""
+    up = [report for report in reports if report.health == "up"]
+    down = [report for report in reports if report.health == "down"]
+    if last and partial and not up:
+        return last
+    last = last or {}
+    server: Status = {"name": name, "ready": bool(up)}
+    if not up:
+        problems = [shorten(report.problem or "down") for report in down]
+        server["message"] = _steady(problems, last.get("message")) or NOT_PROBED
+    if version := _steady([r.version for r in up if r.version], last.get("version")) or last.get("version"):
+        server["version"] = version
+    return server
+
+
+def _steady(offered: Sequence[str], last: str | None) -> str | None:
+    """Of several true answers, the one already written."""
+    return last if last in offered else min(offered, default=None)
+
+
+def _endpoint_serving(servers: Sequence[Status], up: int) -> Finding:
+    if not servers:
+        return Finding("False", Reason.NO_SERVERS, "The Service has no Pods behind it")
+    if up:
+        return Finding("True", Reason.READY, f"{up} of {_servers(len(servers))} up")
+    if any(server.get("message") == NOT_PROBED for server in servers):
+        return _PROBING
+    causes = "; ".join(f"{server['name']}: {server.get('message', 'down')}" for server in servers)
+    return Finding("False", Reason.SERVERS_DOWN, causes)
+
+
+def _servers(count: int) -> str:
+    return "1 server" if count == 1 else f"{count} servers"
