@@ -1,0 +1,74 @@
+"""The admin port: metrics, health, status, and the operator's push."""
+
+from fastapi import FastAPI, Request, Response
+from fastapi.responses import JSONResponse, PlainTextResponse
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from pydantic import ValidationError
+
+from corral_gateway import limits
+from corral_gateway.admin.report import build_report
+from corral_gateway.client import Client
+from corral_gateway.config.pushed import PushedSource, StaleSnapshot
+from corral_gateway.errors import Refusal
+from corral_gateway.gateway import Gateway
+from corral_pool.sealing import CHALLENGE_HEADER, SealError
+
+
+def admin_app(gateway: Gateway) -> FastAPI:
+    app = FastAPI(openapi_url=None)
+    was_ready = False
+
+    def pushed_source() -> PushedSource:
+        if not isinstance(gateway.source, PushedSource):
+            raise Refusal(403, "this gateway was not started with --seal-key-file")
+        return gateway.source
+
+    @app.exception_handler(Refusal)
+    async def refused(request: Request, refusal: Refusal) -> Response:
+        return JSONResponse({"error": refusal.message}, refusal.status)
+
+    @app.exception_handler(SealError)
+    async def forged(request: Request, error: SealError) -> Response:
+        return JSONResponse({"error": str(error)}, 403)
+
+    @app.get("/livez")
+    async def live() -> Response:
+        return PlainTextResponse("ok")
+
+    @app.get("/readyz")
+    async def ready() -> Response:
+        nonlocal was_ready
+        if gateway.inventory.snapshot is None:
+            return PlainTextResponse("no snapshot yet", 503)
+        # Until each server has been asked once, its models would look as if they did not exist.
+        was_ready = was_ready or all(server.health != "unknown" for server in gateway.inventory.servers)
+        return PlainTextResponse("ok") if was_ready else PlainTextResponse("probing", 503)
+
+    @app.get("/metrics")
+    async def metrics() -> Response:
+        return Response(generate_latest(gateway.metrics.registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+    @app.get("/status")
+    async def status(request: Request) -> Response:
+        if challenge := request.headers.get(CHALLENGE_HEADER):
+            seal = pushed_source().seal
+            seal.check_challenge(challenge)
+            return Response(seal.seal_report(build_report(gateway), challenge))
+        gateway.door.admit_admin(_client(request))
+        return Response(build_report(gateway).model_dump_json(), media_type="application/json")
+
+    @app.put("/config", status_code=204)
+    async def config(request: Request) -> None:
+        source = pushed_source()
+        try:
+            source.take(await _client(request).read_body(limits.SNAPSHOT_BYTES))
+        except StaleSnapshot as error:
+            raise Refusal(409, str(error)) from None
+        except ValidationError:
+            raise Refusal(422, "this gateway is too old to read the snapshot") from None
+
+    return app
+
+
+def _client(request: Request) -> Client:
+    return Client(request.scope, request.receive, request._send)

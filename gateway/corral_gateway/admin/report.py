@@ -1,0 +1,43 @@
+"""What the gateway says about itself."""
+
+from corral_gateway.gateway import Gateway
+from corral_gateway.inventory.catalog import Offer
+from corral_gateway.inventory.servers import LiveServer
+from corral_pool.names import normal_name
+from corral_pool.report import Report, RouteReport, ServerReport
+from corral_pool.snapshot import Route
+
+
+def build_report(gateway: Gateway) -> Report:
+    inventory = gateway.inventory
+    if (snapshot := inventory.snapshot) is None:
+        return Report()
+    return Report(
+        revision=snapshot.revision,
+        digest=gateway.digest,
+        servers=[_server(server) for server in inventory.servers],
+        routes=[_route(route, inventory.catalog[normal_name(route.names[0])]) for route in snapshot.routes],
+    )
+
+
+def _server(server: LiveServer) -> ServerReport:
+    return ServerReport(
+        endpoint=server.endpoint.name,
+        name=server.config.name,
+        health=server.health,
+        problem=server.problem,
+        version=server.version,
+        models=sorted(model.name for model in server.models.values()),
+        loaded=sorted(entry["name"] for entry in server.loaded.values()),
+    )
+
+
+def _route(route: Route, offer: Offer) -> RouteReport:
+    found = {target.key for target in offer.targets}
+    return RouteReport(
+        name=route.name,
+        servers=len({target.server for target in offer.targets if target.server.health == "up"}),
+        missing=sorted(
+            {backend.model for backend in route.backends if normal_name(backend.model) not in found}
+        ),
+    )

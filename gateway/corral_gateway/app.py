@@ -1,0 +1,69 @@
+"""The client port."""
+
+import logging
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.responses import PlainTextResponse
+from starlette.exceptions import HTTPException
+from starlette.types import Receive, Scope, Send
+
+from corral_gateway.access.door import answer_preflight, is_preflight
+from corral_gateway.client import Client
+from corral_gateway.discovery import discovery_routes
+from corral_gateway.errors import Refusal
+from corral_gateway.gateway import Gateway
+from corral_gateway.wire.operations import OPERATIONS, dialect_of
+
+log = logging.getLogger(__name__)
+
+
+class ClientApp(FastAPI):
+    """Every request passes the door. Those that run a model then skip FastAPI's layers, which cost
+    more than the whole relay."""
+
+    def __init__(self, gateway: Gateway) -> None:
+        handlers: dict[Any, Any] = {Refusal: _refused, HTTPException: _no_route}
+        super().__init__(openapi_url=None, exception_handlers=handlers, redirect_slashes=False)
+        self._gateway = gateway
+        self.include_router(discovery_routes(gateway.inventory))
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        client = Client(scope, receive, send)
+        operation = caller = None
+        try:
+            operation = OPERATIONS.get(client.path) if scope["method"] == "POST" else None
+            caller = self._gateway.door.admit(client)
+            if operation is not None:
+                await self._gateway.relay.serve(client, caller, operation)
+            elif is_preflight(client):
+                await answer_preflight(client)
+            elif client.path in OPERATIONS:
+                await _plain_error(405, {"Allow": "POST"})(scope, receive, client.send)
+            else:
+                scope["client_call"] = client
+                await super().__call__(scope, receive, client.send)
+        except Refusal as refusal:
+            if operation is not None:
+                self._gateway.metrics.refused(operation.path, caller.name if caller else "", refusal.status)
+            await dialect_of(client.path).refuse(client, refusal)
+        except Exception:
+            log.exception("Request %s failed unexpectedly", client.id.decode())
+            if operation is not None:  # FastAPI has answered for its own routes
+                await operation.dialect.refuse(client, Refusal(500, "internal error in the gateway"))
+
+
+async def _refused(request: Request, refusal: Refusal) -> Response:
+    dialect = dialect_of(request.scope["path"])
+    headers = {} if refusal.retry_after is None else {"Retry-After": str(refusal.retry_after)}
+    return Response(dialect.error_body(refusal), refusal.status, headers, dialect.json_type.decode())
+
+
+async def _no_route(request: Request, error: HTTPException) -> Response:
+    return _plain_error(error.status_code, dict(error.headers or {}))
+
+
+def _plain_error(status: int, headers: dict[str, str]) -> Response:
+    """As Ollama's router answers."""
+    text = "405 method not allowed" if status == 405 else "404 page not found"
+    return PlainTextResponse(text, status, headers | {"Content-Type": "text/plain"})

@@ -1,0 +1,90 @@
+"""The `corral` command."""
+
+import logging
+import os
+from pathlib import Path
+from typing import Annotated, Any, NoReturn
+
+import typer
+
+from corral_gateway.config.settings import CannotStart, Settings, read_token
+
+# Locals in a traceback would show keys.
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+
+def _option(name: str, text: str, *short: str, **more: Any) -> Any:
+    return typer.Option(
+        f"--{name}", *short, envvar=f"CORRAL_{name.upper().replace('-', '_')}", help=text, **more
+    )
+
+
+def _fail(message: str) -> NoReturn:
+    typer.echo(message, err=True)
+    raise typer.Exit(1)
+
+
+@app.callback()
+def main() -> None:
+    """Many Ollama servers as one."""
+
+
+@app.command()
+def serve(
+    endpoint: Annotated[list[str] | None, _option("endpoint", "An Ollama server's URL; repeatable.")] = None,
+    file: Annotated[
+        list[Path] | None, _option("file", "A manifest file or folder; repeatable.", "-f")
+    ] = None,
+    host: Annotated[str, _option("host", "The address for clients.")] = Settings.host,
+    port: Annotated[int, _option("port", "The port for clients.", min=0, max=65535)] = Settings.port,
+    admin_host: Annotated[str, _option("admin-host", "The address for metrics.")] = Settings.admin_host,
+    admin_port: Annotated[
+        int, _option("admin-port", "The port for metrics.", min=0, max=65535)
+    ] = Settings.admin_port,
+    config: Annotated[
+        Path | None, _option("config", "A JSON file with api.auth_token.", show_default="./config.json")
+    ] = None,
+    allow_anonymous: Annotated[bool, _option("allow-anonymous", "Serve callers that have no key.")] = False,
+    seal_key_file: Annotated[
+        Path | None, _option("seal-key-file", "Take the pool from an operator that has this key.")
+    ] = None,
+    snapshot_file: Annotated[
+        Path | None, _option("snapshot-file", "The operator's stored snapshot, to start from.")
+    ] = None,
+) -> None:
+    """Run a gateway. OLLAMA_AGENT_TOKEN adds an admin key."""
+    from corral_gateway.serve import run
+
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING)
+    logging.getLogger("corral_gateway").setLevel(logging.INFO)
+    try:
+        run(
+            Settings(
+                host=host,
+                port=port,
+                admin_host=admin_host,
+                admin_port=admin_port,
+                endpoints=tuple(endpoint or ()),
+                files=tuple(file or ()),
+                seal_key_file=seal_key_file,
+                snapshot_file=snapshot_file,
+                token=os.environ.get("OLLAMA_AGENT_TOKEN", "").strip() or read_token(config),
+                allow_anonymous=allow_anonymous,
+            )
+        )
+    except CannotStart as error:
+        _fail(str(error))
+
+
+@app.command()
+def check(
+    file: Annotated[list[Path], _option("file", "A manifest file or folder; repeatable.", "-f")],
+) -> None:
+    """Check manifests as `corral serve -f` would read them."""
+    from corral_pool.manifests import load_pool
+
+    loaded = load_pool(file)
+    if loaded.problems:
+        _fail("\n".join(loaded.problems))
+    pool = loaded.snapshot
+    typer.echo(f"OK. Endpoints: {len(pool.endpoints)}, routes: {len(pool.routes)}, keys: {len(pool.keys)}")

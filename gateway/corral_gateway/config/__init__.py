@@ -1,0 +1,1 @@
+"""Where a gateway gets its settings and its snapshot."""

@@ -1,0 +1,57 @@
+"""How one gateway process was started."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+DEFAULT_CONFIG = Path("config.json")
+
+
+class CannotStart(Exception):
+    """Its text tells the user what to change."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    host: str = "127.0.0.1"
+    port: int = 2330
+    admin_host: str = "127.0.0.1"
+    admin_port: int = 2331
+    endpoints: tuple[str, ...] = ()
+    files: tuple[Path, ...] = ()
+    seal_key_file: Path | None = None
+    snapshot_file: Path | None = None
+    token: str | None = None
+    allow_anonymous: bool = False
+
+    def __post_init__(self) -> None:
+        if self.snapshot_file and not self.seal_key_file:
+            raise CannotStart("--snapshot-file needs --seal-key-file")
+        if self.under_operator and (self.endpoints or self.files):
+            raise CannotStart("with --seal-key-file the operator owns the pool: leave out --endpoint and -f")
+        if not (self.under_operator or self.endpoints or self.files):
+            raise CannotStart("name the servers, as in: corral serve --endpoint http://127.0.0.1:11434")
+
+    @property
+    def under_operator(self) -> bool:
+        return self.seal_key_file is not None
+
+
+def read_token(config: Path | None) -> str | None:
+    """`api.auth_token` from the named file, else from ./config.json if there is one."""
+    path = config or DEFAULT_CONFIG
+    if config is None and not path.is_file():
+        return None
+    try:
+        content = json.loads(path.read_bytes())
+    except (OSError, ValueError, RecursionError) as error:
+        raise CannotStart(f"{path}: {error}") from None
+    api = content.get("api", {}) if isinstance(content, dict) else {}
+    if config is None and not api and "auth_token" not in json.dumps(content):
+        return None  # some other program's config.json
+    token = api.get("auth_token") if isinstance(api, dict) else None
+    if not isinstance(token, str) or not token.strip():
+        raise CannotStart(f'{path}: api.auth_token must be text, as in {{"api": {{"auth_token": "KEY"}}}}')
+    if unknown := sorted(api.keys() - {"auth_token"}):
+        raise CannotStart(f"{path}: api.{unknown[0]}: unknown field")
+    return token.strip()

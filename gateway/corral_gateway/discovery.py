@@ -1,0 +1,59 @@
+"""The routes by which clients find out what the pool has. They never wait for a server."""
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import PlainTextResponse
+
+from corral_gateway import limits
+from corral_gateway.client import Client
+from corral_gateway.errors import Refusal
+from corral_gateway.inventory import listings
+from corral_gateway.inventory.inventory import Inventory, not_found
+from corral_gateway.wire import ollama, openai
+from corral_gateway.wire.body import encode, get, read_fields
+from corral_gateway.wire.dialect import Dialect
+
+
+def json_response(content: object, dialect: Dialect = ollama.DIALECT) -> Response:
+    return Response(encode(content), media_type=dialect.json_type.decode())
+
+
+def discovery_routes(inventory: Inventory) -> APIRouter:
+    router = APIRouter()
+
+    @router.api_route("/", methods=["GET", "HEAD"])
+    async def root() -> Response:
+        return PlainTextResponse("Ollama is running")
+
+    @router.api_route("/api/version", methods=["GET", "HEAD"])
+    async def version() -> Response:
+        return json_response({"version": listings.lowest_version(inventory.servers)})
+
+    @router.api_route("/api/tags", methods=["GET", "HEAD"])
+    async def tags() -> Response:
+        return json_response({"models": listings.tags(inventory.catalog.values())})
+
+    @router.get("/api/ps")
+    async def running() -> Response:
+        return json_response({"models": listings.running(inventory.catalog.values())})
+
+    @router.get("/v1/models")
+    async def models() -> Response:
+        data = [listings.openai_model(entry) for entry in listings.tags(inventory.catalog.values())]
+        return json_response({"object": "list", "data": data}, openai.DIALECT)
+
+    @router.post("/api/show")
+    async def show(request: Request) -> Response:
+        client: Client = request.scope["client_call"]
+        fields = read_fields(await client.read_body(limits.MIB))
+        model = get(fields, "model", str) or get(fields, "name", str)
+        if not model:
+            raise Refusal(400, "model is required")
+        offer = inventory.find(model)
+        if not offer.targets:
+            raise not_found(model)
+        answer = listings.representative(offer).model.show
+        if answer is None:
+            raise Refusal(503, f"no server has described model '{model}' yet", retry_after=2)
+        return json_response(answer)
+
+    return router

@@ -1,0 +1,23 @@
+"""The ways in which a request ends badly, laid out by what can be done about each."""
+
+
+class Refusal(Exception):
+    """The answer for the client. Its dialect gives it a shape."""
+
+    def __init__(
+        self, status: int, message: str, *, retry_after: int | None = None, body: bytes | None = None
+    ) -> None:
+        super().__init__(message)
+        self.status = status
+        self.message = message
+        self.retry_after = retry_after
+        self.body = body  # a server's own error, kept when it is in the client's dialect
+
+
+class ServerFault(Refusal):
+    """The server failed. Another may succeed, as long as the client has had no byte."""
+
+
+class ClientLeft(Refusal):
+    def __init__(self) -> None:
+        super().__init__(499, "the client left")

@@ -1,0 +1,40 @@
+"""The parts of one gateway, put together. All of them run on one event loop."""
+
+from corral_gateway.access.door import Door
+from corral_gateway.config.files import FileSource
+from corral_gateway.config.pushed import PushedSource
+from corral_gateway.config.settings import Settings
+from corral_gateway.inventory.inventory import Inventory
+from corral_gateway.relay.relay import Relay
+from corral_gateway.relay.upstream import Upstream
+from corral_gateway.scheduling.placement import Placement
+from corral_gateway.telemetry.metrics import Metrics
+from corral_pool.snapshot import Snapshot
+
+
+class Gateway:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.door = Door(settings)
+        self.inventory = Inventory()
+        self.placement = Placement()
+        self.metrics = Metrics(self.inventory, self.placement)
+        self.digest = ""
+        self.source: FileSource | PushedSource
+        if settings.seal_key_file:
+            self.source = PushedSource(settings.seal_key_file, settings.snapshot_file, self._apply)
+        else:
+            self.source = FileSource(settings, self._apply)
+        self.upstream = Upstream()
+        self.relay = Relay(self.inventory, self.placement, self.upstream, self.metrics)
+
+    def _apply(self, snapshot: Snapshot) -> None:
+        """Awaits nothing, so no request sees half a config."""
+        self.door.set_keys(snapshot.keys, required=snapshot.keys_required)
+        self.inventory.apply(snapshot)
+        self.metrics.keep_only({endpoint.name for endpoint in snapshot.endpoints})
+        self.digest = snapshot.digest()
+
+    async def aclose(self) -> None:
+        await self.inventory.aclose()
+        await self.upstream.aclose()

@@ -1,0 +1,1 @@
+"""What the servers have, and the names under which clients find it."""

@@ -1,0 +1,18 @@
+"""The limits on what clients and servers send. docs/limits.md states them for users."""
+
+MIB = 2**20
+
+BODY_BYTES = 100 * MIB
+BODY_SECONDS = 300.0
+BODY_FIELDS = 1000
+BODY_NESTING = 256
+BODY_CONTAINERS = 1_000_000
+
+CONNECT_SECONDS = 5.0
+# Generate's last line holds every token id of the context.
+UPSTREAM_LINE_BYTES = 16 * MIB
+# A batch of 2,048 embeddings with 4,096 dimensions is about 100 MiB.
+UPSTREAM_REPLY_BYTES = 256 * MIB
+UPSTREAM_ERROR_BYTES = MIB
+
+SNAPSHOT_BYTES = 4 * MIB

@@ -1,0 +1,1 @@
+"""Where and when a request runs. Decisions only: no I/O and no clock."""

@@ -1,0 +1,116 @@
+"""A JSON request body, read as Ollama reads it, with the values left unparsed.
+
+The body that goes upstream is always written anew from these fields. So whatever a client does with
+case and duplicates, the server sees exactly the model that we checked.
+"""
+
+import itertools
+import re
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Raw
+
+from corral_gateway import limits
+from corral_gateway.errors import Refusal
+
+T = TypeVar("T")
+Fields = dict[str, Any]  # Raw where it is the client's, plain values where we set one
+
+# Go matches a struct's fields without case. Keys that are not here keep their spelling.
+_KNOWN = frozenset(
+    """model name stream stream_options messages prompt input system suffix instructions images tools format
+    options keep_alive think raw template context truncate shift dimensions verbose logprobs top_logprobs
+    max_tokens max_completion_tokens max_output_tokens temperature top_p top_k seed stop stop_sequences
+    frequency_penalty presence_penalty from files adapters source destination""".split()  # noqa: SIM905
+)
+_NULL = Raw(b"null")
+_ESCAPE = re.compile(rb"(\\ud[89ab]\w\w\\ud[c-f]\w\w|\\\\)|\\ud[89a-f]\w\w", re.IGNORECASE)
+_TRAILING = re.compile(r"trailing characters \(byte (\d+)\)")
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
+_DEPTH_STEP = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
+
+encode = msgspec.json.Encoder().encode
+
+
+class _Key:
+    """Equal only to itself, so that decoding keeps duplicates, in order."""
+
+    __slots__ = ("text",)
+    left = 0
+
+    def __init__(self, _: type, text: str) -> None:
+        _Key.left -= 1
+        if _Key.left < 0:
+            raise Refusal(400, f"the request body has more than {limits.BODY_FIELDS} fields")
+        self.text = text
+
+
+_decoder = msgspec.json.Decoder(dict[_Key, Raw], dec_hook=_Key)
+
+
+def read_fields(body: bytes) -> Fields:
+    if not body or body.isspace():
+        raise Refusal(400, "missing request body")
+    if not body.isascii():
+        body = body.decode("utf-8-sig", "replace").encode()
+    if body.count(b"[") + body.count(b"{") > limits.BODY_NESTING:
+        _check_nesting(body)
+    fields: Fields = {}
+    for key, value in _decode(body).items():
+        name = key.text
+        if name not in _KNOWN and name.casefold() in _KNOWN:
+            name = name.casefold()
+        if name in fields and value == _NULL:
+            continue
+        if name == "options" and name in fields:
+            value = Raw(encode(get_object(fields, name) | get_object({name: value}, name)))
+        fields[name] = value
+    return fields
+
+
+def get(fields: Fields, name: str, shape: type[T]) -> T | None:
+    """A client's field as a value; None if it is absent or null."""
+    raw = fields.get(name, _NULL)
+    if raw == _NULL:
+        return None
+    try:
+        return msgspec.json.decode(raw, type=shape)
+    except msgspec.DecodeError as error:
+        raise Refusal(400, f"invalid field '{name}': {error}") from None
+
+
+def get_object(fields: Fields, name: str) -> Fields:
+    return get(fields, name, dict[str, Raw]) or {}
+
+
+def _decode(body: bytes) -> dict[_Key, Raw]:
+    """Like Go, takes half a surrogate pair, as a cut emoji leaves, and ignores what follows the object."""
+    while True:
+        _Key.left = limits.BODY_FIELDS
+        try:
+            return _decoder.decode(body)
+        except msgspec.DecodeError as error:
+            if trailing := _TRAILING.search(str(error)):
+                mended = body[: int(trailing[1]) - 1]
+            else:
+                mended = _ESCAPE.sub(lambda escape: escape[1] or rb"\ufffd", body)
+            if mended == body:
+                raise Refusal(400, f"the request body is not a JSON object: {error}") from None
+            body = mended
+
+
+def _check_nesting(body: bytes) -> None:
+    # Only quotes and brackets are left, and two quotes side by side change nothing.
+    marks = (
+        body.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE).replace(b'""', b"")
+    )
+    too_many = Refusal(400, f"the request body has more than {limits.BODY_CONTAINERS:,} objects and arrays")
+    if marks.count(b'"') > 4 * limits.BODY_CONTAINERS:
+        raise too_many
+    brackets = b"".join(marks.split(b'"')[::2])
+    if len(brackets) > 2 * limits.BODY_CONTAINERS:
+        raise too_many
+    steps = memoryview(brackets.translate(_DEPTH_STEP)).cast("b")
+    if max(itertools.accumulate(steps), default=0) > limits.BODY_NESTING:
+        raise Refusal(400, f"the request body is nested deeper than {limits.BODY_NESTING} levels")

@@ -1,0 +1,39 @@
+"""Cutting a stream into whole lines or events, wherever the network split it."""
+
+from corral_gateway import limits
+from corral_gateway.errors import ServerFault
+
+
+class Frames:
+    """NDJSON lines end in one newline, server-sent events in two."""
+
+    __slots__ = ("_end", "_pending")
+
+    def __init__(self, end: bytes) -> None:
+        self._end = end
+        self._pending = bytearray()
+
+    def feed(self, data: bytes) -> list[bytes]:
+        """The frames that `data` completes, without their ends."""
+        # JSON holds no raw CR, so this only turns CRLF into LF.
+        data = data.replace(b"\r", b"")
+        pending = self._pending
+        if pending:
+            unsearched = len(pending) - 1
+            pending += data
+            if pending.find(self._end, unsearched) < 0:
+                if len(pending) > limits.UPSTREAM_LINE_BYTES:
+                    raise ServerFault(502, f"it sent a line over {limits.UPSTREAM_LINE_BYTES >> 20} MiB")
+                return []
+            data = bytes(pending)
+            pending.clear()
+        frames = data.split(self._end)
+        pending += frames.pop()
+        return frames
+
+
+def event_data(event: bytes) -> bytes:
+    """The data of a server-sent event; empty for a comment."""
+    if event.startswith(b"data: ") and b"\n" not in event:
+        return event[6:]
+    return b"\n".join(line[5:].strip() for line in event.split(b"\n") if line.startswith(b"data:"))

@@ -1,0 +1,99 @@
+"""Ollama's own dialect, under /api."""
+
+from typing import Any
+
+import msgspec
+from msgspec import Raw
+
+from corral_gateway.errors import Refusal
+from corral_gateway.wire.body import encode
+from corral_gateway.wire.dialect import Count, Dialect, Operation, Reply, error_text
+
+
+def _error_body(refusal: Refusal) -> bytes:
+    return encode({"error": refusal.message})
+
+
+DIALECT = Dialect(
+    json_type=b"application/json; charset=utf-8",
+    stream_type=b"application/x-ndjson",
+    error_body=_error_body,
+    error_frame=lambda refusal: _error_body(refusal) + b"\n",
+)
+
+
+class _Message(msgspec.Struct, frozen=True):
+    content: str = ""
+    thinking: str = ""
+    tool_calls: Raw = Raw()
+
+
+class _Line(msgspec.Struct):
+    message: _Message = _Message()
+    response: str = ""
+    thinking: str = ""
+    done: bool = False
+    done_reason: str = ""
+    error: Any = None
+    prompt_eval_count: Count | None = None
+    eval_count: Count | None = None
+
+
+_line = msgspec.json.Decoder(_Line)
+
+
+class OllamaReply(Reply):
+    frame_end = b"\n"
+
+    def read_frame(self, frame: bytes) -> bytes:
+        if not frame:
+            return b""
+        self._count(_line.decode(frame))
+        return b"" if self.failure else self.echo_in_frame(frame) + b"\n"
+
+    def read_plain(self, body: bytes) -> bytes:
+        self._count(_line.decode(body))
+        return self.echo_in_object(body)
+
+    def _count(self, line: _Line) -> None:
+        if line.error is not None:
+            self.failure = error_text(line.error)
+            return
+        usage, message = self.usage, line.message
+        usage.saw(message.content or line.response or message.thinking or line.thinking)
+        if message.tool_calls:
+            usage.saw(str(message.tool_calls, "utf-8"))
+        usage.prompt, usage.completion = line.prompt_eval_count, line.eval_count
+        if line.done:
+            self.finished = True
+            if line.done_reason in ("load", "unload"):
+                usage.prompt = usage.completion = 0
+
+
+CHAT = Operation(
+    path="/api/chat",
+    dialect=DIALECT,
+    reply=OllamaReply,
+    prompt_fields=("tools", "messages"),
+    streams_by_default=True,
+)
+GENERATE = Operation(
+    path="/api/generate",
+    dialect=DIALECT,
+    reply=OllamaReply,
+    prompt_fields=("system", "context", "images", "prompt", "suffix"),
+    streams_by_default=True,
+    no_model_status=404,
+)
+EMBED = Operation(
+    path="/api/embed",
+    dialect=DIALECT,
+    reply=OllamaReply,
+    prompt_fields=("input",),
+    embeds=True,
+    no_model_status=404,
+)
+EMBEDDINGS = Operation(
+    path="/api/embeddings", dialect=DIALECT, reply=OllamaReply, prompt_fields=("prompt",), embeds=True
+)
+OPERATIONS = (CHAT, GENERATE, EMBED, EMBEDDINGS)

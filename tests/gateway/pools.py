@@ -1,0 +1,84 @@
+"""Manifests, and a real gateway that serves them from a file."""
+
+import json
+
+import httpx
+import yaml
+
+from tests.lab.corral import Gateway
+from tests.lab.processes import wait_for
+
+HELLO = [{"role": "user", "content": "Hello"}]
+
+
+def _resource(kind, name, spec, labels=None):
+    metadata = {"name": name} | ({"labels": labels} if labels else {})
+    return {"apiVersion": "corral.dev/v1alpha1", "kind": kind, "metadata": metadata, "spec": spec}
+
+
+def endpoint(name, server, labels=None, **spec):
+    return _resource("OllamaEndpoint", name, {"url": getattr(server, "url", server), **spec}, labels)
+
+
+def route(name, *backends, **spec):
+    backends = [{"model": backend} if isinstance(backend, str) else backend for backend in backends]
+    return _resource("ModelRoute", name, {"backends": backends, **spec})
+
+
+def secret(name, use, **data):
+    metadata = {"name": name, "labels": {"corral.dev/secret": use}}
+    return {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": data}
+
+
+def key(name, **fields):
+    """Its key is `key_of(name)`."""
+    return secret(name, "api-key", key=key_of(name), **fields)
+
+
+def key_of(name):
+    return f"{name}-0123456789abcdef"
+
+
+def bearer(name):
+    return {"Authorization": f"Bearer {key_of(name)}"}
+
+
+def lines(response):
+    return [json.loads(line) for line in response.text.splitlines()]
+
+
+def served_by(response):
+    """The name of the endpoint."""
+    return response.headers["x-corral-endpoint"].partition("/")[0]
+
+
+class Pool(Gateway):
+    def __init__(self, workdir, manifests, *args, **options):
+        workdir.mkdir(parents=True, exist_ok=True)
+        self.file = workdir / "pool.yaml"
+        self.file.write_text(yaml.safe_dump_all(manifests))
+        super().__init__(workdir, "-f", self.file, *args, **options)
+        limits = httpx.Limits(max_connections=None)
+        self.http = httpx.Client(base_url=self.url, trust_env=False, verify=False, timeout=60, limits=limits)
+
+    def __exit__(self, *_):
+        self.http.close()
+        self.kill()
+        assert "Traceback" not in self.log(), self.log()
+
+    def change(self, *manifests):
+        revision = self.metric("corral_config_revision")
+        self.file.write_text(yaml.safe_dump_all(manifests))
+        wait_for(lambda: self.metric("corral_config_revision") > revision, "the reload")
+
+    def chat(self, model="m", path="/api/chat", headers=None, **fields):
+        return self.http.post(path, json={"model": model, "messages": HELLO, **fields}, headers=headers)
+
+    def stream(self, model="m", path="/api/chat", headers=None, **fields):
+        body = {"model": model, "messages": HELLO, "stream": True, **fields}
+        return self.http.stream("POST", path, json=body, headers=headers)
+
+    def wait_until_up(self, name, up=True):
+        wait_for(
+            lambda: self.metric("corral_endpoint_up", ollama_endpoint=name) == up, f"{name} to be up: {up}"
+        )
