@@ -1,0 +1,159 @@
+"""What the chart renders. tests/cluster shows that it runs."""
+
+import json
+import tomllib
+
+import pytest
+import yaml
+
+from tests.lab.processes import CommandError, run
+from tests.lab.tools import ROOT, program
+
+CHART = ROOT / "charts" / "corral"
+DEPLOYMENTS = ["corral", "corral-operator"]
+
+
+def render(values=None, release="pool", namespace="llm"):
+    """The objects by kind and name."""
+    command = [program("helm"), "template", release, CHART, f"--namespace={namespace}", "--values=-"]
+    documents = yaml.safe_load_all(run(command, input=json.dumps(values or {})))
+    return {(document["kind"], document["metadata"]["name"]): document for document in documents}
+
+
+def pod(objects, deployment):
+    return objects["Deployment", deployment]["spec"]["template"]
+
+
+@pytest.fixture(scope="module")
+def default():
+    return render()
+
+
+def test_names_do_not_depend_on_the_release(default):
+    assert default.keys() == {
+        ("Deployment", "corral"),
+        ("Service", "corral"),
+        *((kind, "corral-operator") for kind in ("Deployment", "ServiceAccount", "Role", "RoleBinding")),
+    }
+    assert {item["metadata"]["namespace"] for item in default.values()} == {"llm"}
+
+
+def test_it_renders_the_same_every_time(default):
+    assert render() == default
+
+
+def test_its_version_is_that_of_the_package(default):
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    assert pod(default, "corral")["spec"]["containers"][0]["image"] == f"localhost/corral:{version}"
+
+
+def test_the_service_leads_only_to_the_client_port_of_gateways(default):
+    service = default["Service", "corral"]["spec"]
+    [container] = pod(default, "corral")["spec"]["containers"]
+    numbers = {port["name"]: port["containerPort"] for port in container["ports"]}
+    assert {port["port"]: numbers[port["targetPort"]] for port in service["ports"]} == {
+        11434: 2330,
+        2330: 2330,
+    }
+    selected = [
+        d for d in DEPLOYMENTS if service["selector"].items() <= pod(default, d)["metadata"]["labels"].items()
+    ]
+    assert selected == ["corral"]
+
+
+def test_gateways_need_the_snapshot_and_get_no_token(default):
+    spec = pod(default, "corral")["spec"]
+    assert spec["volumes"] == [{"name": "snapshot", "secret": {"secretName": "corral-snapshot"}}]
+    assert spec["automountServiceAccountToken"] is False
+
+
+@pytest.mark.parametrize("deployment", DEPLOYMENTS)
+def test_service_links_cannot_set_corral_port(default, deployment):
+    assert pod(default, deployment)["spec"]["enableServiceLinks"] is False
+
+
+def test_the_operator_can_delete_nothing_and_change_no_spec(default):
+    rules = default["Role", "corral-operator"]["rules"]
+    granted = {(resource, verb) for rule in rules for resource in rule["resources"] for verb in rule["verbs"]}
+    assert {grant for grant in granted if grant[1] not in ("get", "list", "watch")} == {
+        ("ollamaendpoints/status", "patch"),
+        ("modelroutes/status", "patch"),
+        ("events", "create"),
+        *((resource, verb) for resource in ("secrets", "configmaps") for verb in ("create", "update")),
+    }
+
+
+@pytest.mark.parametrize(
+    ("component", "deployment"), [("gateway", "corral"), ("operator", "corral-operator")]
+)
+def test_pod_values_reach_their_pod_alone(default, component, deployment):
+    placement = {
+        "nodeSelector": {"disk": "ssd"},
+        "tolerations": [{"operator": "Exists"}],
+        "affinity": {"podAffinity": {}},
+    }
+    values = {
+        **placement,
+        "resources": {"limits": {"memory": "1Gi"}},
+        "extraEnv": [{"name": "TZ", "value": "UTC"}],
+        "podLabels": {"team": "ml", "app.kubernetes.io/component": "would-break-the-selector"},
+        "podAnnotations": {"prometheus.io/scrape": "false"},
+    }
+    objects = render({component: values})
+    metadata, spec = pod(objects, deployment)["metadata"], pod(objects, deployment)["spec"]
+    assert {field: spec[field] for field in placement} == placement
+    assert spec["containers"][0]["resources"]["limits"] == {"memory": "1Gi"}
+    assert spec["containers"][0]["env"][-1] == {"name": "TZ", "value": "UTC"}
+    assert metadata["labels"] == {**pod(default, deployment)["metadata"]["labels"], "team": "ml"}
+    assert metadata["annotations"]["prometheus.io/scrape"] == "false"
+    [other] = set(DEPLOYMENTS) - {deployment}
+    assert pod(objects, other) == pod(default, other)
+
+
+def test_shared_values_reach_both_pods():
+    image = {"repository": "registry.example/corral", "tag": "1.10", "pullPolicy": "Always"}
+    objects = render(
+        {"image": image, "imagePullSecrets": [{"name": "pull"}], "metrics": {"scrapeAnnotations": False}}
+    )
+    for deployment in DEPLOYMENTS:
+        template = pod(objects, deployment)
+        [container] = template["spec"]["containers"]
+        assert (container["image"], container["imagePullPolicy"]) == (
+            "registry.example/corral:1.10",
+            "Always",
+        )
+        assert template["spec"]["imagePullSecrets"] == [{"name": "pull"}]
+        assert "annotations" not in template["metadata"]
+
+
+def test_the_service_takes_a_type_and_annotations():
+    service = render({"service": {"type": "LoadBalancer", "annotations": {"a": "b"}}})["Service", "corral"]
+    assert (service["spec"]["type"], service["metadata"]["annotations"]) == ("LoadBalancer", {"a": "b"})
+
+
+def test_names_that_look_like_numbers_stay_text():
+    deployment = render(release="123", namespace="456")["Deployment", "corral"]
+    assert deployment["metadata"]["namespace"] == "456"
+    assert deployment["spec"]["template"]["metadata"]["labels"]["app.kubernetes.io/instance"] == "123"
+
+
+@pytest.mark.parametrize(
+    ("values", "named"),
+    [
+        ({"gateway": {"replica": 3}}, "replica"),
+        ({"gateway": {"replicas": -1}}, "gateway/replicas"),
+        ({"service": {"type": "Nodeport"}}, "service/type"),
+        ({"image": {"tag": 1.10}}, "image/tag"),
+        ({"gateway": {"terminationGracePeriodSeconds": 5}}, "must be above gateway.preStopSeconds"),
+    ],
+)
+def test_a_bad_value_is_refused_by_name(values, named):
+    with pytest.raises(CommandError, match=named):
+        render(values)
+
+
+def test_the_pods_meet_the_restricted_level(apiserver, namespace):
+    apiserver.kubectl("label", "namespace", namespace, "pod-security.kubernetes.io/warn=restricted")
+    items = {"apiVersion": "v1", "kind": "List", "items": list(render(namespace=namespace).values())}
+    created = apiserver.kubectl("create", "--warnings-as-errors", "--filename=-", input=json.dumps(items))
+    assert "deployment.apps/corral created" in created

@@ -1,0 +1,116 @@
+"""HTTP from inside a Pod, so that requests take the way a user's do: DNS, the Service, kube-proxy."""
+
+import base64
+import json
+import subprocess
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tests.cluster import manifests
+from tests.cluster.kube import PATIENCE
+
+_PROGRAM = Path(__file__).with_name("in_pod.py").read_text()
+
+
+@dataclass
+class Reply:
+    status: int | None = None
+    headers: dict[str, str] = field(default_factory=dict)  # names in lower case
+    chunks: list[bytes] = field(default_factory=list)
+    error: str | None = None  # why the connection failed, or the body was cut
+
+    @property
+    def ok(self):
+        return self.status == 200 and self.error is None
+
+    @property
+    def body(self):
+        return b"".join(self.chunks)
+
+    def json(self):
+        assert self.ok, self
+        return json.loads(self.body)
+
+    def frames(self):
+        """The objects of an Ollama stream."""
+        assert self.ok, self
+        return [json.loads(line) for line in self.body.splitlines()]
+
+
+class Call:
+    """A request under way. `replies` has those that have ended, and has them all once its block ends."""
+
+    def __init__(self, output):
+        self.replies = []
+        self._current = Reply()
+        self._output = output
+
+    def wait_for_first_chunk(self):
+        while not self._current.chunks:
+            assert self.read(), f"no stream began: {self.replies}"
+
+    def wait_for_replies(self, count):
+        while len(self.replies) < count:
+            assert self.read(), f"the client ended after {self.replies}"
+
+    def read(self):
+        """Takes in the next thing that happened. False once the client has ended."""
+        line = self._output.readline()
+        match json.loads(line or "null"):
+            case {"status": status, "headers": headers}:
+                self._current = Reply(status, headers)
+            case {"chunk": chunk}:
+                self._current.chunks.append(base64.b64decode(chunk))
+            case {"error": error}:
+                self._current.error = error
+                self.replies.append(self._current)
+                self._current = Reply()
+        return bool(line)
+
+
+class Client:
+    """Creates the Pod, and does not wait."""
+
+    def __init__(self, namespace, name="client"):
+        self.namespace = namespace
+        self.name = name
+        container = {"name": "client", "image": namespace.cluster.target.image}
+        spec = manifests.restricted_pod_spec({**container, "command": ["sleep", "infinity"]})
+        namespace.apply(manifests.manifest("v1", "Pod", name, spec=spec))
+
+    def wait_until_ready(self):
+        self.namespace.wait("condition=Ready", f"pod/{self.name}")
+
+    def request(self, url, body=None, **options):
+        """One whole request. The options are those of `calling`."""
+        with self.calling(url, body, **options) as call:
+            pass
+        [reply] = call.replies
+        return reply
+
+    @contextmanager
+    def calling(self, url, body=None, *, method=None, key=None, headers=None, repeat=False):
+        """Runs a request while the block does; with `repeat`, again and again. `body` is bytes or JSON."""
+        content = body if isinstance(body, bytes) else b"" if body is None else json.dumps(body).encode()
+        request = {
+            "url": url,
+            "method": method or ("GET" if body is None else "POST"),
+            "headers": {**({"Authorization": f"Bearer {key}"} if key else {}), **(headers or {})},
+            "body": base64.b64encode(content).decode(),
+            "repeat": repeat,
+            "timeout": PATIENCE,
+        }
+        command = self.namespace.command("exec", "--stdin", self.name, "--", "python", "-c", _PROGRAM)
+        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as kubectl:
+            try:
+                print(json.dumps(request), file=kubectl.stdin, flush=True)
+                call = Call(kubectl.stdout)
+                yield call
+                kubectl.stdin.close()
+                while call.read():
+                    pass
+            except BaseException:
+                kubectl.kill()
+                raise
+        assert kubectl.returncode == 0, "kubectl exec failed"

@@ -1,0 +1,49 @@
+"""Fixtures for tests on a real node. scripts/test-cluster starts the node and runs them.
+
+pool           a working pool, shared by one file's tests; each test leaves it as it found it
+new_namespace  makes an empty namespace, for a test that installs the chart its own way
+"""
+
+import pytest
+
+from tests.cluster.kube import Cluster
+from tests.cluster.pool import Pool
+from tests.cluster.target import Target
+
+_live_namespaces = []
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    target = Target.from_environment()
+    if target is None:
+        pytest.exit("Run these tests with scripts/test-cluster.", pytest.ExitCode.USAGE_ERROR)
+    return Cluster(target)
+
+
+@pytest.fixture
+def new_namespace(cluster, request):
+    return lambda: _create_namespace(cluster, request)
+
+
+@pytest.fixture(scope="module")
+def pool(cluster, request):
+    return Pool(_create_namespace(cluster, request))
+
+
+def _create_namespace(cluster, request):
+    namespace = cluster.create_namespace()
+    _live_namespaces.append(namespace)
+    request.addfinalizer(namespace.delete)
+    request.addfinalizer(lambda: _live_namespaces.remove(namespace))
+    return namespace
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """Adds Pods, statuses and logs to a failure, since the node is gone by the time someone reads it."""
+    report = yield
+    if report.failed:
+        for namespace in _live_namespaces:
+            report.sections.append((f"namespace {namespace.name}", namespace.describe()))
+    return report

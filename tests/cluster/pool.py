@@ -1,0 +1,115 @@
+"""A working pool as a user would set it up, and what tests ask of it."""
+
+import base64
+from contextlib import contextmanager
+
+from prometheus_client.parser import text_string_to_metric_families
+
+from tests.cluster import manifests
+from tests.cluster.client import Client
+from tests.cluster.kube import PATIENCE
+from tests.cluster.ollama_pods import PORT, OllamaPods
+from tests.lab.processes import wait_for
+
+URL = "http://corral:11434"
+ADMIN_PORT = 2331
+
+
+def chat(model="chat", tokens=4, prompt="Tell a very long story about a horse.", **fields):
+    """The body of an /api/chat request whose answer is the same every time."""
+    options = {"num_predict": tokens, "temperature": 0}
+    return {"model": model, "messages": [{"role": "user", "content": prompt}], "options": options, **fields}
+
+
+class Pool:
+    """The chart, two Ollama Pods as endpoint `ollama`, route `chat` to the model smol, and a client Pod."""
+
+    def __init__(self, namespace, values=None):
+        self.namespace = namespace
+        namespace.cluster.apply_crds()
+        self.ollama = OllamaPods(namespace)
+        self.client = Client(namespace)
+        self.notes = namespace.install_chart(values)
+        self.key = self.read_secret("corral-default-key", "key").decode()
+        namespace.apply(
+            manifests.endpoint("ollama", service={"name": "ollama", "port": PORT}),
+            manifests.route("chat", "smol"),
+        )
+        self.client.wait_until_ready()
+        self.wait_until_whole()
+        wait_for(lambda: self.request("/api/version").ok, "the Service to answer", PATIENCE)
+
+    def wait_until_whole(self):
+        """Waits until the status, and every gateway, has both servers up."""
+        self.ollama.wait_until_ready()
+        self.namespace.wait("jsonpath={.status.readyServers}=2/2", "ollamaendpoint/ollama")
+        self.namespace.wait_for_condition("modelroute", "chat", "Ready")
+        self.wait_for_metric(2, "corral_endpoint_up", ollama_endpoint="ollama")
+
+    def read_secret(self, name, key):
+        return base64.b64decode(self.namespace.get("secret", name)["data"][key])
+
+    def request(self, path, body=None, **options):
+        """Through the Service, with the default key."""
+        return self.client.request(URL + path, body, **{"key": self.key, **options})
+
+    def calling(self, path, body=None, **options):
+        return self.client.calling(URL + path, body, **{"key": self.key, **options})
+
+    def models(self):
+        return {model["name"] for model in self.request("/api/tags").json()["models"]}
+
+    def pods(self, component):
+        """The chart's Pods of one component, less those that are terminating."""
+        selector = f"--selector=app.kubernetes.io/name=corral,app.kubernetes.io/component={component}"
+        pods = self.namespace.list("pods", selector)
+        return [pod for pod in pods if "deletionTimestamp" not in pod["metadata"]]
+
+    def admin_urls(self):
+        return [f"http://{pod['status']['podIP']}:{ADMIN_PORT}" for pod in self.pods("gateway")]
+
+    def scrape(self, pod):
+        """A Pod's samples, found as Prometheus would find them: by its annotations."""
+        annotations = pod["metadata"]["annotations"]
+        address = f"{pod['status']['podIP']}:{annotations['prometheus.io/port']}"
+        reply = self.client.request(f"http://{address}{annotations['prometheus.io/path']}")
+        assert reply.ok, reply
+        families = text_string_to_metric_families(reply.body.decode())
+        return [sample for family in families for sample in family.samples]
+
+    def metric(self, name, /, **labels):
+        """For each gateway, the sum of the samples with this name and these labels, or None for no sample."""
+        sums = []
+        for pod in self.pods("gateway"):
+            values = [
+                s.value for s in self.scrape(pod) if s.name == name and labels.items() <= s.labels.items()
+            ]
+            sums.append(sum(values) if values else None)
+        return sums
+
+    def total(self, name, /, **labels):
+        return sum(value or 0 for value in self.metric(name, **labels))
+
+    def wait_for_metric(self, value, name, /, **labels):
+        """Waits until it has this value on every gateway."""
+        wait_for(lambda: set(self.metric(name, **labels)) == {value}, f"{name}{labels} = {value}", PATIENCE)
+
+    @contextmanager
+    def operator_stopped(self):
+        [pod] = self.pods("operator")
+        self.namespace.kubectl("scale", "deployment/corral-operator", "--replicas=0")
+        try:
+            self.namespace.wait("delete", f"pod/{pod['metadata']['name']}")
+            yield
+        finally:
+            self.namespace.kubectl("scale", "deployment/corral-operator", "--replicas=1")
+            self.namespace.wait_for_rollout("deployment/corral-operator")
+
+    @contextmanager
+    def applied(self, *resources):
+        """Resources that exist only for the block."""
+        self.namespace.apply(*resources)
+        try:
+            yield
+        finally:
+            self.namespace.kubectl("delete", *(f"{r['kind']}/{r['metadata']['name']}" for r in resources))
