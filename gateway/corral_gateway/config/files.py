@@ -10,12 +10,10 @@ from urllib.parse import urlsplit
 from corral_gateway.config.settings import CannotStart, Settings
 from corral_gateway.config.watch import changes
 from corral_pool.manifests import load_pool
-from corral_pool.resources import GROUP, VERSION
+from corral_pool.resources import API_VERSION, ENDPOINT_KIND, OLLAMA_PORT
 from corral_pool.snapshot import Snapshot
 
 log = logging.getLogger(__name__)
-
-OLLAMA_PORT = 11434
 
 
 def endpoint_manifests(urls: Sequence[str]) -> list[dict[str, Any]]:
@@ -27,8 +25,8 @@ def endpoint_manifests(urls: Sequence[str]) -> list[dict[str, Any]]:
         if name in manifests:
             name += f"-{len(manifests) + 1}"
         manifests[name] = {
-            "apiVersion": f"{GROUP}/{VERSION}",
-            "kind": "OllamaEndpoint",
+            "apiVersion": API_VERSION,
+            "kind": ENDPOINT_KIND,
             "metadata": {"name": name},
             "spec": {"url": url},
         }
