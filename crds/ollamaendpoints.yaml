@@ -119,11 +119,10 @@ spec:
               rule: '!has(self.url) || !self.url.matches(''[?#]'')'
             - fieldPath: .url
               message: must be http://host[:port][/prefix] or https://host[:port][/prefix], with a port up to 65535
-              rule: '!has(self.url) || self.url.matches(''[@?#]'') || self.url.matches(r''^https?://([A-Za-z0-9_-]{1,63}(\.[A-Za-z0-9_-]{1,63})*\.?|\[[0-9A-Fa-f]*:[0-9A-Fa-f:.]+\])(:([1-9][0-9]{0,3}|[1-5][0-9]{4}|6[0-4][0-9]{3}|65[0-4][0-9]{2}|655[0-2][0-9]|6553[0-5]))?(/([A-Za-z0-9/._~!$&()*+,;=:-]|%[0-9A-Fa-f]{2})*)?$'')'
+              rule: '!has(self.url) || self.url.matches(''[@?#]'') || self.url.matches(r''^https?://([A-Za-z0-9_-]{1,63}(\.[A-Za-z0-9_-]{1,63})*\.?|\[[0-9A-Fa-f:.]+\])(:([1-9][0-9]{0,3}|[1-5][0-9]{4}|6[0-4][0-9]{3}|65[0-4][0-9]{2}|655[0-2][0-9]|6553[0-5]))?(/([A-Za-z0-9/._~!$&()*+,;=:-]|%[0-9A-Fa-f]{2})*)?$'')'
             - fieldPath: .url
-              message: has a host that is not a valid IP address
-              rule: '!has(self.url) || !self.url.matches(r''^https?://(\[|[0-9.]+(:|/|$))'') || self.url.matches(''[@?#]'')
-                || isURL(self.url) && isIP(url(self.url).getHostname())'
+              message: has a host that is not a plain IPv4 or IPv6 address
+              rule: '!has(self.url) || !self.url.matches(r''^https?://(\[|[0-9.]+(:|/|$))'') || self.url.matches(r''(?i)^https?://((25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])(\.(25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])){3}|\[([0-9a-f]{1,4}(:[0-9a-f]{1,4}){7}|:((:[0-9a-f]{1,4}){1,7}|:)|([0-9a-f]{1,4}:){1}((:[0-9a-f]{1,4}){1,6}|:)|([0-9a-f]{1,4}:){2}((:[0-9a-f]{1,4}){1,5}|:)|([0-9a-f]{1,4}:){3}((:[0-9a-f]{1,4}){1,4}|:)|([0-9a-f]{1,4}:){4}((:[0-9a-f]{1,4}){1,3}|:)|([0-9a-f]{1,4}:){5}((:[0-9a-f]{1,4}){1,2}|:)|([0-9a-f]{1,4}:){6}((:[0-9a-f]{1,4}){1,1}|:)|([0-9a-f]{1,4}:){7}:)\])(:|/|$)'')'
           status:
             description: What the operator and the gateways see of this endpoint.
             properties:
