@@ -22,7 +22,7 @@ from tests.lab.tools import BIN, ROOT, TOOLS, say
 
 NAMESPACE = "default"
 MODELS = ("smol", "smol-q8", "minilm")
-QUESTION = "What is a corral used for?"
+QUESTION = "In one sentence, why is the sky blue?"
 KINDS = "ollamaendpoints,modelroutes"
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 

@@ -9,7 +9,7 @@ from typing import Any, Self
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
-from tests.lab.processes import Process, answers, free_port, run
+from tests.lab.processes import Process, answers, free_port, run, wait_for
 from tests.lab.tools import ROOT, program
 
 
@@ -89,8 +89,10 @@ class ApiServer:
         return json.loads(self.kubectl("get", "-n", namespace, kind, name, "-o", "json"))
 
     def install_crds(self) -> None:
-        self.kubectl("apply", "-f", ROOT / "crds")
-        self.kubectl("wait", "--for=condition=Established", "--timeout=60s", "-f", ROOT / "crds")
+        applied = self.kubectl("apply", "-f", ROOT / "crds", "-o", "name").split()
+        names = {line.partition("/")[2] for line in applied}
+        # Discovery, which clients go by, can lag behind the Established condition.
+        wait_for(lambda: names <= set(self.kubectl("api-resources", "-o", "name").split()), "the CRDs", 60)
 
     def kubeconfig_for(self, namespace: str, serviceaccount: str) -> Path:
         """A kubeconfig with the rights of a ServiceAccount that already exists."""

@@ -1,0 +1,67 @@
+"""Corral installed outside the checkout, with only the dependencies that it declares."""
+
+import shutil
+import sys
+from pathlib import Path
+
+import httpx
+import pytest
+
+from tests.lab.corral import Gateway
+from tests.lab.processes import run
+from tests.lab.tools import ROOT
+
+pytestmark = pytest.mark.timeout(900)  # pip may have to download every dependency
+
+
+@pytest.fixture(scope="module")
+def repository(tmp_path_factory):
+    """A git repository of the work tree as it is now, so that uncommitted changes are tested too."""
+    copy = tmp_path_factory.mktemp("repository")
+    listed = run(["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"], cwd=ROOT)
+    for name in listed.split("\0"):
+        if (ROOT / name).is_file():
+            (copy / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, copy / name)
+    git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false"]
+    for arguments in (["init"], ["add", "."], ["commit", "--no-verify", "--message=Work tree"]):
+        run([*git, *arguments], cwd=copy)
+    return copy
+
+
+def wheel(repository, workdir):
+    run([sys.executable, "-m", "build", "--outdir", workdir, repository], timeout=300)  # by way of the sdist
+    (built,) = workdir.glob("corral-*.whl")
+    return built
+
+
+def git_url(repository, workdir):
+    return f"git+{repository.as_uri()}"
+
+
+@pytest.mark.skipif(not (ROOT / ".git").exists(), reason="needs a git checkout")
+@pytest.mark.parametrize("source", [wheel, git_url])
+def test_an_installed_corral_serves_a_chat(source, repository, ollama, tmp_path):
+    venv = tmp_path / "venv"
+    python = venv / "bin/python"
+    run([sys.executable, "-m", "venv", "--without-pip", venv])
+    pip = [sys.executable, "-m", "pip", "--python", python]
+    options = ["--no-compile", "--constraint", ROOT / "constraints.txt"]
+    run([*pip, "install", *options, source(repository, tmp_path)], cwd=tmp_path, timeout=600)
+
+    location = run([python, "-c", "import corral_gateway; print(corral_gateway.__file__)"], cwd=tmp_path)
+    assert Path(location.strip()).is_relative_to(venv)
+    assert "namespace" in run([venv / "bin/corral-operator", "--help"], cwd=tmp_path)
+
+    with Gateway(tmp_path, "--endpoint", ollama.url, command=venv / "bin/corral") as gateway:
+        request = {
+            "model": "smol",
+            "messages": [{"role": "user", "content": "Name a farm animal."}],
+            "options": {"temperature": 0, "num_predict": 8},
+            "stream": False,
+        }
+        reply = httpx.post(f"{gateway.url}/api/chat", json=request, timeout=120, trust_env=False)
+        assert reply.status_code == 200, reply.text
+        assert reply.json()["message"]["content"]
+        assert gateway.url in gateway.log()
+    shutil.rmtree(venv)  # pytest keeps the folders of its last runs, and this one is large
