@@ -15,6 +15,7 @@ from corral_pool.resources_errors import shown
 from corral_pool.snapshot import Snapshot
 from corral_pool.verdicts import Compiled
 
+GATEWAY_CONFIG = "config.json"  # often beside the manifests, and not one of them
 _SUFFIXES = (".yaml", ".yml", ".json")
 _COMMAND_LINE = "--endpoint"
 _NO_PODS = "the files hold no EndpointSlice with Pods of this Service; without a cluster, set spec.url"
@@ -54,7 +55,7 @@ class _Reader:
 
     def add_path(self, path: Path) -> None:
         try:
-            files = _files_in(path) if path.is_dir() else [path]
+            files = files_in(path) if path.is_dir() else [path]
         except OSError as error:
             self.problems.append(f"{path}: cannot be read: {error.strerror}")
             return
@@ -78,7 +79,7 @@ class _Reader:
             self.problems.append(f"{source}: {position}: must be a resource, with apiVersion and kind")
             return
         kind, name = document.get("kind"), name_of(document)
-        if kind == "List" or (isinstance(kind, str) and kind.endswith("List") and "items" in document):
+        if kind == "List" or ("items" in document and not name):  # kubectl, too, knows a list by its items
             self._add_items(source, document, position)
             return
         title = _title(kind, name) if isinstance(kind, str) else position
@@ -93,19 +94,22 @@ class _Reader:
             self.problems.append(f"{source}: {position}: items: must be a list")
             return
         # The API server's own lists, such as SecretList, leave the type off their items.
-        kind = listing["kind"].removesuffix("List")
+        kind = str(listing.get("kind", "")).removesuffix("List")
         implied = {"apiVersion": listing.get("apiVersion"), "kind": kind} if kind else {}
         for number, item in enumerate(items or (), 1):
             typed = implied | item if isinstance(item, dict) else item
             self.add_document(source, typed, f"{position}, item {number}")
 
 
-def _files_in(folder: Path) -> list[Path]:
+def files_in(folder: Path) -> list[Path]:
     """As kubectl, no subfolders. Hidden names are editors' scraps, or a mounted ConfigMap's insides."""
     return [
         entry
         for entry in sorted(folder.iterdir())
-        if entry.suffix.lower() in _SUFFIXES and not entry.name.startswith(".") and not entry.is_dir()
+        if entry.suffix.lower() in _SUFFIXES
+        and not entry.name.startswith(".")
+        and entry.name != GATEWAY_CONFIG
+        and not entry.is_dir()
     ]
 
 

@@ -22,15 +22,19 @@ class _Loader(yaml.CSafeLoader):
     """libyaml's syntax errors are fixed sentences, where the pure Python parser quotes the input."""
 
     def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
+        if _is_text_to_kubectl(node):
+            return node.value
         try:
             return super().construct_object(node, deep)
-        except (ValueError, LookupError):
+        except (ValueError, LookupError, TypeError):
             raise yaml.constructor.ConstructorError(problem_mark=node.start_mark) from None
 
 
-# kubectl keeps these as text.
-for _tag in ("timestamp", "value"):
-    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _Loader.construct_yaml_str)
+def _is_text_to_kubectl(node: yaml.Node) -> bool:
+    """Dates, `=` and base-60 numbers such as 12:30, which PyYAML would convert."""
+    tag = node.tag.removeprefix("tag:yaml.org,2002:")
+    converted = tag in ("timestamp", "value") or (tag in ("int", "float") and ":" in node.value)
+    return converted and isinstance(node, yaml.ScalarNode)
 
 
 def read_documents(path: Path) -> list[Any]:
@@ -51,6 +55,8 @@ def read_documents(path: Path) -> list[Any]:
     except yaml.MarkedYAMLError as error:
         start = error.context_mark
         context = f" ({error.context} from line {start.line + 1})" if error.context and start else ""
+        advice = "; indent with spaces, and quote text that starts with @, ` or %"
+        context += advice if "cannot start any token" in str(error.problem) else ""
         raise _at(error.problem_mark, f"not valid YAML: {error.problem}{context}") from None
 
 

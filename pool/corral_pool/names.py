@@ -6,8 +6,10 @@ from functools import lru_cache
 _DEFAULT_HOST = "registry.ollama.ai"
 _DEFAULT_NAMESPACE = "library"
 _LONGEST = 620
+# What Go counts as space: all that Python does, but for four ASCII separators.
+_SPACE = "".join(filter(str.isspace, map(chr, range(0x3001)))).replace("\x1c\x1d\x1e\x1f", "")
 _NAME = re.compile(
-    r"(?:(?:[^/]*://)?(?P<host>\w[\w.:-]{0,349})/(?=[^/]+/))?"
+    r"(?:(?:(?:(?!://)(?s:.))*://)?(?P<host>\w[\w.:-]{0,349})/(?=[^/]+/))?"
     r"(?:(?P<namespace>\w[\w-]{0,79})/)?"
     r"(?P<model>\w[\w.-]{0,79})"
     r"(?::(?P<tag>\w[\w.-]{0,79}))?",
@@ -21,9 +23,12 @@ class InvalidModelName(ValueError):
 
 def listed_name(name: str) -> str:
     """The name as `/api/tags` would list it: `library/Chat` is `Chat:latest`."""
-    spelled = name.strip()
-    if spelled.lower().endswith(":local"):
-        spelled = spelled[: -len(":local")]
+    if len(name) > 2 * _LONGEST:  # before trimming, so that no padded name is cached
+        raise InvalidModelName("too long for a model name")
+    spelled = name.strip(_SPACE)
+    base, colon, suffix = spelled.rpartition(":")
+    if colon and suffix.strip(_SPACE).lower() == "local":
+        spelled = base
     parts = _NAME.fullmatch(spelled) if len(spelled) <= _LONGEST else None
     if parts is None:
         raise InvalidModelName(
