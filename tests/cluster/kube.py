@@ -55,11 +55,11 @@ class Namespace:
         return run([program("helm"), *place, *args], input=input, timeout=2 * PATIENCE)
 
     def install_chart(self, values=None):
-        """Installs or upgrades the release `corral` with the image under test, and returns the notes."""
+        """Installs or upgrades the release `corral` with the image under test."""
         repository, _, tag = self.cluster.target.image.rpartition(":")
         values = {"image": {"repository": repository, "tag": tag}, **(values or {})}
         options = ["--install", "--wait", f"--timeout={PATIENCE}s", "--values=-"]
-        return self.helm("upgrade", "corral", CHART, *options, input=json.dumps(values))
+        self.helm("upgrade", "corral", CHART, *options, input=json.dumps(values))
 
     def apply(self, *manifests):
         items = {"apiVersion": "v1", "kind": "List", "items": manifests}

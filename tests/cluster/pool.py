@@ -12,6 +12,7 @@ from tests.cluster.ollama_pods import PORT, OllamaPods
 from tests.lab.processes import wait_for
 
 URL = "http://corral:11434"
+CLIENT_PORT = 2330
 ADMIN_PORT = 2331
 
 
@@ -29,7 +30,7 @@ class Pool:
         namespace.cluster.apply_crds()
         self.ollama = OllamaPods(namespace)
         self.client = Client(namespace)
-        self.notes = namespace.install_chart(values)
+        namespace.install_chart(values)
         self.key = self.read_secret("corral-default-key", "key").decode()
         namespace.apply(
             manifests.endpoint("ollama", service={"name": "ollama", "port": PORT}),
@@ -58,6 +59,17 @@ class Pool:
 
     def models(self):
         return {model["name"] for model in self.request("/api/tags").json()["models"]}
+
+    def wait_until_listed(self, model):
+        """Waits until every gateway has found the model."""
+
+        def listed(pod):
+            tags = self.client.request(
+                f"http://{pod['status']['podIP']}:{CLIENT_PORT}/api/tags", key=self.key
+            )
+            return any(found["name"] == model for found in tags.json()["models"])
+
+        wait_for(lambda: all(map(listed, self.pods("gateway"))), f"the model {model}", PATIENCE)
 
     def pods(self, component):
         """The chart's Pods of one component, less those that are terminating."""

@@ -24,14 +24,18 @@ def assert_whole(stream):
 
 def test_editing_a_route_changes_answers_with_no_restart_and_cuts_no_stream(pool):
     def prompt_tokens(model):
-        """Tells the two models apart: their templates differ in length."""
+        """Tells the two models apart: only one has a system prompt."""
         return pool.request("/api/chat", chat(model, stream=False)).json()["prompt_eval_count"]
 
     def point_at(model):
         pool.namespace.apply(manifests.route("edited", model))
         pool.namespace.wait_for_condition("modelroute", "edited", "Programmed")
 
-    before, after = prompt_tokens("smol"), prompt_tokens("smol-tools")
+    for pod in pool.ollama.pods:
+        variant = {"model": "smol-pirate", "from": "smol", "system": "You are a pirate.", "stream": False}
+        assert pool.client.request(f"{pool.ollama.url(pod)}/api/create", variant).ok
+    pool.wait_until_listed("smol-pirate:latest")
+    before, after = prompt_tokens("smol"), prompt_tokens("smol-pirate")
     assert before != after
     gateways = incarnations(pool)
     with pool.applied(manifests.route("edited", "smol")):
@@ -41,7 +45,7 @@ def test_editing_a_route_changes_answers_with_no_restart_and_cuts_no_stream(pool
         with pool.calling("/api/chat", chat("edited", LONG)) as stream:
             stream.wait_for_first_chunk()
             with pool.ollama.paused():
-                point_at("smol-tools")
+                point_at("smol-pirate")
                 assert pool.total("corral_inflight_requests") == 1
 
         assert_whole(stream)
