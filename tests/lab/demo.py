@@ -4,6 +4,7 @@ import argparse
 import base64
 import json
 import shlex
+import shutil
 import signal
 import sys
 import tempfile
@@ -17,7 +18,7 @@ import httpx
 from tests.lab.corral import Gateway, Operator
 from tests.lab.kube import ApiServer
 from tests.lab.ollama import Ollama
-from tests.lab.processes import CommandError, Process, free_port, is_free
+from tests.lab.processes import CommandError, Process, answers, free_port, is_free
 from tests.lab.tools import BIN, ROOT, TOOLS, say
 
 NAMESPACE = "default"
@@ -61,12 +62,13 @@ def start_pool(stack: ExitStack, workdir: Path, ports: Ports) -> Pool:
     seal_key.write_text(read_secret(cluster, operator, "corral-snapshot", "seal-key"))
     key = read_secret(cluster, operator, "corral-default-key", "key")
     stack.enter_context(gateway)
+    gateway.wait_for(lambda: answers(f"{gateway.admin_url}/readyz"), "the operator's first push", 60)
 
     say("Applying examples/")
     examples = examples_for(ports, workdir)
     print(cluster.kubectl("apply", "-f", examples), end="")
     try:
-        cluster.kubectl("wait", "--for=condition=Ready", "--timeout=90s", "-f", examples)
+        cluster.kubectl("wait", "--for=condition=Ready", "--timeout=90s", "--all", KINDS)
     except CommandError as error:
         error.add_note(cluster.kubectl("get", KINDS) + operator.log()[-2000:] + gateway.log()[-2000:])
         raise
@@ -84,11 +86,10 @@ def examples_for(ports: Ports, workdir: Path) -> Path:
     usual = Ports()
     if ports == usual:
         return ROOT / "examples"
-    copy = workdir / "examples"
-    copy.mkdir()
-    for file in (ROOT / "examples").glob("*.yaml"):
+    copy = shutil.copytree(ROOT / "examples", workdir / "examples")
+    for file in copy.glob("*.yaml"):
         text = file.read_text().replace(f":{usual.left}", f":{ports.left}")
-        (copy / file.name).write_text(text.replace(f":{usual.right}", f":{ports.right}"))
+        file.write_text(text.replace(f":{usual.right}", f":{ports.right}"))
     return copy
 
 
