@@ -1,4 +1,4 @@
-"""The routes by which clients find out what the pool has. They never wait for a server."""
+"""The routes by which clients find out what the pool has. Listings never wait for a server."""
 
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import PlainTextResponse
@@ -11,6 +11,7 @@ from corral_gateway.inventory.inventory import Inventory, not_found
 from corral_gateway.wire import ollama, openai
 from corral_gateway.wire.body import encode, get, read_fields
 from corral_gateway.wire.dialect import Dialect
+from corral_pool.probe import ProbeFailed
 
 
 def json_response(content: object, dialect: Dialect = ollama.DIALECT) -> Response:
@@ -48,12 +49,17 @@ def discovery_routes(inventory: Inventory) -> APIRouter:
         model = get(fields, "model", str) or get(fields, "name", str)
         if not model:
             raise Refusal(400, "model is required")
-        offer = inventory.find(model)
+        offer = await inventory.find(model)
         if not offer.targets:
             raise not_found(model)
-        answer = listings.representative(offer).model.show
-        if answer is None:
-            raise Refusal(503, f"no server has described model '{model}' yet", retry_after=2)
+        target, verbose = listings.representative(offer), bool(get(fields, "verbose", bool))
+        answer = target.model.show
+        # The verbose form holds the whole vocabulary, too much to keep for every model.
+        if (answer is None or verbose) and (watcher := inventory.watcher_of(target.server)):
+            try:
+                answer = await watcher.probe.show(target.model.name, verbose=verbose)
+            except ProbeFailed as failure:
+                raise Refusal(503, f"server {target.server.title} failed: {failure}", retry_after=2) from None
         return json_response(answer)
 
     return router

@@ -7,7 +7,6 @@ from corral_gateway.config.settings import Settings
 from corral_gateway.inventory.inventory import Inventory
 from corral_gateway.relay.relay import Relay
 from corral_gateway.relay.upstream import Upstream
-from corral_gateway.scheduling.placement import Placement
 from corral_gateway.telemetry.metrics import Metrics
 from corral_pool.snapshot import Snapshot
 
@@ -17,8 +16,7 @@ class Gateway:
         self.settings = settings
         self.door = Door(settings)
         self.inventory = Inventory()
-        self.placement = Placement()
-        self.metrics = Metrics(self.inventory, self.placement)
+        self.metrics = Metrics(self.inventory)
         self.digest = ""
         self.source: FileSource | PushedSource
         if settings.seal_key_file:
@@ -26,7 +24,7 @@ class Gateway:
         else:
             self.source = FileSource(settings, self._apply)
         self.upstream = Upstream()
-        self.relay = Relay(self.inventory, self.placement, self.upstream, self.metrics)
+        self.relay = Relay(self.inventory, self.upstream, self.metrics)
 
     def _apply(self, snapshot: Snapshot) -> None:
         """Awaits nothing, so no request sees half a config."""

@@ -14,6 +14,7 @@ from corral_pool.snapshot import Endpoint, Server
 
 TIMEOUT = 3.0
 MAX_REPLY_BYTES = 32 * 2**20
+_NO_ROUTE = "no route to host"
 
 T = TypeVar("T")
 Entry = dict[str, Any]
@@ -23,8 +24,8 @@ class ProbeFailed(Exception):
     """Its text goes into status, so it never quotes the server and stays the same while the cause does."""
 
 
-class ProbeTimedOut(ProbeFailed):
-    """Silence: the server may only be busy."""
+class NoAnswer(ProbeFailed):
+    """The host is gone or frozen, or perhaps only busy."""
 
 
 class _Version(msgspec.Struct):
@@ -48,7 +49,7 @@ def describe_failure(error: BaseException) -> str:
         if isinstance(cause, OSError) and cause.errno == errno.ECONNREFUSED:
             return "connection refused"
         if isinstance(cause, OSError) and cause.errno in (errno.EHOSTUNREACH, errno.ENETUNREACH):
-            return "no route to host"
+            return _NO_ROUTE
         if isinstance(cause, BaseExceptionGroup):
             cause = cause.exceptions[0]
         else:
@@ -86,9 +87,10 @@ class Probe:
     async def loaded(self) -> list[Entry]:
         return (await self._ask("/api/ps", _Listing)).models or []
 
-    async def show(self, model: str) -> dict[str, msgspec.Raw]:
+    async def show(self, model: str, *, verbose: bool = False) -> dict[str, msgspec.Raw]:
+        body = {"model": model, "verbose": verbose}
         # It reads the weights' header from disk.
-        return await self._ask("/api/show", dict[str, msgspec.Raw], {"model": model}, 5 * TIMEOUT)
+        return await self._ask("/api/show", dict[str, msgspec.Raw], body, 5 * TIMEOUT)
 
     async def _ask(self, path: str, shape: type[T], body: Entry | None = None, limit: float = TIMEOUT) -> T:
         content = bytearray()
@@ -105,8 +107,9 @@ class Probe:
                         raise ProbeFailed(f"{path} answered more than {MAX_REPLY_BYTES >> 20} MiB")
             return msgspec.json.decode(bytes(content), type=shape)
         except TimeoutError:
-            raise ProbeTimedOut(f"no answer within {limit:g} s") from None
+            raise NoAnswer(f"no answer within {limit:g} s") from None
         except (httpx.HTTPError, httpx.InvalidURL, OSError) as error:
-            raise ProbeFailed(describe_failure(error)) from error
+            why = describe_failure(error)
+            raise (NoAnswer if why == _NO_ROUTE else ProbeFailed)(why) from error
         except (ValueError, RecursionError):
             raise ProbeFailed(f"the answer to {path} is not what this protocol sends") from None

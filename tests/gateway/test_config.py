@@ -85,3 +85,25 @@ def test_a_gateway_under_an_operator_takes_only_sealed_and_later_snapshots(fake,
         (tmp_path / "snapshot").write_bytes(seal.seal_snapshot(Snapshot(revision=6)))
         wait_for(lambda: gateway.metric("corral_config_revision") == 6, "the file to be reread")
         assert admin.get(f"{gateway.url}/api/tags", headers=bearer("ann")).status_code == 401
+
+
+def test_a_renamed_endpoint_serves_before_its_first_probe(fake, serve):
+    server = fake()
+    pool = serve(endpoint("old", server))
+    server.frozen = True
+    pool.change(endpoint("new", server))
+    assert "m:latest" in pool.http.get("/api/tags").text
+
+
+def test_other_files_in_a_folder_do_not_hold_up_a_reload(fake, tmp_path):
+    server, file = fake(), tmp_path / "pool.yaml"
+    file.write_text(yaml.safe_dump(endpoint("a", server)))
+    (tmp_path / "config.json").write_text('{"api": {"auth_token": "token"}}')
+    with Gateway(tmp_path, "-f", tmp_path) as gateway, (tmp_path / "busy.log").open("a") as busy:
+        file.write_text(yaml.safe_dump(endpoint("b", server)))
+
+        def reloaded():
+            print("noise", file=busy, flush=True)
+            return gateway.metric("corral_config_revision") == 2
+
+        wait_for(reloaded, "the reload")

@@ -2,9 +2,10 @@ import json
 import socket
 import time
 
-import ollama
+import ollama as ollama_sdk
 import openai
 import pytest
+from aiohttp import web
 
 from tests.gateway.pools import HELLO, endpoint, lines, route, secret, served_by
 from tests.lab.fake_ollama import PROMPT_TOKENS, Script
@@ -120,8 +121,8 @@ def test_a_client_that_leaves_closes_its_upstream_call(fake, serve, script, stre
 @pytest.mark.parametrize("ending", ["cut", "silent", "error"])
 def test_a_stream_that_ends_early_makes_the_sdks_raise(fake, serve, ending):
     pool = serve(endpoint("a", fake(script=Script(tokens=20, ending=ending))))
-    with pytest.raises(ollama.ResponseError):
-        list(ollama.Client(pool.url).chat("m", HELLO, stream=True))
+    with pytest.raises(ollama_sdk.ResponseError):
+        list(ollama_sdk.Client(pool.url).chat("m", HELLO, stream=True))
     with pytest.raises(openai.APIError):
         list(
             openai.OpenAI(base_url=f"{pool.url}/v1", api_key="-").chat.completions.create(
@@ -180,3 +181,47 @@ def test_the_version_is_the_lowest_in_the_pool(fake, serve):
     )
     assert pool.http.get("/api/version").json() == {"version": "0.9.6"}
     assert [pool.http.head(path).status_code for path in ("/", "/api/version")] == [200, 200]
+
+
+def test_a_request_leaves_a_host_that_stops_answering(fake, serve):
+    frozen = fake(loaded=["m:latest"])
+    pool = serve(endpoint("frozen", frozen), endpoint("good", fake()))
+    frozen.frozen = True
+    assert served_by(pool.chat()) == "good"
+
+
+def test_a_model_that_cannot_be_shown_does_not_hide_the_others(fake, serve):
+    async def corrupt(request):
+        if request.path == "/api/show" and "bad" in await request.text():
+            return web.Response(status=500)
+        return None
+
+    pool = serve(endpoint("a", fake(models=["bad:latest", "m:latest"], intercept=corrupt)))
+    assert [pool.http.post("/api/show", json={"model": m}).status_code for m in ("m", "bad")] == [200, 503]
+    assert pool.metric("corral_endpoint_up") == 1
+
+
+def test_mistakes_that_ollama_reports_as_500_are_not_retried(ollama, serve):
+    pool = serve(endpoint("a", ollama))
+    for mistake in ({"format": "bad"}, {"options": {"num_ctx": "x"}}):
+        reply = pool.chat("smol", **mistake)
+        assert reply.status_code == 500 and "server" not in reply.json()["error"]
+
+
+def test_loading_counts_no_tokens_and_unloading_reaches_every_server(ollama, second_ollama, serve):
+    pool = serve(endpoint("a", ollama), endpoint("b", second_ollama))
+    for path in ("/api/embed", "/api/embeddings"):
+        pool.http.post(path, json={"model": "minilm", "input": "", "prompt": ""}).raise_for_status()
+    assert pool.metric("corral_tokens_total") == 0
+    for server in (ollama, second_ollama):
+        pool.http.post(f"{server.url}/api/generate", json={"model": "smol-q8"}).raise_for_status()
+    reply = pool.http.post("/api/generate", json={"model": "smol-q8", "keep_alive": "0s"})
+    assert reply.json()["done_reason"] == "unload"
+    for server in (ollama, second_ollama):
+        wait_for(lambda s=server: "smol-q8" not in pool.http.get(f"{s.url}/api/ps").text, "the unload")
+
+
+def test_verbose_show_is_the_servers_own(ollama, serve):
+    pool, body = serve(endpoint("a", ollama)), {"model": "smol", "verbose": True}
+    direct = pool.http.post(f"{ollama.url}/api/show", json=body).json()
+    assert pool.http.post("/api/show", json=body).json()["model_info"] == direct["model_info"]

@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
-DEFAULT_CONFIG = Path("config.json")
+from corral_pool.manifests import GATEWAY_CONFIG
 
 
 class CannotStart(Exception):
@@ -39,7 +39,7 @@ class Settings:
 
 def read_token(config: Path | None) -> str | None:
     """`api.auth_token` from the named file, else from ./config.json if there is one."""
-    path = config or DEFAULT_CONFIG
+    path = config or Path(GATEWAY_CONFIG)
     if config is None and not path.is_file():
         return None
     try:

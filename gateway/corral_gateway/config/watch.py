@@ -1,8 +1,11 @@
 """Noticing that files changed."""
 
 import asyncio
+import contextlib
 from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
+
+from corral_pool.manifests import files_in
 
 _INTERVAL = 0.5
 
@@ -26,10 +29,9 @@ async def changes(paths: Sequence[Path]) -> AsyncIterator[None]:
 def _fingerprint(paths: Sequence[Path]) -> dict[Path, tuple[int, int, int]]:
     found = {}
     for path in paths:
-        for file in path.rglob("*") if path.is_dir() else [path]:
-            try:
-                stat = file.stat()
-            except OSError:
-                continue
-            found[file] = (stat.st_ino, stat.st_ctime_ns + stat.st_mtime_ns, stat.st_size)
+        with contextlib.suppress(OSError):  # what is missing differs from what was there
+            for file in files_in(path) if path.is_dir() else [path]:
+                with contextlib.suppress(OSError):
+                    stat = file.stat()
+                    found[file] = (stat.st_ino, stat.st_ctime_ns + stat.st_mtime_ns, stat.st_size)
     return found

@@ -8,13 +8,14 @@ from corral_gateway.inventory.catalog import Offer, build_catalog
 from corral_gateway.inventory.servers import LiveServer
 from corral_gateway.inventory.watcher import Watcher
 from corral_pool.names import InvalidModelName, normal_name
-from corral_pool.snapshot import Endpoint, Snapshot
+from corral_pool.snapshot import Endpoint, Server, Snapshot
 
 
 class Inventory:
     def __init__(self) -> None:
         self.snapshot: Snapshot | None = None
         self._watchers: dict[tuple[str, str], Watcher] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
         self._catalog: dict[str, Offer] | None = None
 
     @property
@@ -28,33 +29,38 @@ class Inventory:
         return self._catalog
 
     def apply(self, snapshot: Snapshot) -> None:
-        """Swaps the config. A server that keeps its name keeps what is known about it."""
+        """Swaps the config. A server that keeps its name or its URL keeps what is known about it."""
         old, self._watchers = self._watchers, {}
+        by_url = {watcher.server.config.url: watcher.server for watcher in old.values()}
         for endpoint in snapshot.endpoints:
             for config in endpoint.servers:
-                watcher = old.pop((endpoint.name, config.name), None)
-                if watcher is None:
-                    watcher = Watcher(LiveServer(endpoint, config), self._probed)
-                server = watcher.server
-                moved = server.config.url != config.url
-                if moved or _access(server.endpoint) != _access(endpoint):
-                    watcher.stop()
-                    watcher = Watcher(server, self._probed)
-                elif config.ready and not server.config.ready:
-                    watcher.probe_now()
-                if moved:
-                    server.probed, server.loaded = "unknown", {}
-                server.endpoint, server.config = endpoint, config
-                self._watchers[endpoint.name, config.name] = watcher
+                place = endpoint.name, config.name
+                known = old[place].server if place in old else by_url.get(config.url)
+                if (
+                    place in old
+                    and known
+                    and _access(known.endpoint, known.config) == _access(endpoint, config)
+                ):
+                    watcher = old.pop(place)
+                    if config.ready and not known.config.ready:
+                        watcher.probe_now()
+                    known.endpoint, known.config = endpoint, config
+                else:
+                    watcher = self._watch(_successor(known, endpoint, config))
+                self._watchers[place] = watcher
         for watcher in old.values():
-            watcher.stop()
+            watcher.retire()
         self.snapshot, self._catalog = snapshot, None
 
-    def find(self, model: str) -> Offer:
+    async def find(self, model: str) -> Offer:
         try:
-            offer = self.catalog.get(normal_name(model))
+            name = normal_name(model)
         except InvalidModelName:
             raise Refusal(400, "invalid model name") from None
+        offer = self.catalog.get(name)
+        if offer is None or not offer.targets or offer.targets[0].server.health == "unknown":
+            await self.first_probes()  # a server that has just joined may have it
+            offer = self.catalog.get(name)
         if offer is not None:
             return offer
         if self.snapshot is None:
@@ -64,16 +70,27 @@ class Inventory:
             raise Refusal(503, "no server of the pool can be reached", retry_after=2)
         raise not_found(model)
 
-    def probe_now(self, server: LiveServer) -> None:
-        if watcher := self._watchers.get((server.endpoint.name, server.config.name)):
-            watcher.probe_now()
+    def watcher_of(self, server: LiveServer) -> Watcher | None:
+        """None once it has left the pool."""
+        return self._watchers.get((server.endpoint.name, server.config.name))
 
     async def first_probes(self) -> None:
-        if rounds := [watcher.first_round for watcher in self._watchers.values()]:
+        rounds = [
+            watcher.first_round for watcher in self._watchers.values() if not watcher.first_round.done()
+        ]
+        if rounds:
             await asyncio.wait(rounds)
 
     async def aclose(self) -> None:
-        await asyncio.gather(*(watcher.stop() for watcher in self._watchers.values()), return_exceptions=True)
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    def _watch(self, server: LiveServer) -> Watcher:
+        watcher = Watcher(server, self._probed)
+        self._tasks.add(watcher.task)
+        watcher.task.add_done_callback(self._tasks.discard)
+        return watcher
 
     def _probed(self, server: LiveServer, models_changed: bool) -> None:
         if models_changed:
@@ -84,5 +101,18 @@ def not_found(model: str) -> Refusal:
     return Refusal(404, f"model '{model}' not found")
 
 
-def _access(endpoint: Endpoint) -> tuple[object, ...]:
-    return (endpoint.token,)
+def _access(endpoint: Endpoint, config: Server) -> tuple[object, ...]:
+    return (config.url, endpoint.token)
+
+
+def _successor(known: LiveServer | None, endpoint: Endpoint, config: Server) -> LiveServer:
+    server = LiveServer(endpoint, config)
+    if known is not None:
+        server.version, server.models = known.version, known.models
+        if known.config.url == config.url:
+            server.probed, server.probe_problem, server.loaded = (
+                known.probed,
+                known.probe_problem,
+                known.loaded,
+            )
+    return server

@@ -25,6 +25,8 @@ class LiveServer:
     config: Server
     probed: Health = "unknown"
     probe_problem: str = ""
+    silent: bool = False  # down without a refusal or a reset, so open calls to it would hang
+    inflight: int = 0
     version: str = ""
     # Both by normal name. A server that is down keeps `models`.
     models: dict[str, StoredModel] = field(default_factory=dict)

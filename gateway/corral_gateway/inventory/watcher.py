@@ -2,13 +2,14 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import logging
 import time
 from collections.abc import Callable, Iterable
 
 from corral_gateway.inventory.servers import LiveServer, StoredModel
 from corral_pool.names import InvalidModelName, normal_name
-from corral_pool.probe import Entry, Probe, ProbeFailed, ProbeTimedOut
+from corral_pool.probe import Entry, NoAnswer, Probe, ProbeFailed
 
 log = logging.getLogger(__name__)
 
@@ -16,20 +17,26 @@ INTERVAL = 2.0
 # What is on disk changes rarely, and asking makes the server read every manifest.
 LISTING_INTERVAL = 6.0
 _SHORTEST_PAUSE = 0.1
+_SHOW_PATIENCE = 1.0
+_SHOW_BACKOFF = 30.0
 
 
 class Watcher:
-    """`changed(server, models_changed)` is called after every probe, from the watcher's own task."""
+    """`changed(server, models_changed)` is called after every probe, from the watcher's own tasks."""
 
     def __init__(self, server: LiveServer, changed: Callable[[LiveServer, bool], None]) -> None:
         self.server = server
+        self.probe = Probe(server.endpoint, server.config)
         self._changed = changed
         self._wake = asyncio.Event()
         self._next_round: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self.first_round = self._next_round
         self._list_at = 0.0
-        self._was_silent = False
-        self._task = asyncio.create_task(self._run())
+        self._missed_one = False
+        self._retired = False
+        self._showing: asyncio.Task[None] | None = None
+        self._show_again_at: dict[str, float] = {}
+        self.task = asyncio.create_task(self._run())
 
     def probe_now(self) -> asyncio.Future[None]:
         """The future ends with a whole probe that began after this call."""
@@ -37,69 +44,98 @@ class Watcher:
         self._wake.set()
         return asyncio.shield(self._next_round)
 
-    def stop(self) -> asyncio.Task[None]:
-        self._task.cancel()
-        for waiting in (self.first_round, self._next_round):
-            if not waiting.done():
-                waiting.set_result(None)
-        return self._task
+    def retire(self) -> None:
+        """It goes on while calls to the server are open, so that they do not hang if it vanishes."""
+        self._retired = True
+        self._wake.set()
 
     async def _run(self) -> None:
-        async with contextlib.aclosing(Probe(self.server.endpoint, self.server.config)) as probe:
-            while True:
+        try:
+            while self.server.inflight or not self._retired:
                 self._wake.clear()
                 this_round, self._next_round = self._next_round, asyncio.get_running_loop().create_future()
                 try:
-                    await self._round(probe)
+                    await self._round()
                 except Exception:
                     log.exception("Probing %s failed unexpectedly", self.server.title)
                 finally:
-                    if not this_round.done():
-                        this_round.set_result(None)
+                    this_round.set_result(None)
                 await asyncio.sleep(_SHORTEST_PAUSE)
                 with contextlib.suppress(TimeoutError):
                     await asyncio.wait_for(self._wake.wait(), INTERVAL - _SHORTEST_PAUSE)
+        finally:
+            self._next_round.set_result(None)
+            if self._showing:
+                self._showing.cancel()
+            await self.probe.aclose()
 
-    async def _round(self, probe: Probe) -> None:
+    async def _round(self) -> None:
         server = self.server
-        before = server.models
         try:
             if time.monotonic() >= self._list_at or server.probed != "up":
                 self._list_at = time.monotonic() + LISTING_INTERVAL
-                server.version = await probe.version()
-                server.models = await self._stored_models(probe)
-            server.loaded = _by_name(await probe.loaded())
+                server.version = await self.probe.version()
+                self._listed(_by_name(await self.probe.models()))
+            server.loaded = _by_name(await self.probe.loaded())
         except ProbeFailed as failure:
             self._failed(failure)
-        else:
-            if server.probed == "down":
-                log.info("Server %s is up", server.title)
-            server.probed, server.probe_problem, self._was_silent = "up", "", False
-        self._changed(server, server.models != before)
+            self._changed(server, False)
+            return
+        if server.probed == "down":
+            log.info("Server %s is up", server.title)
+        server.probed, server.probe_problem = "up", ""
+        server.silent = self._missed_one = False
+        self._changed(server, False)
+        if (self._showing is None or self._showing.done()) and self._unshown():
+            self._showing = asyncio.create_task(self._show_models())
+            await asyncio.wait([self._showing], timeout=_SHOW_PATIENCE)
 
     def _failed(self, failure: ProbeFailed) -> None:
         server = self.server
         # A host that is busy with a long prompt can miss one probe.
-        if isinstance(failure, ProbeTimedOut) and server.probed == "up" and not self._was_silent:
-            self._was_silent = True
+        if isinstance(failure, NoAnswer) and server.probed == "up" and not self._missed_one:
+            self._missed_one = True
             self._wake.set()
             return
         if server.probed == "up":
             log.warning("Server %s is down: %s", server.title, failure)
         server.probed, server.probe_problem, server.loaded = "down", str(failure), {}
+        server.silent = isinstance(failure, NoAnswer)
 
-    async def _stored_models(self, probe: Probe) -> dict[str, StoredModel]:
+    def _listed(self, entries: dict[str, Entry]) -> None:
         models = {}
-        patience = time.monotonic() + INTERVAL  # the rest are shown in later rounds
-        for name, entry in _by_name(await probe.models()).items():
+        for name, entry in entries.items():
             digest = str(entry.get("digest", ""))
             known = self.server.models.get(name)
             show = known.show if known and known.digest == digest else None
-            if show is None and time.monotonic() < patience:
-                with contextlib.suppress(ProbeFailed):  # one corrupt model does not make a server down
-                    show = await probe.show(entry["name"])
             models[name] = StoredModel(entry["name"], digest, entry, show)
-        return models
+        if models != self.server.models:
+            self.server.models = models
+            self._show_again_at.clear()
+            self._changed(self.server, True)
+
+    def _unshown(self) -> list[str]:
+        now = time.monotonic()
+        return [
+            name
+            for name, model in self.server.models.items()
+            if model.show is None and self._show_again_at.get(name, now) <= now
+        ]
+
+    async def _show_models(self) -> None:
+        """Apart from the health probe: a corrupt or slow model does not make a server down."""
+        server = self.server
+        while unshown := self._unshown():
+            name = unshown[0]
+            model = server.models[name]
+            try:
+                show = await self.probe.show(model.name)
+            except ProbeFailed:
+                self._show_again_at[name] = time.monotonic() + _SHOW_BACKOFF
+                continue
+            if server.models.get(name) == model:
+                server.models = server.models | {name: dataclasses.replace(model, show=show)}
+                self._changed(server, True)
 
 
 def _by_name(entries: Iterable[Entry]) -> dict[str, Entry]:

@@ -1,6 +1,7 @@
 """A request's path: read it, find its model, place it, and pass the reply on."""
 
 import time
+from collections.abc import Sequence
 
 from corral_gateway import limits
 from corral_gateway.access.keys import Caller
@@ -11,17 +12,14 @@ from corral_gateway.inventory.inventory import Inventory
 from corral_gateway.relay.call import Call
 from corral_gateway.relay.upstream import Answer, Upstream
 from corral_gateway.relay.watchdog import Guard, Watchdog
-from corral_gateway.scheduling.placement import Placement
+from corral_gateway.scheduling.placement import choose
 from corral_gateway.telemetry.metrics import Metrics
 from corral_gateway.wire.dialect import Operation, Reply
 
 
 class Relay:
-    def __init__(
-        self, inventory: Inventory, placement: Placement, upstream: Upstream, metrics: Metrics
-    ) -> None:
+    def __init__(self, inventory: Inventory, upstream: Upstream, metrics: Metrics) -> None:
         self._inventory = inventory
-        self._placement = placement
         self._upstream = upstream
         self._metrics = metrics
         self._watchdog = Watchdog()
@@ -29,9 +27,11 @@ class Relay:
     async def serve(self, client: Client, caller: Caller, operation: Operation) -> None:
         """Raises a Refusal only before the request is matched to a model."""
         ask = operation.read(await client.read_body(limits.BODY_BYTES))
-        call = Call(client, caller, operation, ask, self._inventory.find(ask.model), time.monotonic())
+        call = Call(client, caller, operation, ask, await self._inventory.find(ask.model), time.monotonic())
         try:
-            last = await self._place(call)
+            last = await (
+                self._unload(call) if operation.unloads(ask) else self._place(call, call.offer.targets)
+            )
         except Refusal as refusal:
             call.status = refusal.status
             self._metrics.record(call, time.monotonic())
@@ -45,18 +45,28 @@ class Relay:
             else:
                 await client.reply(200, operation.dialect.json_type, last, _served_by(call))
 
-    async def _place(self, call: Call) -> bytes:
+    async def _unload(self, call: Call) -> bytes:
+        """Goes to every holder, as /api/ps can list the model under another name with the same weights."""
+        holders = [target for target in call.offer.targets if target.server.health == "up"]
+        if not holders:
+            raise _unavailable(call)
+        return [await self._place(call, [target]) for target in holders][-1]
+
+    async def _place(self, call: Call, targets: Sequence[Target]) -> bytes:
         """Tries servers until one answers. Returns the part of the reply that is still to be sent."""
         tried: set[Target] = set()
         failure = None
         guard = Guard(self._watchdog, call.client.receive)
-        while target := self._placement.take(call.offer.targets, tried):
+        while target := choose(targets, tried):
             call.target = target
+            guard.server = target.server
+            target.server.inflight += 1
             try:
                 with guard:
-                    return await self._attempt(call, target)
+                    return await self._attempt(call, target, guard)
             except ServerFault as fault:
-                self._inventory.probe_now(target.server)
+                if watcher := self._inventory.watcher_of(target.server):
+                    watcher.probe_now()
                 message = f"server {target.server.title} failed: {fault.message}"
                 failure = Refusal(fault.status, message, retry_after=fault.retry_after)
                 if call.client.started:
@@ -64,10 +74,10 @@ class Relay:
                 call.usage = None
                 tried.add(target)
             finally:
-                self._placement.give_back(target)
+                target.server.inflight -= 1
         raise failure or _unavailable(call)
 
-    async def _attempt(self, call: Call, target: Target) -> bytes:
+    async def _attempt(self, call: Call, target: Target, guard: Guard) -> bytes:
         outbound = call.operation.outbound(call.ask, target.model.name)
         call.usage = outbound.reply.usage
         answer = await self._upstream.post(target.server, outbound.path, outbound.body)
@@ -77,15 +87,16 @@ class Relay:
                 raise await answer.refusal()
             # Ollama answers a load call with one plain object, even when asked to stream.
             if call.ask.stream and answer.streams:
-                return await self._pump(call, answer, outbound.reply)
+                return await self._pump(call, answer, outbound.reply, guard)
             return outbound.reply.plain(await answer.read_all(limits.UPSTREAM_REPLY_BYTES))
         finally:
             answer.close()
 
-    async def _pump(self, call: Call, answer: Answer, reply: Reply) -> bytes:
+    async def _pump(self, call: Call, answer: Answer, reply: Reply, guard: Guard) -> bytes:
         client = call.client
         while True:
             data = await answer.read()
+            guard.heard = True
             out = reply.feed(data or reply.frame_end)
             if out and not client.started:
                 call.first_byte = time.monotonic()

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import re
 
 import aiohttp
 import msgspec
@@ -12,8 +13,12 @@ from corral_gateway.inventory.servers import LiveServer
 from corral_gateway.wire.dialect import error_text
 from corral_pool.probe import describe_failure, tls_context
 
-# Ollama reports this client error as 500 on /api/embeddings.
-_TOO_LONG = "the input length exceeds the context length"
+# Ollama reports these mistakes of the client with status 500 or 501.
+_CLIENT_MISTAKE = re.compile(
+    r"the input length exceeds the context length|invalid format:|invalid JSON schema in format"
+    r'|option "\w+" must be of|failed to create new sequence|does not support embeddings',
+    re.IGNORECASE,
+)
 
 
 class Answer:
@@ -63,7 +68,7 @@ class Answer:
         message = error_text(error)
         if status in (401, 403):
             return ServerFault(502, f"it refused the gateway with {status}")
-        if status == 404 or status == 429 or (status >= 500 and message != _TOO_LONG):
+        if status == 404 or status == 429 or (status >= 500 and not _CLIENT_MISTAKE.search(message)):
             return ServerFault(status, message)
         if status < 400:
             return ServerFault(502, f"it answered {status}")

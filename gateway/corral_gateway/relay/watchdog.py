@@ -1,4 +1,4 @@
-"""Ending a request from outside its task: as when the client leaves.
+"""Ending a request from outside its task: the client left, or its server vanished.
 
 One timer serves all requests, and most are over before it first looks at them. That is much
 cheaper than a timer and a listening task for each.
@@ -9,7 +9,9 @@ from types import TracebackType
 
 from starlette.types import Receive
 
-from corral_gateway.errors import ClientLeft, Refusal
+from corral_gateway.errors import ClientLeft, Refusal, ServerFault
+from corral_gateway.inventory.servers import LiveServer
+from corral_pool import probe
 
 _TICK = 0.05
 
@@ -28,7 +30,7 @@ class Watchdog:
         loop = asyncio.get_running_loop()
         self._timer = loop.call_later(_TICK, self._tick) if self.guards else None
         for guard in self.guards:
-            guard.check()
+            guard.check(loop.time())
 
 
 class Guard:
@@ -37,7 +39,7 @@ class Guard:
     Call `interrupt` from other tasks only. A guard can be entered again, for the next attempt.
     """
 
-    __slots__ = ("_cause", "_listener", "_receive", "_task", "_watchdog")
+    __slots__ = ("_cause", "_heard_at", "_listener", "_receive", "_task", "_watchdog", "heard", "server")
 
     def __init__(self, watchdog: Watchdog, receive: Receive) -> None:
         task = asyncio.current_task()
@@ -47,6 +49,9 @@ class Guard:
         self._receive = receive
         self._listener: asyncio.Task[None] | None = None
         self._cause: Refusal | None = None
+        self._heard_at = 0.0
+        self.heard = False  # set at each chunk, which is cheaper than reading the clock
+        self.server: LiveServer | None = None
 
     def __enter__(self) -> "Guard":
         self._watchdog.add(self)
@@ -67,7 +72,11 @@ class Guard:
             self._cause = cause
             self._task.cancel()
 
-    def check(self) -> None:
+    def check(self, now: float) -> None:
+        if self.heard:
+            self.heard, self._heard_at = False, now
+        if self.server and self.server.silent and now - self._heard_at > probe.TIMEOUT:
+            self.interrupt(ServerFault(503, self.server.probe_problem, retry_after=2))
         if self._listener is None:
             self._listener = asyncio.create_task(self._listen())
 

@@ -8,7 +8,6 @@ from prometheus_client.registry import Collector
 
 from corral_gateway.inventory.inventory import Inventory
 from corral_gateway.relay.call import Call
-from corral_gateway.scheduling.placement import Placement
 from corral_gateway.wire.usage import estimate_tokens
 
 _SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600, 900, 1800, 3600)
@@ -17,10 +16,10 @@ disable_created_metrics()  # type: ignore[no-untyped-call]
 
 
 class Metrics:
-    def __init__(self, inventory: Inventory, placement: Placement) -> None:
+    def __init__(self, inventory: Inventory) -> None:
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
-        registry.register(_PoolCollector(inventory, placement))
+        registry.register(_PoolCollector(inventory))
         where = ["model", "ollama_endpoint"]
         self._tokens = Counter(
             "corral_tokens_total", "Tokens used.", [*where, "key", "type", "source"], registry=registry
@@ -84,9 +83,8 @@ class Metrics:
 class _PoolCollector(Collector):
     """Gauges are read at each scrape, so the series of a removed server go with it."""
 
-    def __init__(self, inventory: Inventory, placement: Placement) -> None:
+    def __init__(self, inventory: Inventory) -> None:
         self._inventory = inventory
-        self._placement = placement
 
     def collect(self) -> Iterator[Metric]:
         snapshot = self._inventory.snapshot
@@ -100,7 +98,7 @@ class _PoolCollector(Collector):
         for server in self._inventory.servers:
             labels = [server.endpoint.name, server.config.name]
             up.add_metric(labels, server.health == "up")
-            inflight.add_metric(labels, self._placement.inflight[server])
+            inflight.add_metric(labels, server.inflight)
             ready_servers[server.endpoint.name] += server.health == "up"
         for name, count in ready_servers.items():
             ready.add_metric([name], count)

@@ -19,6 +19,7 @@ from corral_gateway.wire.usage import Usage
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
 
 _MODEL_FIELD = re.compile(rb'"model": ?"[^"\\]*(?:\\.[^"\\]*)*"')
+_EMPTY = (Raw(b"null"), Raw(b'""'), Raw(b"[]"))
 _object = msgspec.json.Decoder(dict[str, Raw])
 
 
@@ -133,7 +134,8 @@ class Operation:
         if not model:
             raise Refusal(self.no_model_status, "model is required")
         stream = False if self.embeds else get(fields, "stream", bool)
-        prompt = b"".join([fields[name] for name in self.prompt_fields if name in fields])
+        parts = [fields[name] for name in self.prompt_fields if name in fields]
+        prompt = b"".join([part for part in parts if part not in _EMPTY])
         return Ask(fields, model, self.streams_by_default if stream is None else stream, prompt)
 
     def outbound(self, ask: Ask, model: str) -> Outbound:
@@ -143,6 +145,9 @@ class Operation:
         return Outbound(
             self.path, encode(self.upstream_fields(ask) | {"model": model}), self.reply(ask, model)
         )
+
+    def unloads(self, ask: Ask) -> bool:
+        return False
 
     def upstream_fields(self, ask: Ask) -> Fields:
         return ask.fields

@@ -1,5 +1,6 @@
 """Ollama's own dialect, under /api."""
 
+import re
 from typing import Any
 
 import msgspec
@@ -7,7 +8,7 @@ from msgspec import Raw
 
 from corral_gateway.errors import Refusal
 from corral_gateway.wire.body import encode
-from corral_gateway.wire.dialect import Count, Dialect, Operation, Reply, error_text
+from corral_gateway.wire.dialect import Ask, Count, Dialect, Operation, Reply, error_text
 
 
 def _error_body(refusal: Refusal) -> bytes:
@@ -33,12 +34,12 @@ class _Line(msgspec.Struct):
     response: str = ""
     thinking: str = ""
     done: bool = False
-    done_reason: str = ""
     error: Any = None
     prompt_eval_count: Count | None = None
     eval_count: Count | None = None
 
 
+_NO_TIME = re.compile(rb'0(\.0+)?|"0(\.0+)?[a-z]*"')
 _line = msgspec.json.Decoder(_Line)
 
 
@@ -66,18 +67,21 @@ class OllamaReply(Reply):
         usage.prompt, usage.completion = line.prompt_eval_count, line.eval_count
         if line.done:
             self.finished = True
-            if line.done_reason in ("load", "unload"):
-                usage.prompt = usage.completion = 0
 
 
-CHAT = Operation(
+class _Generation(Operation):
+    def unloads(self, ask: Ask) -> bool:
+        return not ask.prompt and bool(_NO_TIME.fullmatch(ask.fields.get("keep_alive", b"")))
+
+
+CHAT = _Generation(
     path="/api/chat",
     dialect=DIALECT,
     reply=OllamaReply,
     prompt_fields=("tools", "messages"),
     streams_by_default=True,
 )
-GENERATE = Operation(
+GENERATE = _Generation(
     path="/api/generate",
     dialect=DIALECT,
     reply=OllamaReply,
