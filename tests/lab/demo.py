@@ -149,6 +149,7 @@ The pool is running at {url}. In another terminal:
 
   # Stop the server `left`: the status says so, and chats go on
   kill {pool.ollamas[0].pid}
+  kubectl wait --for=condition=Ready=false ollamaendpoint/left
   kubectl get {KINDS}
 
   # Health and token counts
