@@ -3,7 +3,9 @@
 import json
 import socket
 import time
+from contextlib import ExitStack, contextmanager
 
+import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
 from corral_pool.resource_status import EndpointStatus, RouteStatus
@@ -28,6 +30,16 @@ def api_writes(apiserver):
     )
 
 
+@contextmanager
+def generation_paused(ollama):
+    """Stops the model runners, so that a stream stays open however slow the machine. Probes still pass."""
+    with ExitStack() as paused:
+        for runner in psutil.Process(ollama.pid).children():
+            runner.suspend()
+            paused.callback(runner.resume)
+        yield
+
+
 def test_editing_a_route_changes_the_answers_and_cuts_no_stream(pool, ollama):
     _, gateway = pool.start()
     pool.apply(endpoint("cpu", url=ollama.url), route("chat", "smol", aliases=["gpt-4o-mini"]))
@@ -45,8 +57,10 @@ def test_editing_a_route_changes_the_answers_and_cuts_no_stream(pool, ollama):
     stream = pool.http.send(pool.chat_request(gateway, "chat", tokens=200, stream=True), stream=True)
     lines = stream.iter_lines()
     assert not json.loads(next(lines))["done"]
-    pool.apply(route("chat", "minilm"))
-    pool.wait_reason("modelroute", "chat")
+    with generation_paused(ollama):
+        pool.apply(route("chat", "minilm"))
+        pool.wait_reason("modelroute", "chat")
+        assert gateway.metric("corral_inflight_requests") == 1
     frames = [json.loads(line) for line in lines]
     assert frames[-1]["done"]
     assert not any("error" in frame for frame in frames)
