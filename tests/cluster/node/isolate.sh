@@ -16,6 +16,7 @@ mount -t overlay overlay -o "lowerdir=/etc,upperdir=$files/etc/upper,workdir=$fi
 mount --no-canonicalize --bind "$files/lib" /var/lib
 mount --no-canonicalize --bind "$files/log" /var/log
 mount -t tmpfs tmpfs /run
+mkdir /run/lock
 # The checkout may lie under one of those.
 mkdir -p "$PWD"
 mount --no-canonicalize --rbind . "$PWD"
