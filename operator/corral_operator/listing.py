@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from corral_operator.kube import ENDPOINTS, PODS, ROUTES, SECRETS, SERVICES, SLICES, Kube, KubeError, Manifest
-from corral_pool.resources import SECRET_LABEL
+from corral_pool.resources import KEY_SECRET, SECRET_LABEL
 
 GATEWAY_SELECTOR = "app.kubernetes.io/name=corral,app.kubernetes.io/component=gateway"
 SERVICE_NAME_LABEL = "kubernetes.io/service-name"
@@ -48,4 +48,11 @@ class Lister:
             kube.list_all(SLICES, SERVICE_NAME_LABEL),
             kube.list_all(PODS, GATEWAY_SELECTOR),
         )
+        secrets = [secret for secret in secrets if not _is_deleted_key(secret)]
         return Listing(endpoints, routes, secrets, services, slices, pods)
+
+
+def _is_deleted_key(secret: Manifest) -> bool:
+    """Someone's finalizer can keep a deleted Secret listed for good. That must not delay a revocation."""
+    metadata = secret["metadata"]
+    return "deletionTimestamp" in metadata and metadata["labels"][SECRET_LABEL] == KEY_SECRET

@@ -98,3 +98,13 @@ def test_a_bad_key_gets_one_event_even_across_a_restart(pool):
     pool.kubectl("replace", "-f", "-", input=json.dumps(secret("team", "api-key", key="k" * 40)))
     wait_for(lambda: pool.reasons("team")[1:] == ["Accepted"], "an Event for the repair", 15)
     assert "team" in [key.name for key in pool.snapshot().keys]
+
+
+def test_a_deleted_key_is_revoked_while_a_finalizer_holds_its_secret(pool):
+    pool.start(gateways=0)
+    held = '{"metadata": {"finalizers": ["example.com/backup"]}}'
+    pool.kubectl("patch", "secret", "corral-default-key", "-p", held)
+    assert len(pool.snapshot().keys) == 1
+    pool.kubectl("delete", "secret", "corral-default-key", "--wait=false")
+    wait_for(lambda: pool.snapshot().keys == (), "the key to leave the snapshot", 15)
+    assert pool.find("secret", "corral-default-key")
