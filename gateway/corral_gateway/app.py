@@ -9,7 +9,7 @@ from starlette.exceptions import HTTPException
 from starlette.types import Receive, Scope, Send
 
 from corral_gateway.access.door import answer_preflight, is_preflight
-from corral_gateway.client import Client
+from corral_gateway.client import SCOPE_KEY, Client
 from corral_gateway.discovery import discovery_routes
 from corral_gateway.errors import Refusal
 from corral_gateway.gateway import Gateway
@@ -17,43 +17,44 @@ from corral_gateway.wire.operations import OPERATIONS, dialect_of
 
 log = logging.getLogger(__name__)
 
+_INTERNAL = Refusal(500, "internal error in the gateway")
+
 
 class ClientApp(FastAPI):
     """Every request passes the door. Those that run a model then skip FastAPI's layers, which cost
     more than the whole relay."""
 
     def __init__(self, gateway: Gateway) -> None:
-        handlers: dict[Any, Any] = {Refusal: _refused, HTTPException: _no_route}
+        handlers: dict[Any, Any] = {Refusal: _refused, Exception: _refused, HTTPException: _no_route}
         super().__init__(openapi_url=None, exception_handlers=handlers, redirect_slashes=False)
         self._gateway = gateway
-        self.include_router(discovery_routes(gateway.inventory))
+        self.include_router(discovery_routes(gateway.inventory, gateway.settings.ollama_version))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         client = Client(scope, receive, send)
-        operation = caller = None
         try:
-            operation = OPERATIONS.get(client.path) if scope["method"] == "POST" else None
-            caller = self._gateway.door.admit(client)
-            if operation is not None:
-                await self._gateway.relay.serve(client, caller, operation)
+            self._gateway.door.admit(client)
+            if scope["method"] == "POST" and (operation := OPERATIONS.get(client.path)):
+                await self._gateway.relay.serve(client, operation)
             elif is_preflight(client):
                 await answer_preflight(client)
             elif client.path in OPERATIONS:
                 await _plain_error(405, {"Allow": "POST"})(scope, receive, client.send)
             else:
-                scope["client_call"] = client
+                scope[SCOPE_KEY] = client
                 await super().__call__(scope, receive, client.send)
         except Refusal as refusal:
-            if operation is not None:
-                self._gateway.metrics.refused(operation.path, caller.name if caller else "", refusal.status)
+            if client.path in OPERATIONS:
+                self._gateway.metrics.refused(client.path, client.caller.name, refusal.status)
             await dialect_of(client.path).refuse(client, refusal)
         except Exception:
             log.exception("Request %s failed unexpectedly", client.id.decode())
-            if operation is not None:  # FastAPI has answered for its own routes
-                await operation.dialect.refuse(client, Refusal(500, "internal error in the gateway"))
+            if client.path in OPERATIONS:  # FastAPI has answered for its own routes
+                await dialect_of(client.path).refuse(client, _INTERNAL)
 
 
-async def _refused(request: Request, refusal: Refusal) -> Response:
+async def _refused(request: Request, error: Exception) -> Response:
+    refusal = error if isinstance(error, Refusal) else _INTERNAL
     dialect = dialect_of(request.scope["path"])
     headers = {} if refusal.retry_after is None else {"Retry-After": str(refusal.retry_after)}
     return Response(dialect.error_body(refusal), refusal.status, headers, dialect.json_type.decode())

@@ -8,6 +8,7 @@ from typing import Annotated, Any, NoReturn
 import typer
 
 from corral_gateway.config.settings import CannotStart, Settings, read_token
+from corral_gateway.limits import MIB
 
 # Locals in a traceback would show keys.
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -45,6 +46,19 @@ def serve(
         Path | None, _option("config", "A JSON file with api.auth_token.", show_default="./config.json")
     ] = None,
     allow_anonymous: Annotated[bool, _option("allow-anonymous", "Serve callers that have no key.")] = False,
+    allow_host: Annotated[
+        list[str] | None, _option("allow-host", "A reverse proxy's name; repeatable.")
+    ] = None,
+    allow_origin: Annotated[
+        list[str] | None, _option("allow-origin", "A browser app's URL; repeatable.")
+    ] = None,
+    allow_delete: Annotated[
+        bool, _option("allow-delete", "Let admins delete a model from every server.")
+    ] = False,
+    ollama_version: Annotated[str | None, _option("ollama-version", "What /api/version says.")] = None,
+    max_body_mib: Annotated[
+        int, _option("max-body-mib", "The largest request body, in MiB.", min=1)
+    ] = Settings.max_body_bytes // MIB,
     seal_key_file: Annotated[
         Path | None, _option("seal-key-file", "Take the pool from an operator that has this key.")
     ] = None,
@@ -70,6 +84,11 @@ def serve(
                 snapshot_file=snapshot_file,
                 token=os.environ.get("OLLAMA_AGENT_TOKEN", "").strip() or read_token(config),
                 allow_anonymous=allow_anonymous,
+                allow_hosts=tuple(allow_host or ()),
+                allow_origins=tuple(allow_origin or ()),
+                allow_delete=allow_delete,
+                ollama_version=ollama_version,
+                max_body_bytes=max_body_mib * MIB,
             )
         )
     except CannotStart as error:

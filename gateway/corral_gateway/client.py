@@ -1,29 +1,51 @@
 """One HTTP request and its reply, over plain ASGI."""
 
 import asyncio
+import gzip
+import io
 import itertools
 import secrets
+import zlib
 from collections.abc import Iterable
+from typing import Annotated
 
+import zstandard
+from fastapi import Depends, Request
 from starlette.types import Message, Receive, Scope, Send
 
 from corral_gateway import limits
+from corral_gateway.access.keys import NOBODY
 from corral_gateway.errors import ClientLeft, Refusal
 
 Header = tuple[bytes, bytes]
+
+SCOPE_KEY = "corral.client"
 
 _PROCESS = secrets.token_hex(4).encode()
 _requests = itertools.count(1)
 
 
 class Client:
-    __slots__ = ("_send", "headers", "id", "path", "receive", "reply_headers", "scope", "started")
+    __slots__ = (
+        "_send",
+        "caller",
+        "headers",
+        "id",
+        "passed_on",
+        "path",
+        "receive",
+        "reply_headers",
+        "scope",
+        "started",
+    )
 
     def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self.scope = scope
         self.receive = receive
         self._send = send
         self.path: str = scope["path"]
+        self.caller = NOBODY  # until the door knows better
+        self.passed_on: dict[str, str] = {}  # the headers that a server may see
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
         # Our own, since a client's id would put its text into logs.
         self.id = b"%s-%x" % (_PROCESS, next(_requests))
@@ -31,14 +53,19 @@ class Client:
         self.started = False
 
     async def read_body(self, limit: int) -> bytes:
+        """Decompressed. The limit holds before and after that."""
         declared = self.headers.get(b"content-length")
         if declared is not None and int(declared) > limit:
             raise too_large(limit)
         try:
             async with asyncio.timeout(limits.BODY_SECONDS):
-                return await self._read(limit)
+                body = await self._read(limit)
         except TimeoutError:
             raise Refusal(400, f"the request body took over {limits.BODY_SECONDS:g} s to arrive") from None
+        encoding = self.headers.get(b"content-encoding", b"").lower()
+        if encoding in (b"", b"identity"):
+            return body
+        return await asyncio.to_thread(_decompress, body, encoding, limit)
 
     async def _read(self, limit: int) -> bytes:
         body = bytearray()
@@ -77,3 +104,29 @@ class Client:
 
 def too_large(limit: int) -> Refusal:
     return Refusal(413, f"the request body is larger than {limit / limits.MIB:g} MiB")
+
+
+def _decompress(body: bytes, encoding: bytes, limit: int) -> bytes:
+    reader: gzip.GzipFile | zstandard.ZstdDecompressionReader
+    if encoding == b"gzip":
+        reader = gzip.GzipFile(fileobj=io.BytesIO(body))
+    elif encoding == b"zstd":
+        reader = zstandard.ZstdDecompressor().stream_reader(body, read_across_frames=True)
+    else:
+        raise Refusal(415, "Content-Encoding must be gzip or zstd")
+    try:
+        content = reader.read(limit + 1)
+    except (OSError, EOFError, zlib.error, zstandard.ZstdError):
+        raise Refusal(400, f"the request body is not valid {encoding.decode()}") from None
+    if len(content) > limit:
+        raise too_large(limit)
+    return content
+
+
+async def _the_client(request: Request) -> Client:
+    client: Client = request.scope[SCOPE_KEY]
+    return client
+
+
+# A parameter of a FastAPI route on the client port.
+TheClient = Annotated[Client, Depends(_the_client)]

@@ -1,25 +1,34 @@
 """The routes by which clients find out what the pool has. Listings never wait for a server."""
 
-from fastapi import APIRouter, Request, Response
+from contextlib import aclosing
+
+from fastapi import APIRouter, Response
 from fastapi.responses import PlainTextResponse
 
 from corral_gateway import limits
-from corral_gateway.client import Client
+from corral_gateway.client import Client, TheClient
 from corral_gateway.errors import Refusal
 from corral_gateway.inventory import listings
+from corral_gateway.inventory.catalog import Offer
 from corral_gateway.inventory.inventory import Inventory, not_found
 from corral_gateway.wire import ollama, openai
-from corral_gateway.wire.body import encode, get, read_fields
+from corral_gateway.wire.body import encode, get, named_model, read_fields
 from corral_gateway.wire.dialect import Dialect
-from corral_pool.probe import ProbeFailed
+from corral_pool.probe import ProbeFailed, probe_for
 
 
 def json_response(content: object, dialect: Dialect = ollama.DIALECT) -> Response:
     return Response(encode(content), media_type=dialect.json_type.decode())
 
 
-def discovery_routes(inventory: Inventory) -> APIRouter:
+def discovery_routes(inventory: Inventory, ollama_version: str | None) -> APIRouter:
     router = APIRouter()
+
+    async def listed_offer(model: str, client: Client) -> Offer:
+        offer = await inventory.find(model, client.caller)
+        if not offer.choices:
+            raise not_found(model)
+        return offer
 
     @router.api_route("/", methods=["GET", "HEAD"])
     async def root() -> Response:
@@ -27,39 +36,39 @@ def discovery_routes(inventory: Inventory) -> APIRouter:
 
     @router.api_route("/api/version", methods=["GET", "HEAD"])
     async def version() -> Response:
-        return json_response({"version": listings.lowest_version(inventory.servers)})
+        return json_response({"version": ollama_version or listings.lowest_version(inventory.servers)})
 
     @router.api_route("/api/tags", methods=["GET", "HEAD"])
-    async def tags() -> Response:
-        return json_response({"models": listings.tags(inventory.catalog.values())})
+    async def tags(client: TheClient) -> Response:
+        return json_response({"models": listings.tags(inventory.offers_for(client.caller))})
 
     @router.get("/api/ps")
-    async def running() -> Response:
-        return json_response({"models": listings.running(inventory.catalog.values())})
+    async def running(client: TheClient) -> Response:
+        return json_response({"models": listings.running(inventory.offers_for(client.caller))})
 
     @router.get("/v1/models")
-    async def models() -> Response:
-        data = [listings.openai_model(entry) for entry in listings.tags(inventory.catalog.values())]
+    async def models(client: TheClient) -> Response:
+        offers = listings.newest_first(inventory.offers_for(client.caller))
+        data = [listings.openai_model(offer, offer.name) for offer in offers]
         return json_response({"object": "list", "data": data}, openai.DIALECT)
 
+    @router.get("/v1/models/{model:path}")
+    async def model(model: str, client: TheClient) -> Response:
+        return json_response(listings.openai_model(await listed_offer(model, client), model), openai.DIALECT)
+
     @router.post("/api/show")
-    async def show(request: Request) -> Response:
-        client: Client = request.scope["client_call"]
+    async def show(client: TheClient) -> Response:
         fields = read_fields(await client.read_body(limits.MIB))
-        model = get(fields, "model", str) or get(fields, "name", str)
-        if not model:
-            raise Refusal(400, "model is required")
-        offer = await inventory.find(model)
-        if not offer.targets:
-            raise not_found(model)
+        offer = await listed_offer(named_model(fields), client)
         target, verbose = listings.representative(offer), bool(get(fields, "verbose", bool))
-        answer = target.model.show
+        server, answer = target.server, target.model.show
         # The verbose form holds the whole vocabulary, too much to keep for every model.
-        if (answer is None or verbose) and (watcher := inventory.watcher_of(target.server)):
+        if answer is None or (verbose and server.endpoint.protocol == "Ollama" and not server.unlisted):
             try:
-                answer = await watcher.probe.show(target.model.name, verbose=verbose)
+                async with aclosing(probe_for(server.endpoint, server.config)) as probe:
+                    answer = await probe.show(target.model.name, verbose=verbose)
             except ProbeFailed as failure:
-                raise Refusal(503, f"server {target.server.title} failed: {failure}", retry_after=2) from None
-        return json_response(answer)
+                raise Refusal(503, f"server {server.title} failed: {failure}", retry_after=2) from None
+        return json_response(listings.show(offer, target, answer))
 
     return router

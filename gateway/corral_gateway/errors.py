@@ -18,6 +18,10 @@ class ServerFault(Refusal):
     """The server failed. Another may succeed, as long as the client has had no byte."""
 
 
+class Unsupported(ServerFault):
+    """The server is sound, but has no such route."""
+
+
 class ClientLeft(Refusal):
     def __init__(self) -> None:
         super().__init__(499, "the client left")

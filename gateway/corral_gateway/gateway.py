@@ -24,7 +24,7 @@ class Gateway:
         else:
             self.source = FileSource(settings, self._apply)
         self.upstream = Upstream()
-        self.relay = Relay(self.inventory, self.upstream, self.metrics)
+        self.relay = Relay(self.inventory, self.upstream, self.metrics, settings.max_body_bytes)
 
     def _apply(self, snapshot: Snapshot) -> None:
         """Awaits nothing, so no request sees half a config."""

@@ -45,3 +45,19 @@ def listed_name(name: str) -> str:
 def normal_name(name: str) -> str:
     """The form in which two spellings of one model are equal."""
     return listed_name(name).lower()
+
+
+def shown_name(name: str) -> str:
+    """Like `listed_name`, but takes the ids of OpenAI servers too, such as `/models/x.gguf`."""
+    try:
+        return listed_name(name)
+    except InvalidModelName:
+        return name
+
+
+def model_key(name: str) -> str:
+    """Like `normal_name`, but takes any id."""
+    try:
+        return normal_name(name)
+    except InvalidModelName:
+        return name.lower()

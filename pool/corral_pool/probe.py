@@ -2,9 +2,11 @@
 
 import asyncio
 import errno
+import hashlib
 import socket
 import ssl
-from functools import cache
+from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import httpx
@@ -14,6 +16,7 @@ from corral_pool.snapshot import Endpoint, Server
 
 TIMEOUT = 3.0
 MAX_REPLY_BYTES = 32 * 2**20
+NEVER = "0001-01-01T00:00:00Z"  # Go's zero time
 _NO_ROUTE = "no route to host"
 
 T = TypeVar("T")
@@ -26,6 +29,24 @@ class ProbeFailed(Exception):
 
 class NoAnswer(ProbeFailed):
     """The host is gone or frozen, or perhaps only busy."""
+
+
+class ProbeRefused(ProbeFailed):
+    """The server wants a credential that we do not have."""
+
+
+class _Meta(msgspec.Struct):
+    n_ctx: int | None = None
+
+
+class _OpenAIModel(msgspec.Struct):
+    id: str
+    max_model_len: int | None = None  # vLLM
+    meta: _Meta | None = None  # llama.cpp
+
+
+class _OpenAIListing(msgspec.Struct):
+    data: list[_OpenAIModel] | None
 
 
 class _Version(msgspec.Struct):
@@ -57,23 +78,30 @@ def describe_failure(error: BaseException) -> str:
     return "the connection failed"
 
 
-@cache
-def tls_context() -> ssl.SSLContext:
+@lru_cache(maxsize=256)
+def tls_context(ca: str | None) -> ssl.SSLContext:
     """Shared, because loading the trust store takes tens of milliseconds and a megabyte."""
-    return httpx.create_ssl_context()
+    return ssl.create_default_context(cadata=ca) if ca else httpx.create_ssl_context()
+
+
+def server_client(endpoint: Endpoint, server: Server) -> httpx.AsyncClient:
+    """One for each server, so that cookies never cross. It has no timeout and follows no redirect."""
+    return httpx.AsyncClient(
+        base_url=server.url,
+        headers={"Authorization": f"Bearer {endpoint.token}"} if endpoint.token else {},
+        verify=tls_context(endpoint.ca),
+        trust_env=False,
+        timeout=None,
+    )
+
+
+def probe_for(endpoint: Endpoint, server: Server) -> "Probe":
+    return (OpenAIProbe if endpoint.protocol == "OpenAI" else Probe)(server_client(endpoint, server))
 
 
 class Probe:
-    """One client a server, so that cookies and connections never cross."""
-
-    def __init__(self, endpoint: Endpoint, server: Server) -> None:
-        self._http = httpx.AsyncClient(
-            base_url=server.url,
-            headers={"Authorization": f"Bearer {endpoint.token}"} if endpoint.token else {},
-            verify=tls_context(),
-            trust_env=False,
-            timeout=None,
-        )
+    def __init__(self, http: httpx.AsyncClient) -> None:
+        self._http = http
 
     async def aclose(self) -> None:
         await self._http.aclose()
@@ -100,7 +128,8 @@ class Probe:
                 self._http.stream("POST" if body else "GET", path, json=body) as reply,
             ):
                 if reply.status_code != 200:
-                    raise ProbeFailed(f"{path} answered {reply.status_code}")
+                    kind = ProbeRefused if reply.status_code in (401, 403) else ProbeFailed
+                    raise kind(f"{path} answered {reply.status_code}")
                 async for chunk in reply.aiter_bytes():
                     content += chunk
                     if len(content) > MAX_REPLY_BYTES:
@@ -113,3 +142,57 @@ class Probe:
             raise (NoAnswer if why == _NO_ROUTE else ProbeFailed)(why) from error
         except (ValueError, RecursionError):
             raise ProbeFailed(f"the answer to {path} is not what this protocol sends") from None
+
+
+class OpenAIProbe(Probe):
+    """Answers in Ollama's terms from the one route that every OpenAI server has."""
+
+    def __init__(self, http: httpx.AsyncClient) -> None:
+        super().__init__(http)
+        self._listed: dict[str, _OpenAIModel] = {}
+
+    async def version(self) -> str:
+        return ""
+
+    async def models(self) -> list[Entry]:
+        self._listed = {
+            model.id: model for model in (await self._ask("/v1/models", _OpenAIListing)).data or ()
+        }
+        return [bare_entry(name) for name in self._listed]
+
+    async def loaded(self) -> list[Entry]:
+        """No such server says what it has loaded, so this only checks that it answers."""
+        await self.models()
+        return []
+
+    async def show(self, model: str, *, verbose: bool = False) -> dict[str, msgspec.Raw]:
+        listed = self._listed.get(model) or _OpenAIModel(model)
+        return bare_show(listed.max_model_len or (listed.meta.n_ctx if listed.meta else None))
+
+
+def bare_entry(name: str) -> Entry:
+    """An /api/tags entry for a model of which only the name is known. Clients need every field."""
+    details = {"format": "", "family": "", "families": None, "parameter_size": "", "quantization_level": ""}
+    digest = hashlib.sha256(name.encode()).hexdigest()
+    return {
+        "name": name,
+        "model": name,
+        "modified_at": NEVER,
+        "size": 0,
+        "digest": digest,
+        "details": details,
+    }
+
+
+def bare_show(context: int | None, capabilities: Sequence[str] = ()) -> dict[str, msgspec.Raw]:
+    """An /api/show answer that claims only what is known."""
+    answer = {
+        "capabilities": capabilities or ["completion"],
+        "model_info": {"general.architecture": "unknown", "unknown.context_length": context}
+        if context
+        else {},
+        "details": {},
+        "template": "",
+        "parameters": "",
+    }
+    return {name: msgspec.Raw(msgspec.json.encode(value)) for name, value in answer.items()}

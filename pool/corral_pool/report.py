@@ -21,6 +21,7 @@ class RouteReport(BaseModel):
     name: str
     servers: int  # how many are up and have a backend's model
     missing: list[str] = []  # backend models that no server has
+    mixed_digests: list[str] = []  # backend models whose content differs between the route's servers
 
 
 class Report(BaseModel):
@@ -28,3 +29,4 @@ class Report(BaseModel):
     digest: str = ""  # of the snapshot held; empty before the first
     servers: list[ServerReport] = []
     routes: list[RouteReport] = []
+    mixed_digests: list[str] = []  # models, in listed form, whose content differs between servers

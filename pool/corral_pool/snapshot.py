@@ -4,9 +4,15 @@ Snapshots are stored in a Secret and must open in every later release: a new fie
 """
 
 import hashlib
+from collections.abc import Mapping
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
+
+DEFAULT_THINK_LEVEL = "medium"
+
+Protocol = Literal["Ollama", "OpenAI"]
+Options = dict[str, bool | int | float | list[str]]  # as Ollama names them
 
 
 class _Frozen(BaseModel):
@@ -17,30 +23,61 @@ class Server(_Frozen):
     """One process behind an endpoint: its URL, or one Pod."""
 
     name: str  # the Pod's name, or host:port; unique within the endpoint
-    url: str  # no trailing slash, no credentials
+    url: str  # no trailing slash, no credentials, and without the /v1 of an OpenAI server
     ready: bool = True  # false: Kubernetes says the Pod is not ready, or terminating
 
 
 class Endpoint(_Frozen):
     name: str
+    labels: dict[str, str] = {}
     servers: tuple[Server, ...] = ()
+    protocol: Protocol = "Ollama"
+    routes_only: bool = False
     token: str | None = Field(default=None, repr=False)  # sent upstream as Bearer
+    forward_client: bool = False
+    ca: str | None = None  # PEM, trusted in place of the system's roots
+
+
+class Requirement(_Frozen):
+    """One term of a label selector."""
+
+    key: str
+    operator: Literal["In", "NotIn", "Exists", "DoesNotExist"]
+    values: tuple[str, ...] = ()
+
+    def holds(self, labels: Mapping[str, str]) -> bool:
+        found = self.key in labels and (
+            self.operator.endswith(("Exists", "Exist")) or labels[self.key] in self.values
+        )
+        return found == (self.operator in ("In", "Exists"))
 
 
 class Backend(_Frozen):
     model: str  # listed form
+    weight: int = 1
+    priority: int = 0
+    selector: tuple[Requirement, ...] = ()
+    options: Options = {}  # the route's, with the backend's own over them
+
+    def selects(self, endpoint: Endpoint) -> bool:
+        return all(requirement.holds(endpoint.labels) for requirement in self.selector)
 
 
 class Route(_Frozen):
     name: str  # of the resource
     names: tuple[str, ...]  # listed form: the model name, then its aliases
     backends: tuple[Backend, ...]
+    keep_alive: float | None = None  # seconds; negative is for ever
+    think_level: str = DEFAULT_THINK_LEVEL
+    capabilities: tuple[str, ...] = ()
+    context_length: int | None = None
 
 
 class Key(_Frozen):
     name: str  # the caller's name in metrics
     sha256: str
     admin: bool = False
+    models: tuple[str, ...] | None = None  # globs with * and ?; None allows every model
 
 
 class Snapshot(_Frozen):

@@ -1,16 +1,22 @@
 """What every request passes before its body is read."""
 
+import posixpath
+import re
 from collections.abc import Sequence
+from urllib.parse import quote, unquote, unquote_to_bytes
 
-from corral_gateway.access.keys import ANONYMOUS, LOCAL, TOKEN_NAME, Caller, Keyring, key_needed
-from corral_gateway.access.origins import host_name, is_local_host, is_local_origin, is_loopback
+from corral_gateway.access.keys import ANONYMOUS, LOCAL, TOKEN_NAME, Keyring, key_needed
+from corral_gateway.access.origins import host_name, is_local_host, is_local_origin, is_loopback, matches
 from corral_gateway.client import Client
 from corral_gateway.config.settings import Settings
 from corral_gateway.errors import Refusal
+from corral_gateway.wire.operations import OPERATIONS
 from corral_pool.snapshot import Key, hash_key
 
 # Clients call these to find out whether there is an Ollama at all.
 OPEN_PATHS = frozenset({"/", "/api/version"})
+_KEY_PREFIX = re.compile(rb"/k/([^/]+)(.*)")
+_PASSED_ON = {b"authorization", b"anthropic-version", b"anthropic-beta", b"openai-beta"}
 
 
 class Door:
@@ -32,33 +38,55 @@ class Door:
             keyless = ANONYMOUS
         self.keyring = Keyring([*keys, *self._own_keys], required=self._keys_required, keyless=keyless)
 
-    def admit(self, client: Client) -> Caller:
-        host = client.headers.get(b"host", b"").decode("latin-1")
-        origin = client.headers.get(b"origin")
-        origin_allowed = origin is None or is_local_origin(origin.decode("latin-1"), host)
-        if origin is not None and origin_allowed:
-            client.reply_headers += [
-                (b"access-control-allow-origin", origin),
-                (b"access-control-expose-headers", b"*"),
-                (b"vary", b"Origin"),
-            ]
-        caller = self.keyring.identify(client.headers)
-        if caller is not None and caller.has_key:
-            return caller  # a web page cannot borrow a key, so the two rules below add nothing
-        if not origin_allowed:
-            raise Refusal(403, "this Origin may not call the gateway")
-        if caller is not None and self._loopback and not is_local_host(host_name(host)):
-            raise _foreign_host()
-        if caller is None and client.path not in OPEN_PATHS and not is_preflight(client):
-            raise key_needed()
-        return caller or ANONYMOUS
+    def admit(self, client: Client) -> None:
+        """Sets the client's caller, its path without a key, and the headers that may go upstream."""
+        path_key = None if client.path in OPERATIONS else _clean_path(client)
+        refusal = self._check_origin(client)
+        caller = self.keyring.identify(client.headers, path_key)
+        # A web page cannot borrow a key, so with one the Host and Origin rules add nothing.
+        if caller is None or not caller.has_key:
+            if refusal:
+                raise refusal
+            if caller is not None and (self._loopback or self._settings.allow_hosts):
+                self._check_host(client)
+            if caller is None and client.path not in OPEN_PATHS and not is_preflight(client):
+                raise key_needed()
+        client.caller = caller or ANONYMOUS
+        for name in _PASSED_ON & client.headers.keys():
+            value = client.headers[name]
+            # Alone, it can only have been our key.
+            is_our_key = (
+                name == b"authorization"
+                and client.caller.has_key
+                and not path_key
+                and b"x-api-key" not in client.headers
+            )
+            if not is_our_key and value.isascii() and not self.keyring.holds_key(value):
+                client.passed_on[name.decode()] = value.decode()
+
+    def _check_origin(self, client: Client) -> Refusal | None:
+        if (header := client.headers.get(b"origin")) is None:
+            return None
+        origin, host = header.decode("latin-1"), client.headers.get(b"host", b"").decode("latin-1")
+        if not (is_local_origin(origin, host) or matches(origin, self._settings.allow_origins)):
+            return Refusal(403, "this Origin may not call the gateway; see --allow-origin")
+        client.reply_headers += [
+            (b"access-control-allow-origin", header),
+            (b"access-control-expose-headers", b"*"),
+            (b"vary", b"Origin"),
+        ]
+        return None
+
+    def _check_host(self, client: Client) -> None:
+        name = host_name(client.headers.get(b"host", b"").decode("latin-1"))
+        if not (is_local_host(name) or matches(name, self._settings.allow_hosts)):
+            raise Refusal(403, "this Host name is not one of the gateway's; see --allow-host")
 
     def admit_admin(self, client: Client) -> None:
         """For the admin port: an admin key whenever keys are on."""
         if not self.keyring.required:
-            host = host_name(client.headers.get(b"host", b"").decode("latin-1"))
-            if is_loopback(self._settings.admin_host) and not is_local_host(host):
-                raise _foreign_host()
+            if is_loopback(self._settings.admin_host):
+                self._check_host(client)
             return
         caller = self.keyring.identify(client.headers)
         if caller is None or not caller.has_key:
@@ -67,8 +95,17 @@ class Door:
             raise Refusal(403, "this needs an admin key")
 
 
-def _foreign_host() -> Refusal:
-    return Refusal(403, "this Host name is not one of the gateway's")
+def _clean_path(client: Client) -> bytes | None:
+    """Takes `/k/KEY` off the path and returns the key. Ollama would redirect to the clean path."""
+    key, path = None, client.path
+    if found := _KEY_PREFIX.match(client.scope["raw_path"]):
+        key, path = unquote_to_bytes(found[1]), unquote(found[2].decode("latin-1"))
+    # An id keeps its slashes, as it may be a file's path.
+    if not path.startswith("/v1/models/") or path == "/v1/models/":
+        path = posixpath.normpath("/" + path.lstrip("/"))
+    client.path = client.scope["path"] = path
+    client.scope["raw_path"] = quote(path).encode()
+    return key
 
 
 def is_preflight(client: Client) -> bool:

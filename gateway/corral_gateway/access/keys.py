@@ -1,10 +1,14 @@
 """Finding the caller behind a request's credentials."""
 
 import base64
-from collections.abc import Iterable, Mapping
+import contextlib
+import fnmatch
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from corral_gateway.errors import Refusal
+from corral_pool.names import model_key
 from corral_pool.snapshot import Key, hash_key
 
 
@@ -13,26 +17,35 @@ class Caller:
     name: str
     admin: bool = False
     has_key: bool = True
+    models: re.Pattern[str] | None = None
+
+    def may_use(self, normal_name: str) -> bool:
+        return self.models is None or bool(len(normal_name) < 1024 and self.models.match(normal_name))
 
 
 # No Secret can have these names.
 ANONYMOUS = Caller("(anonymous)", has_key=False)
 LOCAL = Caller("(local)", admin=True, has_key=False)
+NOBODY = Caller("", has_key=False)
 TOKEN_NAME = "(token)"
 
 
 class Keyring:
     def __init__(self, keys: Iterable[Key], *, required: bool, keyless: Caller | None) -> None:
         """`required`: keys are in use, so a wrong one is refused. `keyless`: who calls without one."""
-        self._callers = {key.sha256: Caller(key.name, key.admin) for key in keys}
+        self._callers = {key.sha256: Caller(key.name, key.admin, models=_allowed(key.models)) for key in keys}
         self.required = required
         self._keyless = keyless
 
-    def identify(self, headers: Mapping[bytes, bytes]) -> Caller | None:
+    def identify(self, headers: Mapping[bytes, bytes], path_key: bytes | None = None) -> Caller | None:
         """The caller, or None when a key is needed and there is none. A wrong key raises."""
         if not self.required:
             return self._keyless  # OpenAI's SDKs insist on sending some key
-        offered = (_from_authorization(headers.get(b"authorization", b"")), headers.get(b"x-api-key"))
+        offered = (
+            path_key,
+            headers.get(b"x-api-key"),
+            _from_authorization(headers.get(b"authorization", b"")),
+        )
         for key in offered:
             if key and (caller := self._callers.get(hash_key(key))):
                 return caller
@@ -40,22 +53,35 @@ class Keyring:
             raise Refusal(401, "invalid API key")
         return self._keyless
 
-    def names(self) -> set[str]:
-        return {caller.name for caller in (*self._callers.values(), ANONYMOUS, LOCAL)}
+    def holds_key(self, header: bytes) -> bool:
+        """Whether one of our keys is in a header's value, under any scheme."""
+        parts = {header, header.partition(b" ")[2].strip(), *re.split(rb'[\s,;"]+', header)}
+        parts.update(_basic_pair(header))
+        return any(hash_key(part) in self._callers for part in parts)
 
 
 def key_needed() -> Refusal:
     return Refusal(401, "an API key is required: send it as 'Authorization: Bearer KEY'")
 
 
+def _allowed(globs: Sequence[str] | None) -> re.Pattern[str] | None:
+    if globs is None:
+        return None
+    # As in a name, no tag means `latest`.
+    forms = [form for glob in map(model_key, globs) for form in (glob, f"{glob}:latest")]
+    return re.compile("|".join(map(fnmatch.translate, forms)) or "(?!)")
+
+
 def _from_authorization(header: bytes) -> bytes:
-    scheme, _, value = header.partition(b" ")
-    scheme = scheme.lower()
-    if scheme == b"bearer":
-        return value.strip()
-    if scheme != b"basic":
-        return header
-    try:
-        return base64.b64decode(value).partition(b":")[2]
-    except ValueError:
-        return header
+    if header[:7].lower() == b"bearer ":
+        return header[7:].strip()
+    pair = _basic_pair(header)
+    return pair[1] if pair else header
+
+
+def _basic_pair(header: bytes) -> tuple[bytes, ...]:
+    """The user and the password, or nothing."""
+    if header[:6].lower() == b"basic ":
+        with contextlib.suppress(ValueError):
+            return base64.b64decode(header[6:]).partition(b":")[::2]
+    return ()

@@ -3,6 +3,8 @@
 import ipaddress
 import re
 import socket
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
 from functools import lru_cache
 
 _HOST_AND_PORT = re.compile(r"\[?(.*?)\]?(?::\d+)?", re.DOTALL)
@@ -36,4 +38,11 @@ def is_local_host(name: str) -> bool:
 def is_local_origin(origin: str, host_header: str) -> bool:
     return origin in (f"http://{host_header}", f"https://{host_header}") or bool(
         _LOCAL_ORIGIN.fullmatch(origin)
+    )
+
+
+def matches(text: str, patterns: Iterable[str]) -> bool:
+    """A `*` in a pattern stands for any text."""
+    return any(
+        fnmatchcase(text.lower(), pattern.lower().rstrip("/").replace("[", "[[]")) for pattern in patterns
     )

@@ -1,9 +1,9 @@
 """What the gateway says about itself."""
 
 from corral_gateway.gateway import Gateway
-from corral_gateway.inventory.catalog import Offer
+from corral_gateway.inventory.catalog import Offer, mixed_digests
 from corral_gateway.inventory.servers import LiveServer
-from corral_pool.names import normal_name
+from corral_pool.names import model_key
 from corral_pool.report import Report, RouteReport, ServerReport
 from corral_pool.snapshot import Route
 
@@ -16,7 +16,8 @@ def build_report(gateway: Gateway) -> Report:
         revision=snapshot.revision,
         digest=gateway.digest,
         servers=[_server(server) for server in inventory.servers],
-        routes=[_route(route, inventory.catalog[normal_name(route.names[0])]) for route in snapshot.routes],
+        routes=[_route(route, inventory.catalog[model_key(route.names[0])]) for route in snapshot.routes],
+        mixed_digests=mixed_digests((s, model) for s in inventory.servers for model in s.models.values()),
     )
 
 
@@ -27,7 +28,7 @@ def _server(server: LiveServer) -> ServerReport:
         health=server.health,
         problem=server.problem,
         version=server.version,
-        models=sorted(model.name for model in server.models.values()),
+        models=sorted(model.listed for model in server.models.values()),
         loaded=sorted(entry["name"] for entry in server.loaded.values()),
     )
 
@@ -37,7 +38,6 @@ def _route(route: Route, offer: Offer) -> RouteReport:
     return RouteReport(
         name=route.name,
         servers=len({target.server for target in offer.targets if target.server.health == "up"}),
-        missing=sorted(
-            {backend.model for backend in route.backends if normal_name(backend.model) not in found}
-        ),
+        missing=sorted({b.model for b in route.backends if b.weight and model_key(b.model) not in found}),
+        mixed_digests=mixed_digests((target.server, target.model) for target in offer.targets),
     )

@@ -1,9 +1,11 @@
 """How one gateway process was started."""
 
 import json
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from corral_gateway.limits import MIB
 from corral_pool.manifests import GATEWAY_CONFIG
 
 
@@ -23,8 +25,19 @@ class Settings:
     snapshot_file: Path | None = None
     token: str | None = None
     allow_anonymous: bool = False
+    allow_hosts: tuple[str, ...] = ()
+    allow_origins: tuple[str, ...] = ()
+    allow_delete: bool = False
+    ollama_version: str | None = None
+    max_body_bytes: int = 100 * MIB
 
     def __post_init__(self) -> None:
+        if not all(re.fullmatch(r"\*|[\w+.-]+://[^/\s]+/?", origin) for origin in self.allow_origins):
+            raise CannotStart("--allow-origin takes a scheme and a host, such as https://chat.example.com")
+        if not all(re.fullmatch(r"[\w*.-]+", host) for host in self.allow_hosts):
+            raise CannotStart("--allow-host takes a name with no scheme or port, such as llm.example.com")
+        if self.ollama_version and not re.fullmatch(r"\d+\.\d+\.\d+", self.ollama_version):
+            raise CannotStart("--ollama-version takes three numbers, such as 0.24.0")
         if self.snapshot_file and not self.seal_key_file:
             raise CannotStart("--snapshot-file needs --seal-key-file")
         if self.under_operator and (self.endpoints or self.files):

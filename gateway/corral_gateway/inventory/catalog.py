@@ -3,39 +3,95 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from corral_gateway.inventory.servers import LiveServer, StoredModel
-from corral_pool.names import normal_name
-from corral_pool.snapshot import Route
+from corral_pool.names import model_key
+from corral_pool.probe import bare_entry, bare_show
+from corral_pool.snapshot import Backend, Route
+
+UNLISTED = "(unlisted)"
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Target:
-    """One model on one server."""
+    """One model on one server, as one backend runs it."""
 
     server: LiveServer
     model: StoredModel
+    backend: Backend
     key: str  # the model's normal name
+    label: str  # the model's name in metrics
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Offer:
     name: str  # as listed
     route: Route | None
-    targets: tuple[Target, ...]  # empty for a route whose models no server has
+    choices: tuple[tuple[Target, ...], ...]  # of each backend that has any, by priority
+
+    @cached_property
+    def targets(self) -> tuple[Target, ...]:
+        return tuple(target for choice in self.choices for target in choice)
 
 
-def build_catalog(routes: Sequence[Route], servers: Iterable[LiveServer]) -> dict[str, Offer]:
+def build_catalog(routes: Sequence[Route], servers: Sequence[LiveServer]) -> dict[str, Offer]:
     """By normal name. A route wins over a model of the same name."""
-    holders: dict[str, list[Target]] = defaultdict(list)
+    holders: dict[str, list[LiveServer]] = defaultdict(list)
     for server in servers:
-        for key, model in server.models.items():
-            holders[key].append(Target(server, model, key))
-    catalog = {key: Offer(found[0].model.name, None, tuple(found)) for key, found in holders.items()}
+        for key in server.models:
+            holders[key].append(server)
+    catalog = {}
+    for key, found in holders.items():
+        if public := [server for server in found if not server.endpoint.routes_only]:
+            name = public[0].models[key].listed
+            catalog[key] = Offer(name, None, (_targets(Backend(model=name), public),))
+    unlisted = [server for server in servers if server.unlisted]
     for route in routes:
-        targets = tuple(
-            target for backend in route.backends for target in holders.get(normal_name(backend.model), ())
+        choices = tuple(
+            targets
+            for backend in sorted(route.backends, key=lambda backend: backend.priority)
+            if backend.weight
+            and (
+                targets := _targets(backend, holders.get(model_key(backend.model), ()))
+                or _guessed_targets(backend, unlisted, backend.model)
+            )
         )
-        for name in route.names:
-            catalog[normal_name(name)] = Offer(name, route, targets)
+        catalog |= {model_key(name): Offer(name, route, choices) for name in route.names}
     return catalog
+
+
+def guessed_offer(model: str, servers: Iterable[LiveServer]) -> Offer | None:
+    """A name that no server lists may still be on one that refuses our probes."""
+    unlisted = [server for server in servers if server.unlisted and not server.endpoint.routes_only]
+    targets = _guessed_targets(Backend(model=model), unlisted, UNLISTED)
+    return Offer(UNLISTED, None, (targets,)) if targets else None
+
+
+def mixed_digests(models: Iterable[tuple[LiveServer, StoredModel]]) -> list[str]:
+    """The models whose content differs between these servers."""
+    digests = defaultdict(set)
+    for server, model in models:
+        if server.endpoint.protocol == "Ollama" and not server.unlisted:
+            digests[model_key(model.name)].add((model.digest, model.listed))
+    return sorted(min(found)[1] for found in digests.values() if len({digest for digest, _ in found}) > 1)
+
+
+def _targets(backend: Backend, holders: Iterable[LiveServer]) -> tuple[Target, ...]:
+    key = model_key(backend.model)
+    return tuple(
+        Target(server, server.models[key], backend, key, server.models[key].listed)
+        for server in holders
+        if backend.selects(server.endpoint)
+    )
+
+
+def _guessed_targets(backend: Backend, unlisted: Iterable[LiveServer], label: str) -> tuple[Target, ...]:
+    targets = []
+    for server in unlisted:
+        if backend.selects(server.endpoint):
+            name = backend.model.removesuffix(":latest")  # which only Ollama would take for granted
+            entry = bare_entry(name)
+            model = StoredModel(name, entry["digest"], entry, bare_show(None))
+            targets.append(Target(server, model, backend, model_key(name), label))
+    return tuple(targets)

@@ -3,11 +3,12 @@
 import asyncio
 from collections.abc import Iterator
 
+from corral_gateway.access.keys import Caller
 from corral_gateway.errors import Refusal
-from corral_gateway.inventory.catalog import Offer, build_catalog
+from corral_gateway.inventory.catalog import Offer, build_catalog, guessed_offer
 from corral_gateway.inventory.servers import LiveServer
 from corral_gateway.inventory.watcher import Watcher
-from corral_pool.names import InvalidModelName, normal_name
+from corral_pool.names import InvalidModelName, model_key, normal_name
 from corral_pool.snapshot import Endpoint, Server, Snapshot
 
 
@@ -25,7 +26,7 @@ class Inventory:
     @property
     def catalog(self) -> dict[str, Offer]:
         if self._catalog is None:
-            self._catalog = build_catalog(self.snapshot.routes if self.snapshot else (), self.servers)
+            self._catalog = build_catalog(self.snapshot.routes if self.snapshot else (), [*self.servers])
         return self._catalog
 
     def apply(self, snapshot: Snapshot) -> None:
@@ -52,17 +53,23 @@ class Inventory:
             watcher.retire()
         self.snapshot, self._catalog = snapshot, None
 
-    async def find(self, model: str) -> Offer:
+    def offers_for(self, caller: Caller) -> list[Offer]:
+        return [offer for name, offer in self.catalog.items() if offer.choices and caller.may_use(name)]
+
+    async def find(self, model: str, caller: Caller) -> Offer:
+        """A model that the caller may not use gets the answer of one that does not exist."""
+        name = model_key(model)
+        if caller.may_use(name):
+            offer = self.catalog.get(name)
+            if offer is None or not offer.choices or offer.choices[0][0].server.health == "unknown":
+                await self.first_probes()  # a server that has just joined may have it
+                offer = self.catalog.get(name) or guessed_offer(model, self.servers)
+            if offer is not None:
+                return offer
         try:
-            name = normal_name(model)
+            normal_name(model)
         except InvalidModelName:
             raise Refusal(400, "invalid model name") from None
-        offer = self.catalog.get(name)
-        if offer is None or not offer.targets or offer.targets[0].server.health == "unknown":
-            await self.first_probes()  # a server that has just joined may have it
-            offer = self.catalog.get(name)
-        if offer is not None:
-            return offer
         if self.snapshot is None:
             raise Refusal(503, "the gateway has no config yet", retry_after=2)
         # Until some server has answered, "not found" would be a guess, and makes the CLI pull.
@@ -102,12 +109,12 @@ def not_found(model: str) -> Refusal:
 
 
 def _access(endpoint: Endpoint, config: Server) -> tuple[object, ...]:
-    return (config.url, endpoint.token)
+    return (config.url, endpoint.protocol, endpoint.token, endpoint.forward_client, endpoint.ca)
 
 
 def _successor(known: LiveServer | None, endpoint: Endpoint, config: Server) -> LiveServer:
     server = LiveServer(endpoint, config)
-    if known is not None:
+    if known is not None and known.endpoint.protocol == endpoint.protocol:
         server.version, server.models = known.version, known.models
         if known.config.url == config.url:
             server.probed, server.probe_problem, server.loaded = (

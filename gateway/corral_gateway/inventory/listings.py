@@ -2,11 +2,14 @@
 
 import re
 from collections.abc import Iterable
-from datetime import datetime
 from typing import Any
+
+import msgspec
+from msgspec import Raw
 
 from corral_gateway.inventory.catalog import Offer, Target
 from corral_gateway.inventory.servers import LiveServer
+from corral_pool.probe import bare_show
 
 # For a pool in which no Ollama has answered.
 DEFAULT_OLLAMA_VERSION = "0.24.0"
@@ -22,13 +25,16 @@ def lowest_version(servers: Iterable[LiveServer]) -> str:
 
 
 def representative(offer: Offer) -> Target:
-    """The target that describes an offer: the first one that is up and has been shown."""
-    return min(offer.targets, key=lambda target: (target.model.show is None, target.server.health != "up"))
+    """The target that describes an offer: of its first backend, and if possible shown and up."""
+    return min(offer.choices[0], key=lambda target: (target.model.show is None, target.server.health != "up"))
 
 
 def tags(offers: Iterable[Offer]) -> list[dict[str, Any]]:
-    entries = [_named(representative(offer).model.entry, offer) for offer in offers if offer.targets]
-    return sorted(entries, key=lambda entry: (-_modified(entry), entry["name"]))
+    return [_named(representative(offer).model.entry, offer) for offer in newest_first(offers)]
+
+
+def newest_first(offers: Iterable[Offer]) -> list[Offer]:
+    return sorted(offers, key=lambda offer: (-representative(offer).model.modified, offer.name))
 
 
 def running(offers: Iterable[Offer]) -> list[dict[str, Any]]:
@@ -40,18 +46,28 @@ def running(offers: Iterable[Offer]) -> list[dict[str, Any]]:
     return entries
 
 
-def openai_model(entry: dict[str, Any]) -> dict[str, Any]:
-    parts = entry["name"].split("/")
+def openai_model(offer: Offer, name: str) -> dict[str, Any]:
+    parts = name.split("/")
     owner = parts[-2] if len(parts) > 1 else "library"
-    return {"id": entry["name"], "object": "model", "created": _modified(entry), "owned_by": owner}
+    return {"id": name, "object": "model", "created": representative(offer).model.modified, "owned_by": owner}
+
+
+def show(offer: Offer, target: Target, answer: dict[str, Raw]) -> dict[str, Any]:
+    """A server's /api/show answer, with what the route changes."""
+    route, model = offer.route, target.model
+    if route is None:
+        return answer
+    if target.server.endpoint.protocol != "Ollama" or target.server.unlisted:
+        return bare_show(route.context_length or model.longest_context, route.capabilities)
+    info: dict[str, Any] = msgspec.json.decode(answer.get("model_info", b"{}")) or {}
+    info["general.basename"] = offer.name.removesuffix(":latest")
+    fixed = target.backend.options.get("num_ctx")
+    # Ollama caps num_ctx at the trained length.
+    length = min(fixed, model.longest_context or fixed) if isinstance(fixed, int) else route.context_length
+    if length:
+        info[model.context_field] = length
+    return {**answer, "model_info": info}
 
 
 def _named(entry: dict[str, Any], offer: Offer) -> dict[str, Any]:
     return entry | {"name": offer.name, "model": offer.name}
-
-
-def _modified(entry: dict[str, Any]) -> int:
-    try:
-        return int(datetime.fromisoformat(str(entry.get("modified_at"))).timestamp())
-    except ValueError:
-        return 0

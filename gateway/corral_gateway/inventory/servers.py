@@ -1,22 +1,64 @@
 """What the gateway knows about one server. It outlives config changes."""
 
+import asyncio
 from dataclasses import dataclass, field
-from typing import Any
+from datetime import datetime
+from functools import cached_property
+from typing import Any, TypeVar
 
+import msgspec
 from msgspec import Raw
 
+from corral_pool.names import shown_name
 from corral_pool.report import Health
 from corral_pool.snapshot import Endpoint, Server
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class StoredModel:
     """A model on a server's disk."""
 
-    name: str  # as the server lists it
+    name: str  # as the server spells it
     digest: str
     entry: dict[str, Any]  # from /api/tags
     show: dict[str, Raw] | None  # None until the server has answered /api/show
+
+    @cached_property
+    def listed(self) -> str:
+        return shown_name(self.name)
+
+    @cached_property
+    def modified(self) -> int:
+        """In Unix time; 0 if unknown."""
+        try:
+            return max(0, int(datetime.fromisoformat(str(self.entry.get("modified_at"))).timestamp()))
+        except (ValueError, OverflowError):
+            return 0
+
+    @cached_property
+    def info(self) -> dict[str, Any]:
+        return self._shown("model_info", dict) or {}
+
+    @cached_property
+    def capabilities(self) -> list[str]:
+        return self._shown("capabilities", list[str]) or []
+
+    @property
+    def context_field(self) -> str:
+        return f"{self.info.get('general.architecture', 'unknown')}.context_length"
+
+    @cached_property
+    def longest_context(self) -> int | None:
+        length = self.info.get(self.context_field)
+        return length if isinstance(length, int) and length > 0 else None
+
+    def _shown(self, name: str, shape: type[T]) -> T | None:
+        try:
+            return msgspec.json.decode((self.show or {})[name], type=shape)
+        except (KeyError, ValueError):
+            return None
 
 
 @dataclass(eq=False)
@@ -26,11 +68,14 @@ class LiveServer:
     probed: Health = "unknown"
     probe_problem: str = ""
     silent: bool = False  # down without a refusal or a reset, so open calls to it would hang
+    unlisted: bool = False  # up, but it tells only our clients what it has
     inflight: int = 0
     version: str = ""
     # Both by normal name. A server that is down keeps `models`.
     models: dict[str, StoredModel] = field(default_factory=dict)
     loaded: dict[str, dict[str, Any]] = field(default_factory=dict)
+    derived: set[str] = field(default_factory=set)  # our own models, which `models` leaves out
+    deriving: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     @property
     def health(self) -> Health:

@@ -7,9 +7,10 @@ import logging
 import time
 from collections.abc import Callable, Iterable
 
+from corral_gateway.inventory.derived import is_derived, is_derived_from
 from corral_gateway.inventory.servers import LiveServer, StoredModel
-from corral_pool.names import InvalidModelName, normal_name
-from corral_pool.probe import Entry, NoAnswer, Probe, ProbeFailed
+from corral_pool.names import model_key
+from corral_pool.probe import Entry, NoAnswer, ProbeFailed, ProbeRefused, probe_for
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +27,7 @@ class Watcher:
 
     def __init__(self, server: LiveServer, changed: Callable[[LiveServer, bool], None]) -> None:
         self.server = server
-        self.probe = Probe(server.endpoint, server.config)
+        self.probe = probe_for(server.endpoint, server.config)
         self._changed = changed
         self._wake = asyncio.Event()
         self._next_round: asyncio.Future[None] = asyncio.get_running_loop().create_future()
@@ -72,11 +73,7 @@ class Watcher:
     async def _round(self) -> None:
         server = self.server
         try:
-            if time.monotonic() >= self._list_at or server.probed != "up":
-                self._list_at = time.monotonic() + LISTING_INTERVAL
-                server.version = await self.probe.version()
-                self._listed(_by_name(await self.probe.models()))
-            server.loaded = _by_name(await self.probe.loaded())
+            await self._ask()
         except ProbeFailed as failure:
             self._failed(failure)
             self._changed(server, False)
@@ -89,6 +86,33 @@ class Watcher:
         if (self._showing is None or self._showing.done()) and self._unshown():
             self._showing = asyncio.create_task(self._show_models())
             await asyncio.wait([self._showing], timeout=_SHOW_PATIENCE)
+
+    async def _ask(self) -> None:
+        server = self.server
+        was_unlisted = server.unlisted
+        try:
+            if time.monotonic() >= self._list_at or server.probed != "up" or was_unlisted:
+                self._list_at = time.monotonic() + LISTING_INTERVAL
+                server.version = await self.probe.version()
+                self._listed(_by_name(await self.probe.models()))
+                server.unlisted = False
+            server.loaded = self._as_base_models(_by_name(await self.probe.loaded()))
+        except ProbeRefused:
+            if not server.endpoint.forward_client:
+                raise
+            server.unlisted = not server.models
+        finally:
+            if server.unlisted != was_unlisted:
+                self._changed(server, True)
+
+    def _as_base_models(self, loaded: dict[str, Entry]) -> dict[str, Entry]:
+        for name in [name for name in loaded if is_derived(name)]:
+            entry = loaded.pop(name)
+            for key, base in self.server.models.items():
+                if is_derived_from(name, base.digest):
+                    loaded[key] = entry | {"name": base.name, "model": base.name, "digest": base.digest}
+                    break
+        return loaded
 
     def _failed(self, failure: ProbeFailed) -> None:
         server = self.server
@@ -104,7 +128,10 @@ class Watcher:
 
     def _listed(self, entries: dict[str, Entry]) -> None:
         models = {}
+        self.server.derived = set(filter(is_derived, entries))
         for name, entry in entries.items():
+            if is_derived(name):
+                continue
             digest = str(entry.get("digest", ""))
             known = self.server.models.get(name)
             show = known.show if known and known.digest == digest else None
@@ -139,9 +166,4 @@ class Watcher:
 
 
 def _by_name(entries: Iterable[Entry]) -> dict[str, Entry]:
-    named = {}
-    for entry in entries:
-        if isinstance(name := entry.get("name"), str):
-            with contextlib.suppress(InvalidModelName):
-                named[normal_name(name)] = entry
-    return named
+    return {model_key(name): entry for entry in entries if isinstance(name := entry.get("name"), str)}

@@ -3,12 +3,14 @@
 import asyncio
 import contextlib
 import re
+from collections.abc import Mapping
+from typing import Any
 
 import aiohttp
 import msgspec
 
 from corral_gateway import limits
-from corral_gateway.errors import Refusal, ServerFault
+from corral_gateway.errors import Refusal, ServerFault, Unsupported
 from corral_gateway.inventory.servers import LiveServer
 from corral_gateway.wire.dialect import error_text
 from corral_pool.probe import describe_failure, tls_context
@@ -24,9 +26,11 @@ _CLIENT_MISTAKE = re.compile(
 class Answer:
     """A server's reply, once its headers have come."""
 
-    __slots__ = ("_response", "status", "streams")
+    __slots__ = ("_clients_credential", "_path", "_response", "status", "streams")
 
-    def __init__(self, response: aiohttp.ClientResponse) -> None:
+    def __init__(self, response: aiohttp.ClientResponse, path: str, clients_credential: bool) -> None:
+        self._path = path
+        self._clients_credential = clients_credential
         self._response = response
         self.status = response.status
         self.streams = not response.headers.get("Content-Type", "").startswith("application/json")
@@ -62,17 +66,20 @@ class Answer:
         """What an error status means: the client's mistake, or a reason to try elsewhere."""
         status, body = self.status, await self.read_all(limits.UPSTREAM_ERROR_BYTES)
         try:
-            error = msgspec.json.decode(body)["error"]
-        except (ValueError, TypeError, KeyError, RecursionError):
-            return ServerFault(502, f"it answered {status}")
-        message = error_text(error)
-        if status in (401, 403):
+            content = msgspec.json.decode(body, type=dict[str, Any])
+        except (ValueError, RecursionError):
+            content = {}
+        error = content.get("error") or content.get("message") or content.get("detail")
+        message = error_text(error) if error else f"it answered {status}"
+        if status in (404, 405) and "model" not in message.lower():
+            return Unsupported(501, f"it does not serve {self._path}")
+        if status in (401, 403) and not self._clients_credential:
             return ServerFault(502, f"it refused the gateway with {status}")
-        if status == 404 or status == 429 or (status >= 500 and not _CLIENT_MISTAKE.search(message)):
-            return ServerFault(status, message)
+        if status in (404, 408, 429) or (status >= 500 and not _CLIENT_MISTAKE.search(message)):
+            return ServerFault(status, message, retry_after=2 if status in (429, 503) else None)
         if status < 400:
             return ServerFault(502, f"it answered {status}")
-        return Refusal(status, message, body=body if isinstance(error, dict) else None)
+        return Refusal(status, message, body=body if isinstance(content.get("error"), dict) else None)
 
 
 class Upstream:
@@ -89,21 +96,30 @@ class Upstream:
     async def aclose(self) -> None:
         await self._session.close()
 
-    async def post(self, server: LiveServer, path: str, body: bytes) -> Answer:
-        """None of the client's headers go along."""
-        headers = {"Content-Type": "application/json"}
-        if token := server.endpoint.token:
-            headers["Authorization"] = f"Bearer {token}"
-        url = server.config.url
+    async def post(
+        self,
+        server: LiveServer,
+        path: str,
+        body: bytes,
+        passed_on: Mapping[str, str],
+        content_type: str = "application/json",
+    ) -> Answer:
+        """`passed_on` are the only headers of the client that can go along."""
+        endpoint, url = server.endpoint, server.config.url
+        headers = {**passed_on, "content-type": content_type}
+        if not endpoint.forward_client:
+            headers.pop("authorization", None)
+        own_credential = endpoint.token is not None and "authorization" not in headers
+        if own_credential:
+            headers["authorization"] = f"Bearer {endpoint.token}"
         try:
-            return Answer(
-                await self._session.post(
-                    url + path,
-                    data=body,
-                    headers=headers,
-                    allow_redirects=False,
-                    ssl=tls_context() if url.startswith("https") else True,
-                )
+            response = await self._session.post(
+                url + path,
+                data=body,
+                headers=headers,
+                allow_redirects=False,
+                ssl=tls_context(endpoint.ca) if url.startswith("https") else True,
             )
         except (aiohttp.ClientError, OSError) as error:
             raise ServerFault(503, describe_failure(error), retry_after=2) from None
+        return Answer(response, path, endpoint.forward_client and not own_credential)

@@ -5,7 +5,9 @@ from collections.abc import Container, Iterable
 from corral_gateway.inventory.catalog import Target
 
 
-def choose(targets: Iterable[Target], tried: Container[Target]) -> Target | None:
-    """A healthy server with the model loaded, else on disk; among those the least busy."""
-    usable = [target for target in targets if target.server.health == "up" and target not in tried]
-    return min(usable, key=lambda t: (t.key not in t.server.loaded, t.server.inflight), default=None)
+def choose(tiers: Iterable[Iterable[Target]], tried: Container[Target]) -> Target | None:
+    """From the first tier with a healthy server: one with the model loaded, then the least busy."""
+    for tier in tiers:
+        if usable := [target for target in tier if target.server.health == "up" and target not in tried]:
+            return min(usable, key=lambda t: (t.key not in t.server.loaded, t.server.inflight))
+    return None

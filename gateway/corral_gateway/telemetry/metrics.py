@@ -58,8 +58,8 @@ class Metrics:
         self._requests.labels("", "", key, path, status).inc()
 
     def record(self, call: Call, now: float) -> None:
-        target, key = call.target, call.caller.name
-        model = target.model.name if target else call.offer.name
+        target, key = call.target, call.client.caller.name
+        model = target.label if target else call.offer.name
         endpoint = target.server.endpoint.name if target else ""
         if endpoint not in self._endpoints:
             endpoint = ""  # removed while it ran: the tokens still count, but must not bring its series back

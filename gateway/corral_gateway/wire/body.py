@@ -84,6 +84,13 @@ def get_object(fields: Fields, name: str) -> Fields:
     return get(fields, name, dict[str, Raw]) or {}
 
 
+def named_model(fields: Fields) -> str:
+    """For the routes that also take the legacy `name`."""
+    if model := get(fields, "model", str) or get(fields, "name", str):
+        return model
+    raise Refusal(400, "model is required")
+
+
 def _decode(body: bytes) -> dict[_Key, Raw]:
     """Like Go, takes half a surrogate pair, as a cut emoji leaves, and ignores what follows the object."""
     while True:

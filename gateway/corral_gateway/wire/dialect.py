@@ -2,8 +2,8 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import Annotated, ClassVar
 
 import msgspec
@@ -14,10 +14,15 @@ from corral_gateway.errors import Refusal, ServerFault
 from corral_gateway.wire.body import Fields, encode, get, read_fields
 from corral_gateway.wire.frames import Frames
 from corral_gateway.wire.usage import Usage
+from corral_pool.snapshot import Options, Protocol
 
 # A count that a counter can take.
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
 
+# Not OpenAI's own, but llama.cpp and vLLM take most of them under Ollama's names.
+EXTRA_SAMPLING = ("top_k", "min_p", "typical_p", "repeat_penalty", "repeat_last_n")
+
+_NO_LIMIT = 2**31 - 1  # /v1/messages refuses a negative one
 _MODEL_FIELD = re.compile(rb'"model": ?"[^"\\]*(?:\\.[^"\\]*)*"')
 _EMPTY = (Raw(b"null"), Raw(b'""'), Raw(b"[]"))
 _object = msgspec.json.Decoder(dict[str, Raw])
@@ -51,10 +56,22 @@ class Ask:
     prompt: bytes  # the JSON of all that the model will read, in the order it will read it
 
 
+@dataclass(slots=True)
+class Destination:
+    """What one attempt's server and route ask of a request."""
+
+    model: str  # as the server spells it
+    protocol: Protocol
+    options: Options  # fixed by the route, so they win over the client's
+    keep_alive: float | None
+    think_level: str
+
+
 class Reply(ABC):
     """Reads one reply of a server, counts it, and gives the bytes for the client."""
 
-    frame_end: ClassVar[bytes] = b"\n\n"
+    frame_end: ClassVar[bytes] = b"\n\n"  # in the server's stream
+    plain_type: bytes | None = None  # of a plain reply, if it is not the dialect's JSON
 
     def __init__(self, ask: Ask, sent_model: str | None) -> None:
         """`sent_model` is the name that the server will echo, if we know it."""
@@ -114,6 +131,7 @@ class Outbound:
     path: str
     body: bytes
     reply: Reply
+    content_type: str = "application/json"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -124,11 +142,13 @@ class Operation:
     dialect: Dialect
     reply: Callable[[Ask, str | None], Reply]
     prompt_fields: tuple[str, ...]
+    # Where the body carries a route's options: Ollama's name, then the field's.
+    option_fields: Mapping[str, str] = field(default_factory=dict)
     embeds: bool = False
     streams_by_default: bool = False
     no_model_status: int = 400  # Ollama's own differs by route
 
-    def read(self, body: bytes) -> Ask:
+    def read(self, body: bytes, content_type: bytes) -> Ask:
         fields = read_fields(body)
         model = get(fields, "model", str)
         if not model:
@@ -138,19 +158,37 @@ class Operation:
         prompt = b"".join([part for part in parts if part not in _EMPTY])
         return Ask(fields, model, self.streams_by_default if stream is None else stream, prompt)
 
-    def outbound(self, ask: Ask, model: str) -> Outbound:
-        # The client's spelling saves renaming the reply, where it cannot mean another model.
-        if model == ask.model + ":latest":
-            model = ask.model
-        return Outbound(
-            self.path, encode(self.upstream_fields(ask) | {"model": model}), self.reply(ask, model)
-        )
+    def outbound(self, ask: Ask, to: Destination) -> Outbound:
+        if to.protocol == "OpenAI":
+            model, echoed = to.model, None
+        else:
+            # The client's spelling saves renaming the reply, where it cannot mean another model.
+            model = echoed = ask.model if to.model == ask.model + ":latest" else to.model
+        fields = self.upstream_fields(ask, to) | {"model": model}
+        return Outbound(self.path, encode(fields), self.reply(ask, echoed))
+
+    def upstream_fields(self, ask: Ask, to: Destination) -> Fields:
+        return with_options(ask.fields, self.option_fields, to) if to.options else ask.fields
+
+    def uncarried(self, options: Options) -> Options:
+        """The options that only a derived model can fix on Ollama."""
+        return {name: value for name, value in options.items() if name not in self.option_fields}
 
     def unloads(self, ask: Ask) -> bool:
         return False
 
-    def upstream_fields(self, ask: Ask) -> Fields:
-        return ask.fields
+
+def with_options(fields: Fields, option_fields: Mapping[str, str], to: Destination) -> Fields:
+    """The fields, with a route's options written over the client's."""
+    names = dict(option_fields)
+    if to.protocol == "OpenAI" and "temperature" in names:
+        names |= {name: name for name in EXTRA_SAMPLING}
+    fields = fields | {names[name]: value for name, value in to.options.items() if name in names}
+    if isinstance(longest := to.options.get("num_predict"), int) and "num_predict" in names:
+        fields.pop("max_completion_tokens", None)  # which would win on some servers
+        if longest < 0 and names["num_predict"] in fields:
+            fields[names["num_predict"]] = _NO_LIMIT if to.protocol == "Ollama" else None
+    return fields
 
 
 def error_text(error: object) -> str:

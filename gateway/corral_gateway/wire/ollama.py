@@ -7,8 +7,9 @@ import msgspec
 from msgspec import Raw
 
 from corral_gateway.errors import Refusal
-from corral_gateway.wire.body import encode
-from corral_gateway.wire.dialect import Ask, Count, Dialect, Operation, Reply, error_text
+from corral_gateway.wire.body import Fields, encode, get_object
+from corral_gateway.wire.dialect import Ask, Count, Destination, Dialect, Operation, Reply, error_text
+from corral_pool.snapshot import Options
 
 
 def _error_body(refusal: Refusal) -> bytes:
@@ -69,7 +70,20 @@ class OllamaReply(Reply):
             self.finished = True
 
 
-class _Generation(Operation):
+class _Native(Operation):
+    def upstream_fields(self, ask: Ask, to: Destination) -> Fields:
+        fields = ask.fields
+        if to.options:
+            fields = fields | {"options": get_object(fields, "options") | to.options}
+        if to.keep_alive is not None and not self.unloads(ask):
+            fields = fields | {"keep_alive": to.keep_alive}
+        return fields
+
+    def uncarried(self, options: Options) -> Options:
+        return {}
+
+
+class _Generation(_Native):
     def unloads(self, ask: Ask) -> bool:
         return not ask.prompt and bool(_NO_TIME.fullmatch(ask.fields.get("keep_alive", b"")))
 
@@ -89,7 +103,7 @@ GENERATE = _Generation(
     streams_by_default=True,
     no_model_status=404,
 )
-EMBED = Operation(
+EMBED = _Native(
     path="/api/embed",
     dialect=DIALECT,
     reply=OllamaReply,
@@ -97,7 +111,7 @@ EMBED = Operation(
     embeds=True,
     no_model_status=404,
 )
-EMBEDDINGS = Operation(
+EMBEDDINGS = _Native(
     path="/api/embeddings", dialect=DIALECT, reply=OllamaReply, prompt_fields=("prompt",), embeds=True
 )
 OPERATIONS = (CHAT, GENERATE, EMBED, EMBEDDINGS)

@@ -7,7 +7,7 @@ from msgspec import Raw
 
 from corral_gateway.errors import Refusal
 from corral_gateway.wire.body import Fields, encode, get, get_object
-from corral_gateway.wire.dialect import Ask, Count, Dialect, Operation, Reply, error_text
+from corral_gateway.wire.dialect import Ask, Count, Destination, Dialect, Operation, Reply, error_text
 from corral_gateway.wire.frames import event_data
 
 _ERROR_TYPES = {
@@ -119,23 +119,31 @@ def _is_empty(choices: list[_Choice]) -> bool:
 
 
 class _Completion(Operation):
-    def upstream_fields(self, ask: Ask) -> Fields:
+    def upstream_fields(self, ask: Ask, to: Destination) -> Fields:
         """A stream has counts only when asked, so always ask."""
+        fields = super().upstream_fields(ask, to)
         if not ask.stream:
-            return ask.fields
-        return ask.fields | {
-            "stream_options": get_object(ask.fields, "stream_options") | {"include_usage": True}
-        }
+            return fields
+        return fields | {"stream_options": get_object(fields, "stream_options") | {"include_usage": True}}
 
+
+OPTION_FIELDS = {"num_predict": "max_tokens"} | {
+    name: name for name in ("temperature", "top_p", "seed", "stop", "frequency_penalty", "presence_penalty")
+}
 
 CHAT = _Completion(
-    path="/v1/chat/completions", dialect=DIALECT, reply=OpenAIReply, prompt_fields=("tools", "messages")
+    path="/v1/chat/completions",
+    dialect=DIALECT,
+    reply=OpenAIReply,
+    prompt_fields=("tools", "messages"),
+    option_fields=OPTION_FIELDS,
 )
 COMPLETIONS = _Completion(
     path="/v1/completions",
     dialect=DIALECT,
     reply=OpenAIReply,
     prompt_fields=("prompt", "suffix"),
+    option_fields=OPTION_FIELDS,
     no_model_status=404,
 )
 EMBEDDINGS = Operation(

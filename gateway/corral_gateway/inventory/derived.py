@@ -1,0 +1,22 @@
+"""Names for the models that we derive on a server, to fix options that /v1 cannot carry."""
+
+import hashlib
+
+import msgspec
+
+from corral_pool.snapshot import Options
+
+_NAMESPACE = "corral-derived/"
+
+
+def derived_name(digest: str, options: Options) -> str:
+    content = digest.encode() + msgspec.json.encode(options, order="sorted")
+    return f"{_NAMESPACE}{digest[:12]}:{hashlib.sha256(content).hexdigest()[:20]}"
+
+
+def is_derived(name: str) -> bool:
+    return name.startswith(_NAMESPACE)
+
+
+def is_derived_from(name: str, digest: str) -> bool:
+    return name.startswith(f"{_NAMESPACE}{digest[:12]}:")

@@ -1,0 +1,46 @@
+"""The calls to an Ollama that make a route's options hold on /v1, which ignores them."""
+
+from collections.abc import Mapping
+
+from corral_gateway import limits
+from corral_gateway.errors import Refusal, ServerFault
+from corral_gateway.inventory.catalog import Target
+from corral_gateway.inventory.derived import derived_name
+from corral_gateway.inventory.servers import LiveServer
+from corral_gateway.relay.upstream import Upstream
+from corral_gateway.wire.body import Fields, encode
+from corral_pool.snapshot import Options
+
+
+class Errands:
+    def __init__(self, upstream: Upstream) -> None:
+        self._upstream = upstream
+
+    async def derive(self, target: Target, options: Options, passed_on: Mapping[str, str]) -> str:
+        """The name of the target's model with these options built in. It shares the base's weights."""
+        server, name = target.server, derived_name(target.model.digest, options)
+        if name not in server.derived:
+            # Ollama rewrites the manifest in place, which a request that is reading it would notice.
+            async with server.deriving:
+                if name not in server.derived:
+                    body = {"model": name, "from": target.model.name, "parameters": options, "stream": False}
+                    try:
+                        await self._call(server, "/api/create", body, passed_on)
+                    except Refusal as refusal:
+                        raise ServerFault(502, f"it cannot apply the route's options: {refusal}") from None
+                    server.derived.add(name)
+        return name
+
+    async def keep_alive(self, target: Target, model: str, seconds: float) -> None:
+        """A load call. `model` must be the name that just ran, or this would reload it."""
+        path = "/api/embed" if "embedding" in target.model.capabilities else "/api/generate"
+        await self._call(target.server, path, {"model": model, "keep_alive": seconds}, {})
+
+    async def _call(self, server: LiveServer, path: str, body: Fields, passed_on: Mapping[str, str]) -> None:
+        answer = await self._upstream.post(server, path, encode(body), passed_on)
+        try:
+            if answer.status != 200:
+                raise await answer.refusal()
+            await answer.read_all(limits.MIB)
+        finally:
+            answer.close()
