@@ -78,16 +78,319 @@ spec:
                 items:
                   properties:
                     model:
-                      description: A model as the servers list it, such as `llama3.2` or `qwen3:8b`.
+                      description: A model as the servers list it, such as `qwen3:8b` or `/models/qwen3.gguf`.
                       maxLength: 600
-                      pattern: ^(([A-Za-z0-9_][A-Za-z0-9_.:-]{0,349}/)?[A-Za-z0-9_][A-Za-z0-9_-]{0,79}/)?[A-Za-z0-9_][A-Za-z0-9_.-]{0,79}(:[A-Za-z0-9_][A-Za-z0-9_.-]{0,79})?$
+                      pattern: ^[^\x00-\x20\x7f]([^\x00-\x1f\x7f]*[^\x00-\x20\x7f])?$
                       type: string
+                    weight:
+                      default: 1
+                      description: This backend's share of the conversations within its priority. 0 turns it off.
+                      maximum: 2147483647
+                      minimum: 0
+                      type: integer
+                    priority:
+                      default: 0
+                      description: Lower is preferred. Higher ones are fallbacks.
+                      maximum: 2147483647
+                      minimum: 0
+                      type: integer
+                    endpointSelector:
+                      properties:
+                        matchLabels:
+                          additionalProperties:
+                            default: ''
+                            maxLength: 63
+                            pattern: ^([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)?$
+                            type: string
+                          description: Labels that an endpoint must have, all of them.
+                          maxProperties: 32
+                          type: object
+                          x-kubernetes-validations:
+                          - message: a label's key must be an optional domain and '/', then up to 63 letters, digits,
+                              '_', '-' and '.', with a letter or digit at each end
+                            rule: self.all(key, size(key) <= 317 && key.matches(r'^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?$'))
+                        matchExpressions:
+                          description: Conditions that an endpoint's labels must meet, all of them.
+                          items:
+                            properties:
+                              key:
+                                description: The label's key.
+                                maxLength: 317
+                                pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?$
+                                type: string
+                              operator:
+                                description: How the label relates to the values. NotIn also matches an endpoint
+                                  without the label.
+                                enum:
+                                - In
+                                - NotIn
+                                - Exists
+                                - DoesNotExist
+                                type: string
+                              values:
+                                description: The values, for In and NotIn.
+                                items:
+                                  maxLength: 63
+                                  pattern: ^([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)?$
+                                  type: string
+                                maxItems: 64
+                                type: array
+                            required:
+                            - key
+                            - operator
+                            type: object
+                            x-kubernetes-validations:
+                            - message: In and NotIn need values; Exists and DoesNotExist take none
+                              rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values)
+                                > 0)
+                          maxItems: 32
+                          type: array
+                      type: object
+                      description: Use only the OllamaEndpoints whose labels match. By default, all.
+                    options:
+                      properties:
+                        num_ctx:
+                          description: The context window, in tokens.
+                          maximum: 2147483647
+                          minimum: 1
+                          type: integer
+                        num_batch:
+                          description: How many prompt tokens are processed at once.
+                          maximum: 2147483647
+                          minimum: 1
+                          type: integer
+                        num_gpu:
+                          description: How many layers go on GPUs. -1 lets Ollama choose.
+                          maximum: 9007199254740991
+                          minimum: -9007199254740991
+                          type: integer
+                        main_gpu:
+                          description: The index of the main GPU.
+                          maximum: 2147483647
+                          minimum: 0
+                          type: integer
+                        use_mmap:
+                          description: Whether the weights are mapped into memory instead of read.
+                          type: boolean
+                        num_thread:
+                          description: How many CPU threads compute. 0 lets Ollama choose.
+                          maximum: 2147483647
+                          minimum: 0
+                          type: integer
+                        num_keep:
+                          description: How many opening tokens stay when the context is full.
+                          maximum: 9007199254740991
+                          minimum: -9007199254740991
+                          type: integer
+                        seed:
+                          description: The seed for sampling. -1 is random.
+                          maximum: 9007199254740991
+                          minimum: -9007199254740991
+                          type: integer
+                        num_predict:
+                          description: The most tokens in an answer. -1 is no limit.
+                          maximum: 9007199254740991
+                          minimum: -9007199254740991
+                          type: integer
+                        top_k:
+                          description: Sample from this many of the likeliest tokens.
+                          maximum: 9007199254740991
+                          minimum: -9007199254740991
+                          type: integer
+                        top_p:
+                          description: Sample from the likeliest tokens whose probabilities add up to this.
+                          maximum: 1000000
+                          minimum: -1000000
+                          type: number
+                        min_p:
+                          description: Leave out tokens below this fraction of the likeliest one's probability.
+                          maximum: 1000000
+                          minimum: -1000000
+                          type: number
+                        typical_p:
+                          description: The threshold for locally typical sampling.
+                          maximum: 1000000
+                          minimum: -1000000
+                          type: number
+                        repeat_last_n:
+                          description: How many recent tokens the penalties look at.
+                          maximum: 9007199254740991
+                          minimum: -9007199254740991
+                          type: integer
+                        temperature:
+                          description: How random the sampling is. 0 always takes the likeliest token.
+                          maximum: 1000000
+                          minimum: -1000000
+                          type: number
+                        repeat_penalty:
+                          description: The factor against repeated tokens.
+                          maximum: 1000000
+                          minimum: -1000000
+                          type: number
+                        presence_penalty:
+                          description: The penalty on a token that has appeared.
+                          maximum: 1000000
+                          minimum: -1000000
+                          type: number
+                        frequency_penalty:
+                          description: The penalty on a token for each time it has appeared.
+                          maximum: 1000000
+                          minimum: -1000000
+                          type: number
+                        stop:
+                          description: Texts that end the answer.
+                          items:
+                            type: string
+                          maxItems: 64
+                          type: array
+                      type: object
+                      description: Ollama options for this backend. Each wins over the route's option of the same
+                        name.
                   required:
                   - model
                   type: object
                 maxItems: 16
                 minItems: 1
                 type: array
+              options:
+                properties:
+                  num_ctx:
+                    description: The context window, in tokens.
+                    maximum: 2147483647
+                    minimum: 1
+                    type: integer
+                  num_batch:
+                    description: How many prompt tokens are processed at once.
+                    maximum: 2147483647
+                    minimum: 1
+                    type: integer
+                  num_gpu:
+                    description: How many layers go on GPUs. -1 lets Ollama choose.
+                    maximum: 9007199254740991
+                    minimum: -9007199254740991
+                    type: integer
+                  main_gpu:
+                    description: The index of the main GPU.
+                    maximum: 2147483647
+                    minimum: 0
+                    type: integer
+                  use_mmap:
+                    description: Whether the weights are mapped into memory instead of read.
+                    type: boolean
+                  num_thread:
+                    description: How many CPU threads compute. 0 lets Ollama choose.
+                    maximum: 2147483647
+                    minimum: 0
+                    type: integer
+                  num_keep:
+                    description: How many opening tokens stay when the context is full.
+                    maximum: 9007199254740991
+                    minimum: -9007199254740991
+                    type: integer
+                  seed:
+                    description: The seed for sampling. -1 is random.
+                    maximum: 9007199254740991
+                    minimum: -9007199254740991
+                    type: integer
+                  num_predict:
+                    description: The most tokens in an answer. -1 is no limit.
+                    maximum: 9007199254740991
+                    minimum: -9007199254740991
+                    type: integer
+                  top_k:
+                    description: Sample from this many of the likeliest tokens.
+                    maximum: 9007199254740991
+                    minimum: -9007199254740991
+                    type: integer
+                  top_p:
+                    description: Sample from the likeliest tokens whose probabilities add up to this.
+                    maximum: 1000000
+                    minimum: -1000000
+                    type: number
+                  min_p:
+                    description: Leave out tokens below this fraction of the likeliest one's probability.
+                    maximum: 1000000
+                    minimum: -1000000
+                    type: number
+                  typical_p:
+                    description: The threshold for locally typical sampling.
+                    maximum: 1000000
+                    minimum: -1000000
+                    type: number
+                  repeat_last_n:
+                    description: How many recent tokens the penalties look at.
+                    maximum: 9007199254740991
+                    minimum: -9007199254740991
+                    type: integer
+                  temperature:
+                    description: How random the sampling is. 0 always takes the likeliest token.
+                    maximum: 1000000
+                    minimum: -1000000
+                    type: number
+                  repeat_penalty:
+                    description: The factor against repeated tokens.
+                    maximum: 1000000
+                    minimum: -1000000
+                    type: number
+                  presence_penalty:
+                    description: The penalty on a token that has appeared.
+                    maximum: 1000000
+                    minimum: -1000000
+                    type: number
+                  frequency_penalty:
+                    description: The penalty on a token for each time it has appeared.
+                    maximum: 1000000
+                    minimum: -1000000
+                    type: number
+                  stop:
+                    description: Texts that end the answer.
+                    items:
+                      type: string
+                    maxItems: 64
+                    type: array
+                type: object
+                description: Ollama options that hold for every request, whatever the client sends.
+              keepAlive:
+                description: 'How long Ollama keeps the model loaded after a request: such as `30m`, 0, or -1 for
+                  ever.'
+                pattern: "^(-1|0|[0-9]{1,6}(?:\\.[0-9]{1,9})?(ns|us|\xB5s|ms|s|m|h)([0-9]{1,6}(?:\\.[0-9]{1,9})?(ns|us|\xB5\
+                  s|ms|s|m)){0,3})$"
+                x-kubernetes-int-or-string: true
+                x-kubernetes-validations:
+                - message: must be a duration such as 90s, 30m or 1h30m, or whole seconds without quotes; -1 is
+                    for ever
+                  rule: 'type(self) == int ? self >= -1 && self <= 999999999 : true'
+              thinkLevel:
+                default: medium
+                description: 'The `reasoning_effort` that `think: true` becomes on an OpenAI backend.'
+                enum:
+                - minimal
+                - low
+                - medium
+                - high
+                - xhigh
+                - max
+                type: string
+              capabilities:
+                description: What `/api/show` says the model can do, where the backend cannot tell.
+                items:
+                  enum:
+                  - completion
+                  - tools
+                  - insert
+                  - vision
+                  - embedding
+                  - thinking
+                  - image
+                  - audio
+                  type: string
+                maxItems: 16
+                type: array
+              contextLength:
+                description: The context length that `/api/show` reports. To change Ollama's own, set `options.num_ctx`.
+                maximum: 2147483647
+                minimum: 1
+                type: integer
             required:
             - backends
             type: object
@@ -150,6 +453,11 @@ spec:
                 description: How many ready servers have a backend's model.
                 minimum: 0
                 type: integer
+              mixedDigests:
+                description: The backends' models whose content differs between the route's servers.
+                items:
+                  type: string
+                type: array
             type: object
         x-kubernetes-validations:
         - rule: has(self.spec.model) || size(self.metadata.name) <= 80

@@ -84,6 +84,17 @@ spec:
                 - name
                 type: object
                 description: 'A Service: every Pod behind it is one server. Set either this or `url`.'
+              protocol:
+                default: Ollama
+                description: The API that the servers speak. With OpenAI (vLLM, llama.cpp), `url` may end in `/v1`.
+                enum:
+                - Ollama
+                - OpenAI
+                type: string
+              routesOnly:
+                default: false
+                description: Serve this endpoint's models through ModelRoutes only, not under their own names.
+                type: boolean
               auth:
                 properties:
                   secretRef:
@@ -103,14 +114,43 @@ spec:
                     - name
                     type: object
                     description: 'A token, sent to the servers as `Authorization: Bearer`.'
-                required:
-                - secretRef
+                  forwardClient:
+                    default: false
+                    description: Send a client's own `Authorization` to the servers, in place of the token. Never
+                      a Corral key.
+                    type: boolean
                 type: object
                 description: The credential that the servers ask for, if any.
+              tls:
+                properties:
+                  caSecretRef:
+                    properties:
+                      name:
+                        description: 'Name of a Secret in this namespace, labelled `corral.dev/secret: upstream`.'
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                        type: string
+                      key:
+                        default: ca.crt
+                        description: The entry of the Secret that holds the certificates, as PEM.
+                        maxLength: 253
+                        pattern: ^[A-Za-z0-9_.-]+$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                    description: The certificate authorities to trust for this endpoint, in place of the public
+                      ones.
+                required:
+                - caSecretRef
+                type: object
+                description: How to verify an https server whose certificate comes from a private authority.
             type: object
             x-kubernetes-validations:
             - message: set exactly one of url and service
               rule: has(self.url) != has(self.service)
+            - message: tls needs a url that starts with https://
+              rule: '!has(self.tls) || has(self.url) && self.url.startsWith(''https://'')'
             - fieldPath: .url
               message: 'must not hold credentials or ''@'': put a token in a Secret and name it in auth.secretRef'
               rule: '!has(self.url) || !self.url.contains(''@'')'
@@ -199,6 +239,11 @@ spec:
                 type: array
               models:
                 description: The models that the servers have.
+                items:
+                  type: string
+                type: array
+              mixedDigests:
+                description: Those of the models whose content differs between servers of the pool.
                 items:
                   type: string
                 type: array

@@ -3,30 +3,44 @@
 A bad resource gets a verdict that says why, and never stops the others.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
-from pydantic import ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
-from corral_pool.compiler_index import Index, Manifest, Refused
-from corral_pool.compiler_secrets import client_key, is_upstream, upstream_token
+from corral_pool.compiler_index import Index, Manifest, Refused, labels_of
+from corral_pool.compiler_secrets import client_key, is_upstream, upstream_ca, upstream_token
 from corral_pool.compiler_services import service_servers
-from corral_pool.names import listed_name, normal_name
+from corral_pool.names import listed_name, normal_name, shown_name
 from corral_pool.resources import (
     ENDPOINT_KIND,
     LONG_ROUTE_NAME,
     LONGEST_MODEL_PART,
     ROUTE_KIND,
+    Auth,
+    BackendSpec,
     EndpointSpec,
     RouteSpec,
-    Spec,
 )
+from corral_pool.resources_base import Spec
 from corral_pool.resources_errors import problems_in
-from corral_pool.snapshot import Backend, Endpoint, Key, Route, Server, Snapshot
+from corral_pool.resources_labels import Labels, LabelSelector
+from corral_pool.snapshot import (
+    Backend,
+    Endpoint,
+    Key,
+    Options,
+    Protocol,
+    Requirement,
+    Route,
+    Server,
+    Snapshot,
+)
 from corral_pool.verdicts import Compiled, Problem, Verdict
 
 _S = TypeVar("_S", bound=Spec)
+_T = TypeVar("_T")
 
 
 def compile_pool(manifests: Iterable[Mapping[str, Any]]) -> Compiled:
@@ -58,7 +72,7 @@ def _endpoints(index: Index) -> tuple[list[Endpoint], list[Verdict]]:
     endpoints, verdicts = [], []
     for name in index.oldest_first(ENDPOINT_KIND):
         try:
-            endpoint, problems = _endpoint(name, _spec(EndpointSpec, index.only(ENDPOINT_KIND, name)), index)
+            endpoint, problems = _endpoint(name, index.only(ENDPOINT_KIND, name), index)
             endpoints.append(endpoint)
         except Refused as refusal:
             problems = refusal.problems
@@ -66,28 +80,52 @@ def _endpoints(index: Index) -> tuple[list[Endpoint], list[Verdict]]:
     return endpoints, verdicts
 
 
-def _endpoint(name: str, spec: EndpointSpec, index: Index) -> tuple[Endpoint, tuple[Problem, ...]]:
+def _endpoint(name: str, manifest: Manifest, index: Index) -> tuple[Endpoint, tuple[Problem, ...]]:
     """With a broken reference it stays, with no servers, so that its metrics read 0."""
-    problems: tuple[Problem, ...] = ()
-    servers: tuple[Server, ...] = (_url_server(spec.url),) if spec.url else ()
-    token = None
-    try:
-        servers += service_servers(spec.service, index) if spec.service else ()
-    except Refused as refusal:
-        problems += refusal.problems
-    try:
-        token = upstream_token(spec.auth.secret_ref, index) if spec.auth else None
-    except Refused as refusal:
-        problems += refusal.problems
-    if problems:
-        return Endpoint(name=name), problems
-    return Endpoint(name=name, servers=servers, token=token), ()
+    spec = _spec(EndpointSpec, manifest)
+    endpoint = Endpoint(
+        name=name, labels=_labels(manifest), protocol=spec.protocol, routes_only=spec.routes_only
+    )
+    problems: list[Problem] = []
+
+    def resolve(find: Callable[[_S, Index], _T], reference: _S | None) -> _T | None:
+        try:
+            return find(reference, index) if reference else None
+        except Refused as refusal:
+            problems.extend(refusal.problems)
+            return None
+
+    auth = spec.auth or Auth()
+    access = {
+        "servers": (_url_server(spec.url, spec.protocol),)
+        if spec.url
+        else resolve(service_servers, spec.service),
+        "token": resolve(upstream_token, auth.secret_ref),
+        "forward_client": auth.forward_client,
+        "ca": resolve(upstream_ca, spec.tls.ca_secret_ref if spec.tls else None),
+    }
+    return endpoint if problems else endpoint.model_copy(update=access), tuple(problems)
 
 
-def _url_server(url: str) -> Server:
+class _Labelled(BaseModel):
+    labels: Labels = Field(strict=True)
+
+
+def _labels(manifest: Manifest) -> dict[str, str]:
+    """Sorted, because the snapshot's digest must not depend on their order."""
+    try:
+        return dict(sorted(_Labelled(labels=dict(labels_of(manifest))).labels.items()))
+    except ValidationError as error:
+        raise Refused(*problems_in(error, _Labelled, "metadata")) from None
+
+
+def _url_server(url: str, protocol: Protocol) -> Server:
     parts = urlsplit(url)
     default_port = "" if parts.port else ":443" if parts.scheme == "https" else ":80"
-    return Server(name=parts.netloc.lower() + default_port, url=url.rstrip("/"))
+    path = parts.path.rstrip("/")
+    if protocol == "OpenAI":
+        path = path.removesuffix("/v1").rstrip("/")
+    return Server(name=parts.netloc.lower() + default_port, url=f"{parts.scheme}://{parts.netloc}{path}")
 
 
 def _routes(index: Index) -> tuple[list[Route], list[Verdict]]:
@@ -119,8 +157,34 @@ def _route(name: str, spec: RouteSpec, owners: dict[str, str]) -> tuple[Route, t
         elif owner != name:
             message = f"the name {listed_name(claim)} is taken by {ROUTE_KIND} {owner}"
             problems.append(Problem("Accepted", "NameConflict", field, message))
-    backends = tuple(Backend(model=listed_name(backend.model)) for backend in spec.backends)
-    return Route(name=name, names=tuple(names), backends=backends), tuple(problems)
+    route = Route(
+        name=name,
+        names=tuple(names),
+        backends=tuple(_backend(backend, spec) for backend in spec.backends),
+        keep_alive=spec.keep_alive,
+        think_level=spec.think_level,
+        capabilities=tuple(dict.fromkeys(spec.capabilities)),
+        context_length=spec.context_length,
+    )
+    return route, tuple(problems)
+
+
+def _backend(spec: BackendSpec, route: RouteSpec) -> Backend:
+    options: Options = {}
+    for layer in filter(None, (route.options, spec.options)):
+        options |= layer.model_dump(exclude_none=True)
+    selector = spec.endpoint_selector or LabelSelector()
+    labels = sorted(selector.match_labels.items())
+    return Backend(
+        model=shown_name(spec.model),
+        weight=spec.weight,
+        priority=spec.priority,
+        selector=(
+            *(Requirement(key=key, operator="In", values=(value,)) for key, value in labels),
+            *(Requirement(**term.model_dump()) for term in selector.match_expressions),
+        ),
+        options=options,
+    )
 
 
 def _keys(index: Index) -> tuple[list[Key], list[Verdict]]:

@@ -55,6 +55,8 @@ class EndpointStatus(_ResourceStatus):
     """Every server behind the endpoint."""
     models: list[str] = Field(default_factory=list)
     """The models that the servers have."""
+    mixed_digests: list[str] = Field(default_factory=list)
+    """Those of the models whose content differs between servers of the pool."""
 
 
 class RouteStatus(_ResourceStatus):
@@ -64,3 +66,5 @@ class RouteStatus(_ResourceStatus):
     """The names that the route serves, as `/api/tags` lists them."""
     servers: int | None = Field(default=None, ge=0)
     """How many ready servers have a backend's model."""
+    mixed_digests: list[str] = Field(default_factory=list)
+    """The backends' models whose content differs between the route's servers."""

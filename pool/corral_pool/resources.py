@@ -5,24 +5,16 @@ schema cannot express has a CEL twin in `cel_rules`.
 """
 
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    ConfigDict,
-    Field,
-    GetCoreSchemaHandler,
-    PlainValidator,
-    WithJsonSchema,
-    model_validator,
-)
-from pydantic.alias_generators import to_camel
-from pydantic_core import CoreSchema, core_schema
+from pydantic import AfterValidator, Field, PlainValidator, WithJsonSchema, model_validator
 
+from corral_pool.resources_base import DNS_LABEL, Count, Matches, Size, Spec
+from corral_pool.resources_duration import DurationOrForever
+from corral_pool.resources_labels import LabelSelector
+from corral_pool.resources_options import OptionsSpec
 from corral_pool.resources_url import LONGEST_URL, URL_RULES, check_url
+from corral_pool.snapshot import Protocol
 
 GROUP = "corral.dev"
 VERSION = "v1alpha1"
@@ -38,53 +30,39 @@ OLLAMA_PORT = 11434
 LONGEST_MODEL_PART = 80
 LONG_ROUTE_NAME = f"set spec.model: a name over {LONGEST_MODEL_PART} characters cannot be a model name"
 
-_DNS_LABEL = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 _WORD = "A-Za-z0-9_"
 _MODEL_PART = f"[{_WORD}][{_WORD}.-]{{0,79}}"
 
 
-@dataclass(frozen=True)
-class _Matches:
-    """A string check that the API server makes too, so the pattern must mean the same in RE2."""
-
-    pattern: str
-    longest: int
-    advice: str
-
-    def check(self, text: str) -> str:
-        if len(text) > self.longest:
-            raise ValueError(f"may have at most {self.longest} characters")
-        if not re.fullmatch(self.pattern, text):
-            raise ValueError(self.advice)
-        return text
-
-    def __get_pydantic_core_schema__(self, source: Any, handler: GetCoreSchemaHandler) -> CoreSchema:
-        return core_schema.no_info_after_validator_function(self.check, handler(source))
-
-    def __get_pydantic_json_schema__(self, schema: CoreSchema, handler: Any) -> dict[str, Any]:
-        return {"type": "string", "pattern": f"^{self.pattern}$", "maxLength": self.longest}
-
-
 ObjectName = Annotated[
     str,
-    _Matches(
-        rf"{_DNS_LABEL}(\.{_DNS_LABEL})*",
+    Matches(
+        rf"{DNS_LABEL}(\.{DNS_LABEL})*",
         253,
         "must be lower-case letters, digits, '-' and '.', with a letter or digit at each end",
     ),
 ]
 ServiceName = Annotated[
-    str, _Matches(_DNS_LABEL, 63, "must be a Service's bare name: lower-case letters, digits and '-'")
+    str, Matches(DNS_LABEL, 63, "must be a Service's bare name: lower-case letters, digits and '-'")
 ]
-SecretKey = Annotated[str, _Matches(f"[{_WORD}.-]+", 253, "must be letters, digits, '_', '-' and '.'")]
+SecretKey = Annotated[str, Matches(f"[{_WORD}.-]+", 253, "must be letters, digits, '_', '-' and '.'")]
 ModelName = Annotated[
     str,
-    _Matches(
+    Matches(
         f"(([{_WORD}][{_WORD}.:-]{{0,349}}/)?[{_WORD}][{_WORD}-]{{0,79}}/)?{_MODEL_PART}(:{_MODEL_PART})?",
         600,
         "not a model name: write [host/][namespace/]model[:tag] with letters, digits, '_', '-' and '.'",
     ),
 ]
+BackendModel = Annotated[
+    str,
+    Matches(
+        r"[^\x00-\x20\x7f]([^\x00-\x1f\x7f]*[^\x00-\x20\x7f])?",
+        600,
+        "must be a model as its server lists it: one line, with no space at either end",
+    ),
+]
+Capability = Literal["completion", "tools", "insert", "vision", "embedding", "thinking", "image", "audio"]
 Url = Annotated[str, AfterValidator(check_url), WithJsonSchema({"type": "string", "maxLength": LONGEST_URL})]
 
 _PORT_ADVICE = "must be a number from 1 to 65535, without quotes, or the name of a Service port"
@@ -93,7 +71,7 @@ _PORT_ADVICE = "must be a number from 1 to 65535, without quotes, or the name of
 def _check_port(port: object) -> int | str:
     if type(port) is int and 1 <= port <= 65535:
         return port
-    if isinstance(port, str) and len(port) <= 63 and re.fullmatch(_DNS_LABEL, port) and not port.isdigit():
+    if isinstance(port, str) and len(port) <= 63 and re.fullmatch(DNS_LABEL, port) and not port.isdigit():
         return port
     raise ValueError(_PORT_ADVICE)
 
@@ -105,7 +83,7 @@ Port = Annotated[
         {
             "x-kubernetes-int-or-string": True,
             "maxLength": 63,
-            "pattern": f"^{_DNS_LABEL}$",
+            "pattern": f"^{DNS_LABEL}$",
             "x-kubernetes-validations": [
                 {
                     "rule": "type(self) == int ? self >= 1 && self <= 65535 : self.matches('[^0-9]')",
@@ -115,28 +93,6 @@ Port = Annotated[
         }
     ),
 ]
-
-
-class Spec(BaseModel):
-    """Reads values as the API server does: no coercion, no unknown field, and null means absent."""
-
-    model_config = ConfigDict(
-        alias_generator=to_camel,
-        extra="forbid",
-        strict=True,
-        frozen=True,
-        hide_input_in_errors=True,
-        use_attribute_docstrings=True,
-    )
-    cel_rules: ClassVar[tuple[Mapping[str, str], ...]] = ()
-
-    @model_validator(mode="before")
-    @classmethod
-    def _drop_nulls(cls, written: object) -> object:
-        if not isinstance(written, Mapping):
-            return written
-        known = {field.alias for field in cls.model_fields.values()}
-        return {name: value for name, value in written.items() if value is not None or name not in known}
 
 
 class ServiceRef(Spec):
@@ -153,36 +109,72 @@ class SecretRef(Spec):
     """The entry of the Secret that holds the value."""
 
 
+class CaSecretRef(SecretRef):
+    key: SecretKey = "ca.crt"
+    """The entry of the Secret that holds the certificates, as PEM."""
+
+
 class Auth(Spec):
-    secret_ref: SecretRef
+    secret_ref: SecretRef | None = None
     """A token, sent to the servers as `Authorization: Bearer`."""
+    forward_client: bool = False
+    """Send a client's own `Authorization` to the servers, in place of the token. Never a Corral key."""
+
+
+class Tls(Spec):
+    ca_secret_ref: CaSecretRef
+    """The certificate authorities to trust for this endpoint, in place of the public ones."""
 
 
 _ONE_TARGET = "set exactly one of url and service"
+_TLS_NEEDS_HTTPS = "tls needs a url that starts with https://"
 
 
 class EndpointSpec(Spec):
     """Where the servers are, and how to call them."""
 
-    cel_rules = ({"rule": "has(self.url) != has(self.service)", "message": _ONE_TARGET}, *URL_RULES)
+    cel_rules = (
+        {"rule": "has(self.url) != has(self.service)", "message": _ONE_TARGET},
+        {
+            "rule": "!has(self.tls) || has(self.url) && self.url.startsWith('https://')",
+            "message": _TLS_NEEDS_HTTPS,
+        },
+        *URL_RULES,
+    )
 
     url: Url | None = None
     """One server, as `http(s)://host[:port][/prefix]`. Set either this or `service`."""
     service: ServiceRef | None = None
     """A Service: every Pod behind it is one server. Set either this or `url`."""
+    protocol: Protocol = "Ollama"
+    """The API that the servers speak. With OpenAI (vLLM, llama.cpp), `url` may end in `/v1`."""
+    routes_only: bool = False
+    """Serve this endpoint's models through ModelRoutes only, not under their own names."""
     auth: Auth | None = None
     """The credential that the servers ask for, if any."""
+    tls: Tls | None = None
+    """How to verify an https server whose certificate comes from a private authority."""
 
     @model_validator(mode="after")
-    def _one_target(self) -> Self:
+    def _check_target(self) -> Self:
         if (self.url is None) == (self.service is None):
             raise ValueError(_ONE_TARGET)
+        if self.tls and not (self.url or "").startswith("https://"):
+            raise ValueError(_TLS_NEEDS_HTTPS)
         return self
 
 
 class BackendSpec(Spec):
-    model: ModelName
-    """A model as the servers list it, such as `llama3.2` or `qwen3:8b`."""
+    model: BackendModel
+    """A model as the servers list it, such as `qwen3:8b` or `/models/qwen3.gguf`."""
+    weight: Count = 1
+    """This backend's share of the conversations within its priority. 0 turns it off."""
+    priority: Count = 0
+    """Lower is preferred. Higher ones are fallbacks."""
+    endpoint_selector: LabelSelector | None = None
+    """Use only the OllamaEndpoints whose labels match. By default, all."""
+    options: OptionsSpec | None = None
+    """Ollama options for this backend. Each wins over the route's option of the same name."""
 
 
 class RouteSpec(Spec):
@@ -194,3 +186,13 @@ class RouteSpec(Spec):
     """More names for the same route, such as `gpt-4o-mini`."""
     backends: list[BackendSpec] = Field(min_length=1, max_length=16)
     """The models that may answer."""
+    options: OptionsSpec | None = None
+    """Ollama options that hold for every request, whatever the client sends."""
+    keep_alive: DurationOrForever | None = None
+    """How long Ollama keeps the model loaded after a request: such as `30m`, 0, or -1 for ever."""
+    think_level: Literal["minimal", "low", "medium", "high", "xhigh", "max"] = "medium"
+    """The `reasoning_effort` that `think: true` becomes on an OpenAI backend."""
+    capabilities: list[Capability] = Field(default=[], max_length=16)
+    """What `/api/show` says the model can do, where the backend cannot tell."""
+    context_length: Size | None = None
+    """The context length that `/api/show` reports. To change Ollama's own, set `options.num_ctx`."""

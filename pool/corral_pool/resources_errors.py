@@ -17,6 +17,13 @@ _WORDING = {
     "dict_type": "must be a mapping of fields",
     "list_type": "must be a list",
     "string_type": "must be a string; put a number, true or false in quotes",
+    "int_type": "must be a whole number, without quotes",
+    "float_type": "must be a number, without quotes",
+    "finite_number": "must be a finite number",
+    "bool_type": "must be true or false, without quotes",
+    "literal_error": "must be {expected}",
+    "greater_than_equal": "must be at least {ge:.0f}",
+    "less_than_equal": "must be at most {le:.0f}",
     "too_short": "needs at least {min_length} entry",
     "too_long": "may have at most {max_length} entries",
     "value_error": "{error}",
@@ -50,7 +57,9 @@ def problems_in(error: ValidationError, model: type[BaseModel], prefix: str = ""
 
 
 def _path(prefix: str, location: Sequence[int | str]) -> str:
-    steps = (f"[{step}]" if isinstance(step, int) else f".{shown(step)}" for step in location)
+    steps = (
+        f"[{step}]" if isinstance(step, int) else f".{shown(step)}" for step in location if step != "[key]"
+    )
     return (prefix + "".join(steps)).removeprefix(".")
 
 
