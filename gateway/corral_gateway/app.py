@@ -13,6 +13,7 @@ from corral_gateway.client import SCOPE_KEY, Client
 from corral_gateway.discovery import discovery_routes
 from corral_gateway.errors import Refusal
 from corral_gateway.gateway import Gateway
+from corral_gateway.management.routes import management_routes
 from corral_gateway.wire.operations import OPERATIONS, dialect_of
 
 log = logging.getLogger(__name__)
@@ -29,6 +30,7 @@ class ClientApp(FastAPI):
         super().__init__(openapi_url=None, exception_handlers=handlers, redirect_slashes=False)
         self._gateway = gateway
         self.include_router(discovery_routes(gateway.inventory, gateway.settings.ollama_version))
+        self.include_router(management_routes(gateway.inventory, gateway.settings))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         client = Client(scope, receive, send)

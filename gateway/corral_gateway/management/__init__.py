@@ -1,0 +1,1 @@
+"""Pulling, creating, copying and deleting models on every server that it concerns."""
