@@ -7,11 +7,12 @@ from fastapi.responses import PlainTextResponse
 
 from corral_gateway import limits
 from corral_gateway.client import Client, TheClient
+from corral_gateway.config.settings import Settings
 from corral_gateway.errors import Refusal
 from corral_gateway.inventory import listings
 from corral_gateway.inventory.catalog import Offer
 from corral_gateway.inventory.inventory import Inventory, not_found
-from corral_gateway.wire import ollama, openai
+from corral_gateway.wire import anthropic, ollama, openai
 from corral_gateway.wire.body import encode, get, named_model, read_fields
 from corral_gateway.wire.dialect import Dialect
 from corral_pool.probe import ProbeFailed, probe_for
@@ -21,7 +22,9 @@ def json_response(content: object, dialect: Dialect = ollama.DIALECT) -> Respons
     return Response(encode(content), media_type=dialect.json_type.decode())
 
 
-def discovery_routes(inventory: Inventory, ollama_version: str | None) -> APIRouter:
+def discovery_routes(
+    inventory: Inventory, ollama_version: str | None, body_limit: int = Settings.max_body_bytes
+) -> APIRouter:
     router = APIRouter()
 
     async def listed_offer(model: str, client: Client) -> Offer:
@@ -70,5 +73,11 @@ def discovery_routes(inventory: Inventory, ollama_version: str | None) -> APIRou
             except ProbeFailed as failure:
                 raise Refusal(503, f"server {server.title} failed: {failure}", retry_after=2) from None
         return json_response(listings.show(offer, target, answer))
+
+    @router.post("/v1/messages/count_tokens")
+    async def count_tokens(client: TheClient) -> Response:
+        ask = anthropic.MESSAGES.read(await client.read_body(body_limit), b"")
+        await inventory.find(ask.model, client.caller)
+        return json_response(anthropic.token_count(ask), anthropic.DIALECT)
 
     return router

@@ -22,6 +22,7 @@ _KNOWN = frozenset(
     """model name stream stream_options messages prompt input system suffix instructions images tools format
     options keep_alive think raw template context truncate shift dimensions verbose logprobs top_logprobs
     max_tokens max_completion_tokens max_output_tokens temperature top_p top_k seed stop stop_sequences
+    include_usage min_p typical_p repeat_penalty repeat_last_n
     frequency_penalty presence_penalty from files adapters source destination""".split()  # noqa: SIM905
 )
 _NULL = Raw(b"null")
@@ -82,6 +83,11 @@ def get(fields: Fields, name: str, shape: type[T]) -> T | None:
 
 def get_object(fields: Fields, name: str) -> Fields:
     return get(fields, name, dict[str, Raw]) or {}
+
+
+def get_struct(fields: Fields, name: str) -> Fields:
+    """An object whose keys Go matches without case, unlike those of `options`."""
+    return read_fields(bytes(fields[name])) if get_object(fields, name) else {}
 
 
 def named_model(fields: Fields) -> str:

@@ -12,7 +12,7 @@ from msgspec import Raw
 from corral_gateway.client import Client, Header
 from corral_gateway.errors import Refusal, ServerFault
 from corral_gateway.wire.body import Fields, encode, get, read_fields
-from corral_gateway.wire.frames import Frames
+from corral_gateway.wire.frames import Frames, event_data, event_name, named_event
 from corral_gateway.wire.usage import Usage
 from corral_pool.snapshot import Options, Protocol
 
@@ -116,6 +116,15 @@ class Reply(ABC):
         if self._echo is None or (found := _MODEL_FIELD.search(frame)) is None:
             return frame
         return frame[: found.start()] + self._echo + frame[found.end() :]
+
+    def echo_in_event(self, frame: bytes, holder: str) -> bytes:
+        """For a named event with the model in its object `holder`. Gives it with its end."""
+        if self._echo is not None:
+            event = _object.decode(event_data(frame))
+            if bytes(event[holder]).startswith(b"{"):
+                event[holder] = Raw(self.echo_in_object(event[holder]))
+                return named_event(event_name(frame), encode(event))
+        return frame + b"\n\n"
 
     def echo_in_object(self, body: bytes | Raw) -> bytes:
         if self._echo is None:

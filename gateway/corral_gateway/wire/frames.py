@@ -37,3 +37,12 @@ def event_data(event: bytes) -> bytes:
     if event.startswith(b"data: ") and b"\n" not in event:
         return event[6:]
     return b"\n".join(line[5:].strip() for line in event.split(b"\n") if line.startswith(b"data:"))
+
+
+def event_name(event: bytes) -> bytes:
+    return next((line[6:].strip() for line in event.split(b"\n") if line.startswith(b"event:")), b"")
+
+
+def named_event(name: bytes, data: bytes) -> bytes:
+    """A whole event. `data` is JSON, where a line break is only white space."""
+    return b"%sdata: %s\n\n" % (b"event: %s\n" % name if name else b"", data.replace(b"\n", b""))

@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Raw
 
 from corral_gateway.errors import Refusal
-from corral_gateway.wire.body import Fields, encode, get, get_object
+from corral_gateway.wire.body import Fields, encode, get, get_struct
 from corral_gateway.wire.dialect import Ask, Count, Destination, Dialect, Operation, Reply, error_text
 from corral_gateway.wire.frames import event_data
 
@@ -16,6 +16,7 @@ _ERROR_TYPES = {
     403: "permission_error",
     404: "not_found_error",
     413: "invalid_request_error",
+    415: "invalid_request_error",
     429: "rate_limit_error",
 }
 
@@ -70,7 +71,7 @@ class OpenAIReply(Reply):
     def __init__(self, ask: Ask, sent_model: str | None) -> None:
         super().__init__(ask, sent_model)
         self._hide_usage = ask.stream and not get(
-            get_object(ask.fields, "stream_options"), "include_usage", bool
+            get_struct(ask.fields, "stream_options"), "include_usage", bool
         )
 
     def read_frame(self, frame: bytes) -> bytes:
@@ -101,10 +102,8 @@ class OpenAIReply(Reply):
             self.failure = error_text(chunk.error)
         for choice in chunk.choices or ():
             self.usage.saw(_text(choice))
-        # Ollama fills in zeros where it has no count.
-        if chunk.usage is not None and (chunk.usage.prompt_tokens or chunk.usage.completion_tokens):
-            self.usage.prompt = chunk.usage.prompt_tokens
-            self.usage.completion = chunk.usage.completion_tokens
+        if chunk.usage is not None:
+            self.usage.report(chunk.usage.prompt_tokens, chunk.usage.completion_tokens)
 
 
 def _text(choice: _Choice) -> str:
@@ -124,7 +123,7 @@ class _Completion(Operation):
         fields = super().upstream_fields(ask, to)
         if not ask.stream:
             return fields
-        return fields | {"stream_options": get_object(fields, "stream_options") | {"include_usage": True}}
+        return fields | {"stream_options": get_struct(fields, "stream_options") | {"include_usage": True}}
 
 
 OPTION_FIELDS = {"num_predict": "max_tokens"} | {

@@ -1,12 +1,20 @@
 """Every route that runs a model, and the dialect of any path."""
 
-from corral_gateway.wire import ollama, openai
+from corral_gateway.wire import anthropic, ollama, openai, responses, transcriptions
 from corral_gateway.wire.dialect import Ask, Destination, Dialect, Operation, Outbound
 
-OPERATIONS = {operation.path: operation for operation in (*ollama.OPERATIONS, *openai.OPERATIONS)}
+OPERATIONS: dict[str, Operation] = {
+    operation.path: operation
+    for module in (ollama, openai, responses, anthropic, transcriptions)
+    for operation in module.OPERATIONS
+}
 
 
 def dialect_of(path: str) -> Dialect:
+    if operation := OPERATIONS.get(path):
+        return operation.dialect
+    if path.startswith("/v1/messages/"):
+        return anthropic.DIALECT
     return openai.DIALECT if path.startswith("/v1/") else ollama.DIALECT
 
 

@@ -40,6 +40,11 @@ class Usage:
             self._run = self._run + 1 if text == self._last else 1
             self._last = text
 
+    def report(self, prompt: int | None, completion: int | None) -> None:
+        """Ollama fills in zeros where it has no count."""
+        if prompt or completion:
+            self.prompt, self.completion = prompt, completion
+
     @property
     def repeating(self) -> bool:
         return self._run >= _REPEAT_LIMIT

@@ -1,0 +1,152 @@
+"""Anthropic's Messages API."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+from msgspec import Raw
+
+from corral_gateway.client import Client, Header
+from corral_gateway.errors import Refusal
+from corral_gateway.wire.body import encode, get
+from corral_gateway.wire.dialect import Ask, Count, Dialect, Operation, Reply, error_text
+from corral_gateway.wire.frames import event_data, event_name, named_event
+from corral_gateway.wire.usage import estimate_tokens
+
+_ERROR_TYPES = {
+    400: "invalid_request_error",
+    401: "authentication_error",
+    403: "permission_error",
+    404: "not_found_error",
+    413: "request_too_large",
+    415: "invalid_request_error",
+    429: "rate_limit_error",
+    503: "overloaded_error",
+    529: "overloaded_error",
+}
+
+
+def _error(refusal: Refusal) -> dict[str, Any]:
+    kind = _ERROR_TYPES.get(refusal.status, "api_error")
+    return {"type": "error", "error": {"type": kind, "message": refusal.message}}
+
+
+class _Anthropic(Dialect):
+    async def refuse(self, client: Client, refusal: Refusal, headers: Iterable[Header] = ()) -> None:
+        """Adds the request's id, and reshapes a server's error that came in OpenAI's shape."""
+        body = refusal.body
+        if body is None or msgspec.json.decode(body).get("type") != "error":
+            body = encode(_error(refusal) | {"request_id": client.id.decode()})
+        shaped = Refusal(refusal.status, refusal.message, retry_after=refusal.retry_after, body=body)
+        await super().refuse(client, shaped, headers)
+
+
+DIALECT = _Anthropic(
+    json_type=b"application/json",
+    stream_type=b"text/event-stream",
+    error_body=lambda refusal: refusal.body or encode(_error(refusal)),
+    error_frame=lambda refusal: named_event(b"error", encode(_error(refusal))),
+)
+
+
+class _Usage(msgspec.Struct):
+    input_tokens: Count | None = None
+    cache_creation_input_tokens: Count | None = None
+    cache_read_input_tokens: Count | None = None
+    output_tokens: Count | None = None
+
+
+class _Content(msgspec.Struct):
+    """A block, or a piece of one."""
+
+    text: Any = None
+    thinking: Any = None
+    input: Any = None
+    partial_json: Any = None
+
+    @property
+    def written(self) -> str:
+        return str(self.text or self.thinking or self.input or self.partial_json or "")
+
+
+class _Message(msgspec.Struct):
+    content: list[_Content] | None = None
+    usage: _Usage | None = None
+    error: Any = None
+
+
+class _Event(msgspec.Struct):
+    """Left unparsed, as an event that we do not know may use these names for anything."""
+
+    type: str = ""
+    message: Raw = Raw(b"null")
+    delta: Raw = Raw()
+    error: Any = None
+
+
+_event = msgspec.json.Decoder(_Event)
+_message = msgspec.json.Decoder(_Message)
+_content = msgspec.json.Decoder(_Content)
+
+
+class AnthropicReply(Reply):
+    def __init__(self, ask: Ask, sent_model: str | None) -> None:
+        super().__init__(ask, sent_model)
+        self._prompt_parts: dict[str, int] = {}
+
+    def read_frame(self, frame: bytes) -> bytes:
+        if not (data := event_data(frame)):
+            return b""
+        event = _event.decode(data)
+        if event.type == "content_block_delta":
+            self.usage.saw(_content.decode(event.delta).written)
+        elif event.type == "message_start":
+            # Ollama's figure here is a guess. It counts only if the closing one leaves it standing.
+            self._note_prompt(_message.decode(event.message).usage)
+            return self.echo_in_event(frame, "message")
+        elif event.type == "message_delta":
+            self._count(_message.decode(data).usage)
+        elif event.type == "message_stop":
+            self.finished = True
+        elif event.error or event_name(frame) == b"error":
+            self.failure = error_text(event.error or msgspec.json.decode(event.message))
+            return b""
+        return frame + b"\n\n"
+
+    def read_plain(self, body: bytes) -> bytes:
+        message = _message.decode(body)
+        if message.error:
+            self.failure = error_text(message.error)
+        for block in message.content or ():
+            self.usage.saw(block.written)
+        self._count(message.usage)
+        return self.echo_in_object(body)
+
+    def _note_prompt(self, usage: _Usage | None) -> None:
+        """`input_tokens` leaves out what the cache took or gave."""
+        for name in ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens"):
+            if usage is not None and (count := getattr(usage, name)) is not None:
+                self._prompt_parts[name] = count
+
+    def _count(self, usage: _Usage | None) -> None:
+        if usage is not None:
+            self._note_prompt(usage)
+            self.usage.report(sum(self._prompt_parts.values()) or None, usage.output_tokens)
+
+
+MESSAGES = Operation(
+    path="/v1/messages",
+    dialect=DIALECT,
+    reply=AnthropicReply,
+    prompt_fields=("tools", "system", "messages"),
+    option_fields={"num_predict": "max_tokens", "stop": "stop_sequences"}
+    | {name: name for name in ("temperature", "top_p", "top_k")},
+)
+OPERATIONS = (MESSAGES,)
+
+
+def token_count(ask: Ask) -> dict[str, int]:
+    """The answer to `count_tokens`. It is an estimate: Ollama has no way to count without running."""
+    if not get(ask.fields, "messages", list[Raw]):
+        raise Refusal(400, "messages is required")
+    return {"input_tokens": estimate_tokens(ask.prompt)}

@@ -1,0 +1,100 @@
+"""OpenAI's Responses API."""
+
+from dataclasses import replace
+from typing import Any
+
+import msgspec
+from msgspec import Raw
+
+from corral_gateway.errors import Refusal
+from corral_gateway.wire import openai
+from corral_gateway.wire.body import encode
+from corral_gateway.wire.dialect import Count, Operation, Reply, error_text
+from corral_gateway.wire.frames import event_data, event_name, named_event
+
+_ENDS = ("response.completed", "response.incomplete", "response.failed")
+
+
+def _error_frame(refusal: Refusal) -> bytes:
+    """The API's own event has its fields at the top, but the SDK raises only on an `error` object."""
+    error = openai.error_object(refusal)
+    return named_event(b"error", encode(error | {"type": "error", "code": "server_error", "error": error}))
+
+
+DIALECT = replace(openai.DIALECT, error_frame=_error_frame)
+
+
+class _Usage(msgspec.Struct):
+    input_tokens: Count | None = None
+    output_tokens: Count | None = None
+
+
+class _Part(msgspec.Struct):
+    text: str | None = None
+
+
+class _Item(msgspec.Struct):
+    content: list[_Part] | None = None
+    summary: list[_Part] | None = None
+    arguments: Any = None
+
+
+class _Response(msgspec.Struct):
+    output: list[_Item] | None = None
+    usage: _Usage | None = None
+    error: Any = None
+
+
+class _Event(msgspec.Struct):
+    """Loosely typed, as an event that we do not know may use these names for anything."""
+
+    type: str = ""
+    response: Raw = Raw()
+    delta: Any = None
+    error: Any = None
+    message: Any = None
+
+
+_event = msgspec.json.Decoder(_Event)
+_response = msgspec.json.Decoder(_Response)
+
+
+class ResponsesReply(Reply):
+    def read_frame(self, frame: bytes) -> bytes:
+        if not (data := event_data(frame)):
+            return b""
+        event = _event.decode(data)
+        if event.error or event.type == "error" or event_name(frame) == b"error":
+            self.failure = error_text(event.error or event.message)
+            return b""
+        if isinstance(event.delta, str):
+            self.usage.saw(event.delta)
+        if event.type in _ENDS:
+            self._count(_response.decode(event.response))
+            self.finished = True
+        return self.echo_in_event(frame, "response") if event.response else frame + b"\n\n"
+
+    def read_plain(self, body: bytes) -> bytes:
+        response = _response.decode(body)
+        if response.error:
+            self.failure = error_text(response.error)
+        for item in response.output or ():
+            for part in (*(item.summary or ()), *(item.content or ())):
+                self.usage.saw(part.text or "")
+            self.usage.saw(str(item.arguments or ""))
+        self._count(response)
+        return self.echo_in_object(body)
+
+    def _count(self, response: _Response) -> None:
+        if response.usage is not None:
+            self.usage.report(response.usage.input_tokens, response.usage.output_tokens)
+
+
+RESPONSES = Operation(
+    path="/v1/responses",
+    dialect=DIALECT,
+    reply=ResponsesReply,
+    prompt_fields=("tools", "instructions", "input"),
+    option_fields={"num_predict": "max_output_tokens", "temperature": "temperature", "top_p": "top_p"},
+)
+OPERATIONS = (RESPONSES,)
