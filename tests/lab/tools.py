@@ -24,6 +24,7 @@ class Group:
 
 GROUPS = {
     "ollama": Group(packages=("ollama ==0.24.0 cpu*",), programs=("ollama",)),
+    "llama.cpp": Group(packages=("llama.cpp ==9222 cpu*",), programs=("llama-server",)),
     "kubernetes": Group(
         packages=(
             "etcd ==3.4.16",

@@ -1,6 +1,6 @@
 """Every route that runs a model, and the dialect of any path."""
 
-from corral_gateway.wire import anthropic, ollama, openai, responses, transcriptions
+from corral_gateway.wire import anthropic, ollama, openai, responses, transcriptions, translate
 from corral_gateway.wire.dialect import Ask, Destination, Dialect, Operation, Outbound
 
 OPERATIONS: dict[str, Operation] = {
@@ -20,4 +20,6 @@ def dialect_of(path: str) -> Dialect:
 
 def outbound(operation: Operation, ask: Ask, to: Destination) -> Outbound | bytes:
     """The request for the server, or the client's whole plain answer if the server has nothing to do."""
+    if to.protocol == "OpenAI" and operation.dialect is ollama.DIALECT:
+        return translate.outbound(operation, ask, to)
     return operation.outbound(ask, to)

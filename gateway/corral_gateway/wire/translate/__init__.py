@@ -1,0 +1,16 @@
+"""Ollama's requests put to an OpenAI-style server, and its replies put back."""
+
+from corral_gateway.wire import ollama
+from corral_gateway.wire.dialect import Ask, Destination, Operation, Outbound
+from corral_gateway.wire.translate import embeddings, requests
+
+_TRANSLATORS = {
+    ollama.CHAT.path: requests.chat,
+    ollama.GENERATE.path: requests.generate,
+    ollama.EMBED.path: embeddings.embed,
+    ollama.EMBEDDINGS.path: embeddings.legacy_embed,
+}
+
+
+def outbound(operation: Operation, ask: Ask, to: Destination) -> Outbound | bytes:
+    return _TRANSLATORS[operation.path](ask, to)
