@@ -1,0 +1,48 @@
+"""A registry on loopback, from which a real Ollama can pull the models of a store."""
+
+import asyncio
+import threading
+from pathlib import Path
+from typing import Self
+
+from aiohttp import web
+
+from tests.lab.processes import free_port
+
+
+class Registry:
+    """Pull `registry.name("smol")` with `insecure`, as it speaks plain HTTP."""
+
+    def __init__(self, store: Path) -> None:
+        self._store = store
+        self.port = free_port()
+
+    def name(self, model: str) -> str:
+        return f"127.0.0.1:{self.port}/library/{model}"
+
+    def __enter__(self) -> Self:
+        app = web.Application()
+        app.router.add_get(r"/v2/library/{model:\w[\w.-]*}/manifests/{tag:\w[\w.-]*}", self._manifest)
+        app.router.add_get(r"/v2/library/{model}/blobs/sha256:{hex:[0-9a-f]+}", self._blob)
+        self._runner = web.AppRunner(app, shutdown_timeout=0.01, access_log=None)
+        self._loop = asyncio.new_event_loop()
+        self._loop.run_until_complete(self._runner.setup())
+        self._loop.run_until_complete(web.TCPSite(self._runner, "127.0.0.1", self.port).start())
+        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        asyncio.run_coroutine_threadsafe(self._runner.cleanup(), self._loop).result()
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
+
+    async def _manifest(self, request: web.Request) -> web.StreamResponse:
+        library = self._store / "manifests/registry.ollama.ai/library"
+        return web.FileResponse(library / request.match_info["model"] / request.match_info["tag"])
+
+    async def _blob(self, request: web.Request) -> web.StreamResponse:
+        # Ollama expects to be sent to a download host, and reads Location even from a 200.
+        blob = self._store / "blobs" / f"sha256-{request.match_info['hex']}"
+        return web.FileResponse(blob, headers={"Location": str(request.url)})
