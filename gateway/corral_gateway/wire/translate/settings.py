@@ -51,11 +51,12 @@ def response_format(fields: Fields) -> Fields:
     wanted = get(fields, "format", object)
     if wanted in (None, ""):
         return {}
-    if wanted == "json":
-        return {"response_format": {"type": "json_object"}}
+    if wanted in ("json", {}):
+        # llama.cpp lets plain text through for json_object, and for an empty schema.
+        wanted = {"type": "object", "additionalProperties": True}
     if not isinstance(wanted, dict):
         raise Refusal(400, "invalid field 'format': expected \"json\" or a JSON Schema object")
-    schema = {"name": "response", "schema": fields["format"]}
+    schema = {"name": "response", "schema": wanted}
     return {"response_format": {"type": "json_schema", "json_schema": schema}}
 
 
