@@ -21,6 +21,7 @@ class Reason(StrEnum):
     PROBING = "Probing"
     NO_SERVERS = "NoServers"
     SERVERS_DOWN = "ServersDown"
+    NO_BACKENDS = "NoBackends"
     MODEL_NOT_FOUND = "ModelNotFound"
 
 

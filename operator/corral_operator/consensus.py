@@ -35,7 +35,9 @@ class Consensus:
         self.unsure = self.quiet or any(view.probing for view in self.gateways)
         self.servers: dict[tuple[str, str], list[ServerReport]] = defaultdict(list)
         self.routes: dict[str, list[RouteReport]] = defaultdict(list)
+        self.mixed_digests: set[str] = set()
         for report in (view.report for view in self.gateways if view.report):
+            self.mixed_digests.update(report.mixed_digests)
             for server in report.servers:
                 self.servers[server.endpoint, server.name].append(server)
             for route in report.routes:

@@ -4,12 +4,13 @@ The last status is an input: it keeps transition times, and stands in for what n
 now. So the same facts give the same status, in this process or the next, and nothing is written.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import datetime
 from typing import Any
 
 from corral_operator.conditions import Finding, Reason, describe, find_condition, shorten
 from corral_operator.consensus import Consensus
+from corral_pool.names import model_key
 from corral_pool.report import ServerReport
 from corral_pool.resources import ENDPOINT_KIND
 from corral_pool.snapshot import Endpoint, Route
@@ -91,8 +92,21 @@ class StatusDeriver:
         # those of live ones count. With none alive, the last list stays.
         if remembered or (not up and any(server["name"] in last_servers for server in servers)):
             models.update(last.get("models", ()))
-        fields = {"readyServers": f"{up}/{len(servers)}", "servers": servers, "models": sorted(models)}
-        return fields, _endpoint_serving(servers, up)
+        differing = set(map(model_key, self._mixed(self._consensus.mixed_digests, last)))
+        # An OpenAI server has no digests, so it takes no part in the difference.
+        mixed = sorted(m for m in models if model_key(m) in differing and endpoint.protocol == "Ollama")
+        fields = {
+            "readyServers": f"{up}/{len(servers)}",
+            "servers": servers,
+            "models": sorted(models),
+            "mixedDigests": mixed,
+        }
+        return fields, _endpoint_serving(servers, up, mixed)
+
+    def _mixed(self, reported: Collection[str], last: Status) -> list[str]:
+        """A difference is over only once every gateway has looked."""
+        kept = last.get("mixedDigests", ()) if self._consensus.unsure else ()
+        return sorted({*reported, *kept})
 
     def _route(self, route: Route, last: Status) -> tuple[Status, Finding]:
         reports = self._consensus.routes.get(route.name, [])
@@ -101,18 +115,27 @@ class StatusDeriver:
         unsure = self._consensus.unsure or not reports
         before = find_condition(last, "Ready")
         last_count = last.get("servers", 0)
-        if unsure and before.get("reason") in _ROUTE_REASONS and count <= last_count:
+        mixed = self._mixed({model for report in reports for model in report.mixed_digests}, last)
+        wanted = {backend.model for backend in route.backends if backend.weight}
+        narrowed = any(backend.selector and backend.model in missing for backend in route.backends)
+        absent = f"{'selected ' if narrowed else ''}server has {', '.join(missing)}"
+        if not wanted:
+            serving = Finding("False", Reason.NO_BACKENDS, "Every backend has weight 0")
+        elif unsure and before.get("reason") in _ROUTE_REASONS and count <= last_count:
             serving = Finding(before["status"], before["reason"], before["message"])
         elif count:
-            lacking = f"; no server has {', '.join(missing)}" if missing else ""
-            serving = Finding("True", Reason.READY, f"Served by {_servers(count)}{lacking}")
+            lacking = f"; no {absent}" if missing else ""
+            serving = Finding(
+                "True", Reason.READY, f"Served by {_servers(count)}{lacking}{_differing(mixed)}"
+            )
         elif unsure:
             serving = _PROBING
-        elif missing and len(missing) >= len({backend.model for backend in route.backends}):
-            serving = Finding("False", Reason.MODEL_NOT_FOUND, f"No server has {', '.join(missing)}")
+        elif missing and len(missing) >= len(wanted):
+            serving = Finding("False", Reason.MODEL_NOT_FOUND, f"No {absent}")
         else:
             serving = Finding("False", Reason.SERVERS_DOWN, "Every server that has its models is down")
-        return {"names": list(route.names), "servers": max(count, last_count) if unsure else count}, serving
+        servers = max(count, last_count) if unsure else count
+        return {"names": list(route.names), "servers": servers, "mixedDigests": mixed}, serving
 
 
 def _verdict(problems: Sequence[Problem], condition: Reason, all_well: str) -> Finding:
@@ -142,15 +165,19 @@ def _steady(offered: Sequence[str], last: str | None) -> str | None:
     return last if last in offered else min(offered, default=None)
 
 
-def _endpoint_serving(servers: Sequence[Status], up: int) -> Finding:
+def _endpoint_serving(servers: Sequence[Status], up: int, mixed: Sequence[str]) -> Finding:
     if not servers:
         return Finding("False", Reason.NO_SERVERS, "The Service has no Pods behind it")
     if up:
-        return Finding("True", Reason.READY, f"{up} of {_servers(len(servers))} up")
+        return Finding("True", Reason.READY, f"{up} of {_servers(len(servers))} up{_differing(mixed)}")
     if any(server.get("message") == NOT_PROBED for server in servers):
         return _PROBING
     causes = "; ".join(f"{server['name']}: {server.get('message', 'down')}" for server in servers)
     return Finding("False", Reason.SERVERS_DOWN, causes)
+
+
+def _differing(mixed: Sequence[str]) -> str:
+    return f"; digests differ between servers for {', '.join(mixed)}" if mixed else ""
 
 
 def _servers(count: int) -> str:

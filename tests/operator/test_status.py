@@ -152,6 +152,48 @@ def test_ready_repeats_the_first_fault_at_a_length_that_fits_an_event():
     assert len(condition(status, "Ready")["message"]) <= 1024
 
 
+def differing(*models, b="up"):
+    view = gateway("up", b)
+    view.report.mixed_digests = view.report.routes[0].mixed_digests = list(models)
+    return view
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_differing_digests_show_until_every_gateway_sees_them_agree(kind):
+    status = derive(kind, [differing("a:latest"), gateway("up", "up")])
+    assert (status["mixedDigests"], ready(status)) == (["a:latest"], ("True", "Ready"))
+    assert "digests differ between servers for a:latest" in condition(status, "Ready")["message"]
+    assert derive(kind, [gateway("up", "unknown")], status) == status
+    assert derive(kind, [gateway("up", "up")], status) == derive(kind, [gateway("up", "up")])
+
+
+def test_only_endpoints_that_have_a_differing_model_show_it():
+    assert derive(ENDPOINT, [differing("A:latest", "c:latest")])["mixedDigests"] == ["a:latest"]
+    openai = Snapshot(endpoints=(SNAPSHOT.endpoints[0].model_copy(update={"protocol": "OpenAI"}),))
+    assert derive(ENDPOINT, [differing("a:latest")], snapshot=openai)["mixedDigests"] == []
+
+
+@pytest.mark.parametrize(
+    ("backends", "reason", "message"),
+    [
+        ([{"model": "a", "weight": 0}], "NoBackends", "Every backend has weight 0"),
+        ([{"model": "a"}, {"model": "b", "weight": 0}], "ModelNotFound", "No server has a"),
+        (
+            [{"model": "a", "selector": [{"key": "gpu", "operator": "Exists"}]}],
+            "ModelNotFound",
+            "No selected server has a",
+        ),
+    ],
+)
+def test_a_route_that_rules_out_its_servers_does_not_call_them_down(backends, reason, message):
+    snapshot = Snapshot(routes=(Route(name="it", names=("it:latest",), backends=backends),))
+    view = GatewayView(
+        "g", True, "current", Report(routes=[RouteReport(name="it", servers=0, missing=["a"])])
+    )
+    found = condition(derive(ROUTE, [view], snapshot=snapshot), "Ready")
+    assert (found["status"], found["reason"], found["message"]) == ("False", reason, message)
+
+
 def test_each_transition_is_one_event():
     status, seen = {}, []
     for a, b in [("unknown", "unknown"), ("up", "up"), ("up", "down"), ("down", "down"), ("down", "up")]:
