@@ -18,6 +18,16 @@ metrics:
 
 gateway:
   replicas: 2
+  # Browser apps that may call the gateway, such as https://chat.example.com. A * in the host stands for any text.
+  allowOrigins: []
+  # Names under which a reverse proxy passes requests on, such as llm.example.com.
+  allowHosts: []
+  # Lets admin keys delete models. One `ollama rm` then removes the model from every server.
+  allowDelete: false
+  # What /api/version says, such as "0.24.0". Empty means the lowest version in the pool.
+  ollamaVersion: ""
+  # The largest request body, in MiB, also after decompression.
+  maxBodyMiB: 100
   # A stopping gateway takes requests for this long, while the cluster takes it out of the Service.
   preStopSeconds: 5
   # Includes preStopSeconds. The rest is the most that an open stream can have to finish.

@@ -1,11 +1,14 @@
 """What the chart renders. tests/cluster shows that it runs."""
 
 import json
+import os
 import tomllib
 
 import pytest
+import typer
 import yaml
 
+from corral_gateway.cli import app
 from tests.lab.processes import CommandError, run
 from tests.lab.tools import ROOT, program
 
@@ -126,6 +129,29 @@ def test_shared_values_reach_both_pods():
         assert "annotations" not in template["metadata"]
 
 
+def gateway_settings(objects, monkeypatch):
+    """What the gateway's own command line makes of the rendered arguments."""
+    command = typer.main.get_command(app).commands["serve"]
+    for name in [name for name in os.environ if name.startswith("CORRAL_")]:
+        monkeypatch.delenv(name)
+    return command.make_context("serve", pod(objects, "corral")["spec"]["containers"][0]["args"][1:]).params
+
+
+def test_access_values_reach_the_gateway(default, monkeypatch):
+    names = ("allow_origin", "allow_host", "allow_delete", "ollama_version", "max_body_mib")
+    values = {
+        "allowOrigins": ["https://chat.example", "*"],
+        "allowHosts": ["*.example"],
+        "allowDelete": True,
+        "ollamaVersion": "0.12.0",
+        "maxBodyMiB": 2_000_000,
+    }
+    given = gateway_settings(render({"gateway": values}), monkeypatch)
+    assert json.loads(json.dumps([given[name] for name in names])) == list(values.values())
+    plain = gateway_settings(default, monkeypatch)
+    assert [plain[name] or None for name in names] == [None, None, None, None, 100]
+
+
 def test_the_service_takes_a_type_and_annotations():
     service = render({"service": {"type": "LoadBalancer", "annotations": {"a": "b"}}})["Service", "corral"]
     assert (service["spec"]["type"], service["metadata"]["annotations"]) == ("LoadBalancer", {"a": "b"})
@@ -142,6 +168,12 @@ def test_names_that_look_like_numbers_stay_text():
     [
         ({"gateway": {"replica": 3}}, "replica"),
         ({"gateway": {"replicas": -1}}, "gateway/replicas"),
+        ({"gateway": {"allowOrigins": ["chat.example"]}}, "gateway/allowOrigins"),
+        ({"gateway": {"allowOrigins": ["https://chat.example/app"]}}, "gateway/allowOrigins"),
+        ({"gateway": {"allowHosts": ["https://llm.example"]}}, "gateway/allowHosts"),
+        ({"gateway": {"allowDelete": "false"}}, "gateway/allowDelete"),
+        ({"gateway": {"ollamaVersion": "latest"}}, "gateway/ollamaVersion"),
+        ({"gateway": {"maxBodyMiB": 0}}, "gateway/maxBodyMiB"),
         ({"service": {"type": "Nodeport"}}, "service/type"),
         ({"image": {"tag": 1.10}}, "image/tag"),
         ({"gateway": {"terminationGracePeriodSeconds": 5}}, "must be above gateway.preStopSeconds"),

@@ -35,6 +35,19 @@ spec:
             - --admin-host=0.0.0.0
             - --seal-key-file=/etc/corral/seal-key
             - --snapshot-file=/etc/corral/snapshot
+            - --max-body-mib={{ int .Values.gateway.maxBodyMiB }}
+            {{- range .Values.gateway.allowOrigins }}
+            - {{ printf "--allow-origin=%s" . | quote }}
+            {{- end }}
+            {{- range .Values.gateway.allowHosts }}
+            - {{ printf "--allow-host=%s" . | quote }}
+            {{- end }}
+            {{- if .Values.gateway.allowDelete }}
+            - --allow-delete
+            {{- end }}
+            {{- with .Values.gateway.ollamaVersion }}
+            - {{ printf "--ollama-version=%s" . | quote }}
+            {{- end }}
           {{- with .Values.gateway.extraEnv }}
           env:
             {{- toYaml . | nindent 12 }}
