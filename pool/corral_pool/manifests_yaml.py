@@ -1,5 +1,6 @@
 """Reads one YAML or JSON file within fixed limits. No error repeats a value: it may be a Secret's."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -28,6 +29,14 @@ class _Loader(yaml.CSafeLoader):
             return super().construct_object(node, deep)
         except (ValueError, LookupError, TypeError):
             raise yaml.constructor.ConstructorError(problem_mark=node.start_mark) from None
+
+
+# Numbers to kubectl and in JSON, but text to PyYAML: 1e-2, 1.5e3 and -.5.
+_Loader.add_implicit_resolver(
+    "tag:yaml.org,2002:float",
+    re.compile(r"[-+]?(([0-9]+\.?[0-9]*|\.[0-9]+)[eE][-+]?[0-9]+|\.[0-9]+)$"),
+    list("-+.0123456789"),
+)
 
 
 def _is_text_to_kubectl(node: yaml.Node) -> bool:

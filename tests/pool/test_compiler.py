@@ -42,7 +42,7 @@ def test_a_url_is_one_server(written, name, url):
         (endpoint(ulr=URL), "spec.ulr", "did you mean url?"),
         (endpoint(URL=URL), "spec.URL", "did you mean url?"),
         (endpoint(service={"name": "o", "prot": 1}), "spec.service.prot", "did you mean port?"),
-        (endpoint(url=URL, zzz=1), "spec.zzz", "the fields are url, service, auth"),
+        (endpoint(url=URL, zzz=1), "spec.zzz", "the fields are url, service, protocol"),
         (route(backends=[{"model": "a", "modle": "b"}]), "spec.backends[0].modle", "did you mean model?"),
         (route(model=3.1), "spec.model", "in quotes"),
         (endpoint(), "spec", "exactly one of url and service"),

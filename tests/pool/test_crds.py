@@ -52,8 +52,40 @@ BAD_URLS = [
     "http://fd00::7",
     "http://gpu/" + "a" * 2048,
 ]
+CA = {"caSecretRef": {"name": "ca"}}
+
+
+def backend(**fields):
+    return route(backends=[{"model": "m"} | fields])
+
+
+def matching(labels):
+    return backend(endpointSelector={"matchLabels": labels})
+
+
+def expression(operator, key="tier", **fields):
+    return backend(endpointSelector={"matchExpressions": [{"key": key, "operator": operator, **fields}]})
+
+
+def labelled(labels):
+    return endpoint(url=URL) | {"metadata": {"name": "gpu", "labels": labels}}
+
+
+GOOD_LABELS = [{}, {"a.b/C_d": "E.1"}, {"a": ""}, {"a": None}, {"a" * 63: "b" * 63}]
+BAD_LABELS = [{"a b": "c"}, {"": "c"}, {"A/b": "c"}, {"a" * 64: "c"}, {"a": "b c"}, {"a": True}, {"a": 1}]
 VALID = [
     *(endpoint(url=url) for url in GOOD_URLS),
+    endpoint(url=f"{URL}/v1", protocol="OpenAI", routesOnly=True, auth={"forwardClient": True}),
+    endpoint(url="https://gpu", tls=CA, protocol=None, auth={}),
+    *(build(labels) for labels in GOOD_LABELS for build in (labelled, matching)),
+    *(backend(model=name) for name in ("/models/x.gguf", "C:\\my models\\é.gguf", "a@b", "x")),
+    backend(weight=0, priority=7.0, endpointSelector={}, options={}),
+    expression("In", values=["a", ""]),
+    expression("Exists", values=[]),
+    expression("DoesNotExist"),
+    route(options={"num_ctx": 8192.0, "temperature": 0, "stop": ["a"], "use_mmap": False, "seed": None}),
+    *(route(keepAlive=time) for time in (0, -1, 300, "0", "-1", "1h30m", "1.5s", "5µs", None)),
+    route(thinkLevel="high", capabilities=["tools", "tools"], contextLength=1),
     *(endpoint(service={"name": "o", "port": port}) for port in (1, 65535, "http", "8a", None)),
     endpoint(url=URL, service=None, auth=None),
     endpoint(url=URL, auth={"secretRef": {"name": "a.b"}}),
@@ -66,11 +98,33 @@ VALID = [
 INVALID = [
     *(endpoint(url=url) for url in BAD_URLS),
     *(endpoint(service={"name": "o", "port": port}) for port in (0, 65536, "11434", "", "HTTP", True, 1.5)),
+    *(endpoint(url=URL, **field) for field in ({"protocol": "openai"}, {"routesOnly": "true"}, {"tls": CA})),
+    endpoint(service={"name": "o"}, tls=CA),
+    endpoint(url="https://gpu", tls={}),
+    *(build(labels) for labels in BAD_LABELS for build in (labelled, matching)),
+    matching({f"a{number}": "b" for number in range(33)}),
+    *(backend(model=name) for name in ("", " a", "a ", "a\n", "a\tb", "a" * 601, 1)),
+    *(backend(weight=weight) for weight in (-1, 0.5, "1", True, 2**31)),
+    backend(priority=-1),
+    backend(endpointSelector={"tier": "gpu"}),
+    backend(options={"numCtx": 1}),
+    expression("In"),
+    expression("NotIn", values=[]),
+    expression("Exists", values=["a"]),
+    expression("Equals", values=["a"]),
+    expression("Exists", key="a b"),
+    *(route(options={"num_ctx": value}) for value in (0, 1.5, "8192", True)),
+    *(route(options={"temperature": value}) for value in ("0.5", True, 1e39)),
+    *(route(options={"stop": value}) for value in ("a", [1], [None])),
+    route(options={"seed": 2**53}),
+    *(route(keepAlive=time) for time in (-2, 10**9, 1.5, True, "", "300", "1d", "-5m", "5m\n", "5 m")),
+    route(thinkLevel="hard"),
+    route(capabilities=["tool"]),
+    route(contextLength=0),
     endpoint(),
     endpoint() | {"spec": None},
     endpoint(url=URL, service={"name": "o"}),
     endpoint(url=URL, ulr=URL),
-    endpoint(url=URL, auth={}),
     endpoint(url=URL, auth={"secret_ref": {"name": "a"}}),
     endpoint(url=URL, auth={"secretRef": {"name": "a", "key": "a/b"}}),
     endpoint(service={"name": "ollama.llm.svc"}),
@@ -148,12 +202,15 @@ def joined(*pieces):
     return st.lists(st.sampled_from(pieces), min_size=1, max_size=5).map("".join)
 
 
-@settings(max_examples=300)
+@settings(max_examples=500)
 @given(
     joined("a", "1", ".", ":", "80", "/", "[::1]", "[", "]", "10.0.0.1", "%41", "%", "-", "@", "\n").map(
         lambda rest: endpoint(url=f"http://{rest}")
     )
     | joined("a", "B", "1", "/", ":", ".", "-", "_", " ", "é", "x" * 79).map(lambda name: route(model=name))
+    | joined("a", "/", " ", "\n", "\x7f", "é", "\u00a0", "é" * 300).map(lambda name: backend(model=name))
+    | joined("1", "0", ".", "-", "h", "m", "s", "30m", "µ").map(lambda time: route(keepAlive=time))
+    | joined("a", "B", ".", "/", "-", "_", "x" * 62).map(lambda key: matching({key: "v"}))
 )
 def test_both_agree_on_generated_text(try_create, resource):
     assert try_create(resource).status_code == (201 if accepted(resource) else 422)
@@ -221,7 +278,7 @@ def test_status_is_stored_whole_and_shown_by_kubectl(apiserver, namespace):
 def test_what_kubectl_prints_loads_as_the_same_pool(output, apiserver, namespace, tmp_path):
     pool = [
         endpoint(service={"name": "ollama"}, auth={"secretRef": {"name": "up"}}),
-        route(aliases=["gpt-4o"]),
+        route(aliases=["gpt-4o"], keepAlive=-1, options={"min_p": 1e-7, "top_k": 4, "stop": ["1e3", "no"]}),
         secret("up", "upstream", token="t"),
         secret("alice", "api-key", key="k", admin="true"),
         service(),

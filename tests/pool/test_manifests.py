@@ -33,6 +33,12 @@ def as_list(items):
     return {"apiVersion": "v1", "kind": "List", "items": items}
 
 
+@pytest.mark.parametrize(("written", "number"), [("1e-2", 0.01), ("1.5E1", 15), ("-.5", -0.5), ("1", 1)])
+def test_numbers_are_read_as_kubectl_reads_them(load, written, number):
+    loaded = load(yaml.safe_dump(route(options={"min_p": "HERE"})).replace("HERE", written))
+    assert loaded.snapshot.routes[0].backends[0].options == {"min_p": number}
+
+
 FORMS = {
     "plain": TEXT,
     "crlf": TEXT.replace("\n", "\r\n"),
