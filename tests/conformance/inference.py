@@ -86,7 +86,7 @@ def _silence():
 
 def upload(name, fields, status, says="", sound=_silence(), **more):  # noqa: B008
     parts = {key: (None, value) for key, value in fields.items()}
-    form = httpx.Request("POST", "/", files=parts | ({} if sound is None else {"file": ("a.wav", sound)}))
+    form = httpx.Request("POST", "/", files=parts | ({} if sound is None else {"file": ('é".wav', sound)}))
     headers = {"Content-Type": form.headers["content-type"]}
     return case(name, "/v1/audio/transcriptions", form.read(), status, says, headers=headers, **more)
 
@@ -278,7 +278,11 @@ CUT = [
 ]
 
 # Ollama lets any chat model answer. This one stops after three tokens.
-_TERSE = (Request("/api/create", {"model": "terse", "from": "smol", "parameters": OPTIONS, "stream": False}),)
+# No lab model can hear, but Ollama lets one claim to.
+_HEARING = {"from": "smol", "parameters": OPTIONS, "info": {"capabilities": ["completion", "audio"]}}
+_TERSE = (Request("/api/create", {"model": "terse", "stream": False} | _HEARING),)
+_DEAF = (Request("/api/create", {"model": "deaf", "from": "smol", "parameters": OPTIONS, "stream": False}),)
+_V1_ERROR = {"error": {"message": "string", "type": "invalid_request_error", "param": "null", "code": "null"}}
 
 AUDIO = [
     upload(
@@ -295,10 +299,19 @@ AUDIO = [
         after=_TERSE,
         differs=Differs("transcript-label", lambda ollamas: ollamas._replace(content_type="text/plain")),
     ),
+    upload(
+        "a model that cannot hear",
+        {"model": "deaf"},
+        200,
+        after=_DEAF,
+        differs=Differs("no-audio", Seen(400, V1_JSON, _V1_ERROR), "does not support audio"),
+    ),
     upload("unknown model", {"model": "absent"}, 404, "not found"),
     upload("no model", {"language": "en"}, 400, "model is required", differs=labelled(V1_JSON)),
     upload("no file", {"model": "smol"}, 400, "file", sound=None, differs=labelled(V1_JSON)),
-    upload("an empty file", {"model": "smol"}, 400, "empty", sound=b"", differs=labelled(V1_JSON)),
+    upload(
+        "an empty file", {"model": "terse"}, 400, "empty", sound=b"", after=_TERSE, differs=labelled(V1_JSON)
+    ),
     case(
         "not a form",
         "/v1/audio/transcriptions",

@@ -175,10 +175,9 @@ def test_errors_raise_in_each_sdk(claude, v1):
         v1.responses.create(model="chat", input=PROMPT, reasoning={"effort": "low"})
 
 
-def test_ollama_reads_the_rebuilt_form(v1):
-    """No test model can hear. But Ollama finds the model and the file before it looks at the audio."""
-    with pytest.raises(openai.BadRequestError, match="audio file is empty"):
-        v1.audio.transcriptions.create(model="chat", file=('é".wav', b""))
+def test_a_model_that_cannot_hear_invents_no_transcript(v1):
+    with pytest.raises(openai.BadRequestError, match="does not support audio"):
+        v1.audio.transcriptions.create(model="chat", file=("a.wav", b"RIFF"))
 
 
 @both_ways

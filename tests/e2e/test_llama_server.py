@@ -115,6 +115,26 @@ def test_chat_gives_the_servers_text_and_counts(gateway, native, expected, strea
     assert gateway.metric("corral_tokens_total", source="reported") - before == usage["total_tokens"]
 
 
+def test_an_answer_that_the_client_began_is_continued_and_not_repeated(native):
+    messages = [*MESSAGES, {"role": "assistant", "content": "Three farm animals are"}]
+    streamed = "".join(part.message.content for part in native.chat("short", messages, stream=True))
+    assert streamed and native.chat("short", messages).message.content == streamed
+
+
+def test_the_servers_own_name_for_the_token_limit_does_not_beat_the_route(gateway):
+    reply = gateway.chat("short", "/v1/chat/completions", messages=MESSAGES, n_predict=12)
+    assert reply.json()["usage"]["completion_tokens"] == OPTIONS["num_predict"]
+
+
+def test_suffix_is_refused_because_the_server_drops_it(direct, native):
+    plain, with_suffix = (
+        direct("/v1/completions", prompt="def f(", max_tokens=1, **more) for more in ({}, {"suffix": "a + b"})
+    )
+    assert with_suffix["usage"]["prompt_tokens"] == plain["usage"]["prompt_tokens"]
+    with pytest.raises(ollama_sdk.ResponseError, match="'suffix'"):
+        native.generate("smol", "def f(", suffix="a + b")
+
+
 def test_generate_streams_by_default_and_the_routes_options_win(gateway, expected):
     body = {"model": "short", "prompt": PROMPT, "options": {"num_predict": 50, "temperature": 2}}
     reply = gateway.http.post("/api/generate", json=body)

@@ -25,6 +25,11 @@ SOUND = b"RIFF\x00\xff\r\n--b-\r\n" * 1000
 FORM = b"multipart/form-data; boundary=b"
 
 
+class _Hearing(FakeOllama):
+    def _show(self, name):
+        return super()._show(name) | {"capabilities": ["completion", "audio"]}
+
+
 @pytest.fixture(scope="module")
 def rig(tmp_path_factory):
     """A gateway, whose server answers with `rig.answer`: status, content type and body."""
@@ -39,7 +44,7 @@ def rig(tmp_path_factory):
         status, content_type, body = rig.answer
         return web.Response(status=status, content_type=content_type, body=body)
 
-    with FakeOllama(models=["m:latest", "other:latest"], intercept=answer) as server:
+    with _Hearing(models=["m:latest", "other:latest"], intercept=answer) as server:
         manifests = [endpoint("a", server), route("alias", "m"), key("app"), key("narrow", models="other")]
         with Pool(tmp_path_factory.mktemp("dialects"), manifests) as rig.pool:
             rig.pool.http.headers.update(bearer("app"))
@@ -140,9 +145,25 @@ def test_a_servers_error_event_raises_in_the_sdk(rig, sdk_streams, path, failure
         list(call())
 
 
-@pytest.mark.parametrize("end", ["response.incomplete", "response.failed"])
-def test_a_response_has_other_ends(end):
-    reply, stream = reader(RESPONSES), b"".join(streams.responses(["a"], end=end))
+def test_a_failed_response_raises_in_the_sdk_and_counts_as_a_failure(rig, sdk_streams):
+    call, error = sdk_streams[RESPONSES]
+    usage = {"input_tokens": 5, "output_tokens": 1}
+    failed = event("response.failed", response={"error": {"message": "out of memory"}, "usage": usage})
+    rig.answer = 200, "text/event-stream", b"".join(streams.responses(["a"])[:-1]) + failed
+    failures, tokens, got = (
+        rig.pool.metric("corral_requests_total", status="502"),
+        charged(rig.pool, "reported"),
+        [],
+    )
+    with pytest.raises(error, match="out of memory"):
+        got.extend(call())
+    assert got[-1].type == "response.failed"
+    assert rig.pool.metric("corral_requests_total", status="502") == failures + 1
+    assert charged(rig.pool, "reported") == [tokens[0] + 5, tokens[1] + 1]
+
+
+def test_an_incomplete_response_is_an_end():
+    reply, stream = reader(RESPONSES), b"".join(streams.responses(["a"], end="response.incomplete"))
     assert reply.feed(stream) == stream
     assert (reply.finished, reply.usage.prompt, reply.usage.completion) == (True, PROMPT_TOKENS, 1)
 

@@ -154,6 +154,7 @@ class Operation:
     # Where the body carries a route's options: Ollama's name, then the field's.
     option_fields: Mapping[str, str] = field(default_factory=dict)
     embeds: bool = False
+    needs: str | None = None  # a capability without which Ollama would answer all the same
     streams_by_default: bool = False
     no_model_status: int = 400  # Ollama's own differs by route
 
@@ -194,7 +195,8 @@ def with_options(fields: Fields, option_fields: Mapping[str, str], to: Destinati
         names |= {name: name for name in EXTRA_SAMPLING}
     fields = fields | {names[name]: value for name, value in to.options.items() if name in names}
     if isinstance(longest := to.options.get("num_predict"), int) and "num_predict" in names:
-        fields.pop("max_completion_tokens", None)  # which would win on some servers
+        for rival in ("max_completion_tokens", "n_predict"):  # which would win on some servers
+            fields.pop(rival, None)
         if longest < 0 and names["num_predict"] in fields:
             fields[names["num_predict"]] = _NO_LIMIT if to.protocol == "Ollama" else None
     return fields

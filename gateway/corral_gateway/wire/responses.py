@@ -70,8 +70,13 @@ class ResponsesReply(Reply):
         if isinstance(event.delta, str):
             self.usage.saw(event.delta)
         if event.type in _ENDS:
-            self._count(_response.decode(event.response))
-            self.finished = True
+            response = _response.decode(event.response)
+            self._count(response)
+            if event.type == "response.failed":
+                # It passes, and an error event follows it: the SDK raises only on that.
+                self.failure = error_text(response.error)
+            else:
+                self.finished = True
         return self.echo_in_event(frame, "response") if event.response else frame + b"\n\n"
 
     def read_plain(self, body: bytes) -> bytes:

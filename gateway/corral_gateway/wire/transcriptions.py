@@ -202,5 +202,6 @@ TRANSCRIPTIONS = _Transcription(
     reply=TranscriptionReply,
     prompt_fields=("language", "prompt"),
     option_fields={"temperature": "temperature"},
+    needs="audio",
 )
 OPERATIONS = (TRANSCRIPTIONS,)

@@ -88,8 +88,10 @@ _object = msgspec.json.Decoder(dict[str, Raw])
 
 
 class TranslatedReply(Reply):
-    def __init__(self, ask: Ask, top_logprobs: int | None = None) -> None:
+    def __init__(self, ask: Ask, top_logprobs: int | None = None, begun: str = "") -> None:
+        """`begun` is the start of the answer, where the client wrote that itself."""
         super().__init__(ask, None)
+        self._begun = begun
         self._top_logprobs = top_logprobs
         self._logprobs: list[_Logprob] = []  # not yet sent
         self._calls: list[_Call] = []
@@ -125,7 +127,8 @@ class TranslatedReply(Reply):
         if not chunk.choices and chunk.error is None:
             raise ValueError("no choices")
         text, thinking = self._take(chunk)
-        return self._line(text, thinking, self._whole_calls(), self._ending())
+        # llama.cpp repeats the start in a plain reply. Ollama gives only what follows it.
+        return self._line(text.removeprefix(self._begun), thinking, self._whole_calls(), self._ending())
 
     def _take(self, chunk: _Chunk) -> tuple[str, str]:
         """Notes all that the chunk holds, and returns its text and its thinking."""

@@ -45,7 +45,8 @@ def _chat_completion(
     if alternatives is not None:
         # Asked for no alternatives, llama.cpp gives no logprobs at all.
         body |= {"logprobs": True, "top_logprobs": max(alternatives, 1)}
-    return Outbound(openai.CHAT.path, encode(body), reply(ask, alternatives))
+    begun = messages[-1].content if messages[-1].role.lower() == "assistant" else ""
+    return Outbound(openai.CHAT.path, encode(body), reply(ask, alternatives, begun))
 
 
 def _common(ask: Ask, to: Destination) -> Fields:
