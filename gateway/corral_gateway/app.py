@@ -29,7 +29,7 @@ class ClientApp(FastAPI):
         handlers: dict[Any, Any] = {Refusal: _refused, Exception: _refused, HTTPException: _no_route}
         super().__init__(openapi_url=None, exception_handlers=handlers, redirect_slashes=False)
         self._gateway = gateway
-        self.include_router(discovery_routes(gateway.inventory, gateway.settings.ollama_version))
+        self.include_router(discovery_routes(gateway.inventory, gateway.settings))
         self.include_router(management_routes(gateway.inventory, gateway.settings))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

@@ -22,9 +22,7 @@ def json_response(content: object, dialect: Dialect = ollama.DIALECT) -> Respons
     return Response(encode(content), media_type=dialect.json_type.decode())
 
 
-def discovery_routes(
-    inventory: Inventory, ollama_version: str | None, body_limit: int = Settings.max_body_bytes
-) -> APIRouter:
+def discovery_routes(inventory: Inventory, settings: Settings) -> APIRouter:
     router = APIRouter()
 
     async def listed_offer(model: str, client: Client) -> Offer:
@@ -39,7 +37,9 @@ def discovery_routes(
 
     @router.api_route("/api/version", methods=["GET", "HEAD"])
     async def version() -> Response:
-        return json_response({"version": ollama_version or listings.lowest_version(inventory.servers)})
+        return json_response(
+            {"version": settings.ollama_version or listings.lowest_version(inventory.servers)}
+        )
 
     @router.api_route("/api/tags", methods=["GET", "HEAD"])
     async def tags(client: TheClient) -> Response:
@@ -76,7 +76,7 @@ def discovery_routes(
 
     @router.post("/v1/messages/count_tokens")
     async def count_tokens(client: TheClient) -> Response:
-        ask = anthropic.MESSAGES.read(await client.read_body(body_limit), b"")
+        ask = anthropic.MESSAGES.read(await client.read_body(settings.max_body_bytes), b"")
         await inventory.find(ask.model, client.caller)
         return json_response(anthropic.token_count(ask), anthropic.DIALECT)
 

@@ -86,5 +86,10 @@ class LiveServer:
         return self.probe_problem if self.config.ready else "its Pod is not ready"
 
     @property
+    def is_ollama(self) -> bool:
+        """One whose own word we have for what its models are."""
+        return self.endpoint.protocol == "Ollama" and not self.unlisted
+
+    @property
     def title(self) -> str:
         return f"{self.endpoint.name}/{self.config.name}"

@@ -102,6 +102,9 @@ class Relay:
         raise failure or _unavailable(call, tiers)
 
     async def _attempt(self, call: Call, target: Target, guard: Guard) -> bytes:
+        needs, known = call.operation.needs, target.model.capabilities
+        if needs and known and needs not in known and target.server.is_ollama:
+            raise Refusal(400, f'"{call.ask.model}" does not support {needs}')
         outbound = operations.outbound(call.operation, call.ask, await self._destination(call, target))
         if isinstance(outbound, bytes):
             return outbound
@@ -112,7 +115,7 @@ class Relay:
         try:
             if answer.status != 200:
                 call.usage = None
-                raise await answer.refusal()
+                raise await answer.refusal(call.sent_model, call.ask.model)
             # Ollama answers a load call with one plain object, even when asked to stream.
             if call.ask.stream and answer.streams:
                 return await self._pump(call, answer, outbound.reply, guard)

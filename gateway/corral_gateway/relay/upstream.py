@@ -13,12 +13,14 @@ from corral_gateway import limits
 from corral_gateway.errors import Refusal, ServerFault, Unsupported
 from corral_gateway.inventory.servers import LiveServer
 from corral_gateway.wire.dialect import error_text
+from corral_pool.names import model_key
 from corral_pool.probe import describe_failure, tls_context
 
-# Ollama reports these mistakes of the client with status 500 or 501.
+# Ollama and llama.cpp report these mistakes of the client with status 500 or 501.
 _CLIENT_MISTAKE = re.compile(
     r"the input length exceeds the context length|invalid format:|invalid JSON schema in format"
-    r'|option "\w+" must be of|failed to create new sequence|does not support embeddings',
+    r'|option "\w+" must be of|failed to create new sequence|does not support embeddings'
+    r"|is too large to process|image input is not supported",
     re.IGNORECASE,
 )
 
@@ -62,9 +64,15 @@ class Answer:
         """Keeps the connection if the reply was read to its end. Closing it stops the generation."""
         self._response.release()
 
-    async def refusal(self) -> Refusal:
+    async def refusal(self, sent_model: str = "", asked_model: str = "") -> Refusal:
         """What an error status means: the client's mistake, or a reason to try elsewhere."""
         status, body = self.status, await self.read_all(limits.UPSTREAM_ERROR_BYTES)
+        if sent_model and model_key(sent_model) != model_key(asked_model):
+            # The client may not be allowed to know what stands behind a route.
+            hidden = rb"(?<![\w/.-])(registry\.ollama\.ai/(library/)?)?%s(?![\w-])" % re.escape(
+                sent_model.encode()
+            )
+            body = re.sub(hidden, lambda _: msgspec.json.encode(asked_model)[1:-1], body)
         try:
             content = msgspec.json.decode(body, type=dict[str, Any])
         except (ValueError, RecursionError):
@@ -112,14 +120,16 @@ class Upstream:
         own_credential = endpoint.token is not None and "authorization" not in headers
         if own_credential:
             headers["authorization"] = f"Bearer {endpoint.token}"
-        try:
-            response = await self._session.post(
-                url + path,
-                data=body,
-                headers=headers,
-                allow_redirects=False,
-                ssl=tls_context(endpoint.ca) if url.startswith("https") else True,
-            )
-        except (aiohttp.ClientError, OSError) as error:
-            raise ServerFault(503, describe_failure(error), retry_after=2) from None
+        ssl = tls_context(endpoint.ca) if url.startswith("https") else True
+        # llama.cpp closes a connection after a stream without saying so, and we may be sending on it.
+        for tries_left in (2, 1, 0):
+            try:
+                response = await self._session.post(
+                    url + path, data=body, headers=headers, allow_redirects=False, ssl=ssl
+                )
+                break
+            except (aiohttp.ClientError, OSError) as error:
+                is_new = isinstance(error, aiohttp.ClientConnectorError | TimeoutError)
+                if is_new or not tries_left or endpoint.protocol == "Ollama":
+                    raise ServerFault(503, describe_failure(error), retry_after=2) from None
         return Answer(response, path, endpoint.forward_client and not own_credential)
