@@ -4,4 +4,5 @@ from tests.lab import models, tools
 
 tools.install("ollama")
 tools.install("kubernetes")
+tools.install("llama.cpp")
 models.store()
