@@ -12,6 +12,7 @@ class ServerReport(BaseModel):
     name: str
     health: Health
     problem: str = ""  # why it is down; the same words for as long as the cause lasts
+    degraded: str = ""  # why it is avoided although it is up; as steady as `problem`
     version: str = ""
     models: list[str] = []  # listed form, sorted; a server that is down keeps its last known
     loaded: list[str] = []

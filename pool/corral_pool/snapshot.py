@@ -25,6 +25,7 @@ class Server(_Frozen):
     name: str  # the Pod's name, or host:port; unique within the endpoint
     url: str  # no trailing slash, no credentials, and without the /v1 of an OpenAI server
     ready: bool = True  # false: Kubernetes says the Pod is not ready, or terminating
+    parallel: int | None = None  # the Pod's OLLAMA_NUM_PARALLEL
 
 
 class Endpoint(_Frozen):
@@ -36,6 +37,14 @@ class Endpoint(_Frozen):
     token: str | None = Field(default=None, repr=False)  # sent upstream as Bearer
     forward_client: bool = False
     ca: str | None = None  # PEM, trusted in place of the system's roots
+    parallel: int | None = None
+    max_loaded_models: int | None = None
+    priority: int = 0
+    drain: bool = False
+
+    def parallel_on(self, server: Server) -> int:
+        """How many requests for one model the server takes at once."""
+        return self.parallel or (32 if self.protocol == "OpenAI" else server.parallel or 1)
 
 
 class Requirement(_Frozen):
@@ -63,6 +72,20 @@ class Backend(_Frozen):
         return all(requirement.holds(endpoint.labels) for requirement in self.selector)
 
 
+class Timeouts(_Frozen):
+    """In seconds."""
+
+    queue: float = 300
+    first_byte: float = 900
+    idle: float = 300
+    plain_reply: float = 3600
+
+
+class Queue(_Frozen):
+    max_length: int = 512
+    overflow_after: float = 10  # seconds
+
+
 class Route(_Frozen):
     name: str  # of the resource
     names: tuple[str, ...]  # listed form: the model name, then its aliases
@@ -71,6 +94,8 @@ class Route(_Frozen):
     think_level: str = DEFAULT_THINK_LEVEL
     capabilities: tuple[str, ...] = ()
     context_length: int | None = None
+    timeouts: Timeouts = Timeouts()
+    queue: Queue = Queue()
 
 
 class Key(_Frozen):
