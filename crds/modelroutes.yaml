@@ -353,6 +353,7 @@ spec:
               keepAlive:
                 description: 'How long Ollama keeps the model loaded after a request: such as `30m`, 0, or -1 for
                   ever.'
+                maxLength: 80
                 pattern: "^(-1|0|[0-9]{1,6}(?:\\.[0-9]{1,9})?(ns|us|\xB5s|ms|s|m|h)([0-9]{1,6}(?:\\.[0-9]{1,9})?(ns|us|\xB5\
                   s|ms|s|m)){0,3})$"
                 x-kubernetes-int-or-string: true
@@ -391,6 +392,68 @@ spec:
                 maximum: 2147483647
                 minimum: 1
                 type: integer
+              timeouts:
+                properties:
+                  queue:
+                    description: The longest wait for a slot. Defaults to 5m.
+                    maxLength: 80
+                    pattern: "^(0|0|[0-9]{1,6}(?:\\.[0-9]{1,9})?(ns|us|\xB5s|ms|s|m|h)([0-9]{1,6}(?:\\.[0-9]{1,9})?(ns|us|\xB5\
+                      s|ms|s|m)){0,3})$"
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be a duration such as 90s, 30m or 1h30m, or whole seconds without quotes, and
+                        above 0
+                      rule: 'type(self) == int ? self >= 1 && self <= 999999999 : self.matches(''[1-9]'')'
+                  firstByte:
+                    description: The longest wait for the first byte of a streamed reply. Defaults to 15m.
+                    maxLength: 80
+                    pattern: "^(0|0|[0-9]{1,6}(?:\\.[0-9]{1,9})?(ns|us|\xB5s|ms|s|m|h)([0-9]{1,6}(?:\\.[0-9]{1,9})?(ns|us|\xB5\
+                      s|ms|s|m)){0,3})$"
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be a duration such as 90s, 30m or 1h30m, or whole seconds without quotes, and
+                        above 0
+                      rule: 'type(self) == int ? self >= 1 && self <= 999999999 : self.matches(''[1-9]'')'
+                  idle:
+                    description: The longest silence within a reply. Defaults to 5m.
+                    maxLength: 80
+                    pattern: "^(0|0|[0-9]{1,6}(?:\\.[0-9]{1,9})?(ns|us|\xB5s|ms|s|m|h)([0-9]{1,6}(?:\\.[0-9]{1,9})?(ns|us|\xB5\
+                      s|ms|s|m)){0,3})$"
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be a duration such as 90s, 30m or 1h30m, or whole seconds without quotes, and
+                        above 0
+                      rule: 'type(self) == int ? self >= 1 && self <= 999999999 : self.matches(''[1-9]'')'
+                  plainReply:
+                    description: The longest wait for a reply that is not streamed. Defaults to 1h.
+                    maxLength: 80
+                    pattern: "^(0|0|[0-9]{1,6}(?:\\.[0-9]{1,9})?(ns|us|\xB5s|ms|s|m|h)([0-9]{1,6}(?:\\.[0-9]{1,9})?(ns|us|\xB5\
+                      s|ms|s|m)){0,3})$"
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be a duration such as 90s, 30m or 1h30m, or whole seconds without quotes, and
+                        above 0
+                      rule: 'type(self) == int ? self >= 1 && self <= 999999999 : self.matches(''[1-9]'')'
+                type: object
+                description: How long a request may wait at each stage.
+              queue:
+                properties:
+                  maxLength:
+                    description: How many requests may wait for a slot. With 0, none waits. Defaults to 512.
+                    maximum: 2147483647
+                    minimum: 0
+                    type: integer
+                  overflowAfter:
+                    description: The expected wait beyond which the next priority is used too. Defaults to 10s.
+                    maxLength: 80
+                    pattern: "^(0|0|[0-9]{1,6}(?:\\.[0-9]{1,9})?(ns|us|\xB5s|ms|s|m|h)([0-9]{1,6}(?:\\.[0-9]{1,9})?(ns|us|\xB5\
+                      s|ms|s|m)){0,3})$"
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be a duration such as 90s, 30m or 1h30m, or whole seconds without quotes
+                      rule: 'type(self) == int ? self >= 0 && self <= 999999999 : true'
+                type: object
+                description: How requests wait when every slot is taken.
             required:
             - backends
             type: object

@@ -32,10 +32,12 @@ from corral_pool.snapshot import (
     Key,
     Options,
     Protocol,
+    Queue,
     Requirement,
     Route,
     Server,
     Snapshot,
+    Timeouts,
 )
 from corral_pool.verdicts import Compiled, Problem, Verdict
 
@@ -44,7 +46,7 @@ _T = TypeVar("_T")
 
 
 def compile_pool(manifests: Iterable[Mapping[str, Any]]) -> Compiled:
-    """Takes both kinds, Secrets, Services and EndpointSlices, in any order, and skips the rest."""
+    """Takes both kinds, Secrets, Services, EndpointSlices and Pods, in any order, and skips the rest."""
     index = Index(manifests)
     endpoints, endpoint_verdicts = _endpoints(index)
     routes, route_verdicts = _routes(index)
@@ -84,7 +86,14 @@ def _endpoint(name: str, manifest: Manifest, index: Index) -> tuple[Endpoint, tu
     """With a broken reference it stays, with no servers, so that its metrics read 0."""
     spec = _spec(EndpointSpec, manifest)
     endpoint = Endpoint(
-        name=name, labels=_labels(manifest), protocol=spec.protocol, routes_only=spec.routes_only
+        name=name,
+        labels=_labels(manifest),
+        protocol=spec.protocol,
+        routes_only=spec.routes_only,
+        parallel=spec.parallel,
+        max_loaded_models=spec.max_loaded_models,
+        priority=spec.priority,
+        drain=spec.drain,
     )
     problems: list[Problem] = []
 
@@ -165,14 +174,18 @@ def _route(name: str, spec: RouteSpec, owners: dict[str, str]) -> tuple[Route, t
         think_level=spec.think_level,
         capabilities=tuple(dict.fromkeys(spec.capabilities)),
         context_length=spec.context_length,
+        timeouts=Timeouts(**_written(spec.timeouts)),
+        queue=Queue(**_written(spec.queue)),
     )
     return route, tuple(problems)
 
 
+def _written(spec: Spec | None) -> dict[str, Any]:
+    return spec.model_dump(exclude_none=True) if spec else {}
+
+
 def _backend(spec: BackendSpec, route: RouteSpec) -> Backend:
-    options: Options = {}
-    for layer in filter(None, (route.options, spec.options)):
-        options |= layer.model_dump(exclude_none=True)
+    options: Options = _written(route.options) | _written(spec.options)
     selector = spec.endpoint_selector or LabelSelector()
     labels = sorted(selector.match_labels.items())
     return Backend(

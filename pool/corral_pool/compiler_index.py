@@ -18,6 +18,7 @@ API_VERSIONS = {
     ROUTE_KIND: API_VERSION,
     "Secret": "v1",
     "Service": "v1",
+    "Pod": "v1",
     "EndpointSlice": "discovery.k8s.io/v1",
 }
 _SERVICE_LABEL = "kubernetes.io/service-name"

@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 from pydantic.alias_generators import to_camel
 
 from corral_pool.compiler_index import Index, Manifest, name_of, unresolved
+from corral_pool.compiler_pods import pod_parallel
 from corral_pool.resources import ServiceRef
 from corral_pool.resources_errors import problems_in, shown
 from corral_pool.snapshot import Server
@@ -50,6 +51,7 @@ class _Conditions(_Part):
 
 
 class _Target(_Part):
+    kind: str = ""
     name: str = ""
 
 
@@ -76,7 +78,7 @@ def service_servers(reference: ServiceRef, index: Index) -> tuple[Server, ...]:
     # Kubernetes gives no meaning to the deprecated FQDN slices.
     slices = [part for part in slices if part.address_type != "FQDN"]
     candidates = [
-        (part.address_type != family, _server(member, port.port, reference.name))
+        (part.address_type != family, _server(member, port.port, reference.name, index))
         for part in slices
         for port in part.ports
         if port.name == port_name and port.port is not None
@@ -127,7 +129,7 @@ def _port_name(reference: ServiceRef, service: _ServiceSpec) -> str:
     raise unresolved("PortNotFound", _PORT_FIELD, message)
 
 
-def _server(member: _Member, port: int, service: str) -> Server:
+def _server(member: _Member, port: int, service: str, index: Index) -> Server:
     try:
         address = ip_address(member.addresses[0])
     except ValueError:
@@ -135,8 +137,10 @@ def _server(member: _Member, port: int, service: str) -> Server:
         raise unresolved("InvalidService", _NAME_FIELD, message) from None
     authority = f"[{address}]:{port}" if address.version == 6 else f"{address}:{port}"
     state = member.conditions
+    pods = index.copies("Pod", member.target_ref.name) if member.target_ref.kind == "Pod" else []
     return Server(
         name=member.target_ref.name or authority,
         url=f"http://{authority}",
         ready=state.ready and state.serving and not state.terminating,
+        parallel=pod_parallel(pods[0], port) if len(pods) == 1 else None,
     )

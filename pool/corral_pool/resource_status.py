@@ -42,6 +42,8 @@ class ServerStatus(_Status):
     """Whether the server takes requests."""
     message: str | None = None
     """Why it is not ready."""
+    degraded: str | None = None
+    """Why a gateway avoids the server, or a model on it, although it is ready."""
     version: str | None = None
     """The version that the server reports."""
 

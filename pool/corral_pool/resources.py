@@ -7,10 +7,10 @@ schema cannot express has a CEL twin in `cel_rules`.
 import re
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, PlainValidator, WithJsonSchema, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, WithJsonSchema, model_validator
 
-from corral_pool.resources_base import DNS_LABEL, Count, Matches, Size, Spec
-from corral_pool.resources_duration import DurationOrForever
+from corral_pool.resources_base import DNS_LABEL, Count, Matches, Size, Spec, whole
+from corral_pool.resources_duration import Duration, DurationOrForever, PositiveDuration
 from corral_pool.resources_labels import LabelSelector
 from corral_pool.resources_options import OptionsSpec
 from corral_pool.resources_url import LONGEST_URL, URL_RULES, check_url
@@ -27,6 +27,7 @@ UPSTREAM_SECRET = "upstream"
 KEY_SECRET = "api-key"
 
 OLLAMA_PORT = 11434
+MOST_PARALLEL = 1024
 LONGEST_MODEL_PART = 80
 LONG_ROUTE_NAME = f"set spec.model: a name over {LONGEST_MODEL_PART} characters cannot be a model name"
 
@@ -62,6 +63,7 @@ BackendModel = Annotated[
         "must be a model as its server lists it: one line, with no space at either end",
     ),
 ]
+Parallel = Annotated[int, Field(ge=1, le=MOST_PARALLEL), BeforeValidator(whole)]
 Capability = Literal["completion", "tools", "insert", "vision", "embedding", "thinking", "image", "audio"]
 Url = Annotated[str, AfterValidator(check_url), WithJsonSchema({"type": "string", "maxLength": LONGEST_URL})]
 
@@ -128,6 +130,7 @@ class Tls(Spec):
 
 _ONE_TARGET = "set exactly one of url and service"
 _TLS_NEEDS_HTTPS = "tls needs a url that starts with https://"
+_ONLY_OLLAMA_LOADS = "maxLoadedModels needs protocol Ollama: an OpenAI server does not load models on demand"
 
 
 class EndpointSpec(Spec):
@@ -139,6 +142,7 @@ class EndpointSpec(Spec):
             "rule": "!has(self.tls) || has(self.url) && self.url.startsWith('https://')",
             "message": _TLS_NEEDS_HTTPS,
         },
+        {"rule": "!has(self.maxLoadedModels) || self.protocol == 'Ollama'", "message": _ONLY_OLLAMA_LOADS},
         *URL_RULES,
     )
 
@@ -154,6 +158,14 @@ class EndpointSpec(Spec):
     """The credential that the servers ask for, if any."""
     tls: Tls | None = None
     """How to verify an https server whose certificate comes from a private authority."""
+    parallel: Parallel | None = None
+    """Requests at once for each model on a server. Default: the Pod's OLLAMA_NUM_PARALLEL or 1; OpenAI 32."""
+    max_loaded_models: Size | None = None
+    """How many models an Ollama server holds at once. By default, learned from the evictions seen."""
+    priority: Count = 0
+    """Lower is preferred. Higher ones take overflow and failover."""
+    drain: bool = False
+    """Send no new requests to these servers, and let running ones finish."""
 
     @model_validator(mode="after")
     def _check_target(self) -> Self:
@@ -161,6 +173,8 @@ class EndpointSpec(Spec):
             raise ValueError(_ONE_TARGET)
         if self.tls and not (self.url or "").startswith("https://"):
             raise ValueError(_TLS_NEEDS_HTTPS)
+        if self.max_loaded_models and self.protocol != "Ollama":
+            raise ValueError(_ONLY_OLLAMA_LOADS)
         return self
 
 
@@ -175,6 +189,24 @@ class BackendSpec(Spec):
     """Use only the OllamaEndpoints whose labels match. By default, all."""
     options: OptionsSpec | None = None
     """Ollama options for this backend. Each wins over the route's option of the same name."""
+
+
+class TimeoutsSpec(Spec):
+    queue: PositiveDuration | None = None
+    """The longest wait for a slot. Defaults to 5m."""
+    first_byte: PositiveDuration | None = None
+    """The longest wait for the first byte of a streamed reply. Defaults to 15m."""
+    idle: PositiveDuration | None = None
+    """The longest silence within a reply. Defaults to 5m."""
+    plain_reply: PositiveDuration | None = None
+    """The longest wait for a reply that is not streamed. Defaults to 1h."""
+
+
+class QueueSpec(Spec):
+    max_length: Count | None = None
+    """How many requests may wait for a slot. With 0, none waits. Defaults to 512."""
+    overflow_after: Duration | None = None
+    """The expected wait beyond which the next priority is used too. Defaults to 10s."""
 
 
 class RouteSpec(Spec):
@@ -196,3 +228,7 @@ class RouteSpec(Spec):
     """What `/api/show` says the model can do, where the backend cannot tell."""
     context_length: Size | None = None
     """The context length that `/api/show` reports. To change Ollama's own, set `options.num_ctx`."""
+    timeouts: TimeoutsSpec | None = None
+    """How long a request may wait at each stage."""
+    queue: QueueSpec | None = None
+    """How requests wait when every slot is taken."""

@@ -15,11 +15,13 @@ _NUMBER = r"[0-9]{1,6}(?:\.[0-9]{1,9})?"
 # Hours come first and once, which keeps the sum within the 292 years that Go can count.
 _TERMS = f"{_NUMBER}({_UNIT})({_NUMBER}({_UNIT.removesuffix('|h')})){{0,3}}"
 _MOST_SECONDS = 999_999_999
+_LONGEST = 80  # more than the pattern allows; it bounds the cost of the CEL rule
 
 
 @dataclass(frozen=True)
 class _Seconds:
     forever: bool = False  # whether -1 is allowed
+    positive: bool = False  # whether 0 is refused
 
     @property
     def _least(self) -> int:
@@ -32,9 +34,17 @@ class _Seconds:
     @property
     def _advice(self) -> str:
         advice = "must be a duration such as 90s, 30m or 1h30m, or whole seconds without quotes"
+        if self.positive:
+            return f"{advice}, and above 0"
         return advice + ("; -1 is for ever" if self.forever else "")
 
     def read(self, written: object) -> float:
+        seconds = self._seconds(written)
+        if self.positive and not seconds:
+            raise ValueError(self._advice)
+        return seconds
+
+    def _seconds(self, written: object) -> float:
         written = whole(written)
         if type(written) is int and self._least <= written <= _MOST_SECONDS:
             return float(written)
@@ -47,13 +57,16 @@ class _Seconds:
         return core_schema.no_info_plain_validator_function(self.read)
 
     def __get_pydantic_json_schema__(self, schema: CoreSchema, handler: Any) -> dict[str, Any]:
-        rule = f"type(self) == int ? self >= {self._least} && self <= {_MOST_SECONDS} : true"
+        least, text_rule = (1, "self.matches('[1-9]')") if self.positive else (self._least, "true")
+        rule = f"type(self) == int ? self >= {least} && self <= {_MOST_SECONDS} : {text_rule}"
         return {
             "x-kubernetes-int-or-string": True,
+            "maxLength": _LONGEST,
             "pattern": self._pattern,
             "x-kubernetes-validations": [{"rule": rule, "message": self._advice}],
         }
 
 
 Duration = Annotated[float, _Seconds()]
+PositiveDuration = Annotated[float, _Seconds(positive=True)]
 DurationOrForever = Annotated[float, _Seconds(forever=True)]

@@ -145,12 +145,36 @@ spec:
                 - caSecretRef
                 type: object
                 description: How to verify an https server whose certificate comes from a private authority.
+              parallel:
+                description: 'Requests at once for each model on a server. Default: the Pod''s OLLAMA_NUM_PARALLEL
+                  or 1; OpenAI 32.'
+                maximum: 1024
+                minimum: 1
+                type: integer
+              maxLoadedModels:
+                description: How many models an Ollama server holds at once. By default, learned from the evictions
+                  seen.
+                maximum: 2147483647
+                minimum: 1
+                type: integer
+              priority:
+                default: 0
+                description: Lower is preferred. Higher ones take overflow and failover.
+                maximum: 2147483647
+                minimum: 0
+                type: integer
+              drain:
+                default: false
+                description: Send no new requests to these servers, and let running ones finish.
+                type: boolean
             type: object
             x-kubernetes-validations:
             - message: set exactly one of url and service
               rule: has(self.url) != has(self.service)
             - message: tls needs a url that starts with https://
               rule: '!has(self.tls) || has(self.url) && self.url.startsWith(''https://'')'
+            - message: 'maxLoadedModels needs protocol Ollama: an OpenAI server does not load models on demand'
+              rule: '!has(self.maxLoadedModels) || self.protocol == ''Ollama'''
             - fieldPath: .url
               message: 'must not hold credentials or ''@'': put a token in a Secret and name it in auth.secretRef'
               rule: '!has(self.url) || !self.url.contains(''@'')'
@@ -228,6 +252,9 @@ spec:
                       type: boolean
                     message:
                       description: Why it is not ready.
+                      type: string
+                    degraded:
+                      description: Why a gateway avoids the server, or a model on it, although it is ready.
                       type: string
                     version:
                       description: The version that the server reports.
