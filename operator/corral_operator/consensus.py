@@ -2,6 +2,7 @@
 
 Gateways probe on their own, so they disagree for a moment at every change, or for good when a network
 is split. A server is up if any gateway reaches it, and down once all of them say so.
+It is degraded while any of them says so.
 """
 
 from collections import defaultdict

@@ -23,12 +23,17 @@ class Event:
 
 def transitions(before: Status, after: Status) -> Iterator[Event]:
     were_down = {server["name"] for server in _servers(before) if _is_down(server)}
+    were_degraded = {server["name"] for server in _servers(before) if "degraded" in server}
     for server in _servers(after):
         name = server["name"]
         if _is_down(server) and name not in were_down:
             yield Event("Warning", "ServerDown", f"Server {name} is down: {server['message']}")
         elif server["ready"] and name in were_down:
             yield Event("Normal", "ServerUp", f"Server {name} is up")
+        if "degraded" in server and name not in were_degraded:
+            yield Event("Warning", "ServerDegraded", f"Server {name} is degraded: {server['degraded']}")
+        elif server["ready"] and "degraded" not in server and name in were_degraded:
+            yield Event("Normal", "ServerRecovered", f"Server {name} is no longer degraded")
 
     # Ready repeats the first condition that is false, so it tells of them all.
     ready = find_condition(after, "Ready")

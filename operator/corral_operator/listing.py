@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from corral_operator.kube import ENDPOINTS, PODS, ROUTES, SECRETS, SERVICES, SLICES, Kube, KubeError, Manifest
+from corral_operator.server_pods import ServerPods
 from corral_pool.resources import KEY_SECRET, SECRET_LABEL
 
 GATEWAY_SELECTOR = "app.kubernetes.io/name=corral,app.kubernetes.io/component=gateway"
@@ -18,16 +19,25 @@ class Listing:
     secrets: list[Manifest]
     services: list[Manifest]
     slices: list[Manifest]
+    server_pods: list[Manifest]
     gateway_pods: list[Manifest]
 
     def manifests(self) -> Iterator[Manifest]:
-        for items in (self.endpoints, self.routes, self.secrets, self.services, self.slices):
+        for items in (
+            self.endpoints,
+            self.routes,
+            self.secrets,
+            self.services,
+            self.slices,
+            self.server_pods,
+        ):
             yield from items
 
 
 class Lister:
     def __init__(self, kube: Kube) -> None:
         self._kube = kube
+        self._server_pods = ServerPods(kube)
         self.referenced_services: frozenset[str] = frozenset()
 
     async def read(self) -> Listing:
@@ -49,7 +59,20 @@ class Lister:
             kube.list_all(PODS, GATEWAY_SELECTOR),
         )
         secrets = [secret for secret in secrets if not _is_deleted_key(secret)]
-        return Listing(endpoints, routes, secrets, services, slices, pods)
+        asked = _services_without_parallel(endpoints)
+        server_pods = await self._server_pods.read(
+            part for part in slices if part["metadata"]["labels"][SERVICE_NAME_LABEL] in asked
+        )
+        return Listing(endpoints, routes, secrets, services, slices, server_pods, pods)
+
+
+def _services_without_parallel(endpoints: list[Manifest]) -> set[str]:
+    specs = (endpoint.get("spec", {}) for endpoint in endpoints)
+    return {
+        spec["service"]["name"]
+        for spec in specs
+        if "service" in spec and "parallel" not in spec and spec.get("protocol") != "OpenAI"
+    }
 
 
 def _is_deleted_key(secret: Manifest) -> bool:

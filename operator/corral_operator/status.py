@@ -155,6 +155,11 @@ def _server(name: str, reports: Sequence[ServerReport], last: Status | None, par
     if not up:
         problems = [shorten(report.problem or "down") for report in down]
         server["message"] = _steady(problems, last.get("message")) or NOT_PROBED
+    reasons = [shorten(report.degraded) for report in up if report.degraded]
+    if partial and "degraded" in last:  # the gateway that said so may be the one not heard from
+        reasons.append(last["degraded"])
+    if reasons:
+        server["degraded"] = _steady(reasons, last.get("degraded"))
     if version := _steady([r.version for r in up if r.version], last.get("version")) or last.get("version"):
         server["version"] = version
     return server
@@ -169,7 +174,9 @@ def _endpoint_serving(servers: Sequence[Status], up: int, mixed: Sequence[str]) 
     if not servers:
         return Finding("False", Reason.NO_SERVERS, "The Service has no Pods behind it")
     if up:
-        return Finding("True", Reason.READY, f"{up} of {_servers(len(servers))} up{_differing(mixed)}")
+        degraded = "".join(f"; {s['name']} is degraded: {s['degraded']}" for s in servers if "degraded" in s)
+        message = f"{up} of {_servers(len(servers))} up{degraded}{_differing(mixed)}"
+        return Finding("True", Reason.READY, message)
     if any(server.get("message") == NOT_PROBED for server in servers):
         return _PROBING
     causes = "; ".join(f"{server['name']}: {server.get('message', 'down')}" for server in servers)
