@@ -21,7 +21,7 @@ SNAPSHOT = Snapshot(
 )
 
 
-def gateway(a, b, name="g", problem="refused", ready=True):
+def gateway(a, b, name="g", problem="refused", ready=True, degraded=""):
     """Server a has the model a, and b has b."""
     servers = [
         ServerReport(
@@ -29,6 +29,7 @@ def gateway(a, b, name="g", problem="refused", ready=True):
             name=server,
             health=health,
             problem=problem if health == "down" else "",
+            degraded=degraded if server == "a" else "",
             version="1.0" if health == "up" else "",
             models=[f"{server}:latest"] if health != "unknown" else [],
         )
@@ -52,6 +53,7 @@ healths = st.sampled_from(["up", "down", "unknown"])
 names = st.sampled_from("ghi")
 views = st.one_of(
     st.builds(gateway, healths, healths, names, st.sampled_from(["refused", "timed out"]), st.booleans()),
+    st.builds(gateway, healths, healths, names, degraded=st.sampled_from(["hangs", "resets"])),
     st.builds(GatewayView, names, st.booleans(), st.sampled_from(["current", "failed"])),
 )
 
@@ -206,3 +208,21 @@ def test_each_transition_is_one_event():
         [("Warning", "ServerDown"), ("Warning", "ServersDown")],
         [("Normal", "ServerUp"), ("Normal", "Ready")],
     ]
+
+
+def test_a_server_is_degraded_until_every_gateway_finds_it_sound():
+    sound = derive(ENDPOINT, [gateway("up", "up")])
+    status = derive(ENDPOINT, [gateway("up", "up"), gateway("up", "up", degraded="m hangs")], sound)
+    assert [server.get("degraded") for server in status["servers"]] == ["m hangs", None]
+    assert ready(status) == ("True", "Ready")
+    assert condition(status, "Ready")["message"] == "2 of 2 servers up; a is degraded: m hangs"
+    assert [(e.type, e.reason) for e in transitions(sound, status)] == [("Warning", "ServerDegraded")]
+    for fleet in (
+        [gateway("up", "up"), GatewayView("quiet", True, "current")],
+        [gateway("up", "up", degraded="a resets"), gateway("up", "up", degraded="m hangs")],
+    ):
+        assert derive(ENDPOINT, fleet, status, LATER) == status
+    assert derive(ENDPOINT, [gateway("up", "up")], status) == sound
+    assert [(e.type, e.reason) for e in transitions(status, sound)] == [("Normal", "ServerRecovered")]
+    down = derive(ENDPOINT, [gateway("down", "up", degraded="m hangs")], status)
+    assert [event.reason for event in transitions(status, down)] == ["ServerDown"]

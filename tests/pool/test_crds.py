@@ -94,6 +94,10 @@ VALID = [
     route(aliases=[f"a{number}" for number in range(64)], backends=[{"model": "m"}] * 16),
     route("a" * 80),
     route("a" * 81, model="short"),
+    endpoint(url=URL, parallel=1024, maxLoadedModels=1, priority=2, drain=True),
+    endpoint(url=URL, parallel=1.0, protocol="OpenAI", maxLoadedModels=None, drain=None),
+    route(timeouts={"queue": 1, "firstByte": "0.5s", "idle": "0h1ms", "plainReply": "2h"}, queue={}),
+    route(timeouts={}, queue={"maxLength": 0, "overflowAfter": 0}),
 ]
 INVALID = [
     *(endpoint(url=url) for url in BAD_URLS),
@@ -118,6 +122,12 @@ INVALID = [
     *(route(options={"stop": value}) for value in ("a", [1], [None])),
     route(options={"seed": 2**53}),
     *(route(keepAlive=time) for time in (-2, 10**9, 1.5, True, "", "300", "1d", "-5m", "5m\n", "5 m")),
+    *(endpoint(url=URL, parallel=count) for count in (0, 1025, "2", 1.5)),
+    *(endpoint(url=URL, **field) for field in ({"maxLoadedModels": 0}, {"priority": -1}, {"drain": "true"})),
+    endpoint(url=URL, protocol="OpenAI", maxLoadedModels=1),
+    *(route(timeouts={"idle": time}) for time in (0, -1, "0", "0s", "0.0h0m", "-1")),
+    *(route(timeouts={name: 0}) for name in ("queue", "firstByte", "plainReply")),
+    *(route(queue=queue) for queue in ({"maxLength": -1}, {"overflowAfter": -1}, {"length": 1})),
     route(thinkLevel="hard"),
     route(capabilities=["tool"]),
     route(contextLength=0),
@@ -210,6 +220,7 @@ def joined(*pieces):
     | joined("a", "B", "1", "/", ":", ".", "-", "_", " ", "é", "x" * 79).map(lambda name: route(model=name))
     | joined("a", "/", " ", "\n", "\x7f", "é", "\u00a0", "é" * 300).map(lambda name: backend(model=name))
     | joined("1", "0", ".", "-", "h", "m", "s", "30m", "µ").map(lambda time: route(keepAlive=time))
+    | joined("1", "0", ".", "h", "s", "0m").map(lambda time: route(timeouts={"queue": time}))
     | joined("a", "B", ".", "/", "-", "_", "x" * 62).map(lambda key: matching({key: "v"}))
 )
 def test_both_agree_on_generated_text(try_create, resource):
@@ -257,7 +268,7 @@ def test_status_is_stored_whole_and_shown_by_kubectl(apiserver, namespace):
         last_transition_time="2026-01-01T00:00:00Z",
         observed_generation=1,
     )
-    server = ServerStatus(name="gpu:11434", ready=False, message="refused", version="1")
+    server = ServerStatus(name="gpu:11434", ready=False, message="refused", degraded="hangs", version="1")
     statuses = {
         ("oep", "gpu"): EndpointStatus(
             conditions=[ready], ready_servers="0/1", servers=[server], models=["m"]
