@@ -18,8 +18,20 @@ class ServerFault(Refusal):
     """The server failed. Another may succeed, as long as the client has had no byte."""
 
 
+class Unreachable(ServerFault):
+    """The request did not get there."""
+
+
+class Cut(ServerFault):
+    """The connection ended before the answer did."""
+
+
+class Hung(ServerFault):
+    """A deadline passed."""
+
+
 class Unsupported(ServerFault):
-    """The server is sound, but has no such route."""
+    """The server is sound, but has no such route or model."""
 
 
 class ClientLeft(Refusal):

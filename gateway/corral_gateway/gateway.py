@@ -5,6 +5,8 @@ from corral_gateway.config.files import FileSource
 from corral_gateway.config.pushed import PushedSource
 from corral_gateway.config.settings import Settings
 from corral_gateway.inventory.inventory import Inventory
+from corral_gateway.relay.dispatcher import Dispatcher
+from corral_gateway.relay.errands import Errands
 from corral_gateway.relay.relay import Relay
 from corral_gateway.relay.upstream import Upstream
 from corral_gateway.telemetry.metrics import Metrics
@@ -16,15 +18,18 @@ class Gateway:
         self.settings = settings
         self.door = Door(settings)
         self.inventory = Inventory()
-        self.metrics = Metrics(self.inventory)
+        self.upstream = Upstream()
+        self.dispatcher = Dispatcher(self.inventory, Errands(self.upstream), settings.max_body_bytes)
+        self.metrics = Metrics(self.inventory, self.dispatcher.scheduler)
         self.digest = ""
         self.source: FileSource | PushedSource
         if settings.seal_key_file:
             self.source = PushedSource(settings.seal_key_file, settings.snapshot_file, self._apply)
         else:
             self.source = FileSource(settings, self._apply)
-        self.upstream = Upstream()
-        self.relay = Relay(self.inventory, self.upstream, self.metrics, settings.max_body_bytes)
+        self.relay = Relay(
+            self.inventory, self.dispatcher, self.upstream, self.metrics, settings.max_body_bytes
+        )
 
     def _apply(self, snapshot: Snapshot) -> None:
         """Awaits nothing, so no request sees half a config."""
@@ -34,5 +39,6 @@ class Gateway:
         self.digest = snapshot.digest()
 
     async def aclose(self) -> None:
+        await self.dispatcher.aclose()
         await self.inventory.aclose()
         await self.upstream.aclose()

@@ -6,6 +6,8 @@ BODY_SECONDS = 300.0
 BODY_FIELDS = 1000
 BODY_NESTING = 256
 BODY_CONTAINERS = 1_000_000
+# Of the bodies that wait for a slot, or twice the largest body if that is more.
+WAITING_BYTES = 256 * MIB
 
 CONNECT_SECONDS = 5.0
 # Generate's last line holds every token id of the context.

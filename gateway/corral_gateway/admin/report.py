@@ -15,18 +15,19 @@ def build_report(gateway: Gateway) -> Report:
     return Report(
         revision=snapshot.revision,
         digest=gateway.digest,
-        servers=[_server(server) for server in inventory.servers],
+        servers=[_server(server, gateway.dispatcher.degraded(server)) for server in inventory.servers],
         routes=[_route(route, inventory.catalog[model_key(route.names[0])]) for route in snapshot.routes],
         mixed_digests=mixed_digests((s, model) for s in inventory.servers for model in s.models.values()),
     )
 
 
-def _server(server: LiveServer) -> ServerReport:
+def _server(server: LiveServer, degraded: str) -> ServerReport:
     return ServerReport(
         endpoint=server.endpoint.name,
         name=server.config.name,
         health=server.health,
         problem=server.problem,
+        degraded=degraded,
         version=server.version,
         models=sorted(model.listed for model in server.models.values()),
         loaded=sorted(entry["name"] for entry in server.loaded.values()),

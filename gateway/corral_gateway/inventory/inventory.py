@@ -1,7 +1,7 @@
 """The servers of the current snapshot, their watchers, and the catalog made from them."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from corral_gateway.access.keys import Caller
 from corral_gateway.errors import Refusal
@@ -15,6 +15,8 @@ from corral_pool.snapshot import Endpoint, Server, Snapshot
 class Inventory:
     def __init__(self) -> None:
         self.snapshot: Snapshot | None = None
+        # Told of each probe and whether it changed the models, and with no server, of a new snapshot.
+        self.on_change: Callable[[LiveServer | None, bool], None] = lambda server, models_changed: None
         self._watchers: dict[tuple[str, str], Watcher] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._catalog: dict[str, Offer] | None = None
@@ -52,6 +54,7 @@ class Inventory:
         for watcher in old.values():
             watcher.retire()
         self.snapshot, self._catalog = snapshot, None
+        self.on_change(None, True)
 
     def offers_for(self, caller: Caller) -> list[Offer]:
         return [offer for name, offer in self.catalog.items() if offer.choices and caller.may_use(name)]
@@ -102,6 +105,7 @@ class Inventory:
     def _probed(self, server: LiveServer, models_changed: bool) -> None:
         if models_changed:
             self._catalog = None
+        self.on_change(server, models_changed)
 
 
 def not_found(model: str) -> Refusal:

@@ -1,6 +1,7 @@
 """What the gateway knows about one server. It outlives config changes."""
 
 import asyncio
+import re
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
@@ -11,9 +12,12 @@ from msgspec import Raw
 
 from corral_pool.names import shown_name
 from corral_pool.report import Health
-from corral_pool.snapshot import Endpoint, Server
+from corral_pool.snapshot import Endpoint, Options, Server
 
 T = TypeVar("T")
+
+_WEIGHTS = re.compile(r"^FROM .*sha256-([0-9a-f]{64})$", re.MULTILINE)
+_NUMBER = re.compile(r"^(\w+) +(0|-?[1-9]\d{0,15}|true|false)$", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,20 @@ class StoredModel:
     def capabilities(self) -> list[str]:
         return self._shown("capabilities", list[str]) or []
 
+    @cached_property
+    def weights(self) -> str:
+        """Equal for names that share a runner."""
+        found = _WEIGHTS.search(self._shown("modelfile", str) or "")
+        return found[1] if found else self.digest or self.name
+
+    @cached_property
+    def parameters(self) -> Options:
+        """The whole numbers and switches that are built into it."""
+        return {
+            name: msgspec.json.decode(value)
+            for name, value in _NUMBER.findall(self._shown("parameters", str) or "")
+        }
+
     @property
     def context_field(self) -> str:
         return f"{self.info.get('general.architecture', 'unknown')}.context_length"
@@ -74,6 +92,7 @@ class LiveServer:
     # Both by normal name. A server that is down keeps `models`.
     models: dict[str, StoredModel] = field(default_factory=dict)
     loaded: dict[str, dict[str, Any]] = field(default_factory=dict)
+    loaded_at: float = 0.0  # when `loaded` was asked for
     derived: set[str] = field(default_factory=set)  # our own models, which `models` leaves out
     deriving: asyncio.Lock = field(default_factory=asyncio.Lock)
 

@@ -39,9 +39,10 @@ class Watcher:
         self._show_again_at: dict[str, float] = {}
         self.task = asyncio.create_task(self._run())
 
-    def probe_now(self) -> asyncio.Future[None]:
+    def probe_now(self, *, listing: bool = True) -> asyncio.Future[None]:
         """The future ends with a whole probe that began after this call."""
-        self._list_at = 0.0
+        if listing:
+            self._list_at = 0.0
         self._wake.set()
         return asyncio.shield(self._next_round)
 
@@ -96,7 +97,9 @@ class Watcher:
                 server.version = await self.probe.version()
                 self._listed(_by_name(await self.probe.models()))
                 server.unlisted = False
+            asked_at = time.monotonic()
             server.loaded = self._as_base_models(_by_name(await self.probe.loaded()))
+            server.loaded_at = asked_at
         except ProbeRefused:
             if not server.endpoint.forward_client:
                 raise

@@ -1,6 +1,7 @@
 """Making one change on several servers at once, and answering as one Ollama would."""
 
 import asyncio
+import math
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import aclosing
 
@@ -78,7 +79,7 @@ class Change(Response):
         if server.health == "down":
             raise Refusal(503, f"it is down ({server.problem})")
         guard = Guard(self._watchdog, self._client.receive)
-        guard.server = server
+        guard.expect_chunks(math.inf)
 
         async def report(progress: Progress) -> None:
             guard.heard = True
@@ -90,7 +91,7 @@ class Change(Response):
             http.headers["Authorization"] = credential
         try:
             async with aclosing(Store(http)) as store:
-                with guard:
+                with guard.calling(server, math.inf):
                     await self._action(store, server, report)
         except StoreFailed as failure:
             if failure.status in (401, 403) and not server.endpoint.forward_client:

@@ -1,11 +1,18 @@
 """One request on its way through the relay."""
 
+import asyncio
 from dataclasses import dataclass
 
-from corral_gateway.client import Client
+from corral_gateway.client import Client, Header
+from corral_gateway.errors import Refusal
 from corral_gateway.inventory.catalog import Offer, Target
+from corral_gateway.scheduling.fleet import Shape
+from corral_gateway.scheduling.ticket import Ticket
 from corral_gateway.wire.dialect import Ask, Operation
 from corral_gateway.wire.usage import Usage
+from corral_pool.snapshot import Timeouts
+
+_DEFAULT_TIMEOUTS = Timeouts()
 
 
 @dataclass(slots=True, eq=False)
@@ -14,11 +21,28 @@ class Call:
     operation: Operation
     ask: Ask
     offer: Offer
+    size: int  # of the body
     began: float
+    load_options: Shape = ()  # the client's
+    ticket: Ticket | None = None
+    decided: asyncio.Future[None] | None = None
+    waited: float = 0.0  # for slots
+    attempts: int = 0
     # Of the latest attempt.
     target: Target | None = None
-    sent_model: str = ""
+    reason: str = ""
     plain_type: bytes | None = None
     usage: Usage | None = None  # None if the server did no work
     first_byte: float | None = None
+    failure: Refusal | None = None
     status: int = 500  # how it ended, which for a stream may differ from the status sent
+
+    @property
+    def timeouts(self) -> Timeouts:
+        return self.offer.route.timeouts if self.offer.route else _DEFAULT_TIMEOUTS
+
+    def reply_headers(self) -> list[Header]:
+        if self.target is None:
+            return []
+        headers = [(b"x-corral-endpoint", self.target.server.title.encode())]
+        return [*headers, (b"x-corral-reason", self.reason.encode())] if self.reason else headers

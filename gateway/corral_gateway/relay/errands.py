@@ -1,5 +1,6 @@
-"""The calls to an Ollama that make a route's options hold on /v1, which ignores them."""
+"""Our own calls to an Ollama: loading, unloading, and making a route's options hold on /v1."""
 
+import contextlib
 from collections.abc import Mapping
 
 from corral_gateway import limits
@@ -8,6 +9,7 @@ from corral_gateway.inventory.catalog import Target
 from corral_gateway.inventory.derived import derived_name
 from corral_gateway.inventory.servers import LiveServer
 from corral_gateway.relay.upstream import Upstream
+from corral_gateway.scheduling.ticket import Lease, Option
 from corral_gateway.wire.body import Fields, encode
 from corral_pool.snapshot import Options
 
@@ -31,10 +33,23 @@ class Errands:
                     server.derived.add(name)
         return name
 
-    async def keep_alive(self, target: Target, model: str, seconds: float) -> None:
-        """A load call. `model` must be the name that just ran, or this would reload it."""
+    async def load(self, option: Option, keep_alive: float | None = None) -> None:
+        """With the options that its requests run with, so that they find it loaded."""
+        target: Target = option.target
+        options = {name: bool(value) if name == "use_mmap" else int(value) for name, value in option.shape}
+        body = {"model": target.model.name, "options": options, "keep_alive": keep_alive}
         path = "/api/embed" if "embedding" in target.model.capabilities else "/api/generate"
-        await self._call(target.server, path, {"model": model, "keep_alive": seconds}, {})
+        await self._call(target.server, path, body, {})
+
+    async def make_room(self, lease: Lease) -> None:
+        """Unloads the model that the scheduler chose. Ollama would choose by the names of the weights."""
+        if lease.unload is None:
+            return
+        server: LiveServer = lease.option.target.server
+        weights = lease.unload.model.weights
+        if name := next((model.name for model in server.models.values() if model.weights == weights), None):
+            with contextlib.suppress(Refusal):  # the request itself will show what is wrong
+                await self._call(server, "/api/generate", {"model": name, "keep_alive": 0}, {})
 
     async def _call(self, server: LiveServer, path: str, body: Fields, passed_on: Mapping[str, str]) -> None:
         answer = await self._upstream.post(server, path, encode(body), passed_on)

@@ -10,7 +10,7 @@ import aiohttp
 import msgspec
 
 from corral_gateway import limits
-from corral_gateway.errors import Refusal, ServerFault, Unsupported
+from corral_gateway.errors import Cut, Refusal, ServerFault, Unreachable, Unsupported
 from corral_gateway.inventory.servers import LiveServer
 from corral_gateway.wire.dialect import error_text
 from corral_pool.names import model_key
@@ -42,7 +42,7 @@ class Answer:
         try:
             return await self._response.content.readany()
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError):
-            raise ServerFault(502, "the connection was cut") from None
+            raise Cut(502, "the connection was cut") from None
 
     async def read_all(self, limit: int) -> bytes:
         parts, size = [], 0
@@ -81,6 +81,8 @@ class Answer:
         message = error_text(error) if error else f"it answered {status}"
         if status in (404, 405) and "model" not in message.lower():
             return Unsupported(501, f"it does not serve {self._path}")
+        if status in (404, 429) and self._clients_credential:  # which may be true of this client alone
+            return Unsupported(status, message, retry_after=2 if status == 429 else None)
         if status in (401, 403) and not self._clients_credential:
             return ServerFault(502, f"it refused the gateway with {status}")
         if status in (404, 408, 429) or (status >= 500 and not _CLIENT_MISTAKE.search(message)):
@@ -131,5 +133,7 @@ class Upstream:
             except (aiohttp.ClientError, OSError) as error:
                 is_new = isinstance(error, aiohttp.ClientConnectorError | TimeoutError)
                 if is_new or not tries_left or endpoint.protocol == "Ollama":
-                    raise ServerFault(503, describe_failure(error), retry_after=2) from None
+                    raise (Unreachable if is_new else Cut)(
+                        503, describe_failure(error), retry_after=2
+                    ) from None
         return Answer(response, path, endpoint.forward_client and not own_credential)

@@ -1,15 +1,16 @@
-"""Ending a request from outside its task: the client left, or its server vanished.
+"""Ending a request from outside its task: the client left, its server vanished, or its time is up.
 
 One timer serves all requests, and most are over before it first looks at them. That is much
 cheaper than a timer and a listening task for each.
 """
 
 import asyncio
+from time import monotonic
 from types import TracebackType
 
 from starlette.types import Receive
 
-from corral_gateway.errors import ClientLeft, Refusal, ServerFault
+from corral_gateway.errors import ClientLeft, Hung, Refusal, Unreachable
 from corral_gateway.inventory.servers import LiveServer
 from corral_pool import probe
 
@@ -27,19 +28,32 @@ class Watchdog:
             self._timer = asyncio.get_running_loop().call_later(_TICK, self._tick)
 
     def _tick(self) -> None:
-        loop = asyncio.get_running_loop()
-        self._timer = loop.call_later(_TICK, self._tick) if self.guards else None
+        self._timer = asyncio.get_running_loop().call_later(_TICK, self._tick) if self.guards else None
+        now = monotonic()
         for guard in self.guards:
-            guard.check(loop.time())
+            guard.check(now)
 
 
 class Guard:
-    """Inside `with guard:`, `interrupt(cause)` raises the cause at whatever the task awaits.
+    """Inside `with guard.waiting(...)` or `with guard.calling(...)`, `interrupt(cause)` raises the cause
+    at whatever the task awaits.
 
     Call `interrupt` from other tasks only. A guard can be entered again, for the next attempt.
     """
 
-    __slots__ = ("_cause", "_heard_at", "_listener", "_receive", "_task", "_watchdog", "heard", "server")
+    __slots__ = (
+        "_cause",
+        "_limit",
+        "_listener",
+        "_receive",
+        "_server",
+        "_since",
+        "_streaming",
+        "_task",
+        "_watchdog",
+        "heard",
+        "writing",
+    )
 
     def __init__(self, watchdog: Watchdog, receive: Receive) -> None:
         task = asyncio.current_task()
@@ -49,18 +63,37 @@ class Guard:
         self._receive = receive
         self._listener: asyncio.Task[None] | None = None
         self._cause: Refusal | None = None
-        self._heard_at = 0.0
+        self._server: LiveServer | None = None
+        self._since = self._limit = 0.0
+        self._streaming = False
         self.heard = False  # set at each chunk, which is cheaper than reading the clock
-        self.server: LiveServer | None = None
+        self.writing = False  # it is the client that we wait for
+
+    def waiting(self, seconds: float) -> "Guard":
+        self._server, self._limit = None, seconds
+        return self
+
+    def calling(self, server: LiveServer, seconds: float) -> "Guard":
+        self._server, self._limit = server, seconds
+        return self
+
+    def expect_chunks(self, seconds: float) -> None:
+        """From now on the limit is on the gap between chunks."""
+        self._streaming, self._limit = True, seconds
 
     def __enter__(self) -> "Guard":
+        self._since = monotonic()
         self._watchdog.add(self)
+        if self._server is not None:
+            self._server.inflight += 1
         return self
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
         self._watchdog.guards.discard(self)
+        if self._server is not None:
+            self._server.inflight -= 1
         if self._listener is not None:
             self._listener.cancel()
         cause, self._cause, self._listener = self._cause, None, None
@@ -73,12 +106,24 @@ class Guard:
             self._task.cancel()
 
     def check(self, now: float) -> None:
-        if self.heard:
-            self.heard, self._heard_at = False, now
-        if self.server and self.server.silent and now - self._heard_at > probe.TIMEOUT:
-            self.interrupt(ServerFault(503, self.server.probe_problem, retry_after=2))
+        if self.heard and self._streaming:
+            self.heard, self._since = False, now
+        quiet, server = now - self._since, self._server
+        if quiet > self._limit:
+            self.interrupt(self._overdue())
+        elif server and server.silent and (quiet > probe.TIMEOUT or not self._streaming):
+            self.interrupt(Unreachable(503, server.probe_problem, retry_after=2))
         if self._listener is None:
             self._listener = asyncio.create_task(self._listen())
+
+    def _overdue(self) -> Refusal:
+        if self._server is None:
+            return Refusal(503, "no server had a free slot within the route's queue timeout", retry_after=5)
+        if self.writing:
+            return Refusal(408, f"the client read nothing for {self._limit:g} s")
+        return Hung(
+            504, f"it sent {'nothing more' if self._streaming else 'no answer'} for {self._limit:g} s"
+        )
 
     async def _listen(self) -> None:
         while (await self._receive())["type"] != "http.disconnect":

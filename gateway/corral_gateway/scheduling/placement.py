@@ -1,13 +1,123 @@
-"""Choosing the server for a request."""
+"""Finding the least costly place for a request. In a large pool it looks at a bounded sample."""
 
-from collections.abc import Container, Iterable
+from collections import OrderedDict
+from collections.abc import Iterable
 
-from corral_gateway.inventory.catalog import Target
+from corral_gateway.scheduling.choices import Choices, Tier
+from corral_gateway.scheduling.costs import OUTPUT_WEIGHT, Bid, Bookings, bid_load, bid_loaded, gain
+from corral_gateway.scheduling.fleet import Runner
+from corral_gateway.scheduling.pace import LOAD, OUTPUT, PROMPT
+from corral_gateway.scheduling.ticket import Option, Ticket
+
+_SAMPLE = 8
+_FULL_SAMPLE = 4
+# A place that is within this share of a load time of the ideal ends the search.
+_GOOD_ENOUGH = 0.05
+# A load ahead of need must save this many times its own length in waiting.
+_SPARE_MARGIN = 4.0
 
 
-def choose(tiers: Iterable[Iterable[Target]], tried: Container[Target]) -> Target | None:
-    """From the first tier with a healthy server: one with the model loaded, then the least busy."""
-    for tier in tiers:
-        if usable := [target for target in tier if target.server.health == "up" and target not in tried]:
-            return min(usable, key=lambda t: (t.key not in t.server.loaded, t.server.inflight))
-    return None
+class Search:
+    """One look at the waiting requests, oldest first. Each that waits books the slot that it waits for."""
+
+    __slots__ = ("booked", "loads", "now", "spare")
+
+    def __init__(self, now: float) -> None:
+        self.now = now
+        self.booked: Bookings = {}
+        self.loads = True  # false once a request waits to load: those behind it will share its runner
+        self.spare: Bid | None = None  # a load that no request should wait for, but that later ones will need
+
+    def best(self, ticket: Ticket, choices: Choices, behind: int = 0) -> tuple[Bid, Tier] | None:
+        """`behind` are the requests that this one stands for, because the search will not reach them."""
+        found, patience = None, ticket.plan.overflow_after - (self.now - ticket.arrived)
+        for tier in choices.tiers:
+            bid = self._best_in(ticket, tier, behind)
+            if bid is not None and (found is None or bid.cost < found[0].cost):
+                found = bid, tier
+            if (found[0].wait if found else 0.0) <= (max(patience, 0.0) if found else patience):
+                break
+        return found
+
+    def _best_in(self, ticket: Ticket, tier: Tier, behind: int) -> Bid | None:
+        now, best, model = self.now, None, tier.models[0]
+        backlog = behind / model.capacity if behind and model.slots else 0.0
+        all_loaded = len(tier.options) <= _SAMPLE
+        for option in tier.options if all_loaded else _loaded_sample(ticket, tier):
+            runner = option.lane.host.runners.get(option.lane.model)
+            if runner is None or not option.runs_on(runner):
+                all_loaded = False
+            elif (bid := bid_loaded(ticket, option, runner, now, self.booked, backlog)) and (
+                best is None or bid.cost < best.cost
+            ):
+                best = bid
+        if all_loaded or not self.loads:
+            return best
+        if best is not None and best.option.lane.host.config.loads:
+            usual = model.traits.values
+            ideal = (ticket.tokens - best.cached) * usual[PROMPT] + OUTPUT_WEIGHT * ticket.output * usual[
+                OUTPUT
+            ]
+            if best.cost - ideal < _GOOD_ENOUGH * usual[LOAD]:
+                return best
+        return self._with_loads(ticket, tier, best)
+
+    def _with_loads(self, ticket: Ticket, tier: Tier, best: Bid | None) -> Bid | None:
+        now, has_runner, most_gained = self.now, best is not None, 0.0
+        for option in _load_sample(ticket, tier):
+            lane = option.lane
+            runner = lane.host.runners.get(lane.model)
+            if runner is not None and option.runs_on(runner):
+                continue
+            # A claim that could move from one busy model to another might never come due.
+            if (bid := bid_load(ticket, option, now, may_wait=ticket.claim is None)) is None:
+                continue
+            if best is None or bid.cost < best.cost:
+                best = bid
+            if has_runner and runner is None and not bid.wait and lane.model.slots and _takes_spare(option):
+                gained = gain(lane, now) - bid.harm - _SPARE_MARGIN * lane.pace.seconds(LOAD)
+                if gained > most_gained:
+                    self.spare, most_gained = bid, gained
+        return best
+
+
+def _takes_spare(option: Option) -> bool:
+    """Only where we know what a load would evict."""
+    host = option.lane.host
+    is_known = host.room is not None or not host.runners
+    return host.config.loads and host.config.errands and host.loading is None and is_known
+
+
+def _loaded_sample(ticket: Ticket, tier: Tier) -> list[Option]:
+    options = []
+    if ticket.last_host in tier.by_host:
+        options.append(tier.by_host[ticket.last_host])
+    for model in tier.models:
+        free = _some(model.open, tier, _SAMPLE, rotate=True)
+        # Those that filled first will be free first.
+        options += free + _some(model.full, tier, max(_FULL_SAMPLE, _SAMPLE - len(free)), rotate=False)
+    return options
+
+
+def _some(runners: OrderedDict[Runner, None], tier: Tier, most: int, *, rotate: bool) -> list[Option]:
+    found = {}
+    for runner in runners:
+        if (option := tier.by_host.get(runner.lane.host)) and option.lane is runner.lane:
+            found[runner] = option
+            if len(found) == most:
+                break
+    if rotate and len(found) == most:
+        for runner in found:
+            runners.move_to_end(runner)
+    return [*found.values()]
+
+
+def _load_sample(ticket: Ticket, tier: Tier) -> Iterable[Option]:
+    options = tier.options
+    if len(options) <= _SAMPLE:
+        return options
+    start, tier.cursor = tier.cursor, (tier.cursor + _SAMPLE) % len(options)
+    sample = [options[(start + step) % len(options)] for step in range(_SAMPLE)]
+    if ticket.claim is not None and (claimed := tier.by_host.get(ticket.claim.lane.host)):
+        sample.append(claimed)
+    return sample

@@ -6,8 +6,10 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessColl
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from corral_gateway.inventory.catalog import Target
 from corral_gateway.inventory.inventory import Inventory
 from corral_gateway.relay.call import Call
+from corral_gateway.scheduling.scheduler import Scheduler
 from corral_gateway.wire.usage import estimate_tokens
 
 _SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600, 900, 1800, 3600)
@@ -16,10 +18,10 @@ disable_created_metrics()  # type: ignore[no-untyped-call]
 
 
 class Metrics:
-    def __init__(self, inventory: Inventory) -> None:
+    def __init__(self, inventory: Inventory, scheduler: Scheduler) -> None:
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
-        registry.register(_PoolCollector(inventory))
+        registry.register(_PoolCollector(inventory, scheduler))
         where = ["model", "ollama_endpoint"]
         self._tokens = Counter(
             "corral_tokens_total", "Tokens used.", [*where, "key", "type", "source"], registry=registry
@@ -44,18 +46,39 @@ class Metrics:
             buckets=_SECONDS,
             registry=registry,
         )
+        self._queue_wait = Histogram(
+            "corral_queue_wait_seconds",
+            "How long a request waited for a slot.",
+            where,
+            buckets=_SECONDS,
+            registry=registry,
+        )
+        self._retries = Counter(
+            "corral_retries_total", "Requests moved on after failing here.", where, registry=registry
+        )
         self._endpoints: set[str] = set()
 
     def keep_only(self, endpoints: set[str]) -> None:
         """Drops the series of endpoints that have left the pool."""
         for gone in self._endpoints - endpoints:
-            for metric in (self._tokens, self._requests, self._first_token, self._duration):
+            for metric in (
+                self._tokens,
+                self._requests,
+                self._first_token,
+                self._duration,
+                self._queue_wait,
+                self._retries,
+            ):
                 metric.remove_by_labels({"ollama_endpoint": gone})
         self._endpoints = endpoints
 
     def refused(self, path: str, key: str, status: int) -> None:
         """A request that never got as far as a model."""
         self._requests.labels("", "", key, path, status).inc()
+
+    def retried(self, target: Target) -> None:
+        endpoint = target.server.endpoint.name
+        self._retries.labels(target.label, endpoint if endpoint in self._endpoints else "").inc()
 
     def record(self, call: Call, now: float) -> None:
         target, key = call.target, call.client.caller.name
@@ -65,6 +88,7 @@ class Metrics:
             endpoint = ""  # removed while it ran: the tokens still count, but must not bring its series back
         self._requests.labels(model, endpoint, key, call.operation.path, call.status).inc()
         self._duration.labels(model, endpoint).observe(now - call.began)
+        self._queue_wait.labels(model, endpoint).observe(call.waited)
         if call.first_byte is not None:
             self._first_token.labels(model, endpoint).observe(call.first_byte - call.began)
         if (usage := call.usage) is None:
@@ -83,8 +107,9 @@ class Metrics:
 class _PoolCollector(Collector):
     """Gauges are read at each scrape, so the series of a removed server go with it."""
 
-    def __init__(self, inventory: Inventory) -> None:
+    def __init__(self, inventory: Inventory, scheduler: Scheduler) -> None:
         self._inventory = inventory
+        self._scheduler = scheduler
 
     def collect(self) -> Iterator[Metric]:
         snapshot = self._inventory.snapshot
@@ -102,7 +127,10 @@ class _PoolCollector(Collector):
             ready_servers[server.endpoint.name] += server.health == "up"
         for name, count in ready_servers.items():
             ready.add_metric([name], count)
-        yield from (up, inflight, ready)
+        depth = GaugeMetricFamily("corral_queue_depth", "Requests that wait for a slot.", labels=["model"])
+        for name, length in self._scheduler.lines.lengths.items():
+            depth.add_metric([name], length)
+        yield from (up, inflight, ready, depth)
         yield GaugeMetricFamily(
             "corral_config_revision",
             "The revision of the config in use.",

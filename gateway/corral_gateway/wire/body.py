@@ -48,6 +48,7 @@ class _Key:
 
 
 _decoder = msgspec.json.Decoder(dict[_Key, Raw], dec_hook=_Key)
+_number = msgspec.json.Decoder(float | bool)
 
 
 def read_fields(body: bytes) -> Fields:
@@ -88,6 +89,14 @@ def get_object(fields: Fields, name: str) -> Fields:
 def get_struct(fields: Fields, name: str) -> Fields:
     """An object whose keys Go matches without case, unlike those of `options`."""
     return read_fields(bytes(fields[name])) if get_object(fields, name) else {}
+
+
+def number(value: Raw | None) -> float | None:
+    """None for anything else, which is left for the server to refuse."""
+    try:
+        return None if value is None else float(_number.decode(value))
+    except (ValueError, OverflowError):
+        return None
 
 
 def named_model(fields: Fields) -> str:

@@ -1,5 +1,6 @@
 """What each dialect module provides: its errors, its operations, and a reader for their replies."""
 
+import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
@@ -11,13 +12,16 @@ from msgspec import Raw
 
 from corral_gateway.client import Client, Header
 from corral_gateway.errors import Refusal, ServerFault
-from corral_gateway.wire.body import Fields, encode, get, read_fields
+from corral_gateway.wire.body import Fields, encode, get, number, read_fields
 from corral_gateway.wire.frames import Frames, event_data, event_name, named_event
 from corral_gateway.wire.usage import Usage
 from corral_pool.snapshot import Options, Protocol
 
 # A count that a counter can take.
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
+
+# The client's options that decide how a model is loaded, and the most tokens that it wants.
+Demands = tuple[tuple[tuple[str, float], ...], float]
 
 # Not OpenAI's own, but llama.cpp and vLLM take most of them under Ollama's names.
 EXTRA_SAMPLING = ("top_k", "min_p", "typical_p", "repeat_penalty", "repeat_last_n")
@@ -184,6 +188,9 @@ class Operation:
         """The options that only a derived model can fix on Ollama."""
         return {name: value for name, value in options.items() if name not in self.option_fields}
 
+    def demands(self, ask: Ask) -> Demands:
+        return (), most_output(ask.fields.get(self.option_fields.get("num_predict", "")))
+
     def unloads(self, ask: Ask) -> bool:
         return False
 
@@ -200,6 +207,11 @@ def with_options(fields: Fields, option_fields: Mapping[str, str], to: Destinati
         if longest < 0 and names["num_predict"] in fields:
             fields[names["num_predict"]] = _NO_LIMIT if to.protocol == "Ollama" else None
     return fields
+
+
+def most_output(limit: Raw | None) -> float:
+    tokens = number(limit)
+    return tokens if tokens and tokens > 0 else math.inf
 
 
 def error_text(error: object) -> str:

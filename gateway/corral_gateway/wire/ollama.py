@@ -1,5 +1,6 @@
 """Ollama's own dialect, under /api."""
 
+import math
 import re
 from typing import Any
 
@@ -7,9 +8,22 @@ import msgspec
 from msgspec import Raw
 
 from corral_gateway.errors import Refusal
-from corral_gateway.wire.body import Fields, encode, get_object
-from corral_gateway.wire.dialect import Ask, Count, Destination, Dialect, Operation, Reply, error_text
+from corral_gateway.wire.body import Fields, encode, get_object, number
+from corral_gateway.wire.dialect import (
+    Ask,
+    Count,
+    Demands,
+    Destination,
+    Dialect,
+    Operation,
+    Reply,
+    error_text,
+    most_output,
+)
 from corral_pool.snapshot import Options
+
+# Fixed when a model is loaded, so that a request with other values reloads it.
+LOAD_OPTIONS = ("num_ctx", "num_batch", "num_gpu", "main_gpu", "use_mmap", "num_thread")
 
 
 def _error_body(refusal: Refusal) -> bytes:
@@ -38,6 +52,9 @@ class _Line(msgspec.Struct):
     error: Any = None
     prompt_eval_count: Count | None = None
     eval_count: Count | None = None
+    load_duration: int = 0
+    prompt_eval_duration: int = 0
+    eval_duration: int = 0
 
 
 _NO_TIME = re.compile(rb'0(\.0+)?|"0(\.0+)?[a-z]*"')
@@ -68,6 +85,12 @@ class OllamaReply(Reply):
         usage.prompt, usage.completion = line.prompt_eval_count, line.eval_count
         if line.done:
             self.finished = True
+            if line.prompt_eval_duration:
+                usage.durations = (
+                    line.load_duration / 1e9,
+                    line.prompt_eval_duration / 1e9,
+                    line.eval_duration / 1e9,
+                )
 
 
 class _Native(Operation):
@@ -78,6 +101,15 @@ class _Native(Operation):
         if to.keep_alive is not None and not self.unloads(ask):
             fields = fields | {"keep_alive": to.keep_alive}
         return fields
+
+    def demands(self, ask: Ask) -> Demands:
+        options = get_object(ask.fields, "options")
+        if not options:
+            return (), math.inf
+        numbers = ((name, number(options.get(name))) for name in LOAD_OPTIONS)
+        return tuple((name, value) for name, value in numbers if value is not None), most_output(
+            options.get("num_predict")
+        )
 
     def uncarried(self, options: Options) -> Options:
         return {}

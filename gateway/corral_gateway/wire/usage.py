@@ -22,11 +22,12 @@ def estimate_tokens(prompt: bytes) -> int:
 class Usage:
     """Filled in while a reply passes. A count stays None unless the server reported it."""
 
-    __slots__ = ("_characters", "_last", "_run", "completion", "pieces", "prompt")
+    __slots__ = ("_characters", "_last", "_run", "completion", "durations", "pieces", "prompt")
 
     def __init__(self) -> None:
         self.prompt: int | None = None
         self.completion: int | None = None
+        self.durations: tuple[float, float, float] | None = None  # seconds to load, to read and to write
         self.pieces = 0
         self._characters = 0
         self._last = ""

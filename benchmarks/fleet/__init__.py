@@ -1,0 +1,1 @@
+"""The scheduler and four baselines on simulated servers and a virtual clock."""

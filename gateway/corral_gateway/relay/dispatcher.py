@@ -1,0 +1,161 @@
+"""Runs the scheduler on the event loop: feeds it events, and wakes the requests that it decides."""
+
+import asyncio
+from collections.abc import Iterable
+from time import monotonic
+
+from corral_gateway import limits
+from corral_gateway.errors import Refusal
+from corral_gateway.inventory.catalog import UNLISTED, Offer
+from corral_gateway.inventory.inventory import Inventory
+from corral_gateway.inventory.servers import LiveServer
+from corral_gateway.relay.call import Call
+from corral_gateway.relay.endings import denial, ending_of
+from corral_gateway.relay.errands import Errands
+from corral_gateway.relay.plans import Plans
+from corral_gateway.scheduling.pace import Timing
+from corral_gateway.scheduling.prefix import Prefix
+from corral_gateway.scheduling.scheduler import TICK, Scheduler
+from corral_gateway.scheduling.ticket import Ending, Lease, Plan, Ticket
+from corral_gateway.wire.usage import estimate_tokens
+from corral_pool.names import model_key
+from corral_pool.snapshot import Timeouts
+
+
+class Dispatcher:
+    def __init__(self, inventory: Inventory, errands: Errands, body_limit: int) -> None:
+        self.scheduler = Scheduler(max(limits.WAITING_BYTES, 2 * body_limit))
+        self._inventory = inventory
+        self._errands = errands
+        self._plans = Plans(inventory, self.scheduler)
+        self._outdated = True
+        self._timer: asyncio.TimerHandle | None = None
+        self._loads: set[asyncio.Task[None]] = set()
+        inventory.on_change = self._changed
+
+    def submit(self, call: Call) -> Ticket:
+        """The ticket must be given to `finish`, whatever happens."""
+        if self._outdated:
+            self._replan()
+        prompt, embeds = call.ask.prompt, call.operation.embeds
+        call.load_options, most_output = call.operation.demands(call.ask)
+        ticket = Ticket(
+            self._plans.plan_for(call),
+            Prefix(b"" if embeds else prompt),
+            estimate_tokens(prompt),
+            most_output if prompt and not embeds else 0,
+            call.size,
+            call,
+        )
+        self._wake(self.scheduler.submit(ticket, monotonic()))
+        return ticket
+
+    async def lease(self, ticket: Ticket) -> Lease:
+        """Waits for a slot, or raises why there will be none."""
+        call: Call = ticket.owner
+        if ticket.lease is None and ticket.denial is None:
+            began, call.decided = monotonic(), asyncio.get_running_loop().create_future()
+            self._keep_ticking()
+            try:
+                await call.decided
+            finally:
+                call.waited += monotonic() - began
+        if ticket.lease is None:
+            raise denial(call, ticket)
+        return ticket.lease
+
+    def started(self, ticket: Ticket, now: float) -> None:
+        self.scheduler.started(ticket, now)
+        self._look_after_load(ticket)
+
+    def retry(self, ticket: Ticket, ending: Ending, timing: Timing | None = None) -> None:
+        if self._outdated:
+            self._replan()
+        ticket.plan = self._current_plan(ticket)
+        self._wake(self.scheduler.retry(ticket, ending, monotonic(), timing))
+
+    def finish(self, ticket: Ticket, ending: Ending, output: int = 0, timing: Timing | None = None) -> None:
+        if ticket.lease is not None and ticket.lease.first_byte is None:
+            self._look_after_load(ticket)
+        self._wake(self.scheduler.finish(ticket, ending, monotonic(), output, timing))
+
+    def degraded(self, server: LiveServer) -> str:
+        """Why a server that passes its probes is avoided; empty if it is not."""
+        host, now = self.scheduler.hosts.get(server.title), monotonic()
+        if host is None or server.health != "up":
+            return ""
+        if host.breaker.state(now) != "closed":
+            return "its requests fail"
+        failing = {m.weights for m, lane in host.lanes.items() if lane.breaker.state(now) != "closed"}
+        names = sorted(model.listed for model in server.models.values() if model.weights in failing)
+        return f"its requests for {', '.join(names[:5] or [UNLISTED])} fail" if failing else ""
+
+    async def aclose(self) -> None:
+        for task in self._loads:
+            task.cancel()
+        await asyncio.gather(*self._loads, return_exceptions=True)
+
+    def _changed(self, server: LiveServer | None, models_changed: bool) -> None:
+        # Rebuilding waits for a request or a tick, as a starting pool changes with every model that is shown.
+        self._outdated |= models_changed
+        if server is None:
+            self._replan()
+        elif (watcher := self._inventory.watcher_of(server)) and watcher.server is server:
+            now, host = monotonic(), self._plans.host(server)
+            self._wake(
+                self.scheduler.observe(host, self._plans.sightings(server, now), server.loaded_at, now)
+            )
+
+    def _replan(self) -> None:
+        self._outdated = False
+        self._plans.rebuild()
+        self._wake(self.scheduler.replan(self._current_plan, monotonic()))
+
+    def _current_plan(self, ticket: Ticket) -> Plan:
+        call: Call = ticket.owner
+        if call.offer.name != UNLISTED:
+            offer = self._inventory.catalog.get(model_key(call.ask.model))
+            call.offer = offer or Offer(call.offer.name, None, ())
+        return self._plans.plan_for(call)
+
+    def _wake(self, decided: Iterable[Ticket]) -> None:
+        for ticket in decided:
+            if ticket.owner is None:
+                task = asyncio.create_task(self._load(ticket))
+                self._loads.add(task)
+                task.add_done_callback(self._loads.discard)
+            elif (future := ticket.owner.decided) is not None and not future.done():
+                future.set_result(None)
+
+    def _keep_ticking(self) -> None:
+        if self._timer is None and self.scheduler.lines.all:
+            self._timer = asyncio.get_running_loop().call_later(TICK, self._tick)
+
+    def _tick(self) -> None:
+        self._timer = None
+        self._keep_ticking()
+        if self._outdated:
+            self._replan()
+        self._wake(self.scheduler.tick(monotonic()))
+
+    async def _load(self, ticket: Ticket) -> None:
+        """A load that the scheduler wants ahead of need."""
+        assert ticket.lease is not None
+        ending, timing = Ending.NEUTRAL, None
+        try:
+            async with asyncio.timeout(Timeouts().first_byte):
+                await self._errands.make_room(ticket.lease)
+                await self._errands.load(ticket.lease.option)
+            ending, timing = Ending.DONE, Timing()
+        except Refusal as refusal:
+            ending = ending_of(refusal)
+        except TimeoutError:
+            ending = Ending.HUNG
+        finally:
+            self.finish(ticket, ending, 0, timing)
+
+    def _look_after_load(self, ticket: Ticket) -> None:
+        """To learn what it evicted, and the context that it runs with."""
+        lease = ticket.lease
+        if lease and lease.cold and (watcher := self._inventory.watcher_of(lease.option.target.server)):
+            watcher.probe_now(listing=False)

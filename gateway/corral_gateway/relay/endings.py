@@ -1,0 +1,40 @@
+"""What a failure means to the scheduler, and what the scheduler's denial means to the client."""
+
+import math
+import re
+
+from corral_gateway.errors import Cut, Hung, Refusal, ServerFault, Unreachable, Unsupported
+from corral_gateway.relay.call import Call
+from corral_gateway.scheduling.ticket import Denial, Ending, Ticket
+
+_ENDINGS = {
+    Unreachable: Ending.UNREACHABLE,
+    Cut: Ending.CUT,
+    Hung: Ending.HUNG,
+    Unsupported: Ending.UNFIT,
+}
+_CRASH = re.compile(r"runner (has unexpectedly )?stopped|encountered while running the model")
+
+
+def ending_of(refusal: Refusal) -> Ending:
+    if not isinstance(refusal, ServerFault):
+        return Ending.NEUTRAL
+    return _ENDINGS.get(type(refusal)) or (
+        Ending.CRASHED if _CRASH.search(refusal.message) else Ending.FAILED
+    )
+
+
+def denial(call: Call, ticket: Ticket) -> Refusal:
+    if ticket.denial is Denial.QUEUE_FULL:
+        # About when one of those ahead will have started.
+        capacity = ticket.plan.backends[0][0].lane.model.capacity
+        pause = min(math.ceil(1 / capacity), 60) if capacity > 1e-3 else 5
+        return Refusal(503, f"too many requests are waiting for model '{call.ask.model}'", retry_after=pause)
+    return call.failure or unavailable(call)
+
+
+def unavailable(call: Call) -> Refusal:
+    servers = {target.server: None for target in call.offer.targets}
+    out = [f"{s.title} ({s.problem or 'draining'})" for s in servers if s.problem or s.endpoint.drain]
+    why = f"every server that has it is down: {', '.join(out[:5])}" if out else "no server has it"
+    return Refusal(503, f"model '{call.ask.model}' is unavailable: {why}", retry_after=2)

@@ -1,0 +1,147 @@
+"""What it would cost, in seconds, to run one request in one place."""
+
+import math
+from dataclasses import dataclass
+from itertools import islice
+
+from corral_gateway.scheduling.demand import queue_length
+from corral_gateway.scheduling.fleet import Lane, Model, Runner, Slot
+from corral_gateway.scheduling.pace import LOAD, OUTPUT, PROMPT
+from corral_gateway.scheduling.ticket import Option, Ticket
+
+# People wait for the first token, and read along with the rest.
+OUTPUT_WEIGHT = 0.25
+# How far ahead the effects of a load or an eviction are counted.
+HORIZON = 45.0
+# A second waited adds this to the cost of waiting on, so no request holds out for ever.
+_IMPATIENCE = 0.25
+# A request for the loaded model may overtake a swap that is older by up to this many load times.
+_GROUPING = 3.0
+_CACHE_WEIGHT = 1.0
+
+# When each busy slot will be free, counting the requests ahead in the line that wait for it.
+Bookings = dict[Slot, float]
+
+
+@dataclass(slots=True)
+class Bid:
+    option: Option
+    cost: float
+    wait: float  # for a slot; 0 if it can start now
+    runner: Runner | None  # None for a load
+    slot: Slot | None
+    cached: float
+    victim: Runner | None = None
+    harm: float = 0.0  # of a load
+
+
+def work(ticket: Ticket, lane: Lane, cached: float, output_weight: float = 1.0) -> float:
+    pace = lane.pace
+    return (ticket.tokens - cached) * pace.seconds(PROMPT) + output_weight * ticket.output * pace.seconds(
+        OUTPUT
+    )
+
+
+def bid_loaded(
+    ticket: Ticket, option: Option, runner: Runner, now: float, booked: Bookings, backlog: float
+) -> Bid | None:
+    lane = option.lane
+    extra = 0.0 if runner.loading_since is None else _load_left(runner, now)
+    if runner.claim is not None and runner.claim is not ticket:
+        if ticket.arrived > runner.claim.arrived + _GROUPING * lane.pace.seconds(LOAD):
+            return None
+        extra += work(ticket, lane, 0)  # by which it would hold up the swap
+    if len(runner.busy) < runner.parallel and not _blocks_a_load(runner, now):
+        slot, cached = runner.slot_for(ticket.prefix, ticket.tokens)
+        cost = extra + work(ticket, lane, cached, OUTPUT_WEIGHT)
+        if slot is not None:
+            cost += _cache_value(lane, slot, cached, now)
+        return Bid(option, cost, 0.0, runner, slot, cached)
+    best = None
+    for slot in islice(runner.busy, 8):
+        wait = (booked.get(slot) or slot.remaining(now)) + backlog + 1e-6
+        cached = 0.0 if slot in booked else slot.cached(ticket.prefix, ticket.tokens)
+        cost = max(wait, extra) + _IMPATIENCE * (now - ticket.arrived)
+        cost += work(ticket, lane, cached, OUTPUT_WEIGHT) + _cache_value(lane, slot, cached, now)
+        if best is None or cost < best.cost:
+            best = Bid(option, cost, wait, runner, slot, cached)
+    return best
+
+
+def bid_load(ticket: Ticket, option: Option, now: float, *, may_wait: bool) -> Bid | None:
+    """Loading the model, in free memory or in place of the one that would be missed least."""
+    lane, host = option.lane, option.lane.host
+    cost = work(ticket, lane, 0, OUTPUT_WEIGHT)
+    if not host.config.loads:
+        return Bid(option, cost, 0.0, None, None, 0.0)
+    cost += lane.pace.seconds(LOAD) + (_load_left(host.loading, now) if host.loading else 0.0)
+    other_shape, room = host.runners.get(lane.model), host.room
+    if other_shape is None and (room is None or room > 0):
+        harm = 0.0
+        if room is None and host.runners:  # it may not fit
+            harm = min(_loss(runner, now) + _drain(runner, now) for runner in host.runners.values()) / 2
+        return Bid(option, cost + harm, 0.0, None, None, 0.0, harm=harm)
+    best = None
+    for victim in [other_shape] if other_shape else host.runners.values():
+        claim = victim.claim
+        if claim is not None and claim is not ticket and claim.arrived <= ticket.arrived:
+            continue
+        if victim.busy and not (may_wait or claim is ticket):
+            continue
+        wait, harm = _drain(victim, now), _loss(victim, now)
+        total = cost + harm + (wait and wait + _IMPATIENCE * (now - ticket.arrived))
+        if best is None or total < best.cost:
+            best = Bid(option, total, wait, None, None, 0.0, victim, harm)
+    return best
+
+
+def gain(lane: Lane, now: float) -> float:
+    """The waiting that one more runner would save."""
+    model = lane.model
+    rate = _rate(model, now)
+    after = queue_length(rate, model.capacity + lane.capacity(), model.slots + lane.parallel)
+    return HORIZON * (queue_length(rate, model.capacity, model.slots) - after)
+
+
+def _loss(runner: Runner, now: float) -> float:
+    """What others would pay if this runner went."""
+    lane, model = runner.lane, runner.lane.model
+    caches = sum(_cache_value(lane, slot, 0.0, now) for slot in (*runner.idle, *runner.busy))
+    rate = _rate(model, now)
+    if model.slots > runner.parallel:
+        left = queue_length(rate, max(model.capacity - runner.capacity, 1e-6), model.slots - runner.parallel)
+        return caches + HORIZON * (left - queue_length(rate, model.capacity, model.slots))
+    # Its next request would load it again, hold up those behind, and evict something in turn.
+    load = lane.pace.seconds(LOAD)
+    wanted = 1 - math.exp(-rate * HORIZON)
+    return caches + wanted * (load * (2 + rate * load) + HORIZON * wanted * min(rate / runner.capacity, 1.0))
+
+
+def _rate(model: Model, now: float) -> float:
+    return model.demand.rate(now) + model.waiting / HORIZON
+
+
+def _cache_value(lane: Lane, slot: Slot, kept: float, now: float) -> float:
+    """The time to read a conversation again, times the chance that it goes on."""
+    if slot.tokens <= kept:
+        return 0.0
+    chance = lane.model.demand.returns * math.exp(min(0.0, slot.ends - now) / (3 * slot.pause))
+    return _CACHE_WEIGHT * chance * (slot.tokens - kept) * lane.pace.seconds(PROMPT)
+
+
+def _drain(runner: Runner, now: float) -> float:
+    return max((slot.remaining(now) + 1e-6 for slot in runner.busy), default=0.0)
+
+
+def _load_left(runner: Runner, now: float) -> float:
+    return max(runner.ready_at - now, (now - runner.ready_at) / 2)
+
+
+def _blocks_a_load(runner: Runner, now: float) -> bool:
+    """Where a load may not fit, Ollama holds it until another model is idle, however long that takes."""
+    host = runner.lane.host
+    loading = host.loading
+    if loading is None or loading is runner or loading.loading_since is None or not runner.busy:
+        return False
+    room = host.room
+    return (room is None or room < 0) and now > loading.ready_at and runner.idle_at < loading.loading_since

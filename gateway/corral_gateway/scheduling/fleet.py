@@ -1,0 +1,205 @@
+"""What the scheduler believes about servers: what is loaded, what runs, and what each slot has cached."""
+
+import math
+from bisect import insort
+from collections import OrderedDict
+from dataclasses import dataclass, field
+from operator import attrgetter
+from typing import TYPE_CHECKING
+
+from corral_gateway.scheduling.breaker import Breaker
+from corral_gateway.scheduling.demand import Demand
+from corral_gateway.scheduling.pace import OUTPUT, PROMPT, Pace, Traits
+from corral_gateway.scheduling.prefix import NO_PREFIX, Prefix
+
+if TYPE_CHECKING:
+    from corral_gateway.scheduling.ticket import Ticket
+
+# The options that Ollama fixes when it loads a model, sorted. Any change means a reload.
+Shape = tuple[tuple[str, float], ...]
+
+USUAL_PAUSE = 20.0  # between the turns of a chat
+_number = attrgetter("number")
+
+
+@dataclass(frozen=True, slots=True)
+class HostConfig:
+    up: bool = True
+    drain: bool = False
+    max_loaded: int | None = None
+    loads: bool = True  # false for a server that holds all its models at all times
+    errands: bool = True  # it takes calls that no client sent
+
+
+@dataclass(slots=True, eq=False)
+class Host:
+    name: str
+    config: HostConfig
+    runners: dict["Model", "Runner"] = field(default_factory=dict)  # loaded or loading
+    lanes: dict["Model", "Lane"] = field(default_factory=dict)
+    breaker: Breaker = field(default_factory=Breaker)
+    traits: Traits = field(default_factory=lambda: Traits((1.0, 1.0, 1.0)))
+    loading: "Runner | None" = None
+    changed_at: float = -math.inf  # when a load last began or ended; an older probe is out of date
+    used_at: float = 0.0
+    fits: int | None = None  # how many models it was last seen to hold when it evicted one
+    fits_until: float = 0.0
+    default_context: int | None = None
+    running: int = 0
+
+    @property
+    def room(self) -> int | None:
+        """How many more models fit, if that is known."""
+        limit = self.config.max_loaded or self.fits
+        return None if limit is None else limit - len(self.runners)
+
+
+@dataclass(slots=True, eq=False)
+class Model:
+    """One weights file. Every name that is built on it shares its runners."""
+
+    weights: str
+    traits: Traits = field(default_factory=Traits)
+    demand: Demand = field(default_factory=Demand)
+    # Its runners, with and without a free slot.
+    open: OrderedDict["Runner", None] = field(default_factory=OrderedDict)
+    full: OrderedDict["Runner", None] = field(default_factory=OrderedDict)
+    slots: int = 0
+    capacity: float = 0.0  # requests a second
+    waiting: int = 0
+    served: int = 0
+    # The last checksum of recent prompts: where each ran, and when it ended.
+    recent: OrderedDict[int, tuple[Host, float]] = field(default_factory=OrderedDict)
+
+
+@dataclass(slots=True, eq=False)
+class Lane:
+    """One model on one server, loaded or not."""
+
+    host: Host
+    model: Model
+    pace: Pace
+    parallel: int = 1
+    trained_context: int | None = None
+    context: int | None = None  # what it was seen to run with when nothing set num_ctx
+    breaker: Breaker = field(default_factory=Breaker)
+    loads: int = 0
+
+    def capacity(self) -> float:
+        usual, pace = self.model.demand, self.pace
+        return self.parallel / (
+            usual.prompt * pace.seconds(PROMPT) + usual.output * pace.seconds(OUTPUT) + 1e-3
+        )
+
+
+@dataclass(slots=True, eq=False)
+class Slot:
+    number: int
+    prefix: Prefix = NO_PREFIX
+    tokens: float = 0.0  # cached: the last prompt and its answer
+    pause: float = USUAL_PAUSE  # that this conversation took before its last turn
+    began: float = 0.0
+    ends: float = 0.0  # expected, or past
+
+    def remaining(self, now: float) -> float:
+        """The longer an answer overruns, the longer it is likely to go on."""
+        return max(self.ends - now, 0.0) * 0.8 + 0.1 * (now - self.began) + 0.4 * max(now - self.ends, 0.0)
+
+    def cached(self, prefix: Prefix, tokens: float) -> float:
+        """How many of a prompt's tokens this slot holds."""
+        shared = prefix.shared(self.prefix)
+        if not shared:
+            return 0.0
+        return min(self.tokens, tokens) if shared == self.prefix.size else tokens * shared / prefix.size
+
+
+@dataclass(slots=True, eq=False)
+class Runner:
+    """A loaded model."""
+
+    lane: Lane
+    shape: Shape | None  # None if someone else loaded it
+    context: int | None
+    ready_at: float  # expected, or past
+    idle_at: float  # when it last had no work
+    loading_since: float | None = None
+    expires: float = math.inf
+    idle: list[Slot] = field(default_factory=list)
+    busy: dict[Slot, None] = field(default_factory=dict)
+    claim: "Ticket | None" = None  # waits to load another model in its place
+    parallel: int = 0
+    capacity: float = 0.0
+
+    def attach(self) -> None:
+        lane = self.lane
+        lane.host.runners[lane.model] = self
+        self.measure()
+
+    def detach(self) -> None:
+        host, model = self.lane.host, self.lane.model
+        del host.runners[model]
+        model.open.pop(self, None)
+        model.full.pop(self, None)
+        model.slots -= self.parallel
+        model.capacity -= self.capacity
+        if host.loading is self:
+            host.loading = None
+        if self.claim is not None:
+            self.claim.claim = None
+            self.claim = None
+
+    def measure(self) -> None:
+        """Brings its part in the model's totals up to date."""
+        lane, model = self.lane, self.lane.model
+        capacity = lane.capacity()
+        model.slots += lane.parallel - self.parallel
+        model.capacity += capacity - self.capacity
+        self.parallel, self.capacity = lane.parallel, capacity
+        self._file()
+
+    def slot_for(self, prefix: Prefix, tokens: float) -> tuple[Slot | None, float]:
+        """The free slot that the server would use, None for an empty one, and its cached tokens.
+
+        Ollama takes the longest match, and else its first slot. Other servers take the one used longest ago.
+        """
+        best, most = None, 0.0
+        for slot in self.idle:
+            if (cached := slot.cached(prefix, tokens)) > most:
+                best, most = slot, cached
+                if cached >= tokens:
+                    break
+        has_empty = len(self.idle) + len(self.busy) < self.parallel
+        if best is None and self.idle and (self.lane.host.config.loads or not has_empty):
+            best = self.idle[0]
+        return best, most
+
+    def take(self, slot: Slot | None) -> Slot:
+        if slot is None:
+            slot = Slot(len(self.idle) + len(self.busy))
+        else:
+            self.idle.remove(slot)
+        self.busy[slot] = None
+        if len(self.busy) == self.parallel:
+            self._file()
+        return slot
+
+    def give_back(self, slot: Slot, now: float) -> None:
+        del self.busy[slot]
+        slot.ends = now
+        if len(self.idle) + len(self.busy) < self.parallel:
+            if self.lane.host.config.loads:
+                insort(self.idle, slot, key=_number)
+            else:
+                self.idle.append(slot)
+        if not self.busy:
+            self.idle_at = now
+        if len(self.busy) == self.parallel - 1:
+            self._file()
+
+    def _file(self) -> None:
+        model = self.lane.model
+        into, out_of = (
+            (model.open, model.full) if len(self.busy) < self.parallel else (model.full, model.open)
+        )
+        out_of.pop(self, None)
+        into[self] = None

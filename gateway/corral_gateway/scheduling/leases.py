@@ -1,0 +1,150 @@
+"""Taking and giving back a slot, and what each teaches."""
+
+from corral_gateway.scheduling.breaker import STRIKES
+from corral_gateway.scheduling.choices import Tier
+from corral_gateway.scheduling.costs import Bid, work
+from corral_gateway.scheduling.fleet import Model, Runner
+from corral_gateway.scheduling.pace import LOAD, OUTPUT, PROMPT, Timing
+from corral_gateway.scheduling.ticket import Ending, Lease, Ticket
+
+_BLAMELESS = (Ending.NEUTRAL, Ending.UNFIT)
+_RECENT_PROMPTS = 1024  # for each model
+_FEWEST_TOKENS = 32  # below this, a prompt's time is all overhead
+
+
+def recognise(ticket: Ticket, model: Model, now: float) -> None:
+    """Notes a new request, and finds the turn that it continues."""
+    ticket.output = min(ticket.most_output, model.demand.output)
+    for checksum in reversed(ticket.prefix.chain):
+        if earlier := model.recent.get(checksum):
+            ticket.last_host, ticket.pause = earlier[0], max(now - earlier[1], 2.0)
+            break
+    model.demand.asked(now, continues=ticket.last_host is not None)
+
+
+def grant(ticket: Ticket, bid: Bid, tier: Tier, first: Tier, now: float) -> None:
+    lane, runner, unload = bid.option.lane, bid.runner, None
+    host = lane.host
+    if runner is None:
+        if (victim := bid.victim) is not None:
+            victim.detach()
+            if victim.lane is not lane and host.runners and host.config.errands:
+                unload = victim.lane
+        runner = _load(bid, now)
+    slot = runner.take(bid.slot)
+    slot.prefix, slot.tokens, slot.pause = ticket.prefix, ticket.tokens + ticket.output, ticket.pause
+    slot.began, slot.ends = now, max(now, runner.ready_at) + work(ticket, lane, bid.cached)
+    host.running += 1
+    cold = runner.loading_since is not None
+    if ticket.tried or not first.preferred:
+        reason = "failover"
+    elif tier is not first:
+        reason = "overflow"
+    else:
+        reason = "cold load" if cold else "cached prefix" if 2 * bid.cached > ticket.tokens else "loaded"
+    ticket.lease = lease = Lease(
+        bid.option, runner, slot, now, reason, cold, ticket.tokens - bid.cached, unload
+    )
+    for breaker in (lane.breaker, host.breaker):
+        if breaker.strikes and breaker.state(now) == "half-open":
+            breaker.trial = lease.trial = True
+
+
+def _load(bid: Bid, now: float) -> Runner:
+    lane, host = bid.option.lane, bid.option.lane.host
+    runner = Runner(lane, bid.option.shape, None, ready_at=now, idle_at=now)
+    if host.config.loads:
+        runner.ready_at = max(now, host.loading.ready_at if host.loading else now) + lane.pace.seconds(LOAD)
+        runner.loading_since = host.changed_at = now
+        host.loading = runner
+        lane.loads += 1
+    runner.attach()
+    return runner
+
+
+def answered(lease: Lease, now: float) -> None:
+    """An answer proves that the model is loaded, and with which options."""
+    runner = lease.runner
+    if runner.shape is None:
+        runner.shape, runner.context, runner.lane.host.changed_at = lease.option.shape, None, now
+    mark_loaded(runner, now)
+
+
+def mark_loaded(runner: Runner, now: float) -> None:
+    if runner.loading_since is not None:
+        host = runner.lane.host
+        runner.loading_since, runner.ready_at, host.changed_at = None, now, now
+        if host.loading is runner:
+            host.loading = next((r for r in host.runners.values() if r.loading_since is not None), None)
+
+
+def release(ticket: Ticket, lease: Lease, ending: Ending, now: float) -> None:
+    runner, lane = lease.runner, lease.runner.lane
+    host, model = lane.host, lane.model
+    runner.give_back(lease.slot, now)
+    host.running -= 1
+    host.used_at = now
+    if ending is Ending.DONE:
+        answered(lease, now)
+        if chain := ticket.prefix.chain:
+            model.recent[chain[-1]] = host, now
+            model.recent.move_to_end(chain[-1])
+            if len(model.recent) > _RECENT_PROMPTS:
+                model.recent.popitem(last=False)
+    elif ending not in _BLAMELESS:
+        lease.slot.tokens = 0.0
+    # Ollama abandons a load when its caller goes.
+    if not runner.busy and (runner.loading_since is not None or ending is Ending.CRASHED):
+        runner.detach()
+        host.changed_at = now
+
+
+def learn(ticket: Ticket, lease: Lease, output: int, timing: Timing, now: float) -> None:
+    """From the server's own timings where it gives them, and else from the clock."""
+    model, pace = lease.runner.lane.model, lease.runner.lane.pace
+    load, prompt, writing = timing.load, timing.prompt, timing.output
+    if prompt is None and load is None:
+        reading = lease.uncached * pace.seconds(PROMPT)
+        if lease.first_byte is not None:
+            waited, writing = lease.first_byte - lease.began, now - lease.first_byte
+            load, prompt = (max(waited - reading, waited / 4), None) if lease.cold else (None, waited)
+        elif not output:
+            load, prompt = (now - lease.began, None) if lease.cold else (None, now - lease.began)
+        elif not lease.cold:
+            writing = max(now - lease.began - reading, (now - lease.began) / 4)
+    if load is not None and lease.cold:
+        pace.learn(LOAD, load, 1)
+    if prompt is not None and lease.uncached >= _FEWEST_TOKENS:
+        pace.learn(PROMPT, prompt, lease.uncached)
+    if writing is not None and output > 1:
+        pace.learn(OUTPUT, writing, output)
+    lease.slot.tokens = ticket.tokens + output
+    if ticket.tokens and (prompt or writing or output):
+        model.served += 1
+        model.demand.served(lease.uncached, output, max(1 / model.served, 0.05))
+    if model.served < 64 or model.served % 8 == 0:
+        lease.runner.measure()
+
+
+def blame(lease: Lease, ending: Ending, now: float) -> bool:
+    """Tells the breakers. Returns whether that may have changed where requests can go."""
+    lane, host = lease.runner.lane, lease.runner.lane.host
+    breakers = lane.breaker, host.breaker
+    if ending is Ending.DONE and not (lane.breaker.strikes or host.breaker.strikes or lease.trial):
+        return False
+    before = [breaker.allows(now) for breaker in breakers]
+    if lease.trial:
+        lane.breaker.trial = host.breaker.trial = False
+    if ending is Ending.DONE:
+        lane.breaker.succeeded()
+        host.breaker.succeeded()
+    elif ending in (Ending.UNREACHABLE, Ending.CUT):
+        host.breaker.failed(now, STRIKES if ending is Ending.UNREACHABLE else 1)
+    elif ending not in _BLAMELESS:
+        hung = ending is Ending.HUNG
+        pause = min(10 * (now - lease.began), 600.0) if hung else 0.0
+        lane.breaker.failed(now, STRIKES if hung else 1, pause)
+        # One broken model says nothing about the others. Two do.
+        if sum(other.breaker.state(now) == "open" for other in host.lanes.values()) > 1:
+            host.breaker.failed(now, STRIKES, pause)
+    return before != [breaker.allows(now) for breaker in breakers] or lease.trial

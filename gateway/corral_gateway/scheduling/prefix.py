@@ -1,0 +1,43 @@
+"""A prompt as a chain of checksums: enough to tell how much two prompts share, and none of the text."""
+
+from bisect import bisect_left
+from zlib import crc32
+
+
+def _block_ends() -> list[int]:
+    """Blocks grow with the prompt, so that the longest has under 250 of them."""
+    ends = [128]
+    while ends[-1] < 2**30:
+        ends.append(ends[-1] + max(128, ends[-1] // 16))
+    return ends
+
+
+_ENDS = _block_ends()
+
+
+class Prefix:
+    __slots__ = ("chain", "size")
+
+    def __init__(self, prompt: bytes) -> None:
+        self.size = size = len(prompt)
+        self.chain: list[int] = []
+        start = checksum = 0
+        for end in _ENDS:
+            if end >= size:  # the last byte closes the JSON, and the next turn will not have it
+                break
+            checksum = crc32(prompt[start:end], checksum)
+            self.chain.append(checksum)
+            start = end
+
+    def shared(self, other: "Prefix") -> int:
+        """How many leading bytes are the same, to within a block."""
+        mine, theirs = self.chain, other.chain
+        if not (mine and theirs) or mine[0] != theirs[0]:
+            return 0
+        blocks = min(len(mine), len(theirs))
+        if mine[blocks - 1] == theirs[blocks - 1]:
+            return min(self.size, other.size)
+        return _ENDS[bisect_left(range(blocks), True, key=lambda block: mine[block] != theirs[block]) - 1]
+
+
+NO_PREFIX = Prefix(b"")

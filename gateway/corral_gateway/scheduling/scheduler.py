@@ -1,0 +1,302 @@
+"""Decides when and where each request runs.
+
+Every method is an event with its time, and returns the tickets that it decided: each has a lease or a denial.
+A ticket with a lease must be given to `finish` or `retry`. So must those that the scheduler makes itself,
+which have no owner and ask for a load call.
+"""
+
+import heapq
+import math
+from collections.abc import Callable, Iterable, Mapping
+from operator import attrgetter
+
+from corral_gateway.scheduling import leases
+from corral_gateway.scheduling.choices import Choices, Tier, choices_for
+from corral_gateway.scheduling.costs import Bid, work
+from corral_gateway.scheduling.fleet import Host, HostConfig, Lane, Model, Runner
+from corral_gateway.scheduling.lines import Line, Lines
+from corral_gateway.scheduling.pace import Pace, Timing
+from corral_gateway.scheduling.placement import Search
+from corral_gateway.scheduling.prefix import NO_PREFIX
+from corral_gateway.scheduling.sightings import Sighting, reconcile
+from corral_gateway.scheduling.ticket import Denial, Ending, Plan, Ticket
+
+TICK = 0.25  # how often `tick` is due while requests wait
+MOST_CRASHES = 2
+_LOOKAHEAD = 6
+_arrival = attrgetter("arrived")
+
+
+class Scheduler:
+    def __init__(self, most_bytes: float = math.inf) -> None:
+        self.hosts: dict[str, Host] = {}
+        self.lines = Lines()
+        self._models: dict[str, Model] = {}
+        self._most_bytes = most_bytes
+        self._epoch = 0
+        self._reopen_at: list[float] = []  # a heap of the times at which breakers turn half open
+        self._stranded: dict[Line, None] = {}  # those that found not even a slot to wait for
+        self._decided: list[Ticket] = []
+        self._stale = False
+
+    # The pool
+
+    def set_host(self, name: str, config: HostConfig) -> Host:
+        """Takes effect at the next event; `replan` is one."""
+        if (host := self.hosts.get(name)) is None:
+            host = self.hosts[name] = Host(name, config)
+        if config != host.config:
+            if config.up and not host.config.up:
+                host.breaker.succeeded()  # the probes saw it go and come back
+            host.config, self._stale = config, True
+            for runner in [*host.runners.values()]:
+                if not (config.up or runner.busy):
+                    runner.detach()
+        return host
+
+    def lane(self, host: Host, weights: str, parallel: int) -> Lane:
+        model = self._models.get(weights) or self._models.setdefault(weights, Model(weights))
+        if (lane := host.lanes.get(model)) is None:
+            lane = host.lanes[model] = Lane(host, model, Pace(model.traits, host.traits))
+        lane.parallel = parallel
+        if runner := host.runners.get(model):
+            runner.measure()
+        return lane
+
+    def keep_only(self, names: Iterable[str], lanes: Iterable[Lane]) -> None:
+        """Forgets the rest, but for what is still running."""
+        kept_names, kept = set(names), set(lanes)
+        for name, host in [*self.hosts.items()]:
+            if name not in kept_names:
+                self.set_host(name, HostConfig(up=False))
+                if not host.running:
+                    del self.hosts[name]
+            host.lanes = {
+                model: lane for model, lane in host.lanes.items() if lane in kept or model in host.runners
+            }
+        self._models = {model.weights: model for host in self.hosts.values() for model in host.lanes}
+
+    def replan(self, plan_for: Callable[[Ticket], Plan], now: float) -> list[Ticket]:
+        """After a change of config: gives every waiting request its new plan."""
+        self._reline(now, plan_for)
+        return self._results(now)
+
+    def observe(self, host: Host, seen: Mapping[Lane, Sighting], asked_at: float, now: float) -> list[Ticket]:
+        self._stale |= reconcile(host, seen, asked_at, now)
+        return self._results(now)
+
+    # Requests
+
+    def submit(self, ticket: Ticket, now: float) -> list[Ticket]:
+        self._catch_up(now)
+        ticket.arrived = now
+        choices = choices_for(ticket, self._epoch, now)
+        if choices.tiers:
+            leases.recognise(ticket, choices.tiers[0].models[0], now)
+        self._enter(ticket, choices, now)
+        lines, plan = self.lines, ticket.plan
+        if ticket.line and (lines.lengths[plan.queue] > plan.max_waiting or lines.bytes > self._most_bytes):
+            self._deny(ticket, Denial.QUEUE_FULL)
+        return self._results(now)
+
+    def started(self, ticket: Ticket, now: float) -> None:
+        """The first byte came."""
+        if lease := ticket.lease:
+            lease.first_byte = now
+            leases.answered(lease, now)
+
+    def finish(
+        self, ticket: Ticket, ending: Ending, now: float, output: int = 0, timing: Timing | None = None
+    ) -> list[Ticket]:
+        """Ends a ticket in any state. Doing so again changes nothing."""
+        self._leave(ticket)
+        if runner := self._release(ticket, ending, now, output, timing):
+            self._refill(runner, now)
+        return self._results(now)
+
+    def retry(self, ticket: Ticket, ending: Ending, now: float, timing: Timing | None = None) -> list[Ticket]:
+        """Its server failed, so it takes its old place in the line for another. NEUTRAL rules out none."""
+        runner = self._release(ticket, ending, now, 0, timing)
+        assert runner is not None
+        if ending is not Ending.NEUTRAL:
+            ticket.tried += (runner.lane,)
+            ticket.spent += () if ending in (Ending.UNREACHABLE, Ending.UNFIT) else (runner.lane,)
+        ticket.crashes += ending is Ending.CRASHED
+        self._catch_up(now)
+        if ticket.crashes >= MOST_CRASHES:
+            self._deny(ticket, Denial.UNAVAILABLE)
+        else:
+            self._enter(ticket, choices_for(ticket, self._epoch, now), now)
+        self._refill(runner, now)
+        return self._results(now)
+
+    def tick(self, now: float) -> list[Ticket]:
+        self._catch_up(now)
+        self._review(now)
+        return self._results(now)
+
+    # Decisions
+
+    def _enter(self, ticket: Ticket, choices: Choices, now: float) -> None:
+        if not choices.tiers:
+            self._deny(ticket, Denial.UNAVAILABLE)
+            return
+        if not self.lines.all:  # the usual case, which needs no line
+            search = Search(now)
+            found = search.best(ticket, choices)
+            if found and not found[0].wait:
+                self._grant(ticket, *found, choices, now)
+                self._load_spare(search, ticket, choices, now)
+                return
+        line = self.lines.add(ticket, choices)
+        if len(line.tickets) <= _LOOKAHEAD or ticket.tried:
+            self._serve(self._rivals(line), now)
+
+    def _rivals(self, line: Line) -> list[Line]:
+        """The lines that want the same slots."""
+        return [*self.lines.by_model[line.choices.tiers[0].models[0]]]
+
+    def _serve(self, lines: list[Line], now: float, freed: Runner | None = None) -> None:
+        """Looks at the front of each line. With `freed`, stops once that runner is full again."""
+        search, granted = Search(now), []
+        fronts = {line: len(line.tickets) for line in lines}  # how many each has that were not looked at
+        waiting = dict.fromkeys(lines, 0)
+
+        def front(line: Line) -> Iterable[Ticket]:
+            for ticket in line.tickets:
+                yield ticket
+                if waiting[line] >= _LOOKAHEAD:
+                    return
+
+        for ticket in heapq.merge(*map(front, lines), key=_arrival) if len(lines) > 1 else front(lines[0]):
+            line = ticket.line
+            assert line is not None
+            fronts[line] -= 1
+            found = search.best(ticket, line.choices, fronts[line] if waiting[line] == _LOOKAHEAD - 1 else 0)
+            if found and not found[0].wait:
+                self._grant(ticket, *found, line.choices, now)
+                granted.append(ticket)
+            else:
+                waiting[line] += 1
+                self._wait(ticket, line, found and found[0], search)
+            self._load_spare(search, ticket, line.choices, now)
+            if self._stale or (freed is not None and len(freed.busy) >= freed.parallel):
+                break
+        for ticket in granted:
+            self._leave(ticket)
+
+    def _wait(self, ticket: Ticket, line: Line, bid: Bid | None, search: Search) -> None:
+        victim = bid.victim if bid else None
+        if victim is not ticket.claim:
+            _drop_claim(ticket)
+        if bid is None:
+            if search.loads:
+                self._stranded[line] = None
+        elif victim is not None:
+            if victim.claim is not None:
+                _drop_claim(victim.claim)
+            victim.claim, ticket.claim, search.loads = ticket, victim, False
+        elif bid.slot is not None:
+            search.booked[bid.slot] = bid.wait + work(ticket, bid.option.lane, bid.cached)
+
+    def _grant(self, ticket: Ticket, bid: Bid, tier: Tier, choices: Choices, now: float) -> None:
+        _drop_claim(ticket)
+        leases.grant(ticket, bid, tier, choices.tiers[0], now)
+        assert ticket.lease is not None
+        self._stale |= ticket.lease.trial
+        self._decided.append(ticket)
+
+    def _load_spare(self, search: Search, ticket: Ticket, choices: Choices, now: float) -> None:
+        spare, search.spare = search.spare, None
+        if spare is None or ticket.claim or (ticket.lease and ticket.lease.cold):
+            return
+        if spare.option.lane.host in choices.tiers[0].by_host and not (spare.victim and spare.victim.busy):
+            self._grant(
+                Ticket(ticket.plan, NO_PREFIX, 0, 0, arrived=now), spare, choices.tiers[0], choices, now
+            )
+
+    def _release(
+        self, ticket: Ticket, ending: Ending, now: float, output: int, timing: Timing | None
+    ) -> Runner | None:
+        lease, ticket.lease = ticket.lease, None
+        if lease is None:
+            return None
+        if timing is not None:
+            leases.learn(ticket, lease, output, timing, now)
+        leases.release(ticket, lease, ending, now)
+        if leases.blame(lease, ending, now):
+            self._stale = True
+            for breaker in (lease.runner.lane.breaker, lease.runner.lane.host.breaker):
+                heapq.heappush(self._reopen_at, breaker.until)
+        return lease.runner
+
+    def _refill(self, runner: Runner, now: float) -> None:
+        """Requests for the model that is loaded go first. A swap gets its turn when none of them may."""
+        if not self.lines.all or self._catch_up(now):
+            return
+        if lines := self.lines.by_model.get(runner.lane.model):
+            self._serve([*lines], now, runner)
+        if runner.busy:
+            return
+        self._stranded = {line: None for line in self._stranded if line.tickets}
+        hopeful = {*self._stranded, *([runner.claim.line] if runner.claim and runner.claim.line else ())}
+        for line in heapq.nsmallest(2, hopeful, key=attrgetter("since")):
+            if line.tickets and not runner.busy and not self._stale:
+                self._stranded.pop(line, None)
+                self._serve([line], now)
+
+    def _review(self, now: float) -> None:
+        self._stranded.clear()
+        done: set[Line] = set()
+        for line in sorted(self.lines.all.values(), key=attrgetter("since")):
+            if line.tickets and line not in done and not self._stale:
+                rivals = [rival for rival in self._rivals(line) if rival not in done]
+                done.update(rivals)
+                self._serve(rivals, now)
+
+    def _catch_up(self, now: float) -> bool:
+        """Puts every waiting request in its right line, if where requests may go has changed."""
+        while self._reopen_at and self._reopen_at[0] <= now:
+            heapq.heappop(self._reopen_at)
+            self._stale = True
+        was_stale = self._stale
+        while self._stale:
+            self._reline(now, attrgetter("plan"))
+        return was_stale
+
+    def _reline(self, now: float, plan_for: Callable[[Ticket], Plan]) -> None:
+        self._stale = False
+        self._epoch += 1
+        tickets = sorted(self.lines, key=_arrival)
+        for ticket in tickets:
+            self._leave(ticket)
+        for ticket in tickets:
+            ticket.plan = plan_for(ticket)
+            choices = choices_for(ticket, self._epoch, now)
+            if choices.tiers:
+                self.lines.add(ticket, choices)
+            else:
+                self._deny(ticket, Denial.UNAVAILABLE)
+        self._review(now)
+
+    def _deny(self, ticket: Ticket, denial: Denial) -> None:
+        self._leave(ticket)
+        ticket.denial = denial
+        self._decided.append(ticket)
+
+    def _leave(self, ticket: Ticket) -> None:
+        if ticket.line is not None:
+            _drop_claim(ticket)
+            self.lines.remove(ticket)
+
+    def _results(self, now: float) -> list[Ticket]:
+        if self._stale:
+            self._catch_up(now)
+        decided, self._decided = self._decided, []
+        return decided
+
+
+def _drop_claim(ticket: Ticket) -> None:
+    if ticket.claim is not None:
+        ticket.claim.claim = None
+        ticket.claim = None

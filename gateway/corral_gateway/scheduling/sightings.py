@@ -1,0 +1,79 @@
+"""Squaring what we believe a server has loaded with what a probe saw."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from corral_gateway.scheduling.fleet import Host, Lane, Runner
+from corral_gateway.scheduling.leases import mark_loaded
+
+# What fits depends on the models' sizes, so a limit that we learned is tested again now and then.
+_FITS_FOR = 1800.0
+_DOUBT_AFTER = 900.0
+# A model that goes within this time of a load was evicted by it.
+_EVICTION_WINDOW = 10.0
+
+
+@dataclass(frozen=True, slots=True)
+class Sighting:
+    context: int | None = None
+    expires: float = math.inf
+
+
+def reconcile(host: Host, seen: Mapping[Lane, Sighting], asked_at: float, now: float) -> bool:
+    """Returns whether a context length was learned."""
+    if now > host.used_at + _DOUBT_AFTER:
+        host.used_at = now
+        for lane in host.lanes.values():
+            lane.pace.doubt()
+    if asked_at < host.changed_at or not host.config.loads:
+        return False
+    evicted = [
+        _is_missing(runner, asked_at, now) for runner in [*host.runners.values()] if runner.lane not in seen
+    ]
+    if any(evicted) and seen and host.loading is None and asked_at < host.changed_at + _EVICTION_WINDOW:
+        host.fits, host.fits_until = len(seen), now + _FITS_FOR
+    elif host.fits is not None and (now > host.fits_until or len(seen) > host.fits):
+        host.fits = len(seen) if len(seen) > host.fits else None
+    return any([_is_present(lane, sighting, now) for lane, sighting in seen.items()])  # noqa: C419
+
+
+def _is_missing(runner: Runner, asked_at: float, now: float) -> bool:
+    """Returns whether it went before its time."""
+    if runner.loading_since is not None or (not runner.busy and runner.idle_at > asked_at):
+        return False
+    if not runner.busy:
+        runner.detach()
+    elif all(slot.began < asked_at for slot in runner.busy):
+        # Its requests wait inside the server for it to be loaded again.
+        runner.loading_since = runner.ready_at = now
+        runner.lane.host.loading = runner
+        runner.idle.clear()
+    return runner.expires > now
+
+
+def _is_present(lane: Lane, sighting: Sighting, now: float) -> bool:
+    host = lane.host
+    runner = host.runners.get(lane.model)
+    if runner is None:
+        # While we load, the server may still list the model that is making room.
+        if host.loading is not None:
+            return False
+        runner = Runner(lane, None, None, ready_at=now, idle_at=now)
+        runner.attach()
+    elif runner.loading_since is not None:
+        if now < runner.ready_at:  # this may be the runner that it replaces
+            return False
+        mark_loaded(runner, now)
+        return False
+    elif runner.context not in (None, sighting.context):  # someone else reloaded it
+        runner.shape = None
+        runner.idle.clear()
+    is_new, runner.context, runner.expires = runner.context is None, sighting.context, sighting.expires
+    is_default = is_new and runner.shape is not None and all(name != "num_ctx" for name, _ in runner.shape)
+    if not is_default or sighting.context in (None, lane.context):
+        return False
+    lane.context = sighting.context
+    if sighting.context != lane.trained_context:
+        host.default_context = sighting.context
+    return True

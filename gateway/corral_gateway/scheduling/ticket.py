@@ -1,0 +1,98 @@
+"""A request as the scheduler sees it, the places where it may run, and the ways it can end."""
+
+import enum
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from corral_gateway.scheduling.fleet import USUAL_PAUSE, Host, Lane, Runner, Shape, Slot
+from corral_gateway.scheduling.prefix import Prefix
+
+if TYPE_CHECKING:
+    from corral_gateway.scheduling.lines import Line
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Option:
+    lane: Lane
+    shape: Shape = ()
+    num_ctx: int | None = None  # if the model, the route or the client sets it
+    priority: int = 0  # the endpoint's
+    target: Any = None  # the caller's own
+
+    @property
+    def context(self) -> int | None:
+        """None until the server's default has been seen."""
+        lane = self.lane
+        length = self.num_ctx or lane.context or lane.host.default_context
+        return length and min(length, lane.trained_context or length)
+
+    def runs_on(self, runner: Runner) -> bool:
+        if runner.shape is not None:
+            return runner.shape == self.shape
+        return runner.context is None or self.context in (None, runner.context)
+
+
+@dataclass(slots=True, eq=False)
+class Plan:
+    """Where the requests for one name may run."""
+
+    queue: str  # the plans of one route share its limit
+    backends: tuple[tuple[Option, ...], ...]  # in the order to try them
+    max_waiting: int = 512
+    overflow_after: float = 10.0
+    views: dict[object, Any] = field(default_factory=dict)  # see `choices_for`
+    epoch: int = -1
+
+
+class Ending(enum.Enum):
+    DONE = enum.auto()
+    NEUTRAL = enum.auto()  # the client left or was wrong, which says nothing about the server
+    UNFIT = enum.auto()  # the server is sound, but not for this request
+    UNREACHABLE = enum.auto()
+    CUT = enum.auto()
+    FAILED = enum.auto()  # this model on this server
+    CRASHED = enum.auto()  # its runner died, perhaps of this very request
+    HUNG = enum.auto()
+
+
+class Denial(enum.Enum):
+    QUEUE_FULL = enum.auto()
+    UNAVAILABLE = enum.auto()
+
+
+@dataclass(slots=True, eq=False)
+class Lease:
+    """A slot, held until the ticket ends."""
+
+    option: Option
+    runner: Runner
+    slot: Slot
+    began: float
+    reason: str
+    cold: bool
+    uncached: float  # prompt tokens
+    unload: Lane | None = None  # to do first, where the server might evict another model than this one
+    trial: bool = False
+    first_byte: float | None = None
+
+
+@dataclass(slots=True, eq=False)
+class Ticket:
+    plan: Plan
+    prefix: Prefix
+    tokens: float  # in the prompt, estimated
+    most_output: float  # tokens
+    size: int = 0  # the bytes that it holds while it waits
+    owner: Any = None  # None for the scheduler's own loads
+    # The rest is the scheduler's.
+    arrived: float = 0.0
+    output: float = 0.0
+    pause: float = USUAL_PAUSE
+    last_host: Host | None = None  # of the conversation's previous turn
+    tried: tuple[Lane, ...] = ()
+    spent: tuple[Lane, ...] = ()  # those of `tried` that count against its retries
+    crashes: int = 0
+    line: "Line | None" = None
+    claim: Runner | None = None
+    lease: Lease | None = None
+    denial: Denial | None = None
