@@ -25,6 +25,8 @@ class Group:
 GROUPS = {
     "ollama": Group(packages=("ollama ==0.24.0 cpu*",), programs=("ollama",)),
     "llama.cpp": Group(packages=("llama.cpp ==9222 cpu*",), programs=("llama-server",)),
+    # Its bin/nginx is a script that fails behind a link, so callers take sbin/nginx from the group's folder.
+    "nginx": Group(packages=("nginx ==1.31.1",), programs=()),
     "kubernetes": Group(
         packages=(
             "etcd ==3.4.16",

@@ -1,0 +1,1 @@
+"""Benchmarks. Each folder is one command: `python -m benchmarks.NAME`."""

@@ -1,0 +1,63 @@
+"""One streamed turn of a chat, as its client sees it."""
+
+import asyncio
+import json
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from enum import Enum
+
+import aiohttp
+
+
+class Outcome(Enum):
+    COMPLETE = "Complete"
+    FAILED = "Failed before a first byte"
+    BROKEN = "Visible error after one"
+    TRUNCATED = "Silently truncated"
+    UNANSWERED = "Hung before a first byte"
+    STALLED = "Hung after one"
+
+
+@dataclass
+class Turn:
+    outcome: Outcome = Outcome.TRUNCATED  # what a stream is that just ends
+    first_token: float | None = None  # seconds after the request was sent
+    text: str = ""
+    tokens: int = 0
+    error: str = ""
+
+
+def session() -> aiohttp.ClientSession:
+    return aiohttp.ClientSession(timeout=aiohttp.ClientTimeout())
+
+
+async def chat(
+    client: aiohttp.ClientSession,
+    url: str,
+    model: str,
+    messages: Sequence[Mapping[str, str]],
+    tokens: int,
+    patience: float,
+) -> Turn:
+    """Gives up `patience` seconds after it sent the request."""
+    options = {"num_predict": tokens, "temperature": 0, "seed": 1}
+    body = {"model": model, "messages": messages, "options": options}
+    turn, sent = Turn(), time.perf_counter()
+    try:
+        async with asyncio.timeout(patience), client.post(f"{url}/api/chat", json=body) as response:
+            if response.status != 200:
+                return Turn(Outcome.FAILED, error=f"{response.status} {await response.text()}")
+            async for line in response.content:
+                frame = json.loads(line)
+                if "error" in frame:
+                    raise ValueError(frame["error"])
+                turn.first_token = turn.first_token or time.perf_counter() - sent
+                turn.text += frame["message"]["content"]
+                if frame["done"]:
+                    turn.outcome, turn.tokens = Outcome.COMPLETE, frame.get("eval_count", 0)
+    except TimeoutError:
+        turn.outcome = Outcome.STALLED if turn.first_token else Outcome.UNANSWERED
+    except (aiohttp.ClientError, ValueError) as error:
+        turn.outcome, turn.error = Outcome.BROKEN if turn.first_token else Outcome.FAILED, str(error)
+    return turn

@@ -1,0 +1,1 @@
+"""What clients see when one of three real Ollama servers fails."""

@@ -1,0 +1,1 @@
+"""Time to first token on two real Ollama servers."""

@@ -1,0 +1,1 @@
+"""What relaying costs: CPU, latency and memory, in front of a canned server."""

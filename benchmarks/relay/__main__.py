@@ -1,0 +1,95 @@
+"""CPU, added latency and memory of Corral and its peers, in front of a canned server. Needs Linux."""
+
+import asyncio
+import resource
+from argparse import ArgumentParser, Namespace
+from collections import defaultdict
+from collections.abc import Awaitable, Callable
+from contextlib import ExitStack
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+
+import uvloop
+
+from benchmarks.common.report import add_names, print_table
+from benchmarks.relay.contestants import CONTESTANTS, Relay
+from benchmarks.relay.measures import Bench, Figures
+from benchmarks.relay.upstream import Upstream
+from tests.lab.processes import free_port
+from tests.lab.tools import say
+
+Measure = Callable[[Bench, Relay], Awaitable[Figures]]
+Results = dict[str, dict[str, list[float]]]  # by row, then by contestant
+
+REPEATED: dict[str, Measure] = {"requests": Bench.requests, "chunks": Bench.chunks, "latency": Bench.latency}
+MEASURES = [*REPEATED, "memory", "growth"]
+YARDSTICKS = ("vllm-router", "litellm")
+
+
+async def compete(options: Namespace, workdir: Path, stack: ExitStack) -> Results:
+    bench = Bench(free_port(), [], *((0.5, 5_000) if options.quick else (2, 100_000)))
+    server = await asyncio.get_running_loop().create_server(
+        lambda: Upstream(bench.streams), "127.0.0.1", bench.upstream_port, backlog=2048
+    )
+    stack.callback(server.close)
+    results: Results = defaultdict(lambda: defaultdict(list))
+
+    async def start(name: str) -> Relay:
+        relay = CONTESTANTS[name](workdir, f"http://127.0.0.1:{bench.upstream_port}")
+        stack.callback(relay.kill)
+        await asyncio.to_thread(relay.start)  # it probes the canned server, which runs on this loop
+        return relay
+
+    async def take(measure: Measure, name: str, relay: Relay) -> None:
+        async with asyncio.timeout(180):
+            figures = await measure(bench, relay)
+        for row, value in figures.items():
+            say(f"{name}: {row}: {value:,.1f}")
+            results[row][name].append(value)
+
+    relays = {name: await start(name) for name in options.only}
+    rounds: list[Measure] = [Bench.warm_up]
+    rounds += [measure for name, measure in REPEATED.items() if name in options.measure] * 3
+    if "memory" in options.measure:
+        rounds.append(Bench.memory)
+    for measure in rounds:
+        for name, relay in relays.items():
+            await take(measure, name, relay)
+    for name, relay in relays.items():
+        relay.kill()
+        if "growth" in options.measure and name.startswith("corral"):
+            # In a new process, since memory that the streams left free would hide a leak.
+            await take(Bench.growth, name, await start(name))
+    return results
+
+
+def report(results: Results, names: list[str]) -> None:
+    pairs = [(a, b) for a in names if a.startswith("corral") for b in YARDSTICKS if b in names]
+    rows = []
+    for row, samples in results.items():
+        value = {name: median(values) for name, values in samples.items()}
+        figures = [f"{value[name]:,.1f}" if name in value else "" for name in names]
+        ratios = [_ratio(value[a] / value[b]) if b in value else "" for a, b in pairs]
+        rows.append([row, *figures, *ratios])
+    print_table(["Measure", *names, *(f"{a} ÷ {b}" for a, b in pairs)], rows)
+
+
+def _ratio(ratio: float) -> str:
+    return f"1/{1 / ratio:.0f}" if 0 < ratio < 0.1 else f"{ratio:.2f}"
+
+
+def main() -> None:
+    parser = ArgumentParser(prog="python -m benchmarks.relay", description=__doc__)
+    add_names(parser, "--only", CONTESTANTS)
+    add_names(parser, "--measure", MEASURES)
+    parser.add_argument("--quick", action="store_true", help="0.5 s samples, and growth over 5,000 requests")
+    options = parser.parse_args()
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    with TemporaryDirectory() as folder, ExitStack() as stack:
+        report(uvloop.run(compete(options, Path(folder), stack)), options.only)
+
+
+if __name__ == "__main__":
+    main()

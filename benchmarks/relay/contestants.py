@@ -1,0 +1,73 @@
+"""The gateways, each as one process in front of the canned server."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Protocol
+
+from benchmarks.common.nginx import Nginx
+from benchmarks.common.packages import command
+from benchmarks.relay.client import KEY
+from benchmarks.relay.upstream import MODEL
+from tests.lab.corral import Gateway
+from tests.lab.processes import Process, answers, free_port
+
+
+class Relay(Protocol):
+    port: int
+
+    @property
+    def pid(self) -> int: ...
+    def start(self) -> object: ...
+    def kill(self) -> None: ...
+
+
+def corral(workdir: Path, upstream: str, *flags: str) -> Gateway:
+    endpoint = {
+        "apiVersion": "corral.dev/v1alpha1",
+        "kind": "OllamaEndpoint",
+        "metadata": {"name": "canned"},
+        "spec": {"url": upstream, "parallel": 1024},
+    }
+    (workdir / "pool.json").write_text(json.dumps(endpoint))
+    return Gateway(workdir, "-f", "pool.json", *flags, env={"OLLAMA_AGENT_TOKEN": KEY})
+
+
+class VllmRouter(Process):
+    def __init__(self, workdir: Path, upstream: str) -> None:
+        self.port = free_port()
+        flags = (
+            f"--host 127.0.0.1 --port {self.port} --worker-urls {upstream} --policy round_robin "
+            f"--log-level error --prometheus-host 127.0.0.1 --prometheus-port {free_port()}"
+        )
+        super().__init__([command("vllm-router"), *flags.split()], workdir / "vllm-router.log", cwd=workdir)
+
+    def ready(self) -> bool:
+        return answers(f"http://127.0.0.1:{self.port}/health")
+
+
+class LiteLLM(Process):
+    def __init__(self, workdir: Path, upstream: str) -> None:
+        self.port = free_port()
+        backend = {"model": f"openai/{MODEL}", "api_base": f"{upstream}/v1", "api_key": "unused"}
+        config = {
+            "model_list": [{"model_name": MODEL, "litellm_params": backend}],
+            "general_settings": {"master_key": KEY},
+        }
+        (workdir / "litellm.yaml").write_text(json.dumps(config))
+        flags = f"--host 127.0.0.1 --port {self.port} --config litellm.yaml --telemetry False"
+        # With these it fetches no price list or tokenizer, and reads no .env file.
+        env = {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "HF_HUB_OFFLINE": "1", "LITELLM_MODE": "PRODUCTION"}
+        super().__init__([command("litellm"), *flags.split()], workdir / "litellm.log", env, cwd=workdir)
+
+    def ready(self) -> bool:
+        return answers(f"http://127.0.0.1:{self.port}/health/liveliness")
+
+
+# A name that starts with "corral" also gets the growth measure and the ratios to the peers.
+CONTESTANTS: dict[str, Callable[[Path, str], Relay]] = {
+    "corral": corral,
+    "nginx": lambda workdir, upstream: Nginx(workdir, [upstream]),
+    "vllm-router": VllmRouter,
+    "litellm": LiteLLM,
+}

@@ -1,0 +1,127 @@
+"""The measurements. Each gives its figures by the name of their row."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from itertools import count
+from statistics import quantiles
+
+import psutil
+
+from benchmarks.relay.client import Connection, connections
+from benchmarks.relay.contestants import Relay
+from benchmarks.relay.upstream import CHUNK, ENDING
+
+Figures = dict[str, float]
+
+
+def _tree(relay: Relay) -> list[psutil.Process]:
+    root = psutil.Process(relay.pid)
+    return [root, *root.children(recursive=True)]
+
+
+def cpu_seconds(relay: Relay) -> float:
+    """User and system time, from Linux's CPU clock of each process: /proc counts only in steps of 10 ms."""
+    return sum(time.clock_gettime(~process.pid << 3 | 2) for process in _tree(relay))
+
+
+def rss_mib(relay: Relay) -> float:
+    return float(sum(process.memory_info().rss for process in _tree(relay)) / 2**20)
+
+
+async def _call_while(clients: list[Connection], more: Callable[[], bool]) -> int:
+    """Keeps every connection busy, and returns the number of replies."""
+
+    async def call(client: Connection) -> int:
+        replies = 0
+        while more():
+            await client.send()
+            replies += 1
+        return replies
+
+    return sum(await asyncio.gather(*map(call, clients)))
+
+
+async def call_times(relay: Relay, requests: int) -> None:
+    sent = count()
+    async with connections(relay.port, min(64, requests)) as clients:
+        await _call_while(clients, lambda: next(sent) < requests)
+
+
+async def _arrival(clients: list[Connection], tokens: int) -> None:
+    for client in clients:
+        while client.tokens < tokens:
+            if client.reply.done():
+                raise RuntimeError("a stream ended early") from client.reply.exception()
+            await asyncio.sleep(0.001)
+
+
+@dataclass(frozen=True)
+class Bench:
+    upstream_port: int
+    streams: list[asyncio.Transport]  # those that the canned server holds open
+    seconds: float  # of each timed measurement
+    growth_requests: int
+
+    async def warm_up(self, relay: Relay) -> Figures:
+        await call_times(relay, 1)
+        idle = rss_mib(relay)
+        await call_times(relay, 64)
+        return {"RSS when idle, MiB": idle}
+
+    async def requests(self, relay: Relay) -> Figures:
+        async with connections(relay.port, 64) as clients:
+            before, end = cpu_seconds(relay), time.monotonic() + self.seconds
+            replies = await _call_while(clients, lambda: time.monotonic() < end)
+            return {"CPU per request, µs": (cpu_seconds(relay) - before) / replies * 1e6}
+
+    async def chunks(self, relay: Relay) -> Figures:
+        """A stream gets its next chunk only once the last has arrived, so none can be merged."""
+        async with self._open_streams(relay, 200) as clients:
+            before, end, rounds = cpu_seconds(relay), time.monotonic() + self.seconds, 0
+            while time.monotonic() < end:
+                for index, stream in enumerate(self.streams):
+                    stream.write(CHUNK)
+                    if index % 4 == 3:  # at most 4,000 chunks a second
+                        await asyncio.sleep(0.001)
+                rounds += 1
+                await _arrival(clients, 1 + rounds)
+            return {"CPU per chunk, µs": (cpu_seconds(relay) - before) / (rounds * len(clients)) * 1e6}
+
+    async def latency(self, relay: Relay) -> Figures:
+        """One request at a time, by turns direct and through the gateway."""
+        direct: list[float] = []
+        relayed: list[float] = []
+        async with connections(self.upstream_port, 1) as [near], connections(relay.port, 1) as [far]:
+            end = time.monotonic() + self.seconds
+            while time.monotonic() < end or len(relayed) < 100:
+                for client, times in ((near, direct), (far, relayed)):
+                    start = time.perf_counter()
+                    await client.send()
+                    times.append(time.perf_counter() - start)
+        base, total = (quantiles(times, n=100, method="inclusive") for times in (direct, relayed))
+        return {f"Added latency at p{p}, µs": (total[p - 1] - base[p - 1]) * 1e6 for p in (50, 99)}
+
+    async def memory(self, relay: Relay) -> Figures:
+        async with self._open_streams(relay, 1000):
+            return {"RSS with 1,000 open streams, MiB": rss_mib(relay)}
+
+    async def growth(self, relay: Relay) -> Figures:
+        figures, sent = {}, 0
+        for total in (self.growth_requests // 10, self.growth_requests):
+            await call_times(relay, total - sent)
+            figures[f"RSS after {total:,} requests, MiB"], sent = rss_mib(relay), total
+        return figures
+
+    @asynccontextmanager
+    async def _open_streams(self, relay: Relay, number: int) -> AsyncIterator[list[Connection]]:
+        """Streams that have each had a first token. Afterwards they are ended, and checked."""
+        async with connections(relay.port, number) as clients:
+            replies = [client.send(stream=True) for client in clients]
+            await _arrival(clients, 1)
+            yield clients
+            while self.streams:
+                self.streams.pop().write(ENDING)
+            await asyncio.gather(*replies)
