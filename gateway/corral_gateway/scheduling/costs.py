@@ -95,12 +95,16 @@ def bid_load(ticket: Ticket, option: Option, now: float, *, may_wait: bool) -> B
     return best
 
 
-def gain(lane: Lane, now: float) -> float:
+def gain(lane: Lane, victim: Runner | None, now: float) -> float:
     """The waiting that one more runner would save."""
     model = lane.model
     rate = _rate(model, now)
     after = queue_length(rate, model.capacity + lane.capacity(), model.slots + lane.parallel)
-    return HORIZON * (queue_length(rate, model.capacity, model.slots) - after)
+    saved = HORIZON * (queue_length(rate, model.capacity, model.slots) - after)
+    if victim is not None and victim.lane.model.slots == victim.parallel:
+        # In place of a model's only runner, it lasts just until that model is asked for.
+        return saved * math.exp(-_rate(victim.lane.model, now) * HORIZON)
+    return saved
 
 
 def _loss(runner: Runner, now: float) -> float:

@@ -75,7 +75,7 @@ class Search:
             if best is None or bid.cost < best.cost:
                 best = bid
             if has_runner and runner is None and not bid.wait and lane.model.slots and _takes_spare(option):
-                gained = gain(lane, now) - bid.harm - _SPARE_MARGIN * lane.pace.seconds(LOAD)
+                gained = gain(lane, bid.victim, now) - bid.harm - _SPARE_MARGIN * lane.pace.seconds(LOAD)
                 if gained > most_gained:
                     self.spare, most_gained = bid, gained
         return best

@@ -210,7 +210,8 @@ class Scheduler:
         spare, search.spare = search.spare, None
         if spare is None or ticket.claim or (ticket.lease and ticket.lease.cold):
             return
-        if spare.option.lane.host in choices.tiers[0].by_host and not (spare.victim and spare.victim.busy):
+        is_first_choice = choices.tiers[0].by_host.get(spare.option.lane.host) is spare.option
+        if is_first_choice and not (spare.victim and spare.victim.busy):
             self._grant(
                 Ticket(ticket.plan, NO_PREFIX, 0, 0, arrived=now), spare, choices.tiers[0], choices, now
             )

@@ -28,8 +28,12 @@ class Option:
 
     def runs_on(self, runner: Runner) -> bool:
         if runner.shape is not None:
-            return runner.shape == self.shape
-        return runner.context is None or self.context in (None, runner.context)
+            return runner.shape == self.shape or not self.lane.host.config.loads
+        return (
+            runner.context is None
+            or not self.lane.host.config.loads
+            or self.context in (None, runner.context)
+        )
 
 
 @dataclass(slots=True, eq=False)

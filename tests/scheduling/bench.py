@@ -1,0 +1,63 @@
+"""A scheduler with a hand-turned clock."""
+
+import math
+
+from corral_gateway.scheduling.fleet import HostConfig
+from corral_gateway.scheduling.pace import Timing
+from corral_gateway.scheduling.prefix import Prefix
+from corral_gateway.scheduling.scheduler import TICK, Scheduler
+from corral_gateway.scheduling.sightings import Sighting
+from corral_gateway.scheduling.ticket import Ending, Option, Plan, Ticket
+
+
+class Bench:
+    def __init__(self, *hosts, parallel=1, most_bytes=math.inf, **config):
+        self.scheduler, self.now, self.parallel = Scheduler(most_bytes), 1000.0, parallel
+        self.hosts = {name: self.scheduler.set_host(name, HostConfig(**config)) for name in hosts}
+        self.spares = []
+        self._plans = {}
+
+    def lane(self, host, model="m"):
+        return self.scheduler.lane(self.hosts[host], model, self.parallel)
+
+    def plan(self, model="m", priorities=None, contexts=None, shape=(), **fields):
+        options = tuple(
+            Option(self.lane(name, model), shape, (contexts or {}).get(name), (priorities or {}).get(name, 0))
+            for name in self.hosts
+        )
+        return Plan(model, (options,), **fields)
+
+    def sees(self, host, *models, **sighting):
+        self.now += 0.001
+        seen = {self.lane(host, model): Sighting(**sighting) for model in models}
+        self._note(self.scheduler.observe(self.hosts[host], seen, self.now, self.now))
+
+    def ask(self, plan="m", prompt=b"hello", most_output=math.inf, size=0):
+        if isinstance(plan, str):
+            plan = self._plans.setdefault(plan, self.plan(plan))
+        self.now += 0.001
+        ticket = Ticket(plan, Prefix(prompt), len(prompt) / 4, most_output, size, owner="test")
+        self._note(self.scheduler.submit(ticket, self.now))
+        return ticket
+
+    def done(self, ticket, tokens=0, **timing):
+        """Returns where it ran."""
+        host = where(ticket)
+        timing = Timing(**timing) if timing else None
+        self._note(self.scheduler.finish(ticket, Ending.DONE, self.now, tokens, timing))
+        return host
+
+    def fails(self, ticket, ending=Ending.FAILED):
+        self._note(self.scheduler.retry(ticket, ending, self.now))
+
+    def wait(self, seconds):
+        for _ in range(math.ceil(seconds / TICK)):
+            self.now += TICK
+            self._note(self.scheduler.tick(self.now))
+
+    def _note(self, decided):
+        self.spares += [ticket for ticket in decided if ticket.owner is None]
+
+
+def where(ticket):
+    return ticket.lease and ticket.lease.option.lane.host.name

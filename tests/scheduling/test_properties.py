@@ -1,0 +1,165 @@
+"""Random arrivals, cancels, faults and config swaps."""
+
+import random
+from collections import Counter
+
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
+
+from corral_gateway.scheduling.breaker import STRIKES, Breaker
+from corral_gateway.scheduling.fleet import HostConfig
+from corral_gateway.scheduling.pace import Timing
+from corral_gateway.scheduling.prefix import Prefix
+from corral_gateway.scheduling.scheduler import Scheduler
+from corral_gateway.scheduling.sightings import Sighting
+from corral_gateway.scheduling.ticket import Ending, Option, Plan, Ticket
+
+MODELS = "xyz"
+SHAPES = ((), (("num_ctx", 8192),))
+
+
+class Chaos:
+    def __init__(self, seed):
+        self.rng = rng = random.Random(seed)
+        self.scheduler, self.now = Scheduler(most_bytes=4000), 0.0
+        self.names = [str(number) for number in range(rng.choice([1, 2, 3, 12]))]
+        self.waiting, self.running, self.plans = [], [], {}
+        self.swap_config()
+
+    def take(self, decided):
+        for ticket in decided:
+            assert (ticket.lease is None) != (ticket.denial is None)
+            if ticket.owner is not None:
+                self.waiting.remove(ticket)  # which also shows that none is decided twice
+            if ticket.lease:
+                lane = ticket.lease.option.lane
+                self.running.append(ticket)
+                assert lane.host.config.up
+                assert not lane.host.config.drain
+                assert sum(other.lease.option.lane is lane for other in self.running) <= lane.parallel
+
+    def swap_config(self):
+        rng, scheduler = self.rng, self.scheduler
+        names, lanes = rng.sample(self.names, rng.randint(max(1, len(self.names) - 2), len(self.names))), []
+        for name in names:
+            config = HostConfig(
+                up=rng.random() < 0.9,
+                drain=rng.random() < 0.1,
+                max_loaded=rng.choice([None, 1, 2]),
+                loads=name != "2",
+            )
+            host, parallel = scheduler.set_host(name, config), rng.randint(1, 3)
+            lanes += [scheduler.lane(host, model, parallel) for model in MODELS if rng.random() < 0.9]
+        scheduler.keep_only(names, lanes)
+        for model in MODELS:
+            for shape in SHAPES:
+                backends = tuple(
+                    tuple(
+                        Option(lane, shape, 8192 if shape else None, rng.choice([0, 0, 1]))
+                        for lane in lanes
+                        if lane.model.weights == wanted
+                    )
+                    for wanted in dict.fromkeys([model, rng.choice(MODELS)])
+                )
+                self.plans[model, shape] = Plan(model, tuple(filter(None, backends)), 20, rng.choice([0, 10]))
+        self.take(scheduler.replan(lambda ticket: self.plans[ticket.owner], self.now))
+
+    def arrive(self):
+        name = self.rng.choice(MODELS), SHAPES[self.rng.random() < 0.1]
+        prompt = random.Random(self.rng.randrange(4)).randbytes(self.rng.choice([10, 1000, 20_000]))
+        ticket = Ticket(self.plans[name], Prefix(prompt), len(prompt) / 4, 100, size=100, owner=name)
+        self.waiting.append(ticket)
+        self.take(self.scheduler.submit(ticket, self.now))
+
+    def cancel(self):
+        if tickets := self.rng.choice([self.waiting, self.running]):
+            ticket = tickets.pop(self.rng.randrange(len(tickets)))
+            self.take(self.scheduler.finish(ticket, Ending.NEUTRAL, self.now))
+            assert self.scheduler.finish(ticket, Ending.NEUTRAL, self.now) == []
+
+    def complete(self, first=False):
+        if self.running:
+            ticket = self.running.pop(0 if first else self.rng.randrange(len(self.running)))
+            self.scheduler.started(ticket, self.now)
+            timing = self.rng.choice([Timing(), Timing(2, 0.5, 3)])
+            self.take(self.scheduler.finish(ticket, Ending.DONE, self.now, 50, timing))
+
+    def fail(self):
+        if candidates := [ticket for ticket in self.running if ticket.owner]:
+            ticket = self.rng.choice(candidates)
+            self.running.remove(ticket)
+            self.waiting.append(ticket)
+            ticket.plan = self.plans[ticket.owner]
+            self.take(self.scheduler.retry(ticket, self.rng.choice(list(Ending)[1:]), self.now))
+
+    def probe(self):
+        host = self.rng.choice(list(self.scheduler.hosts.values()))
+        seen = {
+            lane: Sighting(self.rng.choice([4096, 8192]))
+            for lane in host.lanes.values()
+            if self.rng.random() < 0.5
+        }
+        self.take(self.scheduler.observe(host, seen, self.now - self.rng.random(), self.now))
+
+    def tick(self):
+        self.take(self.scheduler.tick(self.now))
+
+    def check_books(self):
+        hosts = self.scheduler.hosts.values()
+        runners = [runner for host in hosts for runner in host.runners.values()]
+        assert {slot for runner in runners for slot in runner.busy} == {t.lease.slot for t in self.running}
+        assert sum(host.running for host in hosts) == len(self.running)
+        assert set(self.scheduler.lines) == set(self.waiting)
+        assert self.scheduler.lines.lengths == Counter(ticket.plan.queue for ticket in self.waiting)
+        assert all(runner.claim is None or runner.claim in self.waiting for runner in runners)
+
+
+@settings(max_examples=120, phases=[Phase.generate])
+@given(st.integers(0, 2**32))
+def test_no_slot_leaks_or_is_oversold_and_nothing_waits_for_ever(seed):
+    chaos = Chaos(seed)
+    events = {"arrive": 10, "complete": 6, "cancel": 1, "fail": 2, "probe": 2, "tick": 2, "swap_config": 0.3}
+    for name in chaos.rng.choices(list(events), list(events.values()), k=200):
+        chaos.now += chaos.rng.expovariate(2)
+        getattr(chaos, name)()
+        chaos.check_books()
+
+    # Those that wait now are served although newer requests never stop coming.
+    old = set(chaos.waiting)
+    for _ in range(3000):
+        if not old & set(chaos.waiting):
+            break
+        chaos.now += 1
+        chaos.arrive()
+        chaos.complete(first=True)
+        chaos.tick()
+    assert not old & set(chaos.waiting)
+
+    for _ in range(3000):
+        if not (chaos.waiting or chaos.running):
+            break
+        chaos.now += 1
+        chaos.complete()
+        chaos.tick()
+    chaos.check_books()
+    assert (chaos.waiting, chaos.running, chaos.scheduler.lines.bytes) == ([], [], 0)
+
+
+@given(st.integers(0, 60_000), st.integers(1, 60_000), st.integers(1, 60_000))
+def test_prefixes_know_what_they_share_to_within_a_block(common, first, second):
+    start = random.Random(common).randbytes(common)
+    one, other = Prefix(start + b"a" * first), Prefix(start + b"b" * second)
+    assert one.shared(other) == other.shared(one)
+    assert abs(one.shared(other) - common) <= max(128, common / 15)
+
+
+@given(st.lists(st.tuples(st.floats(0, 100), st.booleans())))
+def test_a_breaker_opens_only_after_failures_in_a_row_and_never_for_good(events):
+    breaker, now, in_a_row = Breaker(), 0.0, 0
+    for pause, fails in events:
+        now += pause
+        in_a_row = in_a_row + 1 if fails else 0
+        breaker.failed(now) if fails else breaker.succeeded()
+        assert breaker.allows(now) or in_a_row >= STRIKES
+        assert in_a_row != STRIKES or not breaker.allows(now)
+        assert breaker.allows(now + 121)
