@@ -39,11 +39,12 @@ async def chat(
     messages: Sequence[Mapping[str, str]],
     tokens: int,
     patience: float,
+    turn: Turn | None = None,
 ) -> Turn:
-    """Gives up `patience` seconds after it sent the request."""
+    """Gives up `patience` seconds after it sent the request. Pass a `turn` to watch it being filled."""
     options = {"num_predict": tokens, "temperature": 0, "seed": 1}
     body = {"model": model, "messages": messages, "options": options}
-    turn, sent = Turn(), time.perf_counter()
+    turn, sent = turn or Turn(), time.perf_counter()
     try:
         async with asyncio.timeout(patience), client.post(f"{url}/api/chat", json=body) as response:
             if response.status != 200:

@@ -17,6 +17,6 @@ def command(name: str) -> Path:
         say(f"Installing {requirement}")
         run([sys.executable, "-m", "venv", "--without-pip", folder])
         pip = [sys.executable, "-m", "pip", "--python", str(folder / "bin" / "python")]
-        run([*pip, "install", "--no-compile", requirement], timeout=1200)
+        run([*pip, "install", requirement], timeout=1200)
 
     return build_once(TOOLS / "peers" / name, requirement, build) / "bin" / name

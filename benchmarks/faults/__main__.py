@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory
 
 import psutil
 
-from benchmarks.common.chat import Outcome, chat, session
+from benchmarks.common.chat import Outcome, Turn, chat, session
 from benchmarks.common.nginx import Nginx
 from benchmarks.common.report import add_names, positive, print_table
 from benchmarks.common.servers import load, plain_corral, process_tree
@@ -21,8 +21,9 @@ from tests.lab.ollama import Ollama
 from tests.lab.tools import say
 
 MODEL = "smol-q8"
+SERVERS = 3
 USERS = 6  # two for each slot, so the fault meets both a stream and a request that waits
-TOKENS = 16
+TOKENS = 32
 FAULT_AT = 2
 LOAD_FOR = 8
 
@@ -51,11 +52,14 @@ async def endure(
     outcomes: Counter[Outcome] = Counter()
     numbers, end = count(), time.monotonic() + LOAD_FOR
 
-    async def user() -> None:
+    current = [Turn() for _ in range(USERS)]
+
+    async def user(number: int) -> None:
         async with session() as client:
             while time.monotonic() < end:
                 messages = [{"role": "user", "content": f"Write a long story about {next(numbers)} horses."}]
-                turn = await chat(client, url, MODEL, messages, TOKENS, patience)
+                turn = await chat(client, url, MODEL, messages, TOKENS, patience, current[number])
+                current[number] = Turn()
                 outcomes[turn.outcome] += 1
                 if turn.outcome is Outcome.FAILED:
                     say(f"Failed: {turn.error}")
@@ -63,9 +67,13 @@ async def endure(
 
     async def strike() -> None:
         await asyncio.sleep(FAULT_AT)
+        # Each server has one slot, so with this many streams the victim is in the middle of one.
+        latest = time.monotonic() + 3
+        while sum(bool(turn.text) for turn in current) < SERVERS and time.monotonic() < latest:
+            await asyncio.sleep(0.005)
         await asyncio.to_thread(fault, victim)
 
-    await asyncio.gather(strike(), *(user() for _ in range(USERS)))
+    await asyncio.gather(strike(), *(user(number) for number in range(USERS)))
     return outcomes
 
 
@@ -81,7 +89,7 @@ def main() -> None:
     rows = []
     with TemporaryDirectory() as folder, ExitStack() as stack:
         workdir = Path(folder)
-        servers = [stack.enter_context(Ollama(workdir, models=[MODEL])) for _ in range(3)]
+        servers = [stack.enter_context(Ollama(workdir, models=[MODEL])) for _ in range(SERVERS)]
         victim = servers[0]
         for fault in options.fault:
             for name in options.only:

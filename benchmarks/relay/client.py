@@ -33,7 +33,7 @@ _REQUESTS = {False: _template(b"false"), True: _template(b"true")}
 
 class Connection(asyncio.Protocol):
     def __init__(self) -> None:
-        self._parser = httptools.HttpResponseParser(self)  # type: ignore[arg-type]
+        self._parser = httptools.HttpResponseParser(self)
         self._loop = asyncio.get_running_loop()
         self.reply: asyncio.Future[None] = self._loop.create_future()
         self.reply.set_result(None)

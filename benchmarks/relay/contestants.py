@@ -58,6 +58,7 @@ class LiteLLM(Process):
         flags = f"--host 127.0.0.1 --port {self.port} --config litellm.yaml --telemetry False"
         # With these it fetches no price list or tokenizer, and reads no .env file.
         env = {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "HF_HUB_OFFLINE": "1", "LITELLM_MODE": "PRODUCTION"}
+        env["PYTHONDONTWRITEBYTECODE"] = ""  # or every start compiles it anew
         super().__init__([command("litellm"), *flags.split()], workdir / "litellm.log", env, cwd=workdir)
 
     def ready(self) -> bool:

@@ -68,7 +68,7 @@ class Upstream(asyncio.Protocol):
 
     def __init__(self, streams: list[asyncio.Transport]) -> None:
         self._streams = streams
-        self._parser = httptools.HttpRequestParser(self)  # type: ignore[arg-type]
+        self._parser = httptools.HttpRequestParser(self)
         self._path = self._body = b""
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
