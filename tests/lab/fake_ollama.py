@@ -28,6 +28,11 @@ class Script:
     status: int = 200
     error: str = "scripted failure"
     ending: str = "done"  # or: "cut" the connection, "silent" end with no marker, "error" line, "hang"
+    gate: threading.Event | None = None  # the answer goes no further than its first token until this is set
+
+    async def passed_gate(self) -> None:
+        while self.gate and not self.gate.is_set():
+            await asyncio.sleep(0.01)
 
 
 @dataclass
@@ -150,6 +155,7 @@ class FakeOllama:
         wire = _OpenAIWire(body) if openai else _OllamaWire(body, chat=seen.path.endswith("chat"))
         if not body.get("stream", not openai):
             await asyncio.sleep(script.pause * script.tokens)
+            await script.passed_gate()
             return web.json_response(
                 wire.plain("".join(map(script.text, range(script.tokens))), script.tokens)
             )
@@ -159,6 +165,7 @@ class FakeOllama:
             await response.write(wire.token(script.text(number)))
             seen.sent_tokens += 1
             await asyncio.sleep(script.pause)
+            await script.passed_gate()
             await self._thaw()
         if script.ending == "done":
             seen.open = False  # Ollama's slot is free by the time it says so

@@ -15,8 +15,8 @@ from corral_gateway.relay.errands import Errands
 from corral_gateway.relay.plans import Plans
 from corral_gateway.scheduling.pace import Timing
 from corral_gateway.scheduling.prefix import Prefix
-from corral_gateway.scheduling.scheduler import TICK, Scheduler
-from corral_gateway.scheduling.ticket import Ending, Lease, Plan, Ticket
+from corral_gateway.scheduling.scheduler import MOST_CRASHES, TICK, Scheduler
+from corral_gateway.scheduling.ticket import Denial, Ending, Lease, Plan, Ticket
 from corral_gateway.wire.usage import estimate_tokens
 from corral_pool.names import model_key
 from corral_pool.snapshot import Timeouts
@@ -30,7 +30,7 @@ class Dispatcher:
         self._plans = Plans(inventory, self.scheduler)
         self._outdated = True
         self._timer: asyncio.TimerHandle | None = None
-        self._loads: set[asyncio.Task[None]] = set()
+        self._loads: dict[asyncio.Task[None], Ticket] = {}
         inventory.on_change = self._changed
 
     def submit(self, call: Call) -> Ticket:
@@ -52,6 +52,20 @@ class Dispatcher:
 
     async def lease(self, ticket: Ticket) -> Lease:
         """Waits for a slot, or raises why there will be none."""
+        await self._decision(ticket)
+        has_nowhere = ticket.denial is Denial.UNAVAILABLE and ticket.crashes < MOST_CRASHES
+        if has_nowhere and any(server.health == "unknown" for server in self._inventory.servers):
+            await self._inventory.first_probes()  # one change may have put a new server in place of the old
+            if self._outdated:
+                self._replan()
+            ticket.plan, ticket.denial = self._current_plan(ticket), None
+            self._wake(self.scheduler.submit(ticket, monotonic()))
+            await self._decision(ticket)
+        if ticket.lease is None:
+            raise denial(ticket.owner, ticket)
+        return ticket.lease
+
+    async def _decision(self, ticket: Ticket) -> None:
         call: Call = ticket.owner
         if ticket.lease is None and ticket.denial is None:
             began, call.decided = monotonic(), asyncio.get_running_loop().create_future()
@@ -60,9 +74,6 @@ class Dispatcher:
                 await call.decided
             finally:
                 call.waited += monotonic() - began
-        if ticket.lease is None:
-            raise denial(call, ticket)
-        return ticket.lease
 
     def started(self, ticket: Ticket, now: float) -> None:
         self.scheduler.started(ticket, now)
@@ -102,6 +113,10 @@ class Dispatcher:
             self._replan()
         elif (watcher := self._inventory.watcher_of(server)) and watcher.server is server:
             now, host = monotonic(), self._plans.host(server)
+            if not host.config.up:  # a load on a host that vanished would hold its slot until the deadline
+                for task, ticket in self._loads.items():
+                    if ticket.lease and ticket.lease.option.lane.host is host:
+                        task.cancel()
             self._wake(
                 self.scheduler.observe(host, self._plans.sightings(server, now), server.loaded_at, now)
             )
@@ -122,8 +137,8 @@ class Dispatcher:
         for ticket in decided:
             if ticket.owner is None:
                 task = asyncio.create_task(self._load(ticket))
-                self._loads.add(task)
-                task.add_done_callback(self._loads.discard)
+                self._loads[task] = ticket
+                task.add_done_callback(self._load_ended)
             elif (future := ticket.owner.decided) is not None and not future.done():
                 future.set_result(None)
 
@@ -153,6 +168,10 @@ class Dispatcher:
             ending = Ending.HUNG
         finally:
             self.finish(ticket, ending, 0, timing)
+
+    def _load_ended(self, task: asyncio.Task[None]) -> None:
+        if (ticket := self._loads.pop(task)).lease is not None:  # it was cancelled before it began
+            self.finish(ticket, Ending.NEUTRAL)
 
     def _look_after_load(self, ticket: Ticket) -> None:
         """To learn what it evicted, and the context that it runs with."""

@@ -100,7 +100,7 @@ class Relay:
                 self._quarantine.add(call.offer.name, call.ask.prompt, monotonic())
 
     async def _try_servers(self, call: Call, ticket: Ticket) -> bytes:
-        guard, measured = Guard(self._watchdog, call.client.receive), 0
+        guard = Guard(self._watchdog, call.client.receive)
         while True:
             if (lease := ticket.lease) is None:
                 with guard.waiting(call.timeouts.queue - call.waited):
@@ -114,8 +114,7 @@ class Relay:
                 ):
                     if lease.unload is not None:
                         await self._errands.make_room(lease)
-                    if measured < 3 and may_be_cut_unseen(ticket, lease.option):
-                        measured += 1
+                    if may_be_cut_unseen(ticket, lease.option):
                         await self._measure_context(ticket, lease)
                         continue
                     call.attempts += 1
@@ -150,6 +149,7 @@ class Relay:
         self._dispatcher.started(ticket, now)
         if watcher := self._inventory.watcher_of(lease.option.target.server):
             await watcher.probe_now(listing=False)
+        lease.option.lane.blind_looks += lease.option.context is None
         self._dispatcher.retry(ticket, Ending.NEUTRAL, Timing(load=now - lease.began))
 
     async def _keep_alive(self, call: Call, lease: Lease, seconds: float) -> None:

@@ -11,7 +11,8 @@ TRIES_PER_BACKEND = 3
 TRIES = 6
 # Digits, code and most scripts take more tokens than the estimate says, and a cut is silent.
 TOKEN_MARGIN = 1.6
-_SMALLEST_CONTEXT = 2048
+_SMALLEST_CONTEXT = 512
+_MOST_BLIND_LOOKS = 3
 
 
 @dataclass(slots=True, eq=False)
@@ -54,6 +55,8 @@ def choices_for(ticket: Ticket, epoch: int, now: float) -> Choices:
 def may_be_cut_unseen(ticket: Ticket, option: Option) -> bool:
     """Whether a long prompt is bound for a context that nobody has seen yet, while there are others."""
     if ticket.tokens * TOKEN_MARGIN <= _SMALLEST_CONTEXT or option.context is not None:
+        return False
+    if option.lane.blind_looks >= _MOST_BLIND_LOOKS:
         return False
     config = option.lane.host.config
     return config.loads and config.errands and sum(map(len, ticket.plan.backends)) > 1

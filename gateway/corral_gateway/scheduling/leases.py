@@ -93,8 +93,10 @@ def release(ticket: Ticket, lease: Lease, ending: Ending, now: float) -> None:
                 model.recent.popitem(last=False)
     elif ending not in _BLAMELESS:
         lease.slot.tokens = 0.0
-    # Ollama abandons a load when its caller goes.
-    if not runner.busy and (runner.loading_since is not None or ending is Ending.CRASHED):
+    # Ollama abandons a load when its caller goes. A host that is down adds no capacity.
+    if not runner.busy and (
+        runner.loading_since is not None or ending is Ending.CRASHED or not host.config.up
+    ):
         runner.detach()
         host.changed_at = now
 

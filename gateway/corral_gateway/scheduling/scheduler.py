@@ -96,7 +96,9 @@ class Scheduler:
         self._enter(ticket, choices, now)
         lines, plan = self.lines, ticket.plan
         if ticket.line and (lines.lengths[plan.queue] > plan.max_waiting or lines.bytes > self._most_bytes):
-            self._deny(ticket, Denial.QUEUE_FULL)
+            is_alone = lines.lengths[plan.queue] == 1
+            if not (is_alone and self._start_anywhere(ticket, choices, now)):
+                self._deny(ticket, Denial.QUEUE_FULL)
         return self._results(now)
 
     def started(self, ticket: Ticket, now: float) -> None:
@@ -151,6 +153,18 @@ class Scheduler:
         line = self.lines.add(ticket, choices)
         if len(line.tickets) <= _LOOKAHEAD or ticket.tried:
             self._serve(self._rivals(line), now)
+
+    def _start_anywhere(self, ticket: Ticket, choices: Choices, now: float) -> bool:
+        """For a request that may not wait for its best place: any free slot is better than a refusal."""
+        for tier in choices.tiers:
+            for host, option in tier.by_host.items():
+                only = Tier([option], {host: option}, (option.lane.model,), tier.preferred)
+                found = Search(now).best(ticket, Choices((only,), choices.models))
+                if found and not found[0].wait:
+                    self._leave(ticket)
+                    self._grant(ticket, found[0], tier, choices, now)
+                    return True
+        return False
 
     def _rivals(self, line: Line) -> list[Line]:
         """The lines that want the same slots."""
