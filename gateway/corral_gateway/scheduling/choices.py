@@ -41,6 +41,8 @@ def choices_for(ticket: Ticket, epoch: int, now: float) -> Choices:
     if (view := plan.views.get(history)) is None:
         usable = _usable(ticket, now)
         contexts = sorted({context for options in usable for o in options if (context := o.context)})
+        if contexts and any(_can_be_measured(o) for options in usable for o in options):
+            contexts.append(contexts[-1] + 1)  # what fits none that we know goes to one that we do not
         by_floor: dict[int, Choices] = {}
         view = plan.views[history] = (usable, contexts, by_floor)
     usable, contexts, by_floor = view
@@ -54,12 +56,14 @@ def choices_for(ticket: Ticket, epoch: int, now: float) -> Choices:
 
 def may_be_cut_unseen(ticket: Ticket, option: Option) -> bool:
     """Whether a long prompt is bound for a context that nobody has seen yet, while there are others."""
-    if ticket.tokens * TOKEN_MARGIN <= _SMALLEST_CONTEXT or option.context is not None:
+    if ticket.tokens * TOKEN_MARGIN <= _SMALLEST_CONTEXT:
         return False
-    if option.lane.blind_looks >= _MOST_BLIND_LOOKS:
-        return False
-    config = option.lane.host.config
-    return config.loads and config.errands and sum(map(len, ticket.plan.backends)) > 1
+    return _can_be_measured(option) and sum(map(len, ticket.plan.backends)) > 1
+
+
+def _can_be_measured(option: Option) -> bool:
+    lane, config = option.lane, option.lane.host.config
+    return option.context is None and config.loads and config.errands and lane.blind_looks < _MOST_BLIND_LOOKS
 
 
 def _usable(ticket: Ticket, now: float) -> list[list[Option]]:
