@@ -122,9 +122,9 @@ class Corral(Policy):
         self._event(partial(self.scheduler.observe, host, seen, self.clock.now))
 
     def _event(self, event: Callable[[float], list[Ticket]]) -> None:
-        began = time.perf_counter()
+        began = time.process_time()
         decided = event(self.clock.now)
-        self.seconds += time.perf_counter() - began
+        self.seconds += time.process_time() - began
         for ticket in decided:
             self._start(ticket)
 

@@ -41,4 +41,3 @@ class Gateway:
     async def aclose(self) -> None:
         await self.dispatcher.aclose()
         await self.inventory.aclose()
-        await self.upstream.aclose()

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import signal
 import socket
 from collections.abc import Generator
@@ -74,6 +75,9 @@ async def _serve(settings: Settings) -> None:
             following = tasks.create_task(gateway.source.follow())
             await gateway.inventory.first_probes()
             print(banner(gateway, client_socket, admin_socket), flush=True)
+            # What start-up made lives for good, and a request's objects are freed by their counts.
+            gc.freeze()
+            gc.set_threshold(20_000, 20, 20)
             await clients.serve([client_socket])
             # Config and scrapes reach a gateway until its last request has ended.
             following.cancel()

@@ -2,19 +2,20 @@
 
 import asyncio
 import contextlib
+import functools
 import re
 from collections.abc import Mapping
 from typing import Any
 
-import aiohttp
 import msgspec
 
 from corral_gateway import limits
 from corral_gateway.errors import Cut, Refusal, ServerFault, Unreachable, Unsupported
 from corral_gateway.inventory.servers import LiveServer
+from corral_gateway.relay.connection import Connection, Origin
 from corral_gateway.wire.dialect import error_text
 from corral_pool.names import model_key
-from corral_pool.probe import describe_failure, tls_context
+from corral_pool.probe import describe_failure
 
 # Ollama and llama.cpp report these mistakes of the client with status 500 or 501.
 _CLIENT_MISTAKE = re.compile(
@@ -28,20 +29,20 @@ _CLIENT_MISTAKE = re.compile(
 class Answer:
     """A server's reply, once its headers have come."""
 
-    __slots__ = ("_clients_credential", "_path", "_response", "status", "streams")
+    __slots__ = ("_clients_credential", "_connection", "_path", "status", "streams")
 
-    def __init__(self, response: aiohttp.ClientResponse, path: str, clients_credential: bool) -> None:
+    def __init__(self, connection: Connection, path: str, clients_credential: bool) -> None:
         self._path = path
         self._clients_credential = clients_credential
-        self._response = response
-        self.status = response.status
-        self.streams = not response.headers.get("Content-Type", "").startswith("application/json")
+        self._connection = connection
+        self.status = connection.status
+        self.streams = not connection.is_json
 
     async def read(self) -> bytes:
         """What has arrived, or empty at the end."""
         try:
-            return await self._response.content.readany()
-        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError):
+            return await self._connection.read()
+        except OSError:
             raise Cut(502, "the connection was cut") from None
 
     async def read_all(self, limit: int) -> bytes:
@@ -55,14 +56,13 @@ class Answer:
 
     async def finish(self) -> None:
         """After the end marker, waits a moment for the end of the HTTP message, to keep the connection."""
-        if not self._response.content.is_eof():
+        if not self._connection.complete:
             with contextlib.suppress(TimeoutError, ServerFault):
                 async with asyncio.timeout(0.02):
                     await self.read()
 
     def close(self) -> None:
-        """Keeps the connection if the reply was read to its end. Closing it stops the generation."""
-        self._response.release()
+        self._connection.release()
 
     async def refusal(self, sent_model: str = "", asked_model: str = "") -> Refusal:
         """What an error status means: the client's mistake, or a reason to try elsewhere."""
@@ -94,17 +94,7 @@ class Answer:
 
 class Upstream:
     def __init__(self) -> None:
-        self._session = aiohttp.ClientSession(
-            # Shorter than llama.cpp's and vLLM's 5 s, so that we never send on a closing connection.
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=4),
-            timeout=aiohttp.ClientTimeout(total=None, sock_connect=limits.CONNECT_SECONDS),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            skip_auto_headers=("Accept", "Accept-Encoding", "User-Agent"),
-            auto_decompress=False,
-        )
-
-    async def aclose(self) -> None:
-        await self._session.close()
+        self._origins = functools.lru_cache(maxsize=4096)(Origin)
 
     async def post(
         self,
@@ -115,25 +105,34 @@ class Upstream:
         content_type: str = "application/json",
     ) -> Answer:
         """`passed_on` are the only headers of the client that can go along."""
-        endpoint, url = server.endpoint, server.config.url
-        headers = {**passed_on, "content-type": content_type}
-        if not endpoint.forward_client:
-            headers.pop("authorization", None)
-        own_credential = endpoint.token is not None and "authorization" not in headers
-        if own_credential:
-            headers["authorization"] = f"Bearer {endpoint.token}"
-        ssl = tls_context(endpoint.ca) if url.startswith("https") else True
-        # llama.cpp closes a connection after a stream without saying so, and we may be sending on it.
-        for tries_left in (2, 1, 0):
+        endpoint = server.endpoint
+        origin = self._origins(server.config.url, endpoint.ca)
+        head = (
+            f"POST {origin.prefix}{path} HTTP/1.1\r\nhost: {origin.host_header}\r\n"
+            f"content-type: {content_type}\r\ncontent-length: {len(body)}\r\n"
+        )
+        # No value holds a line break: uvicorn has parsed the client's, and the compiler checks the token.
+        for name, value in passed_on.items():
+            if endpoint.forward_client or name != "authorization":
+                head += f"{name}: {value}\r\n"
+        clients_credential = endpoint.forward_client and ("authorization" in passed_on or not endpoint.token)
+        if endpoint.token and not clients_credential:
+            head += f"authorization: Bearer {endpoint.token}\r\n"
+        connection = origin.reuse()
+        while True:
+            is_new = connection is None
             try:
-                response = await self._session.post(
-                    url + path, data=body, headers=headers, allow_redirects=False, ssl=ssl
-                )
-                break
-            except (aiohttp.ClientError, OSError) as error:
-                is_new = isinstance(error, aiohttp.ClientConnectorError | TimeoutError)
-                if is_new or not tries_left or endpoint.protocol == "Ollama":
-                    raise (Unreachable if is_new else Cut)(
-                        503, describe_failure(error), retry_after=2
-                    ) from None
-        return Answer(response, path, endpoint.forward_client and not own_credential)
+                connection = connection or await origin.connect()
+            except OSError as error:
+                raise Unreachable(503, describe_failure(error), retry_after=2) from None
+            try:
+                await connection.post(head.encode() + b"\r\n", body)
+                return Answer(connection, path, clients_credential)
+            except BaseException as error:
+                connection.close()
+                if not isinstance(error, OSError):
+                    raise
+                # llama.cpp closes a connection after a stream without saying so.
+                if is_new or endpoint.protocol == "Ollama":
+                    raise Cut(503, "the connection was cut", retry_after=2) from None
+                connection = None

@@ -1,0 +1,182 @@
+"""HTTP/1.1 connections to servers, on the parser that uvicorn uses.
+
+A general client took more CPU than all the rest of a request. This one only posts, and reads the reply.
+"""
+
+import asyncio
+import socket
+from time import monotonic
+from typing import cast
+from urllib.parse import quote, urlsplit
+
+import aiohappyeyeballs
+import httptools
+
+from corral_gateway import limits
+from corral_pool.probe import tls_context
+
+# Shorter than llama.cpp's and vLLM's 5 s, so that we never send on a connection that is timing out.
+_IDLE_SECONDS = 4.0
+_UNREAD_BYTES = 2**17
+_HEAD_BYTES = 2**16
+
+
+class Connection(asyncio.Protocol):
+    """One exchange at a time. Its methods raise OSError when the reply is cut or is not HTTP."""
+
+    def __init__(self, origin: "Origin") -> None:
+        self._origin = origin
+        self._loop = asyncio.get_running_loop()
+        self._parser = httptools.HttpResponseParser(self)
+        self._waiter: asyncio.Future[None] | None = None
+        self._parts: list[bytes] = []
+        self._unread = 0
+        self._paused = self._reusable = self._has_length = False
+        self.status = 0
+        self.is_json = False
+        self.complete = False
+        self.closed = False
+        self.idle_since = 0.0
+
+    async def post(self, head: bytes, body: bytes) -> None:
+        """Returns once the reply's headers have come."""
+        self.status = self._unread = 0
+        self.complete = self.is_json = self._has_length = False
+        if not self._transport.is_closing():
+            self._transport.writelines((head, body))
+        while not self.status:
+            await self._next_data()
+
+    async def read(self) -> bytes:
+        """What has arrived, or empty at the end."""
+        while not self._parts:
+            if self.complete:
+                return b""
+            await self._next_data()
+        data = b"".join(self._parts)
+        self._parts.clear()
+        self._unread = 0
+        if self._paused and not self.closed:
+            self._paused = False
+            self._transport.resume_reading()
+        return data
+
+    def release(self) -> None:
+        """Keeps it if the reply was read to its end. Closing it stops the generation."""
+        is_clean = self.complete and self._reusable and not (self._parts or self._paused or self.closed)
+        if is_clean and not self._transport.get_write_buffer_size():
+            self._origin.keep(self)
+        else:
+            self.close()
+
+    def close(self) -> None:
+        self.closed = True
+        self._transport.abort()
+
+    def _next_data(self) -> asyncio.Future[None]:
+        if self.closed:
+            raise ConnectionResetError
+        self._waiter = waiter = self._loop.create_future()
+        return waiter
+
+    def _wake(self) -> None:
+        waiter, self._waiter = self._waiter, None
+        if waiter is not None and not waiter.done():
+            waiter.set_result(None)
+
+    # Called by the event loop
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+
+    def data_received(self, data: bytes) -> None:
+        self._unread += len(data)
+        try:
+            self._parser.feed_data(data)
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade):
+            self.close()
+        if self._unread > _HEAD_BYTES and not self.closed:
+            if not self._parts:
+                self.close()  # endless headers
+            elif self._unread > _UNREAD_BYTES and not self._paused:
+                self._paused = True
+                self._transport.pause_reading()
+        self._wake()
+
+    def connection_lost(self, error: Exception | None) -> None:
+        if self.status and not (self._has_length or self.closed or error):
+            self.complete = True
+        self.closed = True
+        del self._parser  # which refers back to us
+        self._wake()
+
+    # Called by the parser
+
+    def on_message_begin(self) -> None:
+        if self.complete:
+            raise ValueError("a reply to no request")
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        name = name.lower()
+        if name == b"content-type":
+            self.is_json = value.startswith(b"application/json")
+        elif name in (b"content-length", b"transfer-encoding"):
+            self._has_length = True
+
+    def on_headers_complete(self) -> None:
+        if (status := self._parser.get_status_code()) >= 200:
+            self.status, self._reusable = status, self._parser.should_keep_alive()
+
+    def on_body(self, data: bytes) -> None:
+        self._parts.append(data)
+
+    def on_message_complete(self) -> None:
+        self.complete = self.status != 0
+
+
+class Origin:
+    """One server's address, and its idle connections."""
+
+    def __init__(self, url: str, ca: str | None) -> None:
+        parts = urlsplit(url)
+        self._host = parts.hostname or ""
+        self._tls = tls_context(ca) if parts.scheme == "https" else None
+        self._port = parts.port or (443 if self._tls else 80)
+        self._idle: list[Connection] = []
+        self._sweeper: asyncio.TimerHandle | None = None
+        self.prefix = quote(parts.path, safe="/%:@!$&'()*+,;=")
+        self.host_header = parts.netloc.encode("idna").decode()
+
+    def reuse(self) -> Connection | None:
+        while self._idle:
+            if not (connection := self._idle.pop()).closed:
+                return connection
+        return None
+
+    async def connect(self) -> Connection:
+        loop = asyncio.get_running_loop()
+        async with asyncio.timeout(limits.CONNECT_SECONDS):
+            addresses = await loop.getaddrinfo(self._host, self._port, type=socket.SOCK_STREAM)
+            sock = await aiohappyeyeballs.start_connection(addresses, happy_eyeballs_delay=0.25)
+            _, connection = await loop.create_connection(
+                lambda: Connection(self),
+                sock=sock,
+                ssl=self._tls,
+                server_hostname=self._host if self._tls else None,
+            )
+        return connection
+
+    def keep(self, connection: Connection) -> None:
+        connection.idle_since = monotonic()
+        self._idle.append(connection)
+        if self._sweeper is None:
+            self._sweeper = asyncio.get_running_loop().call_later(_IDLE_SECONDS / 4, self._sweep)
+
+    def _sweep(self) -> None:
+        oldest = monotonic() - _IDLE_SECONDS * 3 / 4
+        for connection in self._idle:
+            if connection.idle_since < oldest:
+                connection.close()
+        self._idle = [connection for connection in self._idle if not connection.closed]
+        loop = asyncio.get_running_loop()
+        self._sweeper = loop.call_later(_IDLE_SECONDS / 4, self._sweep) if self._idle else None
