@@ -16,6 +16,7 @@ from starlette.types import Message, Receive, Scope, Send
 from corral_gateway import limits
 from corral_gateway.access.keys import NOBODY
 from corral_gateway.errors import ClientLeft, Refusal
+from corral_gateway.outlet import STATE_KEY, Outlet
 
 Header = tuple[bytes, bytes]
 
@@ -27,6 +28,7 @@ _requests = itertools.count(1)
 
 class Client:
     __slots__ = (
+        "_outlet",
         "_send",
         "caller",
         "headers",
@@ -43,6 +45,7 @@ class Client:
         self.scope = scope
         self.receive = receive
         self._send = send
+        self._outlet: Outlet | None = scope.get("state", {}).get(STATE_KEY)
         self.path: str = scope["path"]
         self.caller = NOBODY  # until the door knows better
         self.passed_on: dict[str, str] = {}  # the headers that a server may see
@@ -86,13 +89,20 @@ class Client:
         await self._send({"type": "http.response.body", "body": body})
 
     async def start(self, status: int, content_type: bytes, headers: Iterable[Header] = ()) -> None:
+        """Goes out with the first `write`."""
         self.started = True
+        if self._outlet is not None:
+            self._outlet.hold_next = True
         all_headers = [(b"content-type", content_type), *self.reply_headers, *headers]
         await self._send({"type": "http.response.start", "status": status, "headers": all_headers})
 
     async def write(self, data: bytes, *, last: bool = False) -> None:
         """Waits while the client is slow to read, which in turn slows the server."""
         await self._send({"type": "http.response.body", "body": data, "more_body": not last})
+
+    def write_now(self, data: bytes) -> bool:
+        """False if it takes a `write`."""
+        return self.started and self._outlet is not None and self._outlet.write_chunk(data)
 
     async def send(self, message: Message) -> None:
         """ASGI `send` for the routes that FastAPI answers."""

@@ -17,6 +17,7 @@ from corral_gateway.app import ClientApp
 from corral_gateway.banner import banner
 from corral_gateway.config.settings import CannotStart, Settings
 from corral_gateway.gateway import Gateway
+from corral_gateway.outlet import OutletProtocol
 
 _BACKLOG = 2048
 # Longer than any load balancer's, so that it never sends on a connection we are closing.
@@ -29,6 +30,7 @@ class _Server(uvicorn.Server):
             uvicorn.Config(
                 app,
                 interface="asgi3",
+                http=OutletProtocol,
                 ws="none",
                 lifespan="off",
                 log_config=None,

@@ -55,11 +55,18 @@ class Attempts:
             answer.close()
 
     async def _pump(self, call: Call, answer: Answer, reply: Reply, guard: Guard) -> bytes:
-        client = call.client
-        while True:
-            data = await answer.read()
+        client, out = call.client, b""
+
+        def take(data: bytes) -> bool:
+            """Most chunks need no more than this. It leaves the others in `out`."""
+            nonlocal out
             guard.heard = True
-            out = reply.feed(data or reply.frame_end)
+            out = reply.feed(data)
+            return not reply.finished and reply.failure is None and (not out or client.write_now(out))
+
+        while True:
+            if has_ended := not await answer.pipe(take):
+                out = reply.feed(reply.frame_end)
             if out and not client.started:
                 call.first_byte = monotonic()
                 self._on_first_byte(call)
@@ -74,7 +81,7 @@ class Attempts:
                 guard.writing = False
             if reply.failure is not None:
                 raise ServerFault(502, reply.failure)
-            if not data and reply.usage.repeating:
+            if has_ended and reply.usage.repeating:
                 raise Refusal(502, "the model kept repeating itself, and the server gave up")
-            if not data:
+            if has_ended:
                 raise Cut(502, "its answer ended early")

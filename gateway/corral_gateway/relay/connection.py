@@ -5,6 +5,7 @@ A general client took more CPU than all the rest of a request. This one only pos
 
 import asyncio
 import socket
+from collections.abc import Callable
 from time import monotonic
 from typing import cast
 from urllib.parse import quote, urlsplit
@@ -29,6 +30,7 @@ class Connection(asyncio.Protocol):
         self._loop = asyncio.get_running_loop()
         self._parser = httptools.HttpResponseParser(self)
         self._waiter: asyncio.Future[None] | None = None
+        self._take: Callable[[bytes], bool] | None = None
         self._parts: list[bytes] = []
         self._unread = 0
         self._paused = self._reusable = self._has_length = False
@@ -53,6 +55,28 @@ class Connection(asyncio.Protocol):
             if self.complete:
                 return b""
             await self._next_data()
+        return self._unread_data()
+
+    async def pipe(self, take: Callable[[bytes], bool]) -> bool:
+        """Gives `take` the data as it comes, until it returns False. Returns False at the end instead.
+
+        It is called straight from the event loop, which spares a wake of the task for each chunk.
+        """
+        self._take = take
+        try:
+            while self._take is not None:
+                if self._parts:
+                    if not take(self._unread_data()):
+                        break
+                elif self.complete:
+                    return False
+                else:
+                    await self._next_data()
+            return True
+        finally:
+            self._take = None
+
+    def _unread_data(self) -> bytes:
         data = b"".join(self._parts)
         self._parts.clear()
         self._unread = 0
@@ -95,7 +119,16 @@ class Connection(asyncio.Protocol):
             self._parser.feed_data(data)
         except (httptools.HttpParserError, httptools.HttpParserUpgrade):
             self.close()
-        if self._unread > _HEAD_BYTES and not self.closed:
+        waiter, take = self._waiter, self._take
+        if take is not None and self._parts and waiter is not None and not waiter.done():
+            try:
+                if not take(self._unread_data()):
+                    self._take = None
+                elif not (self.complete or self.closed):
+                    return
+            except Exception as error:
+                waiter.set_exception(error)
+        elif self._unread > _HEAD_BYTES and not self.closed:
             if not self._parts:
                 self.close()  # endless headers
             elif self._unread > _UNREAD_BYTES and not self._paused:

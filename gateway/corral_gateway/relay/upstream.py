@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import functools
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import msgspec
@@ -42,6 +42,13 @@ class Answer:
         """What has arrived, or empty at the end."""
         try:
             return await self._connection.read()
+        except OSError:
+            raise Cut(502, "the connection was cut") from None
+
+    async def pipe(self, take: Callable[[bytes], bool]) -> bool:
+        """See `Connection.pipe`."""
+        try:
+            return await self._connection.pipe(take)
         except OSError:
             raise Cut(502, "the connection was cut") from None
 

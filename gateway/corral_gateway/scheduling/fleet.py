@@ -164,8 +164,8 @@ class Runner:
         Ollama takes the longest match, and else its first slot. Other servers take the one used longest ago.
         """
         best, most = None, 0.0
-        for slot in self.idle:
-            if (cached := slot.cached(prefix, tokens)) > most:
+        for slot in self.idle if prefix.chain else ():
+            if slot.prefix.head == prefix.head and (cached := slot.cached(prefix, tokens)) > most:
                 best, most = slot, cached
                 if cached >= tokens:
                     break

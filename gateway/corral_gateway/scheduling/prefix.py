@@ -16,7 +16,7 @@ _ENDS = _block_ends()
 
 
 class Prefix:
-    __slots__ = ("chain", "size")
+    __slots__ = ("chain", "head", "size")
 
     def __init__(self, prompt: bytes) -> None:
         self.size = size = len(prompt)
@@ -28,11 +28,12 @@ class Prefix:
             checksum = crc32(prompt[start:end], checksum)
             self.chain.append(checksum)
             start = end
+        self.head = self.chain[0] if self.chain else None
 
     def shared(self, other: "Prefix") -> int:
         """How many leading bytes are the same, to within a block."""
         mine, theirs = self.chain, other.chain
-        if not (mine and theirs) or mine[0] != theirs[0]:
+        if self.head is None or self.head != other.head:
             return 0
         blocks = min(len(mine), len(theirs))
         if mine[blocks - 1] == theirs[blocks - 1]:
