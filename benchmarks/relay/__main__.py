@@ -55,7 +55,8 @@ async def compete(options: Namespace, workdir: Path, stack: ExitStack) -> Result
         rounds.append(Bench.memory)
     for measure in rounds:
         for name, relay in relays.items():
-            await take(measure, name, relay)
+            if (name, measure) != ("litellm", Bench.memory):  # it does not get 1,000 streams open in time
+                await take(measure, name, relay)
     for name, relay in relays.items():
         relay.kill()
         if "growth" in options.measure and name.startswith("corral"):

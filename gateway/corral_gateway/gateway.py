@@ -7,6 +7,7 @@ from corral_gateway.config.settings import Settings
 from corral_gateway.inventory.inventory import Inventory
 from corral_gateway.relay.dispatcher import Dispatcher
 from corral_gateway.relay.errands import Errands
+from corral_gateway.relay.models import Models
 from corral_gateway.relay.relay import Relay
 from corral_gateway.relay.upstream import Upstream
 from corral_gateway.telemetry.metrics import Metrics
@@ -30,6 +31,7 @@ class Gateway:
         self.relay = Relay(
             self.inventory, self.dispatcher, self.upstream, self.metrics, settings.max_body_bytes
         )
+        self.models = Models(self.inventory, self.dispatcher, self.relay)
 
     def _apply(self, snapshot: Snapshot) -> None:
         """Awaits nothing, so no request sees half a config."""

@@ -86,6 +86,19 @@ class Queue(_Frozen):
     overflow_after: float = 10  # seconds
 
 
+class McpServer(_Frozen):
+    name: str
+    url: str
+    tools: tuple[str, ...] | None = None  # the allowed ones; None allows all
+    token: str | None = Field(default=None, repr=False)
+
+
+class Agent(_Frozen):
+    system_prompt: str = ""
+    max_steps: int = 8
+    mcp_servers: tuple[McpServer, ...] = ()
+
+
 class Route(_Frozen):
     name: str  # of the resource
     names: tuple[str, ...]  # listed form: the model name, then its aliases
@@ -96,6 +109,8 @@ class Route(_Frozen):
     context_length: int | None = None
     timeouts: Timeouts = Timeouts()
     queue: Queue = Queue()
+    default: bool = False  # true on one route at most
+    agent: Agent = Agent()
 
 
 class Key(_Frozen):

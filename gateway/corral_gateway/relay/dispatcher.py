@@ -90,6 +90,15 @@ class Dispatcher:
             self._look_after_load(ticket)
         self._wake(self.scheduler.finish(ticket, ending, monotonic(), output, timing))
 
+    def context_of(self, offer: Offer) -> int | None:
+        """The most context that the offer's first backend runs with on a server that is up, if known."""
+        if self._outdated:
+            self._replan()
+        for targets in offer.choices:
+            if up := [target for target in targets if target.server.health == "up"]:
+                return max(self._plans.option(target).context or 0 for target in up) or None
+        return None
+
     def degraded(self, server: LiveServer) -> str:
         """Why a server that passes its probes is avoided; empty if it is not."""
         host, now = self.scheduler.hosts.get(server.title), monotonic()

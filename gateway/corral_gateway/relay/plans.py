@@ -8,7 +8,7 @@ from corral_gateway.inventory.catalog import UNLISTED, Offer, Target
 from corral_gateway.inventory.inventory import Inventory
 from corral_gateway.inventory.servers import LiveServer, StoredModel
 from corral_gateway.relay.call import Call
-from corral_gateway.scheduling.fleet import Host, HostConfig, Lane
+from corral_gateway.scheduling.fleet import Host, HostConfig, Lane, Shape
 from corral_gateway.scheduling.routing import Tiers, embedding_tiers, generation_tiers
 from corral_gateway.scheduling.scheduler import Scheduler
 from corral_gateway.scheduling.sightings import Sighting
@@ -75,15 +75,15 @@ class Plans:
 
     def _plan(self, offer: Offer, tiers: Tiers, call: Call) -> Plan:
         queue = offer.route.queue if offer.route else Queue()
-        backends = tuple(tuple(self._option(target, call) for target in tier) for tier in tiers)
+        backends = tuple(tuple(self.option(target, call.load_options) for target in tier) for tier in tiers)
         return Plan(queue_name(offer), backends, queue.max_length, queue.overflow_after)
 
-    def _option(self, target: Target, call: Call) -> Option:
+    def option(self, target: Target, load_options: Shape = ()) -> Option:
         server, model = target.server, target.model
         lane = self._lane(server, None if server.unlisted else model)
         if not server.is_ollama:
             return Option(lane, (), model.longest_context, server.endpoint.priority, target)
-        options = model.parameters | dict(call.load_options) | target.backend.options
+        options = model.parameters | dict(load_options) | target.backend.options
         shape = {n: float(v) for n in LOAD_OPTIONS if isinstance(v := options.get(n), int | float)}
         num_ctx = int(shape["num_ctx"]) if shape.get("num_ctx", 0) > 0 else None
         return Option(lane, tuple(shape.items()), num_ctx, server.endpoint.priority, target)

@@ -46,7 +46,7 @@ class Relay:
         self._watchdog = Watchdog()
         self._quarantine = quarantine.Quarantine()
 
-    async def serve(self, client: Client, operation: Operation) -> None:
+    async def serve(self, client: Client, operation: Operation) -> Call:
         """Raises a Refusal only before the request is matched to a model."""
         body = await client.read_body(self._body_limit)
         ask = operation.read(body, client.headers.get(b"content-type", b""))
@@ -62,10 +62,14 @@ class Relay:
         try:
             last = await (self._unload(call) if operation.unloads(ask) else self._run(call))
         except Refusal as refusal:
-            call.status = refusal.status
+            call.status, call.refusal = refusal.status, refusal
             self._metrics.record(call, monotonic())
             await operation.dialect.refuse(client, refusal, call.reply_headers())
-            return
+            return call
+        except asyncio.CancelledError:
+            call.status = ClientLeft().status
+            self._metrics.record(call, monotonic())
+            raise
         # Counted first, so that a scrape after the reply includes it.
         call.status = 200
         self._metrics.record(call, monotonic())

@@ -1,0 +1,99 @@
+"""Model calls that the gateway makes for a client: the same checks, queue and metrics as the client's own."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+from starlette.types import Message
+
+from corral_gateway.client import Client
+from corral_gateway.errors import Refusal
+from corral_gateway.inventory.inventory import Inventory
+from corral_gateway.relay.dispatcher import Dispatcher
+from corral_gateway.relay.relay import Relay
+from corral_gateway.wire import ollama
+from corral_gateway.wire.body import encode
+from corral_gateway.wire.usage import estimate_tokens
+
+# Ollama's smallest default, for a server that does not tell its context.
+ASSUMED_CONTEXT = 4096
+
+OnText = Callable[[str], Awaitable[None]]
+
+
+@dataclass
+class Completion:
+    text: str = ""
+    tool_calls: list[dict[str, Any]] = field(default_factory=list)  # as Ollama writes them
+    done_reason: str = ""
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+
+
+class Models:
+    def __init__(self, inventory: Inventory, dispatcher: Dispatcher, relay: Relay) -> None:
+        self._inventory = inventory
+        self._dispatcher = dispatcher
+        self._relay = relay
+
+    async def chat(
+        self,
+        client: Client,
+        model: str,
+        messages: Sequence[Mapping[str, Any]],
+        on_text: OnText | None = None,
+        **fields: Any,
+    ) -> Completion:
+        """Takes the fields of /api/chat, and raises a Refusal. Cancel it to stop the model."""
+        exchange = _Exchange(encode({"model": model, "messages": messages, **fields}), on_text)
+        inner = Client({"path": client.path, "headers": []}, exchange.receive, exchange.send)
+        inner.caller, inner.passed_on, inner.id = client.caller, client.passed_on, client.id
+        call = await self._relay.serve(inner, ollama.CHAT)
+        if call.refusal is not None:
+            raise Refusal(call.refusal.status, call.refusal.message, retry_after=call.refusal.retry_after)
+        completion, usage = exchange.completion, call.usage
+        completion.text = "".join(exchange.texts)
+        if usage is not None:
+            completion.prompt_tokens = usage.prompt or estimate_tokens(call.ask.prompt)
+            completion.completion_tokens = usage.completion or usage.estimated_completion
+        return completion
+
+    async def context_limit(self, client: Client, model: str) -> int:
+        """The context that the model really runs with. Finding that out can take a load."""
+        offer = await self._inventory.find(model, client.caller)
+        if self._dispatcher.context_of(offer) is None:
+            await self.chat(client, model, [])
+            watchers = [
+                self._inventory.watcher_of(t.server) for t in offer.targets if t.server.health == "up"
+            ]
+            await asyncio.gather(*(watcher.probe_now(listing=False) for watcher in watchers if watcher))
+        stated = offer.route.context_length if offer.route else None
+        return self._dispatcher.context_of(offer) or stated or ASSUMED_CONTEXT
+
+
+class _Exchange:
+    """The client's side of one call to the relay, which writes only whole lines."""
+
+    def __init__(self, body: bytes, on_text: OnText | None) -> None:
+        self._request: list[Message] = [{"type": "http.request", "body": body}]
+        self._on_text = on_text
+        self.completion = Completion()
+        self.texts: list[str] = []
+
+    async def receive(self) -> Message:
+        if not self._request:
+            await asyncio.Event().wait()
+        return self._request.pop()
+
+    async def send(self, message: Message) -> None:
+        for line in filter(None, message.get("body", b"").split(b"\n")):
+            content = msgspec.json.decode(line)
+            said = content.get("message") or {}
+            self.completion.tool_calls += said.get("tool_calls") or []
+            self.completion.done_reason = content.get("done_reason") or ""
+            if text := said.get("content"):
+                self.texts.append(text)
+                if self._on_text is not None:
+                    await self._on_text(text)
