@@ -35,6 +35,7 @@ class Call:
     usage: Usage | None = None  # None if the server did no work
     first_byte: float | None = None
     failure: Refusal | None = None
+    refusal: Refusal | None = None  # what the client was told
     status: int = 500  # how it ended, which for a stream may differ from the status sent
 
     @property

@@ -1,4 +1,4 @@
-"""Model calls that the gateway makes for a client: the same checks, queue and metrics as the client's own."""
+"""Model calls that the gateway makes for a client, with the same checks, queue and metrics as its own."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -48,7 +48,7 @@ class Models:
     ) -> Completion:
         """Takes the fields of /api/chat, and raises a Refusal. Cancel it to stop the model."""
         exchange = _Exchange(encode({"model": model, "messages": messages, **fields}), on_text)
-        inner = Client({"path": client.path, "headers": []}, exchange.receive, exchange.send)
+        inner = Client({"path": route_of(client), "headers": []}, exchange.receive, exchange.send)
         inner.caller, inner.passed_on, inner.id = client.caller, client.passed_on, client.id
         call = await self._relay.serve(inner, ollama.CHAT)
         if call.refusal is not None:
@@ -71,6 +71,12 @@ class Models:
             await asyncio.gather(*(watcher.probe_now(listing=False) for watcher in watchers if watcher))
         stated = offer.route.context_length if offer.route else None
         return self._dispatcher.context_of(offer) or stated or ASSUMED_CONTEXT
+
+
+def route_of(client: Client) -> str:
+    """The path with no id in it, as it becomes a label."""
+    route = client.scope.get("route")
+    return str(route.path) if route else ollama.CHAT.path
 
 
 class _Exchange:

@@ -6,7 +6,7 @@ from time import monotonic
 
 from corral_gateway import limits
 from corral_gateway.client import Client
-from corral_gateway.errors import Refusal, ServerFault
+from corral_gateway.errors import ClientLeft, Refusal, ServerFault
 from corral_gateway.inventory.catalog import Target
 from corral_gateway.inventory.inventory import Inventory
 from corral_gateway.relay.attempt import Attempts
@@ -79,6 +79,7 @@ class Relay:
             await client.reply(
                 200, call.plain_type or operation.dialect.json_type, last, call.reply_headers()
             )
+        return call
 
     async def _run(self, call: Call) -> bytes:
         """The one place where a ticket begins and ends, so that its slot is freed exactly once."""

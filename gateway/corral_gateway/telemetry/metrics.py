@@ -86,7 +86,7 @@ class Metrics:
         endpoint = target.server.endpoint.name if target else ""
         if endpoint not in self._endpoints:
             endpoint = ""  # removed while it ran: the tokens still count, but must not bring its series back
-        self._requests.labels(model, endpoint, key, call.operation.path, call.status).inc()
+        self._requests.labels(model, endpoint, key, call.client.path, call.status).inc()
         self._duration.labels(model, endpoint).observe(now - call.began)
         self._queue_wait.labels(model, endpoint).observe(call.waited)
         if call.first_byte is not None:
