@@ -1,0 +1,1 @@
+"""Chats that the gateway keeps for its callers."""
