@@ -7,7 +7,7 @@ from typing import Annotated, Any, NoReturn
 
 import typer
 
-from corral_gateway.config.settings import CannotStart, Settings, read_token
+from corral_gateway.config.settings import CannotStart, Settings, read_token, read_ttl
 from corral_gateway.limits import MIB
 
 # Locals in a traceback would show keys.
@@ -65,6 +65,20 @@ def serve(
     snapshot_file: Annotated[
         Path | None, _option("snapshot-file", "The operator's stored snapshot, to start from.")
     ] = None,
+    default_model: Annotated[
+        str | None, _option("default-model", "For chats that name no model, if no route is the default.")
+    ] = None,
+    database: Annotated[
+        str | None,
+        _option("database", "A sqlite:/// or postgresql:// URL for chats.", show_default="your data folder"),
+    ] = None,
+    session_ttl: Annotated[
+        str | None, _option("session-ttl", "Delete chats unused for this long, such as 720h.")
+    ] = None,
+    no_sessions: Annotated[bool, _option("no-sessions", "Keep no chats, and remove their routes.")] = False,
+    sessions_url: Annotated[
+        str | None, _option("sessions-url", "Hand the chat routes to the gateway at this URL.")
+    ] = None,
 ) -> None:
     """Run a gateway. OLLAMA_AGENT_TOKEN adds an admin key."""
     from corral_gateway.serve import run
@@ -89,6 +103,11 @@ def serve(
                 allow_delete=allow_delete,
                 ollama_version=ollama_version,
                 max_body_bytes=max_body_mib * MIB,
+                default_model=default_model,
+                database=database,
+                session_ttl=read_ttl(session_ttl) if session_ttl else None,
+                no_sessions=no_sessions,
+                sessions_url=sessions_url,
             )
         )
     except CannotStart as error:

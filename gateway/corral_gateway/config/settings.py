@@ -2,7 +2,7 @@
 
 import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from corral_gateway.limits import MIB
@@ -30,6 +30,11 @@ class Settings:
     allow_delete: bool = False
     ollama_version: str | None = None
     max_body_bytes: int = 100 * MIB
+    default_model: str | None = None
+    database: str | None = field(default=None, repr=False)
+    session_ttl: float | None = None  # seconds
+    no_sessions: bool = False
+    sessions_url: str | None = None
 
     def __post_init__(self) -> None:
         if not all(re.fullmatch(r"\*|[\w+.-]+://[^/\s]+/?", origin) for origin in self.allow_origins):
@@ -44,10 +49,33 @@ class Settings:
             raise CannotStart("with --seal-key-file the operator owns the pool: leave out --endpoint and -f")
         if not (self.under_operator or self.endpoints or self.files):
             raise CannotStart("name the servers, as in: corral serve --endpoint http://127.0.0.1:11434")
+        if self.sessions_url and not re.fullmatch(r"https?://[^/\s@?#]+/?", self.sessions_url):
+            raise CannotStart("--sessions-url takes a gateway's address, such as http://chats:2330")
+        if self.no_sessions and self.sessions_url:
+            raise CannotStart("--no-sessions and --sessions-url exclude each other")
+        if not self.keeps_chats and (self.database or self.session_ttl):
+            raise CannotStart(
+                "with --no-sessions or --sessions-url this gateway keeps no chats: "
+                "leave out --database and --session-ttl"
+            )
+
+    @property
+    def keeps_chats(self) -> bool:
+        return not (self.no_sessions or self.sessions_url)
 
     @property
     def under_operator(self) -> bool:
         return self.seal_key_file is not None
+
+
+def read_ttl(text: str) -> float:
+    """In seconds."""
+    part = r"(\d{1,9}(?:\.\d+)?)([smhd])"
+    units = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+    seconds = sum(float(number) * units[unit] for number, unit in re.findall(part, text))
+    if not re.fullmatch(f"({part})+", text) or not 0 < seconds <= 36500 * units["d"]:
+        raise CannotStart("--session-ttl takes a time above 0 and up to 100 years, such as 90m, 720h or 30d")
+    return seconds
 
 
 def read_token(config: Path | None) -> str | None:
