@@ -73,6 +73,11 @@ spec:
                   type: string
                 maxItems: 64
                 type: array
+              default:
+                type: boolean
+                default: false
+                description: Answer `/v1/chat` and `/v1/agent/run` when they name no model. Of two defaults, the
+                  older wins.
               backends:
                 description: The models that may answer.
                 items:
@@ -454,6 +459,85 @@ spec:
                       rule: 'type(self) == int ? self >= 0 && self <= 999999999 : true'
                 type: object
                 description: How requests wait when every slot is taken.
+              agent:
+                properties:
+                  systemPrompt:
+                    default: ''
+                    description: The system message of agent runs, and of chats that bring none.
+                    maxLength: 32768
+                    type: string
+                  maxSteps:
+                    default: 8
+                    description: How many tool calls one answer may take. A request can only lower it.
+                    maximum: 64
+                    minimum: 1
+                    type: integer
+                  mcpServers:
+                    description: The MCP servers whose tools the model may call.
+                    items:
+                      properties:
+                        name:
+                          description: What errors call this server. It is put before the name of a tool that another
+                            server has too.
+                          maxLength: 32
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                          type: string
+                        url:
+                          description: Where the server speaks streamable HTTP, such as `http://docs/mcp`.
+                          maxLength: 2048
+                          type: string
+                        tools:
+                          description: The only tools that the model may see and call. By default, all of the server's.
+                          items:
+                            maxLength: 128
+                            pattern: ^[A-Za-z0-9_./:-]+$
+                            type: string
+                          maxItems: 128
+                          minItems: 1
+                          type: array
+                        secretRef:
+                          properties:
+                            name:
+                              description: 'Name of a Secret in this namespace, labelled `corral.dev/secret: upstream`.'
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                              type: string
+                            key:
+                              default: token
+                              description: The entry of the Secret that holds the value.
+                              maxLength: 253
+                              pattern: ^[A-Za-z0-9_.-]+$
+                              type: string
+                          required:
+                          - name
+                          type: object
+                          description: 'A token, sent to this server as `Authorization: Bearer`.'
+                      required:
+                      - name
+                      - url
+                      type: object
+                      x-kubernetes-validations:
+                      - fieldPath: .url
+                        message: 'must not hold credentials or ''@'': put a token in a Secret and name it in auth.secretRef'
+                        rule: '!has(self.url) || !self.url.contains(''@'')'
+                      - fieldPath: .url
+                        message: must not have a query or a fragment
+                        rule: '!has(self.url) || !self.url.matches(''[?#]'')'
+                      - fieldPath: .url
+                        message: must be http://host[:port][/prefix] or https://host[:port][/prefix], with a port
+                          up to 65535
+                        rule: '!has(self.url) || self.url.matches(''[@?#]'') || self.url.matches(r''^https?://([A-Za-z0-9_-]{1,63}(\.[A-Za-z0-9_-]{1,63})*\.?|\[[0-9A-Fa-f:.]+\])(:([1-9][0-9]{0,3}|[1-5][0-9]{4}|6[0-4][0-9]{3}|65[0-4][0-9]{2}|655[0-2][0-9]|6553[0-5]))?(/([A-Za-z0-9/._~!$&()*+,;=:-]|%[0-9A-Fa-f]{2})*)?$'')'
+                      - fieldPath: .url
+                        message: has a host that is not a plain IPv4 or IPv6 address
+                        rule: '!has(self.url) || !self.url.matches(r''^https?://(\[|[0-9.]+(:|/|$))'') || self.url.matches(r''(?i)^https?://((25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])(\.(25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])){3}|\[([0-9a-f]{1,4}(:[0-9a-f]{1,4}){7}|:((:[0-9a-f]{1,4}){1,7}|:)|([0-9a-f]{1,4}:){1}((:[0-9a-f]{1,4}){1,6}|:)|([0-9a-f]{1,4}:){2}((:[0-9a-f]{1,4}){1,5}|:)|([0-9a-f]{1,4}:){3}((:[0-9a-f]{1,4}){1,4}|:)|([0-9a-f]{1,4}:){4}((:[0-9a-f]{1,4}){1,3}|:)|([0-9a-f]{1,4}:){5}((:[0-9a-f]{1,4}){1,2}|:)|([0-9a-f]{1,4}:){6}((:[0-9a-f]{1,4}){1,1}|:)|([0-9a-f]{1,4}:){7}:)\])(:|/|$)'')'
+                    maxItems: 16
+                    type: array
+                type: object
+                x-kubernetes-validations:
+                - message: each of mcpServers needs a name of its own
+                  rule: '!has(self.mcpServers) || self.mcpServers.all(a, self.mcpServers.exists_one(b, a.name ==
+                    b.name))'
+                description: The system prompt and the tools of `/v1/chat` and `/v1/agent/run` on this route.
             required:
             - backends
             type: object

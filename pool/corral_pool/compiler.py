@@ -18,6 +18,7 @@ from corral_pool.resources import (
     LONG_ROUTE_NAME,
     LONGEST_MODEL_PART,
     ROUTE_KIND,
+    AgentSpec,
     Auth,
     BackendSpec,
     EndpointSpec,
@@ -27,9 +28,11 @@ from corral_pool.resources_base import Spec
 from corral_pool.resources_errors import problems_in
 from corral_pool.resources_labels import Labels, LabelSelector
 from corral_pool.snapshot import (
+    Agent,
     Backend,
     Endpoint,
     Key,
+    McpServer,
     Options,
     Protocol,
     Queue,
@@ -140,11 +143,20 @@ def _url_server(url: str, protocol: Protocol) -> Server:
 def _routes(index: Index) -> tuple[list[Route], list[Verdict]]:
     routes, verdicts = [], []
     owners: dict[str, str] = {}
+    default: str | None = None
     for name in index.oldest_first(ROUTE_KIND):
         try:
-            route, problems = _route(name, _spec(RouteSpec, index.only(ROUTE_KIND, name)), owners)
+            spec = _spec(RouteSpec, index.only(ROUTE_KIND, name))
+            route, problems = _route(name, spec, owners)
+            agent, broken = _agent(spec.agent or AgentSpec(), index)
+            problems += broken
+            if spec.default and default:
+                message = f"{ROUTE_KIND} {default} is the default; this route serves under its own names"
+                problems += (Problem("Accepted", "DefaultConflict", "spec.default", message),)
+            elif spec.default and route.names:
+                default = name
             if route.names:
-                routes.append(route)
+                routes.append(route.model_copy(update={"default": default == name, "agent": agent}))
         except Refused as refusal:
             problems = refusal.problems
         verdicts.append(Verdict(ROUTE_KIND, name, problems))
@@ -178,6 +190,26 @@ def _route(name: str, spec: RouteSpec, owners: dict[str, str]) -> tuple[Route, t
         queue=Queue(**_written(spec.queue)),
     )
     return route, tuple(problems)
+
+
+def _agent(spec: AgentSpec, index: Index) -> tuple[Agent, tuple[Problem, ...]]:
+    """A server with a broken token stays, with no URL, so that a run fails and does not go without it."""
+    servers: list[McpServer] = []
+    problems: list[Problem] = []
+    for position, server in enumerate(spec.mcp_servers):
+        field = f"spec.agent.mcpServers[{position}].secretRef"
+        try:
+            url, token = (
+                server.url,
+                upstream_token(server.secret_ref, index, field) if server.secret_ref else None,
+            )
+        except Refused as refusal:
+            url, token = "", None
+            problems.extend(refusal.problems)
+        tools = None if server.tools is None else tuple(server.tools)
+        servers.append(McpServer(name=server.name, url=url, tools=tools, token=token))
+    agent = Agent(system_prompt=spec.system_prompt, max_steps=spec.max_steps, mcp_servers=tuple(servers))
+    return agent, tuple(problems)
 
 
 def _written(spec: Spec | None) -> dict[str, Any]:

@@ -28,8 +28,8 @@ def is_upstream(secret: Manifest) -> bool:
     return bool(labels_of(secret)[SECRET_LABEL] == UPSTREAM_SECRET)
 
 
-def upstream_token(reference: SecretRef, index: Index) -> str:
-    return _upstream_entry("spec.auth.secretRef", reference, index, _credential)
+def upstream_token(reference: SecretRef, index: Index, field: str = "spec.auth.secretRef") -> str:
+    return _upstream_entry(field, reference, index, _credential)
 
 
 def upstream_ca(reference: SecretRef, index: Index) -> str:

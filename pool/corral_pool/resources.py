@@ -28,6 +28,8 @@ KEY_SECRET = "api-key"
 
 OLLAMA_PORT = 11434
 MOST_PARALLEL = 1024
+MOST_STEPS = 64
+MOST_TOOLS = 128
 LONGEST_MODEL_PART = 80
 LONG_ROUTE_NAME = f"set spec.model: a name over {LONGEST_MODEL_PART} characters cannot be a model name"
 
@@ -209,6 +211,49 @@ class QueueSpec(Spec):
     """The expected wait beyond which the next priority is used too. Defaults to 10s."""
 
 
+ServerName = Annotated[str, Matches(DNS_LABEL, 32, "must be lower-case letters, digits and '-'")]
+ToolName = Annotated[
+    str, Matches(f"[{_WORD}./:-]+", 128, "must be a tool's whole name: letters, digits and any of _ . / : -")
+]
+_SAME_SERVER_NAME = "each of mcpServers needs a name of its own"
+
+
+class McpServerSpec(Spec):
+    cel_rules = URL_RULES
+
+    name: ServerName
+    """What errors call this server. It is put before the name of a tool that another server has too."""
+    url: Url
+    """Where the server speaks streamable HTTP, such as `http://docs/mcp`."""
+    tools: list[ToolName] | None = Field(default=None, min_length=1, max_length=MOST_TOOLS)
+    """The only tools that the model may see and call. By default, all of the server's."""
+    secret_ref: SecretRef | None = None
+    """A token, sent to this server as `Authorization: Bearer`."""
+
+
+class AgentSpec(Spec):
+    cel_rules = (
+        {
+            "rule": "!has(self.mcpServers)"
+            " || self.mcpServers.all(a, self.mcpServers.exists_one(b, a.name == b.name))",
+            "message": _SAME_SERVER_NAME,
+        },
+    )
+
+    system_prompt: str = Field(default="", max_length=32768)
+    """The system message of agent runs, and of chats that bring none."""
+    max_steps: Annotated[int, Field(ge=1, le=MOST_STEPS), BeforeValidator(whole)] = 8
+    """How many tool calls one answer may take. A request can only lower it."""
+    mcp_servers: list[McpServerSpec] = Field(default=[], max_length=16)
+    """The MCP servers whose tools the model may call."""
+
+    @model_validator(mode="after")
+    def _check_names(self) -> Self:
+        if len({server.name for server in self.mcp_servers}) < len(self.mcp_servers):
+            raise ValueError(_SAME_SERVER_NAME)
+        return self
+
+
 class RouteSpec(Spec):
     """The names that clients use, and the models that answer."""
 
@@ -216,6 +261,8 @@ class RouteSpec(Spec):
     """The name that clients use. Defaults to the name of this resource."""
     aliases: list[ModelName] = Field(default=[], max_length=64)
     """More names for the same route, such as `gpt-4o-mini`."""
+    default: bool = False
+    """Answer `/v1/chat` and `/v1/agent/run` when they name no model. Of two defaults, the older wins."""
     backends: list[BackendSpec] = Field(min_length=1, max_length=16)
     """The models that may answer."""
     options: OptionsSpec | None = None
@@ -232,3 +279,5 @@ class RouteSpec(Spec):
     """How long a request may wait at each stage."""
     queue: QueueSpec | None = None
     """How requests wait when every slot is taken."""
+    agent: AgentSpec | None = None
+    """The system prompt and the tools of `/v1/chat` and `/v1/agent/run` on this route."""
