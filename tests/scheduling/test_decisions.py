@@ -96,6 +96,17 @@ def test_how_many_models_fit_is_learned_from_an_eviction():
     assert bench.hosts["a"].running == 2
 
 
+def test_loads_that_may_not_fit_go_one_at_a_time_so_that_a_probe_sees_each():
+    bench = Bench("a")
+    first, second = bench.ask("x"), bench.ask("y")
+    bench.done(first)
+    assert where(second) is None
+    bench.sees("a", "x")
+    assert where(second) == "a"
+    bench.sees("a")
+    assert bench.hosts["a"].fits == 1
+
+
 def test_a_model_that_expired_teaches_no_limit():
     bench = Bench("a")
     bench.sees("a", "x", expires=bench.now)

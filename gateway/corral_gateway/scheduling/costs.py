@@ -17,7 +17,7 @@ HORIZON = 45.0
 _IMPATIENCE = 0.25
 # A request for the loaded model may overtake a swap that is older by up to this many load times.
 _GROUPING = 3.0
-_CACHE_WEIGHT = 1.0
+_PROBE_WAIT = 0.5
 
 # When each busy slot will be free, counting the requests ahead in the line that wait for it.
 Bookings = dict[Slot, float]
@@ -77,10 +77,13 @@ def bid_load(ticket: Ticket, option: Option, now: float, *, may_wait: bool) -> B
     cost += lane.pace.seconds(LOAD) + (_load_left(host.loading, now) if host.loading else 0.0)
     other_shape, room = host.runners.get(lane.model), host.room
     if other_shape is None and (room is None or room > 0):
-        harm = 0.0
-        if room is None and host.runners:  # it may not fit
-            harm = min(_loss(runner, now) + _drain(runner, now) for runner in host.runners.values()) / 2
-        return Bid(option, cost + harm, 0.0, None, None, 0.0, harm=harm)
+        harm = wait = 0.0
+        if room is None and len(host.runners) >= max(host.most_held, 1):  # it may not fit
+            harm = min(_loss(runner, now) + _drain(runner, now) for runner in host.runners.values())
+            # One such load at a time, or no probe would ever see what each evicts.
+            if host.loading or (host.seen_at < host.changed_at and now < host.changed_at + _PROBE_WAIT):
+                wait = 1e-6
+        return Bid(option, cost + harm, wait, None, None, 0.0, harm=harm)
     best = None
     for victim in [other_shape] if other_shape else host.runners.values():
         claim = victim.claim
@@ -130,7 +133,7 @@ def _cache_value(lane: Lane, slot: Slot, kept: float, now: float) -> float:
     if slot.tokens <= kept:
         return 0.0
     chance = lane.model.demand.returns * math.exp(min(0.0, slot.ends - now) / (3 * slot.pause))
-    return _CACHE_WEIGHT * chance * (slot.tokens - kept) * lane.pace.seconds(PROMPT)
+    return chance * (slot.tokens - kept) * lane.pace.seconds(PROMPT)
 
 
 def _drain(runner: Runner, now: float) -> float:

@@ -44,6 +44,8 @@ class Host:
     used_at: float = 0.0
     fits: int | None = None  # how many models it was last seen to hold when it evicted one
     fits_until: float = 0.0
+    most_held: int = 0
+    seen_at: float = -math.inf  # when the last probe that counts was asked
     default_context: int | None = None
     running: int = 0
 

@@ -82,7 +82,10 @@ class Scheduler:
         return self._results(now)
 
     def observe(self, host: Host, seen: Mapping[Lane, Sighting], asked_at: float, now: float) -> list[Ticket]:
+        is_news = host.seen_at < host.changed_at <= asked_at
         self._stale |= reconcile(host, seen, asked_at, now)
+        if is_news and not host.config.max_loaded and host.config.loads:  # a load may have waited for this
+            self._review(now)
         return self._results(now)
 
     # Requests
@@ -210,7 +213,9 @@ class Scheduler:
             if victim.claim is not None:
                 _drop_claim(victim.claim)
             victim.claim, ticket.claim, search.loads = ticket, victim, False
-        elif bid.slot is not None:
+        elif bid.slot is None:
+            search.loads = False
+        else:
             search.booked[bid.slot] = bid.wait + work(ticket, bid.option.lane, bid.cached)
 
     def _grant(self, ticket: Ticket, bid: Bid, tier: Tier, choices: Choices, now: float) -> None:

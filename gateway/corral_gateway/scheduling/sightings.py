@@ -28,11 +28,13 @@ def reconcile(host: Host, seen: Mapping[Lane, Sighting], asked_at: float, now: f
             lane.pace.doubt()
     if asked_at < host.changed_at or not host.config.loads:
         return False
-    evicted = [
-        _is_missing(runner, asked_at, now) for runner in [*host.runners.values()] if runner.lane not in seen
-    ]
-    if any(evicted) and seen and host.loading is None and asked_at < host.changed_at + _EVICTION_WINDOW:
-        host.fits, host.fits_until = len(seen), now + _FITS_FOR
+    host.seen_at, host.most_held = asked_at, max(host.most_held, len(seen))
+    is_loading = host.loading is not None and host.loading.lane not in seen
+    missing = [runner for runner in host.runners.values() if runner.lane not in seen]
+    evicted = sum(_is_missing(runner, asked_at, now) for runner in missing)
+    if evicted and (is_loading or (seen and asked_at < host.changed_at + _EVICTION_WINDOW)):
+        host.fits = host.most_held = len(seen) + is_loading
+        host.fits_until = now + _FITS_FOR
     elif host.fits is not None and (now > host.fits_until or len(seen) > host.fits):
         host.fits = len(seen) if len(seen) > host.fits else None
     return any([_is_present(lane, sighting, now) for lane, sighting in seen.items()])  # noqa: C419
