@@ -1,0 +1,172 @@
+"""Handing a request that has passed our door to another Corral, and its reply back."""
+
+import asyncio
+import io
+import logging
+import os
+import secrets
+import socket
+import ssl
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote, urlsplit
+
+from corral_gateway import limits
+from corral_gateway.client import Client, Header
+from corral_gateway.config.settings import Settings
+from corral_gateway.errors import ClientLeft, Refusal
+from corral_gateway.outlet import STATE_KEY
+
+if TYPE_CHECKING:
+    import aiohttp
+
+log = logging.getLogger(__name__)
+
+# Where the request's scope has the key that the door took off its path.
+PATH_KEY = "corral.path_key"
+
+_HOP_BY_HOP = frozenset(
+    {b"connection", b"keep-alive", b"proxy-authenticate", b"proxy-authorization", b"proxy-connection"}
+    | {b"te", b"trailer", b"transfer-encoding", b"upgrade"}
+)
+# The body goes on decompressed, and our door has ruled on Host and Origin.
+_SETTLED = frozenset({b"content-encoding", b"content-length", b"expect", b"host", b"origin"})
+# An answer may rightly take minutes, so only TCP can tell that the other machine is gone: here, in 30 s.
+_PROBES = {"TCP_KEEPIDLE": 15, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3}
+
+
+class Forwarder:
+    """`_open` alone decides how the other gateway is reached, and `_request` as whom."""
+
+    def __init__(self, url: str, max_body_bytes: int = Settings.max_body_bytes) -> None:
+        self._url = url.rstrip("/")
+        self._name = f"the gateway at {urlsplit(url).netloc.rpartition('@')[2]}, which serves this route,"
+        self._max_body_bytes = max_body_bytes
+        self._via = f"1.1 corral-{secrets.token_hex(4)}"
+        self._session: aiohttp.ClientSession | None = None
+
+    async def forward(self, client: Client) -> None:
+        """Raises a Refusal only while the client has had no byte. Nothing is ever sent twice."""
+        if any(name == b"via" and self._via.encode() in value for name, value in client.scope["headers"]):
+            raise Refusal(503, f"{self._name} hands it back: the gateways form a loop")
+        body = await client.read_body(self._max_body_bytes)
+        exchange = asyncio.create_task(self._exchange(client, body))
+        leaving = asyncio.create_task(_until_gone(client))
+        try:
+            await asyncio.wait((exchange, leaving), return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            exchange.cancel()
+            leaving.cancel()
+            await asyncio.wait((exchange, leaving))
+        if not exchange.cancelled():
+            exchange.result()
+        elif not client.started:
+            raise ClientLeft
+
+    async def aclose(self) -> None:
+        if self._session is not None:
+            await self._session.close()
+
+    def _open(self) -> "aiohttp.ClientSession":
+        import aiohttp
+
+        # A kept connection may close as we send, and a POST cannot be tried again.
+        connector = aiohttp.TCPConnector(limit=0, force_close=True, socket_factory=_probing_socket)
+        return aiohttp.ClientSession(
+            connector=connector,
+            timeout=aiohttp.ClientTimeout(total=None, connect=limits.CONNECT_SECONDS),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            auto_decompress=False,
+            skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
+        )
+
+    def _request(self, client: Client) -> tuple[str, list[tuple[str, str]]]:
+        """The URL and the headers, with the client's credential wherever it had put it."""
+        key = client.scope.get(PATH_KEY)
+        url = self._url + (f"/k/{quote(key, safe='')}" if key else "") + quote(client.path)
+        if query := client.scope["query_string"]:
+            url += "?" + quote(query, safe="%&=+/:;,?@!$'()*")
+        headers = [
+            (name.decode(), value.decode(errors="replace"))
+            for name, value in _end_to_end(client.scope["headers"])
+            if name not in _SETTLED
+        ]
+        if not client.caller.has_key:
+            headers.append(("host", "localhost"))  # the other door would judge the name in our URL
+        return url, [*headers, ("via", self._via)]
+
+    async def _exchange(self, client: Client, body: bytes) -> None:
+        import aiohttp
+        from yarl import URL
+
+        self._session = self._session or self._open()
+        url, headers = self._request(client)
+        try:
+            async with self._session.request(
+                client.scope["method"],
+                URL(url, encoded=True),
+                headers=headers,
+                data=aiohttp.BytesIOPayload(io.BytesIO(body)) if body else None,
+                allow_redirects=False,
+            ) as reply:
+                await _start(client, reply.status, reply.raw_headers)
+                async for data in reply.content.iter_any():
+                    await client.write(data)
+        # An error's own text may have the URL, and so a key.
+        except aiohttp.ClientConnectorError as error:
+            raise self._unreachable(_cause(error.os_error)) from None
+        except aiohttp.ConnectionTimeoutError:
+            raise self._unreachable(f"no connection within {limits.CONNECT_SECONDS:g} s") from None
+        except (aiohttp.ClientError, OSError):
+            if not client.started:
+                raise Refusal(503, f"{self._name} ended the call with no answer") from None
+            log.warning("Request %s: %s cut its answer short", client.id.decode(), self._name)
+            # Any proper ending would make the part look like the whole.
+            client.scope["state"][STATE_KEY].close()
+            await _until_gone(client)
+        else:
+            await client.write(b"", last=True)
+
+    def _unreachable(self, cause: str) -> Refusal:
+        advice = "On Kubernetes, check that its Pod is ready and its volume is bound"
+        return Refusal(503, f"{self._name} cannot be reached: {cause}. {advice}", retry_after=5)
+
+
+async def _start(client: Client, status: int, raw_headers: Iterable[Header]) -> None:
+    """Our own server adds the date, and our door the request id and the CORS headers."""
+    ours = {b"date", *(name for name, _ in client.reply_headers)}
+    headers = [
+        (name, value)
+        for name, value in _end_to_end(raw_headers)
+        if name not in ours and not name.startswith(b"access-control-")
+    ]
+    await client.send({"type": "http.response.start", "status": status, "headers": headers})
+
+
+def _end_to_end(headers: Iterable[Header]) -> list[Header]:
+    lowered = [(name.lower(), value) for name, value in headers]
+    options = b",".join(value for name, value in lowered if name == b"connection")
+    dropped = _HOP_BY_HOP | {option.strip() for option in options.lower().split(b",")}
+    return [header for header in lowered if header[0] not in dropped]
+
+
+async def _until_gone(client: Client) -> None:
+    while (await client.receive())["type"] != "http.disconnect":
+        pass
+
+
+def _cause(error: OSError) -> str:
+    if isinstance(error, socket.gaierror):
+        return "its name does not resolve"
+    if isinstance(error, ssl.SSLError):
+        return f"TLS failed ({error.reason})"
+    return os.strerror(error.errno).lower() if error.errno else "no connection"
+
+
+def _probing_socket(address: tuple[Any, ...]) -> socket.socket:
+    made = socket.socket(*address[:3])
+    made.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for name, value in _PROBES.items():
+        if hasattr(socket, name):  # macOS lacks the first
+            made.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+    return made
