@@ -1,0 +1,1 @@
+"""The tool loop over the MCP servers of a route."""
