@@ -126,3 +126,25 @@ def check(
         _fail("\n".join(loaded.problems))
     pool = loaded.snapshot
     typer.echo(f"OK. Endpoints: {len(pool.endpoints)}, routes: {len(pool.routes)}, keys: {len(pool.keys)}")
+
+
+sessions_app = typer.Typer(no_args_is_help=True, help="Work on stored chats.")
+app.add_typer(sessions_app, name="sessions")
+
+
+@sessions_app.command()
+def copy(
+    source: Annotated[str, typer.Argument(metavar="FROM", help="An SQLite file or a postgresql:// URL.")],
+    target: Annotated[str, typer.Argument(metavar="TO", help="The same; its tables are made if need be.")],
+) -> None:
+    """Add to TO the chats and turns that only FROM has. It is safe to run again."""
+    from corral_gateway.errors import Refusal
+    from corral_gateway.sessions.copy import copy_chats
+
+    try:
+        copied = copy_chats(source, target)
+    except (CannotStart, Refusal) as error:
+        _fail(str(error))
+    typer.echo(f"Chats copied: {copied.new}, continued: {copied.continued}, already there: {copied.present}")
+    if copied.left:
+        _fail("\n".join(["Not copied:", *copied.left]))

@@ -27,6 +27,11 @@ GROUPS = {
     "llama.cpp": Group(packages=("llama.cpp ==9222 cpu*",), programs=("llama-server",)),
     # Its bin/nginx is a script that fails behind a link, so callers take sbin/nginx from the group's folder.
     "nginx": Group(packages=("nginx ==1.31.1",), programs=()),
+    "firefox": Group(
+        packages=("firefox ==157.0", "geckodriver ==0.37.1", "gtk3", "alsa-lib", "dbus", "fonts-conda-forge"),
+        programs=("geckodriver",),
+    ),
+    "postgresql": Group(packages=("postgresql ==18.6",), programs=("initdb", "pg_isready", "postgres")),
     "kubernetes": Group(
         packages=(
             "etcd ==3.4.16",
