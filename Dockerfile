@@ -28,11 +28,15 @@ RUN pip wheel --quiet --no-deps --no-build-isolation --wheel-dir /wheels . \
 FROM ${BASE}
 # The official image ships its standard library without bytecode.
 RUN useradd --uid 10001 --user-group --no-create-home --shell /usr/sbin/nologin corral \
+    && install -d -o corral -g root -m 770 /data \
     && python -m compileall -q -x '/(tests?|site-packages)/' \
         "$(python -c "import sysconfig; print(sysconfig.get_path('stdlib'))")"
 COPY --from=dependencies /opt/corral /opt/corral
 COPY --from=application /staged/opt/corral /opt/corral
 ENV PATH=/opt/corral/bin:$PATH PYTHONUNBUFFERED=1 CORRAL_HOST=0.0.0.0
+# Chats go to /data/corral. SQLite's temporary files go to the volume too, as nothing else may be writable.
+ENV XDG_DATA_HOME=/data SQLITE_TMPDIR=/data
+VOLUME /data
 USER 10001:10001
 EXPOSE 2330 2331
 ENTRYPOINT ["corral"]

@@ -26,6 +26,8 @@ gateway:
   allowDelete: false
   # What /api/version says, such as "0.24.0". Empty means the lowest version in the pool.
   ollamaVersion: ""
+  # The model of a chat that names none, if no route is the default. Empty means a chat model of the pool.
+  defaultModel: ""
   # The largest request body, in MiB, also after decompression.
   maxBodyMiB: 100
   # A stopping gateway takes requests for this long, while the cluster takes it out of the Service.
@@ -41,6 +43,22 @@ gateway:
   tolerations: []
   affinity: {}
 
+# The chats of /v1/chat. One more gateway, with the values above, keeps them on a volume.
+sessions:
+  # false leaves out the chat routes, that gateway and its volume.
+  enabled: true
+  # Deletes chats unused for this long, such as 720h or 30d. Empty means never.
+  ttl: ""
+  storage:
+    size: 1Gi
+    # Empty means the cluster's default.
+    storageClass: ""
+  database:
+    # A Secret with a postgresql:// URL. Every gateway then uses that database, and no volume is needed.
+    secretRef:
+      name: ""
+      key: url
+
 operator:
   resources:
     requests: {cpu: 50m, memory: 160Mi}
@@ -54,6 +72,10 @@ operator:
 # Both meet the `restricted` Pod Security level. The image runs as user 10001, or as any other.
 podSecurityContext:
   runAsNonRoot: true
+  # Makes the chats' volume writable. Set it to null where the cluster assigns groups, as OpenShift does.
+  fsGroup: 10001
+  # Otherwise each mount would open the database file to the group.
+  fsGroupChangePolicy: OnRootMismatch
   seccompProfile: {type: RuntimeDefault}
 securityContext:
   allowPrivilegeEscalation: false

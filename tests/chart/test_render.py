@@ -23,8 +23,8 @@ def render(values=None, release="pool", namespace="llm"):
     return {(document["kind"], document["metadata"]["name"]): document for document in documents}
 
 
-def pod(objects, deployment):
-    return objects["Deployment", deployment]["spec"]["template"]
+def pod(objects, name):
+    return objects["StatefulSet" if name == "corral-sessions" else "Deployment", name]["spec"]["template"]
 
 
 @pytest.fixture(scope="module")
@@ -36,6 +36,7 @@ def test_names_do_not_depend_on_the_release(default):
     assert default.keys() == {
         ("Deployment", "corral"),
         ("Service", "corral"),
+        *((kind, "corral-sessions") for kind in ("StatefulSet", "Service", "PersistentVolumeClaim")),
         *((kind, "corral-operator") for kind in ("Deployment", "ServiceAccount", "Role", "RoleBinding")),
     }
     assert {item["metadata"]["namespace"] for item in default.values()} == {"llm"}
@@ -129,12 +130,12 @@ def test_shared_values_reach_both_pods():
         assert "annotations" not in template["metadata"]
 
 
-def gateway_settings(objects, monkeypatch):
+def gateway_settings(objects, monkeypatch, workload="corral"):
     """What the gateway's own command line makes of the rendered arguments."""
     command = typer.main.get_command(app).commands["serve"]
     for name in [name for name in os.environ if name.startswith("CORRAL_")]:
         monkeypatch.delenv(name)
-    return command.make_context("serve", pod(objects, "corral")["spec"]["containers"][0]["args"][1:]).params
+    return command.make_context("serve", pod(objects, workload)["spec"]["containers"][0]["args"][1:]).params
 
 
 def test_access_values_reach_the_gateway(default, monkeypatch):
@@ -174,6 +175,12 @@ def test_names_that_look_like_numbers_stay_text():
         ({"gateway": {"allowDelete": "false"}}, "gateway/allowDelete"),
         ({"gateway": {"ollamaVersion": "latest"}}, "gateway/ollamaVersion"),
         ({"gateway": {"maxBodyMiB": 0}}, "gateway/maxBodyMiB"),
+        ({"gateway": {"defaultModel": "two words"}}, "gateway/defaultModel"),
+        ({"sessions": {"enabled": "false"}}, "sessions/enabled"),
+        ({"sessions": {"ttl": "a month"}}, "sessions/ttl"),
+        ({"sessions": {"ttl": "0h"}}, "sessions/ttl"),
+        ({"sessions": {"storage": {"size": "1GB"}}}, "sessions/storage/size"),
+        ({"sessions": {"database": {"url": "postgresql://db/chats"}}}, "sessions/database"),
         ({"service": {"type": "Nodeport"}}, "service/type"),
         ({"image": {"tag": 1.10}}, "image/tag"),
         ({"gateway": {"terminationGracePeriodSeconds": 5}}, "must be above gateway.preStopSeconds"),

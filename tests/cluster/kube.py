@@ -54,11 +54,11 @@ class Namespace:
         place = [f"--kubeconfig={self.cluster.target.kubeconfig}", f"--namespace={self.name}"]
         return run([program("helm"), *place, *args], input=input, timeout=2 * PATIENCE)
 
-    def install_chart(self, values=None):
+    def install_chart(self, values=None, timeout=PATIENCE):
         """Installs or upgrades the release `corral` with the image under test."""
         repository, _, tag = self.cluster.target.image.rpartition(":")
         values = {"image": {"repository": repository, "tag": tag}, **(values or {})}
-        options = ["--install", "--wait", f"--timeout={PATIENCE}s", "--values=-"]
+        options = ["--install", "--wait", f"--timeout={timeout}s", "--values=-"]
         self.helm("upgrade", "corral", CHART, *options, input=json.dumps(values))
 
     def apply(self, *manifests):

@@ -75,6 +75,7 @@ def test_restarted_gateways_serve_while_the_operator_is_stopped(pool):
     old = incarnations(pool)
     with pool.operator_stopped():
         pool.namespace.kubectl("delete", "pods", "--selector=app.kubernetes.io/component=gateway")
+        pool.namespace.wait_for_rollout("statefulset/corral-sessions")
         pool.namespace.wait_for_rollout("deployment/corral")
 
         assert not old.keys() & incarnations(pool).keys()
@@ -92,7 +93,8 @@ def test_a_rollout_fails_no_request_and_cuts_no_stream(pool):
         stream.wait_for_first_chunk()
         with pool.ollama.paused():
             assert pool.total("corral_inflight_requests") >= 1
-            pool.namespace.kubectl("rollout", "restart", "deployment/corral")
+            pool.namespace.kubectl("rollout", "restart", "deployment/corral", "statefulset/corral-sessions")
+            pool.namespace.wait_for_rollout("statefulset/corral-sessions")
             pool.namespace.wait_for_rollout("deployment/corral")
             time.sleep(7)  # past the preStop hook: both old gateways have had SIGTERM
 

@@ -27,7 +27,7 @@ def test_a_killed_ollama_shows_everywhere_and_fails_no_new_request(pool):
 
     with pool.ollama.killed(victim), pool.calling("/api/chat", chat(tokens=2), repeat=True) as load:
         pool.wait_for_metric(0, "corral_endpoint_up", ollama_endpoint="ollama", server=victim)
-        assert pool.metric("corral_endpoint_up", server=survivor) == [1, 1]
+        assert pool.metric("corral_endpoint_up", server=survivor) == [1, 1, 1]
 
         pool.namespace.wait("jsonpath={.status.readyServers}=1/2", "ollamaendpoint/ollama")
         servers = {s["name"]: s for s in pool.namespace.get("ollamaendpoint", "ollama")["status"]["servers"]}

@@ -30,7 +30,7 @@ def test_helm_alone_installs_the_crds_and_uninstalling_keeps_user_resources(with
 
     namespace.helm("uninstall", "corral", "--wait", "--cascade=foreground")
 
-    assert namespace.list("deployments,pods,services") == []
+    assert namespace.list("deployments,statefulsets,pods,services") == []
     for resource in resources:
         metadata = namespace.get(resource["kind"], "mine")["metadata"]
         assert not {"deletionTimestamp", "finalizers", "ownerReferences"} & metadata.keys()

@@ -1,11 +1,15 @@
 {{/*
 Object names are fixed, not made from the release's: a namespace holds one pool.
 The helpers that take a dict want "root" (the top context) and "component".
+The operator configures every Pod of the component "gateway"; "serves" tells its two kinds apart.
 */}}
 
 {{- define "corral.selector" -}}
 app.kubernetes.io/name: corral
 app.kubernetes.io/component: {{ .component }}
+{{- with .serves }}
+corral.dev/serves: {{ . }}
+{{- end }}
 {{- end }}
 
 {{- define "corral.labels" -}}

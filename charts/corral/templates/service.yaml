@@ -1,4 +1,4 @@
-{{- $gateway := dict "root" . "component" "gateway" "name" "corral" }}
+{{- $gateway := dict "root" . "component" "gateway" "serves" "clients" "name" "corral" }}
 apiVersion: v1
 kind: Service
 metadata:

@@ -92,6 +92,13 @@ def start_networking():
     wait_until("DNS", "getent", "ahostsv4", "kubernetes.default.svc.cluster.local.")
 
 
+def offer_volumes():
+    for folder in configs.VOLUMES:
+        folder.mkdir(parents=True)
+    items = json.dumps({"apiVersion": "v1", "kind": "List", "items": configs.storage()})
+    subprocess.run(["kubectl", AS_ADMIN, "create", "--filename=-"], input=items, text=True, check=True)
+
+
 def main(pause_image, pause_archive):
     configs.write_certificates()
     configs.write_configs(pause_image)
@@ -99,6 +106,7 @@ def main(pause_image, pause_archive):
     start_control_plane()
     start_kubelet(pause_archive)
     start_networking()
+    offer_volumes()
     wait_until("the controllers", "kubectl", AS_ADMIN, "get", "serviceaccount/default")
     READY.touch()
     sys.stdin.read()

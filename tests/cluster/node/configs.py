@@ -12,6 +12,8 @@ CA = STATE / "ca.crt"
 CERT = STATE / "node.crt"
 KEY = STATE / "node.key"
 CONTAINERD = STATE / "containerd.toml"
+# Each serves one claim, and is not used again.
+VOLUMES = [STATE / "volumes" / f"volume-{number}" for number in range(64)]
 KUBELET = STATE / "kubelet.json"
 COREFILE = STATE / "Corefile"
 
@@ -84,6 +86,35 @@ def _kubeconfig():
         "users": [{"name": "node", "user": {"client-certificate": CERT, "client-key": KEY}}],
         "contexts": [{"name": "node", "context": {"cluster": "node", "user": "node"}}],
     }
+
+
+def storage():
+    """A default StorageClass and its volumes. They belong to root, as a new disk does."""
+    default = {"storageclass.kubernetes.io/is-default-class": "true"}
+    storage_class = {
+        "apiVersion": "storage.k8s.io/v1",
+        "kind": "StorageClass",
+        "metadata": {"name": "local", "annotations": default},
+        "provisioner": "kubernetes.io/no-provisioner",
+        "volumeBindingMode": "WaitForFirstConsumer",
+    }
+    any_node = {"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "Exists"}]}
+    spec = {
+        "storageClassName": "local",
+        "capacity": {"storage": "1Gi"},
+        "accessModes": ["ReadWriteOnce"],
+        "nodeAffinity": {"required": {"nodeSelectorTerms": [any_node]}},
+    }
+    volumes = [
+        {
+            "apiVersion": "v1",
+            "kind": "PersistentVolume",
+            "metadata": {"name": folder.name},
+            "spec": {**spec, "local": {"path": str(folder)}},
+        }
+        for folder in VOLUMES
+    ]
+    return [storage_class, *volumes]
 
 
 def _kubelet():
