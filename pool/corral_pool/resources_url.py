@@ -24,7 +24,7 @@ _IPV6 = "|".join(
 _NUMERIC_HOST = r"^https?://(\[|[0-9.]+(:|/|$))"
 _IP_HOST = rf"(?i)^https?://({_OCTET}(\.{_OCTET}){{3}}|\[({_IPV6})\])(:|/|$)"
 
-_CREDENTIALS = "must not hold credentials or '@': put a token in a Secret and name it in auth.secretRef"
+_CREDENTIALS = "must not hold credentials or '@': put a token in a Secret and name it in a secretRef"
 _QUERY = "must not have a query or a fragment"
 _MISSHAPEN = "must be http://host[:port][/prefix] or https://host[:port][/prefix], with a port up to 65535"
 _BAD_ADDRESS = "has a host that is not a plain IPv4 or IPv6 address"

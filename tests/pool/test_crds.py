@@ -71,9 +71,18 @@ def labelled(labels):
     return endpoint(url=URL) | {"metadata": {"name": "gpu", "labels": labels}}
 
 
+def mcp(**fields):
+    return route(agent={"mcpServers": [{"name": "docs", "url": URL} | fields]})
+
+
 GOOD_LABELS = [{}, {"a.b/C_d": "E.1"}, {"a": ""}, {"a": None}, {"a" * 63: "b" * 63}]
 BAD_LABELS = [{"a b": "c"}, {"": "c"}, {"A/b": "c"}, {"a" * 64: "c"}, {"a": "b c"}, {"a": True}, {"a": 1}]
 VALID = [
+    *(mcp(url=url) for url in GOOD_URLS),
+    mcp(tools=["a.b/c-D_1"], secretRef={"name": "a"}),
+    route(default=True, agent={}),
+    route(agent={"systemPrompt": "é" * 32768, "maxSteps": 64.0, "mcpServers": []}),
+    route(agent={"mcpServers": [{"name": f"s{number}", "url": URL} for number in range(16)]}),
     *(endpoint(url=url) for url in GOOD_URLS),
     endpoint(url=f"{URL}/v1", protocol="OpenAI", routesOnly=True, auth={"forwardClient": True}),
     endpoint(url="https://gpu", tls=CA, protocol=None, auth={}),
@@ -100,6 +109,13 @@ VALID = [
     route(timeouts={}, queue={"maxLength": 0, "overflowAfter": 0}),
 ]
 INVALID = [
+    *(mcp(url=url) for url in [*BAD_URLS, None]),
+    *(mcp(tools=tools) for tools in ([], ["*"], "a", [""])),
+    *(mcp(name=name) for name in ("a_b", "", "a" * 33, None)),
+    *(route(agent={"maxSteps": steps}) for steps in (0, 65, "8")),
+    route(agent={"mcpServers": [{"name": "a", "url": URL}] * 2}),
+    route(agent={"systemPrompt": "a" * 32769}),
+    route(default="true"),
     *(endpoint(url=url) for url in BAD_URLS),
     *(endpoint(service={"name": "o", "port": port}) for port in (0, 65536, "11434", "", "HTTP", True, 1.5)),
     *(endpoint(url=URL, **field) for field in ({"protocol": "openai"}, {"routesOnly": "true"}, {"tls": CA})),

@@ -518,7 +518,7 @@ spec:
                       type: object
                       x-kubernetes-validations:
                       - fieldPath: .url
-                        message: 'must not hold credentials or ''@'': put a token in a Secret and name it in auth.secretRef'
+                        message: 'must not hold credentials or ''@'': put a token in a Secret and name it in a secretRef'
                         rule: '!has(self.url) || !self.url.contains(''@'')'
                       - fieldPath: .url
                         message: must not have a query or a fragment

@@ -176,7 +176,7 @@ spec:
             - message: 'maxLoadedModels needs protocol Ollama: an OpenAI server does not load models on demand'
               rule: '!has(self.maxLoadedModels) || self.protocol == ''Ollama'''
             - fieldPath: .url
-              message: 'must not hold credentials or ''@'': put a token in a Secret and name it in auth.secretRef'
+              message: 'must not hold credentials or ''@'': put a token in a Secret and name it in a secretRef'
               rule: '!has(self.url) || !self.url.contains(''@'')'
             - fieldPath: .url
               message: must not have a query or a fragment
