@@ -14,6 +14,13 @@ from corral_gateway.discovery import discovery_routes
 from corral_gateway.errors import Refusal
 from corral_gateway.gateway import Gateway
 from corral_gateway.management.routes import management_routes
+from corral_gateway.reference.routes import reference_routes
+from corral_gateway.sessions.routes import (
+    chat_routes,
+    is_chat_path,
+    refuse_anonymous_listing,
+    storeless_routes,
+)
 from corral_gateway.wire.operations import OPERATIONS, dialect_of
 
 log = logging.getLogger(__name__)
@@ -31,6 +38,10 @@ class ClientApp(FastAPI):
         self._gateway = gateway
         self.include_router(discovery_routes(gateway.inventory, gateway.settings))
         self.include_router(management_routes(gateway.inventory, gateway.settings))
+        self.include_router(reference_routes())
+        self.include_router(storeless_routes(gateway))
+        if gateway.store:
+            self.include_router(chat_routes(gateway, gateway.store))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         client = Client(scope, receive, send)
@@ -42,6 +53,9 @@ class ClientApp(FastAPI):
                 await answer_preflight(client)
             elif client.path in OPERATIONS:
                 await _plain_error(405, {"Allow": "POST"})(scope, receive, client.send)
+            elif self._gateway.chat_forwarder and is_chat_path(client.path):
+                refuse_anonymous_listing(client)
+                await self._gateway.chat_forwarder.forward(client)
             else:
                 scope[SCOPE_KEY] = client
                 await super().__call__(scope, receive, client.send)

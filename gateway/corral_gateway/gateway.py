@@ -4,12 +4,14 @@ from corral_gateway.access.door import Door
 from corral_gateway.config.files import FileSource
 from corral_gateway.config.pushed import PushedSource
 from corral_gateway.config.settings import Settings
+from corral_gateway.forwarding import Forwarder
 from corral_gateway.inventory.inventory import Inventory
 from corral_gateway.relay.dispatcher import Dispatcher
 from corral_gateway.relay.errands import Errands
 from corral_gateway.relay.models import Models
 from corral_gateway.relay.relay import Relay
 from corral_gateway.relay.upstream import Upstream
+from corral_gateway.sessions.store import Store
 from corral_gateway.telemetry.metrics import Metrics
 from corral_pool.snapshot import Snapshot
 
@@ -32,6 +34,9 @@ class Gateway:
             self.inventory, self.dispatcher, self.upstream, self.metrics, settings.max_body_bytes
         )
         self.models = Models(self.inventory, self.dispatcher, self.relay)
+        self.store = Store(settings.database, settings.session_ttl) if settings.keeps_chats else None
+        url = settings.sessions_url
+        self.chat_forwarder = Forwarder(url, settings.max_body_bytes) if url else None
 
     def _apply(self, snapshot: Snapshot) -> None:
         """Awaits nothing, so no request sees half a config."""
@@ -41,5 +46,9 @@ class Gateway:
         self.digest = snapshot.digest()
 
     async def aclose(self) -> None:
+        if self.store:
+            await self.store.aclose()
+        if self.chat_forwarder:
+            await self.chat_forwarder.aclose()
         await self.dispatcher.aclose()
         await self.inventory.aclose()

@@ -74,15 +74,18 @@ async def _serve(settings: Settings) -> None:
             signal.signal(number, stop)
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(admin.serve([admin_socket]))
-            following = tasks.create_task(gateway.source.follow())
+            background = [tasks.create_task(gateway.source.follow())]
             await gateway.inventory.first_probes()
             print(banner(gateway, client_socket, admin_socket), flush=True)
             # What start-up made lives for good, and a request's objects are freed by their counts.
             gc.freeze()
             gc.set_threshold(20_000, 20, 20)
+            if gateway.store:
+                background.append(tasks.create_task(gateway.store.run()))
             await clients.serve([client_socket])
             # Config and scrapes reach a gateway until its last request has ended.
-            following.cancel()
+            for task in background:
+                task.cancel()
             admin.should_exit = True
 
 

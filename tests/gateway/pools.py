@@ -53,7 +53,10 @@ def served_by(response):
 
 
 class Pool(Gateway):
-    def __init__(self, workdir, manifests, *args, **options):
+    def __init__(self, workdir, manifests, *args, sessions=False, **options):
+        """With no chat store unless `sessions` or a flag asks for one, as opening it takes CPU time."""
+        if not (sessions or {"--database", "--session-ttl", "--sessions-url"} & set(args)):
+            args = (*args, "--no-sessions")
         workdir.mkdir(parents=True, exist_ok=True)
         self.file = workdir / "pool.yaml"
         self.file.write_text(yaml.safe_dump_all(manifests))

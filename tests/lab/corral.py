@@ -46,7 +46,7 @@ class Gateway(_Scraped):
         super().__init__(
             [command, "serve", "--port", str(self.port), "--admin-port", str(self.admin_port), *args],
             workdir / f"gateway-{self.port}.log",
-            env,
+            {"XDG_DATA_HOME": str(workdir.resolve() / "data"), **(env or {})},
             cwd=workdir,
         )
 

@@ -32,6 +32,7 @@ GROUPS = {
         programs=("geckodriver",),
     ),
     "postgresql": Group(packages=("postgresql ==18.6",), programs=("initdb", "pg_isready", "postgres")),
+    "jq": Group(packages=("jq ==1.8.2",), programs=("jq",)),
     "kubernetes": Group(
         packages=(
             "etcd ==3.4.16",

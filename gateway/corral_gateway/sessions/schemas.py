@@ -46,6 +46,10 @@ class AgentRequest(_Prompt):
     max_steps: int | None = Field(default=None, ge=1, description="Lowers the route's `agent.maxSteps`.")
 
 
+class NoFields(_Request):
+    pass
+
+
 class SessionPatch(_Request):
     title: Text = Field(min_length=1, max_length=TITLE_CHARACTERS, description="The new title.")
 

@@ -1,0 +1,81 @@
+"""A reply that takes a model's time: plain or as events, and given up when the client leaves."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from fastapi import Response
+from pydantic import BaseModel
+from starlette.types import Receive, Scope, Send
+
+from corral_gateway.client import Client
+from corral_gateway.errors import Refusal
+from corral_gateway.relay.models import OnText
+from corral_gateway.wire.body import encode
+from corral_gateway.wire.openai import DIALECT
+
+log = logging.getLogger(__name__)
+
+KEEP_ALIVE_SECONDS = 5.0
+_UNBUFFERED = ((b"cache-control", b"no-cache"), (b"x-accel-buffering", b"no"))
+
+Work = Callable[[OnText | None], Coroutine[Any, Any, BaseModel]]
+
+
+class SlowReply(Response):
+    """A stream begins with its first event or comment, so an early refusal keeps its HTTP status."""
+
+    def __init__(self, client: Client, work: Work, *, stream: bool = False) -> None:
+        super().__init__()
+        self._client = client
+        self._work = work
+        self._stream = stream
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        work = asyncio.create_task(self._work(self._delta if self._stream else None))
+        leaving = asyncio.create_task(self._left())
+        tasks, pause = (work, leaving), KEEP_ALIVE_SECONDS if self._stream else None
+        try:
+            while not (await asyncio.wait(tasks, timeout=pause, return_when=asyncio.FIRST_COMPLETED))[0]:
+                await self._write(b": waiting\n\n")
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+        if work.cancelled():
+            return
+        try:
+            result = work.result().model_dump_json().encode()
+        except Refusal as refusal:
+            await self._refuse(refusal)
+        except Exception:
+            log.exception("Request %s failed unexpectedly", self._client.id.decode())
+            await self._refuse(Refusal(500, "internal error in the gateway"))
+        else:
+            if self._stream:
+                await self._write(_event(b"result", result), last=True)
+            else:
+                await self._client.reply(200, DIALECT.json_type, result)
+
+    async def _left(self) -> None:
+        while (await self._client.receive())["type"] != "http.disconnect":
+            pass
+
+    async def _delta(self, text: str) -> None:
+        await self._write(_event(b"delta", encode({"text": text})))
+
+    async def _refuse(self, refusal: Refusal) -> None:
+        if self._client.started:
+            await self._write(_event(b"error", DIALECT.error_body(refusal)), last=True)
+        else:
+            await DIALECT.refuse(self._client, refusal)
+
+    async def _write(self, data: bytes, *, last: bool = False) -> None:
+        if not self._client.started:
+            await self._client.start(200, DIALECT.stream_type, _UNBUFFERED)
+        await self._client.write(data, last=last)
+
+
+def _event(name: bytes, data: bytes) -> bytes:
+    return b"event: %s\ndata: %s\n\n" % (name, data)
