@@ -5,4 +5,5 @@ from tests.lab import models, tools
 tools.install("ollama")
 tools.install("kubernetes")
 tools.install("llama.cpp")
+tools.install("firefox")
 models.store()

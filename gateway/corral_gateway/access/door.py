@@ -13,8 +13,8 @@ from corral_gateway.errors import Refusal
 from corral_gateway.wire.operations import OPERATIONS
 from corral_pool.snapshot import Key, hash_key
 
-# Clients call these to find out whether there is an Ollama at all.
-OPEN_PATHS = frozenset({"/", "/api/version"})
+# Clients call the first two to find out whether there is an Ollama at all. The rest is the reference.
+OPEN_PATHS = frozenset({"/", "/api/version", "/api", "/api/openapi.yaml"})
 _KEY_PREFIX = re.compile(rb"/k/([^/]+)(.*)")
 _PASSED_ON = {b"authorization", b"anthropic-version", b"anthropic-beta", b"openai-beta"}
 

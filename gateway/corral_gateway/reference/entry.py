@@ -1,0 +1,56 @@
+"""What the reference says of one route."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from corral_gateway.reference.shapes import Shape, flag, text
+
+JSON = "application/json"
+FORM = "multipart/form-data"
+LINES = "application/x-ndjson"
+EVENTS = "text/event-stream"
+
+EXAMPLE_MODEL = "llama3.2"
+EXAMPLE_EMBEDDER = "all-minilm"
+QUESTION = "Why is the sky blue?"
+MESSAGES = [{"role": "user", "content": QUESTION}]
+
+MODEL = text("A model of the pool, or the name of a route.", minLength=1)
+STREAM = flag("Send the answer piece by piece.", default=False)
+STREAM_BY_DEFAULT = STREAM | {"default": True}
+
+NO_MODEL = {404: "The pool has no such model, or the key may not use it."}
+MODEL_ERRORS = NO_MODEL | {
+    429: "The server that has the model is limiting its callers.",
+    500: "A server failed with this status, and no other could answer. The message is the server's.",
+    501: "No server that has the model can serve this route with it.",
+    502: "The servers that were tried broke off or sent a malformed reply.",
+    503: "The model's servers are down, or its queue is full. See `Retry-After`.",
+    504: "A server took too long.",
+}
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    shape: Shape
+    example: str = ""  # as it is typed in a shell; only for those in the path
+
+
+@dataclass(frozen=True)
+class Entry:
+    method: str
+    path: str
+    summary: str
+    description: str = ""
+    parameters: tuple[Parameter, ...] = ()
+    body: Shape | None = None
+    body_type: str = JSON
+    example: Mapping[str, Any] | None = None
+    status: int | None = 200  # None for a route that only refuses
+    # By media type. For a stream, the shape is that of one line or event.
+    replies: Mapping[str, Shape] = field(default_factory=dict)
+    errors: Mapping[int, str] = field(default_factory=dict)
+    error_shapes: Mapping[int, Shape] = field(default_factory=dict)  # where not the dialect's
+    also_head: bool = False

@@ -1,0 +1,162 @@
+"""Ollama's routes that run a model."""
+
+from corral_gateway.reference.entry import (
+    EXAMPLE_EMBEDDER,
+    EXAMPLE_MODEL,
+    JSON,
+    LINES,
+    MESSAGES,
+    MODEL,
+    MODEL_ERRORS,
+    QUESTION,
+    STREAM_BY_DEFAULT,
+    Entry,
+)
+from corral_gateway.reference.shapes import (
+    about,
+    choice,
+    either,
+    flag,
+    many,
+    mapping,
+    named,
+    number,
+    or_null,
+    record,
+    text,
+    whole,
+)
+
+ERROR = named("OllamaError", record({"error": text("The cause.")}))
+
+OPTIONS = named(
+    "ModelOptions",
+    about(
+        record(
+            temperature=number("Higher values give more varied text."),
+            top_p=number(),
+            top_k=whole(),
+            min_p=number(),
+            repeat_penalty=number(),
+            seed=whole(),
+            stop=many(text(), "Texts that end the answer."),
+            num_predict=whole("The most tokens to write; -1 for no limit."),
+            num_ctx=whole("The context length. Another value than the loaded one reloads the model."),
+        ),
+        "Any of Ollama's options. Those that a route fixes win.",
+    ),
+)
+TOOL = named(
+    "Tool",
+    record(
+        {
+            "type": choice("function"),
+            "function": record(
+                {"name": text()}, description=text(), parameters=mapping("A JSON Schema of the arguments.")
+            ),
+        }
+    ),
+)
+_IMAGES = many(text(contentEncoding="base64"), "Images, in base64.")
+_CALL = record({"function": record({"name": text()}, arguments=or_null(mapping()), index=whole())}, id=text())
+MESSAGE = named(
+    "OllamaMessage",
+    record(
+        {"role": text("`system`, `user`, `assistant` or `tool`.")},
+        content=text(),
+        thinking=text("The model's reasoning."),
+        images=_IMAGES,
+        tool_calls=many(_CALL),
+        tool_name=text("The tool that a `tool` message comes from."),
+    ),
+)
+_RUNNING = {
+    "options": OPTIONS,
+    "keep_alive": about(
+        either(text(), number()), "How long the model stays loaded: seconds, or a text such as `5m`."
+    ),
+}
+_WRITING = _RUNNING | {
+    "stream": STREAM_BY_DEFAULT,
+    "format": about(either(choice("json"), mapping()), "Answer in JSON, or to this JSON Schema."),
+    "think": about(either(flag(), choice("low", "medium", "high")), "For models that can reason."),
+    "logprobs": flag("Report each token's log probability."),
+    "top_logprobs": whole("How many other tokens to report with each.", minimum=0, maximum=20),
+}
+_READ = {
+    "total_duration": whole("In nanoseconds, like the other durations."),
+    "load_duration": whole(),
+    "prompt_eval_count": whole("Tokens read."),
+}
+_HEAD = {"model": text(), "created_at": text(), "done": flag("True on a stream's last line.")}
+_TAIL = {
+    "done_reason": text("Such as `stop`, `length`, `load` or `unload`."),
+    **_READ,
+    "prompt_eval_duration": whole(),
+    "eval_count": whole("Tokens written."),
+    "eval_duration": whole(),
+    "logprobs": many(mapping()),
+}
+_CHATTED = named("OllamaChatReply", record(_HEAD | {"message": MESSAGE}, **_TAIL))
+_GENERATED = named(
+    "OllamaGenerateReply",
+    record(_HEAD | {"response": text()}, thinking=text(), context=many(whole()), **_TAIL),
+)
+
+ENTRIES = (
+    Entry(
+        "POST",
+        "/api/chat",
+        "Answer a conversation",
+        "With no messages it loads the model, or unloads it if `keep_alive` is 0.",
+        body=record({"model": MODEL}, messages=many(MESSAGE), tools=many(TOOL), **_WRITING),
+        example={"model": EXAMPLE_MODEL, "messages": MESSAGES, "stream": False},
+        replies={JSON: _CHATTED, LINES: either(_CHATTED, ERROR)},
+        errors=MODEL_ERRORS,
+    ),
+    Entry(
+        "POST",
+        "/api/generate",
+        "Answer a prompt",
+        "With no prompt it loads the model, or unloads it if `keep_alive` is 0.",
+        body=record(
+            {"model": MODEL},
+            prompt=text(),
+            system=text("Replaces the model's system prompt."),
+            suffix=text("The text after the gap, for models that fill one."),
+            images=_IMAGES,
+            raw=flag("Use the prompt without the model's template."),
+            **_WRITING,
+        ),
+        example={"model": EXAMPLE_MODEL, "prompt": QUESTION, "stream": False},
+        replies={JSON: _GENERATED, LINES: either(_GENERATED, ERROR)},
+        errors=MODEL_ERRORS,
+    ),
+    Entry(
+        "POST",
+        "/api/embed",
+        "Embed texts",
+        body=record(
+            {"model": MODEL},
+            input=either(text(), many(text())),
+            truncate=flag("Cut a text that is longer than the context, or else refuse it.", default=True),
+            dimensions=whole("Shorten each vector to this length.", minimum=1),
+            **_RUNNING,
+        ),
+        example={"model": EXAMPLE_EMBEDDER, "input": [QUESTION]},
+        replies={
+            JSON: record({"model": text(), "embeddings": many(many(number()), "One per text.")}, **_READ)
+        },
+        errors=MODEL_ERRORS,
+    ),
+    Entry(
+        "POST",
+        "/api/embeddings",
+        "Embed one text",
+        "The older form of `/api/embed`.",
+        body=record({"model": MODEL}, prompt=text(), **_RUNNING),
+        example={"model": EXAMPLE_EMBEDDER, "prompt": QUESTION},
+        replies={JSON: record({"embedding": many(number())})},
+        errors=MODEL_ERRORS,
+    ),
+)

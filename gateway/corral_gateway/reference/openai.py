@@ -1,0 +1,219 @@
+"""The routes in OpenAI's dialect."""
+
+from corral_gateway.reference.entry import (
+    EVENTS,
+    EXAMPLE_EMBEDDER,
+    EXAMPLE_MODEL,
+    FORM,
+    JSON,
+    MESSAGES,
+    MODEL,
+    MODEL_ERRORS,
+    NO_MODEL,
+    QUESTION,
+    STREAM,
+    Entry,
+    Parameter,
+)
+from corral_gateway.reference.ollama import TOOL
+from corral_gateway.reference.shapes import (
+    Shape,
+    about,
+    choice,
+    either,
+    event,
+    flag,
+    many,
+    mapping,
+    named,
+    number,
+    or_null,
+    record,
+    text,
+    whole,
+)
+
+ERROR = named(
+    "OpenAIError",
+    record(
+        {
+            "error": record(
+                {"message": text("The cause."), "type": text("Such as `invalid_request_error`.")},
+                param=or_null(text()),
+                code={"type": ["string", "integer", "null"]},
+            )
+        }
+    ),
+)
+
+_PART = record(
+    {"type": text("Such as `text` or `image_url`.")}, text=text(), image_url=either(text(), mapping())
+)
+_CALL = record(id=text(), type=text(), function=record(name=text(), arguments=text("JSON, as a text.")))
+_MESSAGE = named(
+    "OpenAIMessage",
+    record(
+        role=text("`system`, `user`, `assistant` or `tool`."),
+        content=either(or_null(text()), many(_PART)),
+        reasoning=text("The model's reasoning."),
+        tool_calls=many(_CALL),
+        tool_call_id=text("The call that a `tool` message answers."),
+    ),
+)
+_USAGE = named(
+    "OpenAIUsage", record({"prompt_tokens": whole(), "total_tokens": whole()}, completion_tokens=whole())
+)
+_SAMPLING = {"stream": STREAM, "temperature": number(), "top_p": number()}
+_COMPLETING = _SAMPLING | {
+    "max_tokens": whole("The most tokens to write.", minimum=1),
+    "stop": about(either(text(), many(text())), "Texts that end the answer."),
+    "seed": whole(),
+    "frequency_penalty": number(),
+    "presence_penalty": number(),
+    "stream_options": record(include_usage=flag("End the stream with a chunk that has `usage`.")),
+}
+
+
+def _completion(name: str, content: dict[str, Shape]) -> Shape:
+    one = record({"index": whole()} | content, finish_reason=or_null(text()))
+    head = {"id": text(), "object": text(), "created": whole(), "model": text(), "choices": many(one)}
+    return named(name, record(head, usage=either(_USAGE, {"type": "null"})))
+
+
+def _chunks(chunk: Shape) -> Shape:
+    return either(event(either(chunk, ERROR)), record({"data": choice("[DONE]")}))
+
+
+_COMPLETION = _completion("Completion", {"text": text()})
+_ITEM = record(
+    type=text("Such as `message`, `reasoning`, `function_call` or `function_call_output`."),
+    role=text(),
+    content=either(text(), many(record({"type": text()}, text=text()))),
+    call_id=text(),
+    name=text(),
+    arguments=text(),
+)
+_RESPONSE = named(
+    "Response",
+    record(
+        {
+            "id": text(),
+            "object": choice("response"),
+            "status": text(),
+            "model": text(),
+            "output": many(_ITEM),
+        },
+        usage=or_null(record(input_tokens=whole(), output_tokens=whole(), total_tokens=whole())),
+    ),
+)
+_RESPONSE_EVENT = record(
+    {"type": text("The event's name. The last is `response.completed`, or `error`.")},
+    delta=text("More text, in `response.output_text.delta`."),
+    response=_RESPONSE,
+)
+_VECTOR = record(
+    {"object": choice("embedding"), "index": whole(), "embedding": either(many(number()), text())}
+)
+_LISTED = named(
+    "OpenAIModel", record({"id": text(), "object": choice("model"), "created": whole(), "owned_by": text()})
+)
+
+ENTRIES = (
+    Entry(
+        "POST",
+        "/v1/chat/completions",
+        "Answer a conversation",
+        body=record(
+            {"model": MODEL, "messages": many(_MESSAGE, minItems=1)},
+            **_COMPLETING,
+            tools=many(TOOL),
+            response_format=record(
+                {"type": choice("text", "json_object", "json_schema")}, json_schema=record(schema=mapping())
+            ),
+            reasoning_effort=choice("none", "low", "medium", "high"),
+        ),
+        example={"model": EXAMPLE_MODEL, "messages": MESSAGES},
+        replies={
+            JSON: _completion("ChatCompletion", {"message": _MESSAGE}),
+            EVENTS: _chunks(_completion("ChatCompletionChunk", {"delta": _MESSAGE})),
+        },
+        errors=MODEL_ERRORS,
+    ),
+    Entry(
+        "POST",
+        "/v1/completions",
+        "Answer a prompt",
+        body=record({"model": MODEL, "prompt": text()}, suffix=text(), **_COMPLETING),
+        example={"model": EXAMPLE_MODEL, "prompt": QUESTION},
+        replies={JSON: _COMPLETION, EVENTS: _chunks(_COMPLETION)},
+        errors=MODEL_ERRORS,
+    ),
+    Entry(
+        "POST",
+        "/v1/responses",
+        "Make a response",
+        "Ollama keeps no responses, so send the whole conversation each time.",
+        body=record(
+            {"model": MODEL, "input": either(text(), many(_ITEM))},
+            instructions=text("The system prompt."),
+            max_output_tokens=whole(minimum=1),
+            tools=many(record({"type": choice("function"), "name": text()}, parameters=mapping())),
+            **_SAMPLING,
+        ),
+        example={"model": EXAMPLE_MODEL, "input": QUESTION},
+        replies={JSON: _RESPONSE, EVENTS: event(_RESPONSE_EVENT)},
+        errors=MODEL_ERRORS,
+    ),
+    Entry(
+        "POST",
+        "/v1/embeddings",
+        "Embed texts",
+        body=record(
+            {"model": MODEL, "input": either(text(), many(text(), minItems=1))},
+            dimensions=whole("Shorten each vector to this length.", minimum=1),
+            encoding_format=choice("float", "base64"),
+        ),
+        example={"model": EXAMPLE_EMBEDDER, "input": [QUESTION]},
+        replies={
+            JSON: record(
+                {"object": choice("list"), "data": or_null(many(_VECTOR)), "model": text()}, usage=_USAGE
+            )
+        },
+        errors=MODEL_ERRORS,
+    ),
+    Entry(
+        "POST",
+        "/v1/audio/transcriptions",
+        "Write down speech",
+        "The model must be one that can hear.",
+        body=record(
+            {"model": MODEL, "file": text("The recording.", format="binary")},
+            language=text(),
+            prompt=text("Words that the recording may hold."),
+            response_format=choice("json", "text"),
+            stream=flag("For OpenAI-style servers that can stream a transcript."),
+        ),
+        body_type=FORM,
+        example={"model": "gemma4", "file": "@speech.wav"},
+        replies={
+            JSON: record({"text": text()}),
+            "text/plain": text(),
+            EVENTS: record({"data": text("As the server sent it.")}),
+        },
+        errors=MODEL_ERRORS,
+    ),
+    Entry(
+        "GET",
+        "/v1/models",
+        "List models",
+        replies={JSON: record({"object": choice("list"), "data": many(_LISTED)})},
+    ),
+    Entry(
+        "GET",
+        "/v1/models/{model}",
+        "Look up a model",
+        parameters=(Parameter("model", MODEL, EXAMPLE_MODEL),),
+        replies={JSON: _LISTED},
+        errors=NO_MODEL | {400: "The name is malformed.", 503: "The gateway has no config yet."},
+    ),
+)

@@ -1,0 +1,170 @@
+"""The routes that tell what the pool has, and those that change it."""
+
+from corral_gateway.reference.entry import (
+    EXAMPLE_MODEL,
+    JSON,
+    LINES,
+    MODEL,
+    NO_MODEL,
+    STREAM_BY_DEFAULT,
+    Entry,
+    Parameter,
+)
+from corral_gateway.reference.ollama import ERROR, MESSAGE, OPTIONS
+from corral_gateway.reference.shapes import either, flag, many, mapping, named, or_null, record, text, whole
+
+_DETAILS = named(
+    "ModelDetails",
+    record(
+        format=text(),
+        family=text(),
+        families=or_null(many(text())),
+        parameter_size=text(),
+        quantization_level=text(),
+    ),
+)
+_NAMES = {"name": text(), "model": text("The same as `name`.")}
+_STORED = {"size": whole("In bytes."), "digest": text(), "details": _DETAILS}
+_LOADED = record(_NAMES, **_STORED, size_vram=whole(), context_length=whole(), expires_at=text())
+
+DISCOVERY = (
+    Entry(
+        "GET",
+        "/api/tags",
+        "List models",
+        "Each model and route that the key may use, once, newest first.",
+        replies={JSON: record({"models": many(record(_NAMES, modified_at=text(), **_STORED))})},
+        also_head=True,
+    ),
+    Entry("GET", "/api/ps", "List loaded models", replies={JSON: record({"models": many(_LOADED)})}),
+    Entry(
+        "POST",
+        "/api/show",
+        "Describe a model",
+        body=record({"model": MODEL}, verbose=flag("Include the long lists, such as the vocabulary.")),
+        example={"model": EXAMPLE_MODEL},
+        replies={
+            JSON: record(
+                capabilities=many(text(), "Such as `completion`, `tools` or `embedding`."),
+                details=_DETAILS,
+                model_info=or_null(mapping("The metadata of the weights.")),
+                template=text(),
+                parameters=text(),
+                modelfile=text(),
+                modified_at=text(),
+            )
+        },
+        errors=NO_MODEL | {503: "The server that has the model did not answer."},
+    ),
+    Entry(
+        "GET",
+        "/api/version",
+        "Get Ollama's version",
+        "The lowest version in the pool, unless `--ollama-version` sets one.",
+        replies={JSON: record({"version": text()})},
+        also_head=True,
+    ),
+    Entry(
+        "GET",
+        "/",
+        "Check that the gateway answers",
+        replies={"text/plain": text(enum=["Ollama is running"])},
+        also_head=True,
+    ),
+    Entry("GET", "/api/", "Read this reference", replies={"text/html": text()}),
+    Entry("GET", "/api/openapi.yaml", "Get this reference as OpenAPI", replies={"application/yaml": {}}),
+)
+
+_PROGRESS = named(
+    "Progress",
+    record(
+        {"status": text("The step. The last is `success`.")},
+        digest=text("The layer that is being fetched."),
+        total=whole("Its size in bytes."),
+        completed=whole("The mean of what the servers have of it."),
+    ),
+)
+_PROGRESSES = {JSON: _PROGRESS, LINES: either(_PROGRESS, ERROR)}
+_NOT_ADMIN = {403: "The key is not an admin key, or may not use this name."}
+_CHANGE_ERRORS = {
+    **_NOT_ADMIN,
+    **NO_MODEL,
+    500: "Every server failed with this status, as Ollama does when a registry lacks the model.",
+    502: "The change failed on some servers. The message names them.",
+    503: "The servers are down.",
+    504: "The servers took too long.",
+}
+_CLASH = {409: "A server would keep another model under the new name."}
+_NO_FILES = {501: "The gateway takes no model files."}
+_NAME = text(minLength=1)
+_DIGEST = (Parameter("digest", text(pattern="^sha256:[0-9a-f]{64}$"), "sha256:" + "0" * 64),)
+
+MANAGEMENT = (
+    Entry(
+        "POST",
+        "/api/pull",
+        "Pull a model",
+        "Onto every Ollama server that could serve it.",
+        body=record(
+            {"model": text("Its name in a registry.", minLength=1)},
+            insecure=flag("Allow a registry without TLS."),
+            stream=STREAM_BY_DEFAULT,
+        ),
+        example={"model": EXAMPLE_MODEL, "stream": False},
+        replies=_PROGRESSES,
+        errors=_CHANGE_ERRORS,
+    ),
+    Entry(
+        "POST",
+        "/api/create",
+        "Create a model from another",
+        "On every server that has the base. If none has, they pull it.",
+        body=record(
+            {"model": text("The new name.", minLength=1), "from": text("The base.", minLength=1)},
+            system=text(),
+            template=text(),
+            parameters=OPTIONS,
+            messages=many(MESSAGE),
+            stream=STREAM_BY_DEFAULT,
+        ),
+        example={"model": "brief", "from": EXAMPLE_MODEL, "system": "Be brief.", "stream": False},
+        replies=_PROGRESSES,
+        errors=_CHANGE_ERRORS | _CLASH | _NO_FILES,
+    ),
+    Entry(
+        "POST",
+        "/api/copy",
+        "Copy a model",
+        "On every server that has it.",
+        body=record({"source": _NAME, "destination": _NAME}),
+        example={"source": EXAMPLE_MODEL, "destination": "spare"},
+        errors=_CHANGE_ERRORS | _CLASH,
+    ),
+    Entry(
+        "DELETE",
+        "/api/delete",
+        "Delete a model",
+        "From every server that has it.",
+        body=record({"model": _NAME}),
+        example={"model": "spare"},
+        errors=_CHANGE_ERRORS | {403: "The key is not an admin key, or `--allow-delete` is not set."},
+    ),
+    Entry(
+        "POST",
+        "/api/push",
+        "Push a model (refused)",
+        "Each server signs with its own key, so push from one of them.",
+        status=None,
+        errors=_NOT_ADMIN | {501: "The gateway does not push."},
+    ),
+    Entry(
+        "POST",
+        "/api/blobs/{digest}",
+        "Upload a file (refused)",
+        "Upload to a server directly.",
+        parameters=_DIGEST,
+        status=None,
+        errors=_NOT_ADMIN | _NO_FILES,
+        also_head=True,
+    ),
+)

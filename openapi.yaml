@@ -1,0 +1,4526 @@
+# Written by `python -m corral_gateway.reference > openapi.yaml`. Do not edit.
+openapi: 3.2.0
+info:
+  title: Corral API
+  version: 0.1.0
+  description: |-
+    Many Ollama servers behind one address.
+
+    If the gateway has keys, send one as `Authorization: Bearer KEY` or `X-Api-Key: KEY`. The examples read it from `$KEY`. To call a gateway with `--allow-anonymous` without a key, leave that line out.
+
+    The examples use the models `llama3.2` and `all-minilm`; `/api/tags` lists yours. A JSON body needs no `Content-Type`. A stream that fails after it began keeps its status 200, and ends with an error.
+servers:
+- url: http://127.0.0.1:2330
+security:
+- bearer: []
+- apiKey: []
+tags:
+- name: Chats
+  description: The gateway keeps the conversation, and runs a route's tools.
+- name: Ollama
+  description: Relayed to a server of the pool, with any further fields that it knows.
+- name: OpenAI
+  description: For OpenAI's SDKs, with `/v1` as the base URL. Further fields are passed on.
+- name: Anthropic
+  description: For Anthropic's SDKs. Further fields are passed on.
+- name: Discovery
+  description: What the pool has, told as one Ollama would.
+- name: Management
+  description: Changes to the servers' models. These need an admin key.
+paths:
+  /v1/chat:
+    post:
+      operationId: post_v1_chat
+      tags:
+      - Chats
+      summary: Take a turn in a chat
+      description: The turn is stored whole before its result is sent, or not at all. `--no-sessions` removes this
+        route and those under `/v1/sessions`.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/ChatRequest'
+            example:
+              input: Why is the sky blue?
+      responses:
+        '200':
+          description: OK
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/ChatResult'
+            text/event-stream:
+              itemSchema:
+                anyOf:
+                - type: object
+                  properties:
+                    event:
+                      type: string
+                      enum:
+                      - delta
+                    data:
+                      type: string
+                      contentMediaType: application/json
+                      contentSchema:
+                        $ref: '#/components/schemas/Delta'
+                  required:
+                  - event
+                  - data
+                - type: object
+                  properties:
+                    event:
+                      type: string
+                      enum:
+                      - result
+                    data:
+                      type: string
+                      contentMediaType: application/json
+                      contentSchema:
+                        $ref: '#/components/schemas/ChatResult'
+                  required:
+                  - event
+                  - data
+                - type: object
+                  properties:
+                    event:
+                      type: string
+                      enum:
+                      - error
+                    data:
+                      type: string
+                      contentMediaType: application/json
+                      contentSchema:
+                        $ref: '#/components/schemas/OpenAIError'
+                  required:
+                  - event
+                  - data
+        '400':
+          description: The request is not valid, or its input cannot fit the model's context.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '401':
+          description: The key is wrong, or one is needed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '403':
+          description: The `Origin` or the `Host` is not allowed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '404':
+          description: The caller has no such chat, or no such model.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '409':
+          description: The chat is in the middle of another turn.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '413':
+          description: The body is too large.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '415':
+          description: '`Content-Encoding` is neither gzip nor zstd.'
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '429':
+          description: The server that has the model is limiting its callers.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '500':
+          description: A server failed with this status, and no other could answer. The message is the server's.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '501':
+          description: No server that has the model can serve this route with it.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '502':
+          description: A model's server or an MCP server failed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '503':
+          description: The chat store or the model's servers are down, or the model's queue is full.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '504':
+          description: A server, or the whole run, took too long.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+      x-codeSamples:
+      - lang: Shell
+        label: cURL
+        source: |-
+          curl http://127.0.0.1:2330/v1/chat \
+            -H "Authorization: Bearer $KEY" \
+            -d '{"input": "Why is the sky blue?"}'
+  /v1/sessions:
+    get:
+      operationId: get_v1_sessions
+      tags:
+      - Chats
+      summary: List your chats
+      parameters:
+      - name: limit
+        schema:
+          type: integer
+          minimum: 1
+          maximum: 200
+          default: 50
+        in: query
+      - name: cursor
+        schema:
+          type: string
+          description: The `next_cursor` of the page before.
+        in: query
+      responses:
+        '200':
+          description: OK
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/SessionPage'
+        '400':
+          description: A parameter is not valid.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '401':
+          description: The key is wrong, or one is needed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '403':
+          description: Anonymous callers cannot list chats. Or the `Origin` or the `Host` is not allowed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '503':
+          description: The chat store is unavailable. The message says why.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+      x-codeSamples:
+      - lang: Shell
+        label: cURL
+        source: |-
+          curl http://127.0.0.1:2330/v1/sessions \
+            -H "Authorization: Bearer $KEY"
+  /v1/sessions/{id}:
+    get:
+      operationId: get_v1_sessions_id
+      tags:
+      - Chats
+      summary: Read a chat
+      parameters:
+      - name: id
+        schema:
+          type: string
+          minLength: 1
+          description: The chat's `session_id`. The example reads it from `$SID`.
+        in: path
+        required: true
+      responses:
+        '200':
+          description: OK
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Session'
+        '401':
+          description: The key is wrong, or one is needed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '403':
+          description: The `Origin` or the `Host` is not allowed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '404':
+          description: The caller has no such chat.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+            text/plain:
+              schema:
+                type: string
+        '503':
+          description: The chat store is unavailable. The message says why.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+      x-codeSamples:
+      - lang: Shell
+        label: cURL
+        source: |-
+          curl http://127.0.0.1:2330/v1/sessions/$SID \
+            -H "Authorization: Bearer $KEY"
+    patch:
+      operationId: patch_v1_sessions_id
+      tags:
+      - Chats
+      summary: Rename a chat
+      parameters:
+      - name: id
+        schema:
+          type: string
+          minLength: 1
+          description: The chat's `session_id`. The example reads it from `$SID`.
+        in: path
+        required: true
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/SessionPatch'
+            example:
+              title: The sky
+      responses:
+        '200':
+          description: OK
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Session'
+        '400':
+          description: The request is not valid. The message says why.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '401':
+          description: The key is wrong, or one is needed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '403':
+          description: The `Origin` or the `Host` is not allowed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '404':
+          description: The caller has no such chat.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+            text/plain:
+              schema:
+                type: string
+        '413':
+          description: The body is too large.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '415':
+          description: '`Content-Encoding` is neither gzip nor zstd.'
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '503':
+          description: The chat store is unavailable. The message says why.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+      x-codeSamples:
+      - lang: Shell
+        label: cURL
+        source: |-
+          curl -X PATCH http://127.0.0.1:2330/v1/sessions/$SID \
+            -H "Authorization: Bearer $KEY" \
+            -d '{"title": "The sky"}'
+    delete:
+      operationId: delete_v1_sessions_id
+      tags:
+      - Chats
+      summary: Delete a chat
+      description: It answers with the chat as it was.
+      parameters:
+      - name: id
+        schema:
+          type: string
+          minLength: 1
+          description: The chat's `session_id`. The example reads it from `$SID`.
+        in: path
+        required: true
+      responses:
+        '200':
+          description: OK
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Session'
+        '401':
+          description: The key is wrong, or one is needed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '403':
+          description: The `Origin` or the `Host` is not allowed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '404':
+          description: The caller has no such chat.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+            text/plain:
+              schema:
+                type: string
+        '409':
+          description: The chat is in the middle of another turn.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '503':
+          description: The chat store is unavailable. The message says why.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+      x-codeSamples:
+      - lang: Shell
+        label: cURL
+        source: |-
+          curl -X DELETE http://127.0.0.1:2330/v1/sessions/$SID \
+            -H "Authorization: Bearer $KEY"
+  /v1/sessions/{id}/compact:
+    post:
+      operationId: post_v1_sessions_id_compact
+      tags:
+      - Chats
+      summary: Summarise a chat's older turns
+      description: The transcript stays readable. A compaction that fails changes nothing.
+      parameters:
+      - name: id
+        schema:
+          type: string
+          minLength: 1
+          description: The chat's `session_id`. The example reads it from `$SID`.
+        in: path
+        required: true
+      responses:
+        '200':
+          description: OK
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Session'
+        '400':
+          description: The request has fields, or the chat's model can no longer chat.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '401':
+          description: The key is wrong, or one is needed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '403':
+          description: The `Origin` or the `Host` is not allowed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '404':
+          description: The caller has no such chat, or no such model.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+            text/plain:
+              schema:
+                type: string
+        '409':
+          description: The chat is in the middle of another turn.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '429':
+          description: The server that has the model is limiting its callers.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '500':
+          description: A server failed with this status, and no other could answer. The message is the server's.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '501':
+          description: No server that has the model can serve this route with it.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '502':
+          description: A model's server or an MCP server failed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '503':
+          description: The chat store or the model's servers are down, or the model's queue is full.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '504':
+          description: A server, or the whole run, took too long.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+      x-codeSamples:
+      - lang: Shell
+        label: cURL
+        source: |-
+          curl -X POST http://127.0.0.1:2330/v1/sessions/$SID/compact \
+            -H "Authorization: Bearer $KEY"
+  /v1/agent/run:
+    post:
+      operationId: post_v1_agent_run
+      tags:
+      - Chats
+      summary: Run an agent once
+      description: The model may call the tools of its route's MCP servers. Nothing is stored.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/AgentRequest'
+            example:
+              input: Why is the sky blue?
+      responses:
+        '200':
+          description: OK
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/AgentResult'
+            text/event-stream:
+              itemSchema:
+                anyOf:
+                - type: object
+                  properties:
+                    event:
+                      type: string
+                      enum:
+                      - delta
+                    data:
+                      type: string
+                      contentMediaType: application/json
+                      contentSchema:
+                        $ref: '#/components/schemas/Delta'
+                  required:
+                  - event
+                  - data
+                - type: object
+                  properties:
+                    event:
+                      type: string
+                      enum:
+                      - result
+                    data:
+                      type: string
+                      contentMediaType: application/json
+                      contentSchema:
+                        $ref: '#/components/schemas/AgentResult'
+                  required:
+                  - event
+                  - data
+                - type: object
+                  properties:
+                    event:
+                      type: string
+                      enum:
+                      - error
+                    data:
+                      type: string
+                      contentMediaType: application/json
+                      contentSchema:
+                        $ref: '#/components/schemas/OpenAIError'
+                  required:
+                  - event
+                  - data
+        '400':
+          description: The request is not valid, or its input cannot fit the model's context.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '401':
+          description: The key is wrong, or one is needed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '403':
+          description: The `Origin` or the `Host` is not allowed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '404':
+          description: The pool has no such model, or the key may not use it.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '413':
+          description: The body is too large.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '415':
+          description: '`Content-Encoding` is neither gzip nor zstd.'
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '429':
+          description: The server that has the model is limiting its callers.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '500':
+          description: A server failed with this status, and no other could answer. The message is the server's.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '501':
+          description: No server that has the model can serve this route with it.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '502':
+          description: A model's server or an MCP server failed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '503':
+          description: The model's servers are down, or its queue is full. See `Retry-After`.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '504':
+          description: A server, or the whole run, took too long.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+      x-codeSamples:
+      - lang: Shell
+        label: cURL
+        source: |-
+          curl http://127.0.0.1:2330/v1/agent/run \
+            -H "Authorization: Bearer $KEY" \
+            -d '{"input": "Why is the sky blue?"}'
+  /v1/health:
+    get:
+      operationId: get_v1_health
+      tags:
+      - Chats
+      summary: Check the pool
+      responses:
+        '200':
+          description: OK
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Health'
+        '401':
+          description: The key is wrong, or one is needed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '403':
+          description: The `Origin` or the `Host` is not allowed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '503':
+          description: No server is up.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Health'
+      x-codeSamples:
+      - lang: Shell
+        label: cURL
+        source: |-
+          curl http://127.0.0.1:2330/v1/health \
+            -H "Authorization: Bearer $KEY"
+  /api/chat:
+    post:
+      operationId: post_api_chat
+      tags:
+      - Ollama
+      summary: Answer a conversation
+      description: With no messages it loads the model, or unloads it if `keep_alive` is 0.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                model:
+                  type: string
+                  minLength: 1
+                  description: A model of the pool, or the name of a route.
+                messages:
+                  type: array
+                  items:
+                    $ref: '#/components/schemas/OllamaMessage'
+                tools:
+                  type: array
+                  items:
+                    $ref: '#/components/schemas/Tool'
+                options:
+                  $ref: '#/components/schemas/ModelOptions'
+                keep_alive:
+                  anyOf:
+                  - type: string
+                  - type: number
+                  description: 'How long the model stays loaded: seconds, or a text such as `5m`.'
+                stream:
+                  type: boolean
+                  default: true
+                  description: Send the answer piece by piece.
+                format:
+                  anyOf:
+                  - type: string
+                    enum:
+                    - json
+                  - type: object
+                  description: Answer in JSON, or to this JSON Schema.
+                think:
+                  anyOf:
+                  - type: boolean
+                  - type: string
+                    enum:
+                    - low
+                    - medium
+                    - high
+                  description: For models that can reason.
+                logprobs:
+                  type: boolean
+                  description: Report each token's log probability.
+                top_logprobs:
+                  type: integer
+                  minimum: 0
+                  maximum: 20
+                  description: How many other tokens to report with each.
+              required:
+              - model
+            example:
+              model: llama3.2
+              messages:
+              - role: user
+                content: Why is the sky blue?
+              stream: false
+      responses:
+        '200':
+          description: OK
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaChatReply'
+            application/x-ndjson:
+              itemSchema:
+                anyOf:
+                - $ref: '#/components/schemas/OllamaChatReply'
+                - $ref: '#/components/schemas/OllamaError'
+        '400':
+          description: The request is not valid. The message says why.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '401':
+          description: The key is wrong, or one is needed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '403':
+          description: The `Origin` or the `Host` is not allowed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '404':
+          description: The pool has no such model, or the key may not use it.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '413':
+          description: The body is too large.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '415':
+          description: '`Content-Encoding` is neither gzip nor zstd.'
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '429':
+          description: The server that has the model is limiting its callers.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '500':
+          description: A server failed with this status, and no other could answer. The message is the server's.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '501':
+          description: No server that has the model can serve this route with it.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '502':
+          description: The servers that were tried broke off or sent a malformed reply.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '503':
+          description: The model's servers are down, or its queue is full. See `Retry-After`.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '504':
+          description: A server took too long.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+      x-codeSamples:
+      - lang: Shell
+        label: cURL
+        source: |-
+          curl http://127.0.0.1:2330/api/chat \
+            -H "Authorization: Bearer $KEY" \
+            -d '{"model": "llama3.2", "messages": [{"role": "user", "content": "Why is the sky blue?"}], "stream": false}'
+  /api/generate:
+    post:
+      operationId: post_api_generate
+      tags:
+      - Ollama
+      summary: Answer a prompt
+      description: With no prompt it loads the model, or unloads it if `keep_alive` is 0.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                model:
+                  type: string
+                  minLength: 1
+                  description: A model of the pool, or the name of a route.
+                prompt:
+                  type: string
+                system:
+                  type: string
+                  description: Replaces the model's system prompt.
+                suffix:
+                  type: string
+                  description: The text after the gap, for models that fill one.
+                images:
+                  type: array
+                  items:
+                    type: string
+                    contentEncoding: base64
+                  description: Images, in base64.
+                raw:
+                  type: boolean
+                  description: Use the prompt without the model's template.
+                options:
+                  $ref: '#/components/schemas/ModelOptions'
+                keep_alive:
+                  anyOf:
+                  - type: string
+                  - type: number
+                  description: 'How long the model stays loaded: seconds, or a text such as `5m`.'
+                stream:
+                  type: boolean
+                  default: true
+                  description: Send the answer piece by piece.
+                format:
+                  anyOf:
+                  - type: string
+                    enum:
+                    - json
+                  - type: object
+                  description: Answer in JSON, or to this JSON Schema.
+                think:
+                  anyOf:
+                  - type: boolean
+                  - type: string
+                    enum:
+                    - low
+                    - medium
+                    - high
+                  description: For models that can reason.
+                logprobs:
+                  type: boolean
+                  description: Report each token's log probability.
+                top_logprobs:
+                  type: integer
+                  minimum: 0
+                  maximum: 20
+                  description: How many other tokens to report with each.
+              required:
+              - model
+            example:
+              model: llama3.2
+              prompt: Why is the sky blue?
+              stream: false
+      responses:
+        '200':
+          description: OK
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaGenerateReply'
+            application/x-ndjson:
+              itemSchema:
+                anyOf:
+                - $ref: '#/components/schemas/OllamaGenerateReply'
+                - $ref: '#/components/schemas/OllamaError'
+        '400':
+          description: The request is not valid. The message says why.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '401':
+          description: The key is wrong, or one is needed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '403':
+          description: The `Origin` or the `Host` is not allowed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '404':
+          description: The pool has no such model, or the key may not use it.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '413':
+          description: The body is too large.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '415':
+          description: '`Content-Encoding` is neither gzip nor zstd.'
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '429':
+          description: The server that has the model is limiting its callers.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '500':
+          description: A server failed with this status, and no other could answer. The message is the server's.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '501':
+          description: No server that has the model can serve this route with it.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '502':
+          description: The servers that were tried broke off or sent a malformed reply.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '503':
+          description: The model's servers are down, or its queue is full. See `Retry-After`.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '504':
+          description: A server took too long.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+      x-codeSamples:
+      - lang: Shell
+        label: cURL
+        source: |-
+          curl http://127.0.0.1:2330/api/generate \
+            -H "Authorization: Bearer $KEY" \
+            -d '{"model": "llama3.2", "prompt": "Why is the sky blue?", "stream": false}'
+  /api/embed:
+    post:
+      operationId: post_api_embed
+      tags:
+      - Ollama
+      summary: Embed texts
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                model:
+                  type: string
+                  minLength: 1
+                  description: A model of the pool, or the name of a route.
+                input:
+                  anyOf:
+                  - type: string
+                  - type: array
+                    items:
+                      type: string
+                truncate:
+                  type: boolean
+                  default: true
+                  description: Cut a text that is longer than the context, or else refuse it.
+                dimensions:
+                  type: integer
+                  minimum: 1
+                  description: Shorten each vector to this length.
+                options:
+                  $ref: '#/components/schemas/ModelOptions'
+                keep_alive:
+                  anyOf:
+                  - type: string
+                  - type: number
+                  description: 'How long the model stays loaded: seconds, or a text such as `5m`.'
+              required:
+              - model
+            example:
+              model: all-minilm
+              input:
+              - Why is the sky blue?
+      responses:
+        '200':
+          description: OK
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  model:
+                    type: string
+                  embeddings:
+                    type: array
+                    items:
+                      type: array
+                      items:
+                        type: number
+                    description: One per text.
+                  total_duration:
+                    type: integer
+                    description: In nanoseconds, like the other durations.
+                  load_duration:
+                    type: integer
+                  prompt_eval_count:
+                    type: integer
+                    description: Tokens read.
+                required:
+                - model
+                - embeddings
+        '400':
+          description: The request is not valid. The message says why.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '401':
+          description: The key is wrong, or one is needed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '403':
+          description: The `Origin` or the `Host` is not allowed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '404':
+          description: The pool has no such model, or the key may not use it.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '413':
+          description: The body is too large.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '415':
+          description: '`Content-Encoding` is neither gzip nor zstd.'
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '429':
+          description: The server that has the model is limiting its callers.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '500':
+          description: A server failed with this status, and no other could answer. The message is the server's.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '501':
+          description: No server that has the model can serve this route with it.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '502':
+          description: The servers that were tried broke off or sent a malformed reply.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '503':
+          description: The model's servers are down, or its queue is full. See `Retry-After`.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '504':
+          description: A server took too long.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+      x-codeSamples:
+      - lang: Shell
+        label: cURL
+        source: |-
+          curl http://127.0.0.1:2330/api/embed \
+            -H "Authorization: Bearer $KEY" \
+            -d '{"model": "all-minilm", "input": ["Why is the sky blue?"]}'
+  /api/embeddings:
+    post:
+      operationId: post_api_embeddings
+      tags:
+      - Ollama
+      summary: Embed one text
+      description: The older form of `/api/embed`.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                model:
+                  type: string
+                  minLength: 1
+                  description: A model of the pool, or the name of a route.
+                prompt:
+                  type: string
+                options:
+                  $ref: '#/components/schemas/ModelOptions'
+                keep_alive:
+                  anyOf:
+                  - type: string
+                  - type: number
+                  description: 'How long the model stays loaded: seconds, or a text such as `5m`.'
+              required:
+              - model
+            example:
+              model: all-minilm
+              prompt: Why is the sky blue?
+      responses:
+        '200':
+          description: OK
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  embedding:
+                    type: array
+                    items:
+                      type: number
+                required:
+                - embedding
+        '400':
+          description: The request is not valid. The message says why.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '401':
+          description: The key is wrong, or one is needed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '403':
+          description: The `Origin` or the `Host` is not allowed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '404':
+          description: The pool has no such model, or the key may not use it.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '413':
+          description: The body is too large.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '415':
+          description: '`Content-Encoding` is neither gzip nor zstd.'
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '429':
+          description: The server that has the model is limiting its callers.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '500':
+          description: A server failed with this status, and no other could answer. The message is the server's.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '501':
+          description: No server that has the model can serve this route with it.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '502':
+          description: The servers that were tried broke off or sent a malformed reply.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '503':
+          description: The model's servers are down, or its queue is full. See `Retry-After`.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '504':
+          description: A server took too long.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+      x-codeSamples:
+      - lang: Shell
+        label: cURL
+        source: |-
+          curl http://127.0.0.1:2330/api/embeddings \
+            -H "Authorization: Bearer $KEY" \
+            -d '{"model": "all-minilm", "prompt": "Why is the sky blue?"}'
+  /v1/chat/completions:
+    post:
+      operationId: post_v1_chat_completions
+      tags:
+      - OpenAI
+      summary: Answer a conversation
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                model:
+                  type: string
+                  minLength: 1
+                  description: A model of the pool, or the name of a route.
+                messages:
+                  type: array
+                  items:
+                    $ref: '#/components/schemas/OpenAIMessage'
+                  minItems: 1
+                stream:
+                  type: boolean
+                  default: false
+                  description: Send the answer piece by piece.
+                temperature:
+                  type: number
+                top_p:
+                  type: number
+                max_tokens:
+                  type: integer
+                  minimum: 1
+                  description: The most tokens to write.
+                stop:
+                  anyOf:
+                  - type: string
+                  - type: array
+                    items:
+                      type: string
+                  description: Texts that end the answer.
+                seed:
+                  type: integer
+                frequency_penalty:
+                  type: number
+                presence_penalty:
+                  type: number
+                stream_options:
+                  type: object
+                  properties:
+                    include_usage:
+                      type: boolean
+                      description: End the stream with a chunk that has `usage`.
+                tools:
+                  type: array
+                  items:
+                    $ref: '#/components/schemas/Tool'
+                response_format:
+                  type: object
+                  properties:
+                    type:
+                      type: string
+                      enum:
+                      - text
+                      - json_object
+                      - json_schema
+                    json_schema:
+                      type: object
+                      properties:
+                        schema:
+                          type: object
+                  required:
+                  - type
+                reasoning_effort:
+                  type: string
+                  enum:
+                  - none
+                  - low
+                  - medium
+                  - high
+              required:
+              - model
+              - messages
+            example:
+              model: llama3.2
+              messages:
+              - role: user
+                content: Why is the sky blue?
+      responses:
+        '200':
+          description: OK
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/ChatCompletion'
+            text/event-stream:
+              itemSchema:
+                anyOf:
+                - type: object
+                  properties:
+                    data:
+                      type: string
+                      contentMediaType: application/json
+                      contentSchema:
+                        anyOf:
+                        - $ref: '#/components/schemas/ChatCompletionChunk'
+                        - $ref: '#/components/schemas/OpenAIError'
+                  required:
+                  - data
+                - type: object
+                  properties:
+                    data:
+                      type: string
+                      enum:
+                      - '[DONE]'
+                  required:
+                  - data
+        '400':
+          description: The request is not valid. The message says why.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '401':
+          description: The key is wrong, or one is needed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '403':
+          description: The `Origin` or the `Host` is not allowed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '404':
+          description: The pool has no such model, or the key may not use it.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '413':
+          description: The body is too large.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '415':
+          description: '`Content-Encoding` is neither gzip nor zstd.'
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '429':
+          description: The server that has the model is limiting its callers.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '500':
+          description: A server failed with this status, and no other could answer. The message is the server's.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '501':
+          description: No server that has the model can serve this route with it.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '502':
+          description: The servers that were tried broke off or sent a malformed reply.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '503':
+          description: The model's servers are down, or its queue is full. See `Retry-After`.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '504':
+          description: A server took too long.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+      x-codeSamples:
+      - lang: Shell
+        label: cURL
+        source: |-
+          curl http://127.0.0.1:2330/v1/chat/completions \
+            -H "Authorization: Bearer $KEY" \
+            -d '{"model": "llama3.2", "messages": [{"role": "user", "content": "Why is the sky blue?"}]}'
+  /v1/completions:
+    post:
+      operationId: post_v1_completions
+      tags:
+      - OpenAI
+      summary: Answer a prompt
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                model:
+                  type: string
+                  minLength: 1
+                  description: A model of the pool, or the name of a route.
+                prompt:
+                  type: string
+                suffix:
+                  type: string
+                stream:
+                  type: boolean
+                  default: false
+                  description: Send the answer piece by piece.
+                temperature:
+                  type: number
+                top_p:
+                  type: number
+                max_tokens:
+                  type: integer
+                  minimum: 1
+                  description: The most tokens to write.
+                stop:
+                  anyOf:
+                  - type: string
+                  - type: array
+                    items:
+                      type: string
+                  description: Texts that end the answer.
+                seed:
+                  type: integer
+                frequency_penalty:
+                  type: number
+                presence_penalty:
+                  type: number
+                stream_options:
+                  type: object
+                  properties:
+                    include_usage:
+                      type: boolean
+                      description: End the stream with a chunk that has `usage`.
+              required:
+              - model
+              - prompt
+            example:
+              model: llama3.2
+              prompt: Why is the sky blue?
+      responses:
+        '200':
+          description: OK
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Completion'
+            text/event-stream:
+              itemSchema:
+                anyOf:
+                - type: object
+                  properties:
+                    data:
+                      type: string
+                      contentMediaType: application/json
+                      contentSchema:
+                        anyOf:
+                        - $ref: '#/components/schemas/Completion'
+                        - $ref: '#/components/schemas/OpenAIError'
+                  required:
+                  - data
+                - type: object
+                  properties:
+                    data:
+                      type: string
+                      enum:
+                      - '[DONE]'
+                  required:
+                  - data
+        '400':
+          description: The request is not valid. The message says why.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '401':
+          description: The key is wrong, or one is needed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '403':
+          description: The `Origin` or the `Host` is not allowed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '404':
+          description: The pool has no such model, or the key may not use it.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '413':
+          description: The body is too large.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '415':
+          description: '`Content-Encoding` is neither gzip nor zstd.'
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '429':
+          description: The server that has the model is limiting its callers.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '500':
+          description: A server failed with this status, and no other could answer. The message is the server's.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '501':
+          description: No server that has the model can serve this route with it.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '502':
+          description: The servers that were tried broke off or sent a malformed reply.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '503':
+          description: The model's servers are down, or its queue is full. See `Retry-After`.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '504':
+          description: A server took too long.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+      x-codeSamples:
+      - lang: Shell
+        label: cURL
+        source: |-
+          curl http://127.0.0.1:2330/v1/completions \
+            -H "Authorization: Bearer $KEY" \
+            -d '{"model": "llama3.2", "prompt": "Why is the sky blue?"}'
+  /v1/responses:
+    post:
+      operationId: post_v1_responses
+      tags:
+      - OpenAI
+      summary: Make a response
+      description: Ollama keeps no responses, so send the whole conversation each time.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                model:
+                  type: string
+                  minLength: 1
+                  description: A model of the pool, or the name of a route.
+                input:
+                  anyOf:
+                  - type: string
+                  - type: array
+                    items:
+                      type: object
+                      properties:
+                        type:
+                          type: string
+                          description: Such as `message`, `reasoning`, `function_call` or `function_call_output`.
+                        role:
+                          type: string
+                        content:
+                          anyOf:
+                          - type: string
+                          - type: array
+                            items:
+                              type: object
+                              properties:
+                                type:
+                                  type: string
+                                text:
+                                  type: string
+                              required:
+                              - type
+                        call_id:
+                          type: string
+                        name:
+                          type: string
+                        arguments:
+                          type: string
+                instructions:
+                  type: string
+                  description: The system prompt.
+                max_output_tokens:
+                  type: integer
+                  minimum: 1
+                tools:
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      type:
+                        type: string
+                        enum:
+                        - function
+                      name:
+                        type: string
+                      parameters:
+                        type: object
+                    required:
+                    - type
+                    - name
+                stream:
+                  type: boolean
+                  default: false
+                  description: Send the answer piece by piece.
+                temperature:
+                  type: number
+                top_p:
+                  type: number
+              required:
+              - model
+              - input
+            example:
+              model: llama3.2
+              input: Why is the sky blue?
+      responses:
+        '200':
+          description: OK
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Response'
+            text/event-stream:
+              itemSchema:
+                type: object
+                properties:
+                  data:
+                    type: string
+                    contentMediaType: application/json
+                    contentSchema:
+                      type: object
+                      properties:
+                        type:
+                          type: string
+                          description: The event's name. The last is `response.completed`, or `error`.
+                        delta:
+                          type: string
+                          description: More text, in `response.output_text.delta`.
+                        response:
+                          $ref: '#/components/schemas/Response'
+                      required:
+                      - type
+                required:
+                - data
+        '400':
+          description: The request is not valid. The message says why.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '401':
+          description: The key is wrong, or one is needed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '403':
+          description: The `Origin` or the `Host` is not allowed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '404':
+          description: The pool has no such model, or the key may not use it.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '413':
+          description: The body is too large.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '415':
+          description: '`Content-Encoding` is neither gzip nor zstd.'
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '429':
+          description: The server that has the model is limiting its callers.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '500':
+          description: A server failed with this status, and no other could answer. The message is the server's.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '501':
+          description: No server that has the model can serve this route with it.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '502':
+          description: The servers that were tried broke off or sent a malformed reply.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '503':
+          description: The model's servers are down, or its queue is full. See `Retry-After`.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '504':
+          description: A server took too long.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+      x-codeSamples:
+      - lang: Shell
+        label: cURL
+        source: |-
+          curl http://127.0.0.1:2330/v1/responses \
+            -H "Authorization: Bearer $KEY" \
+            -d '{"model": "llama3.2", "input": "Why is the sky blue?"}'
+  /v1/embeddings:
+    post:
+      operationId: post_v1_embeddings
+      tags:
+      - OpenAI
+      summary: Embed texts
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                model:
+                  type: string
+                  minLength: 1
+                  description: A model of the pool, or the name of a route.
+                input:
+                  anyOf:
+                  - type: string
+                  - type: array
+                    items:
+                      type: string
+                    minItems: 1
+                dimensions:
+                  type: integer
+                  minimum: 1
+                  description: Shorten each vector to this length.
+                encoding_format:
+                  type: string
+                  enum:
+                  - float
+                  - base64
+              required:
+              - model
+              - input
+            example:
+              model: all-minilm
+              input:
+              - Why is the sky blue?
+      responses:
+        '200':
+          description: OK
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  object:
+                    type: string
+                    enum:
+                    - list
+                  data:
+                    type:
+                    - array
+                    - 'null'
+                    items:
+                      type: object
+                      properties:
+                        object:
+                          type: string
+                          enum:
+                          - embedding
+                        index:
+                          type: integer
+                        embedding:
+                          anyOf:
+                          - type: array
+                            items:
+                              type: number
+                          - type: string
+                      required:
+                      - object
+                      - index
+                      - embedding
+                  model:
+                    type: string
+                  usage:
+                    $ref: '#/components/schemas/OpenAIUsage'
+                required:
+                - object
+                - data
+                - model
+        '400':
+          description: The request is not valid. The message says why.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '401':
+          description: The key is wrong, or one is needed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '403':
+          description: The `Origin` or the `Host` is not allowed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '404':
+          description: The pool has no such model, or the key may not use it.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '413':
+          description: The body is too large.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '415':
+          description: '`Content-Encoding` is neither gzip nor zstd.'
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '429':
+          description: The server that has the model is limiting its callers.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '500':
+          description: A server failed with this status, and no other could answer. The message is the server's.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '501':
+          description: No server that has the model can serve this route with it.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '502':
+          description: The servers that were tried broke off or sent a malformed reply.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '503':
+          description: The model's servers are down, or its queue is full. See `Retry-After`.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '504':
+          description: A server took too long.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+      x-codeSamples:
+      - lang: Shell
+        label: cURL
+        source: |-
+          curl http://127.0.0.1:2330/v1/embeddings \
+            -H "Authorization: Bearer $KEY" \
+            -d '{"model": "all-minilm", "input": ["Why is the sky blue?"]}'
+  /v1/audio/transcriptions:
+    post:
+      operationId: post_v1_audio_transcriptions
+      tags:
+      - OpenAI
+      summary: Write down speech
+      description: The model must be one that can hear.
+      requestBody:
+        required: true
+        content:
+          multipart/form-data:
+            schema:
+              type: object
+              properties:
+                model:
+                  type: string
+                  minLength: 1
+                  description: A model of the pool, or the name of a route.
+                file:
+                  type: string
+                  format: binary
+                  description: The recording.
+                language:
+                  type: string
+                prompt:
+                  type: string
+                  description: Words that the recording may hold.
+                response_format:
+                  type: string
+                  enum:
+                  - json
+                  - text
+                stream:
+                  type: boolean
+                  description: For OpenAI-style servers that can stream a transcript.
+              required:
+              - model
+              - file
+            example:
+              model: gemma4
+              file: '@speech.wav'
+      responses:
+        '200':
+          description: OK
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  text:
+                    type: string
+                required:
+                - text
+            text/plain:
+              schema:
+                type: string
+            text/event-stream:
+              itemSchema:
+                type: object
+                properties:
+                  data:
+                    type: string
+                    description: As the server sent it.
+                required:
+                - data
+        '400':
+          description: The request is not valid. The message says why.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '401':
+          description: The key is wrong, or one is needed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '403':
+          description: The `Origin` or the `Host` is not allowed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '404':
+          description: The pool has no such model, or the key may not use it.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '413':
+          description: The body is too large.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '415':
+          description: '`Content-Encoding` is neither gzip nor zstd.'
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '429':
+          description: The server that has the model is limiting its callers.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '500':
+          description: A server failed with this status, and no other could answer. The message is the server's.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '501':
+          description: No server that has the model can serve this route with it.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '502':
+          description: The servers that were tried broke off or sent a malformed reply.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '503':
+          description: The model's servers are down, or its queue is full. See `Retry-After`.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '504':
+          description: A server took too long.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+      x-codeSamples:
+      - lang: Shell
+        label: cURL
+        source: |-
+          curl http://127.0.0.1:2330/v1/audio/transcriptions \
+            -H "Authorization: Bearer $KEY" \
+            -F model=gemma4 \
+            -F file=@speech.wav
+  /v1/models:
+    get:
+      operationId: get_v1_models
+      tags:
+      - OpenAI
+      summary: List models
+      responses:
+        '200':
+          description: OK
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  object:
+                    type: string
+                    enum:
+                    - list
+                  data:
+                    type: array
+                    items:
+                      $ref: '#/components/schemas/OpenAIModel'
+                required:
+                - object
+                - data
+        '401':
+          description: The key is wrong, or one is needed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '403':
+          description: The `Origin` or the `Host` is not allowed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+      x-codeSamples:
+      - lang: Shell
+        label: cURL
+        source: |-
+          curl http://127.0.0.1:2330/v1/models \
+            -H "Authorization: Bearer $KEY"
+  /v1/models/{model}:
+    get:
+      operationId: get_v1_models_model
+      tags:
+      - OpenAI
+      summary: Look up a model
+      parameters:
+      - name: model
+        schema:
+          type: string
+          minLength: 1
+          description: A model of the pool, or the name of a route.
+        in: path
+        required: true
+      responses:
+        '200':
+          description: OK
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIModel'
+        '400':
+          description: The name is malformed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '401':
+          description: The key is wrong, or one is needed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '403':
+          description: The `Origin` or the `Host` is not allowed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '404':
+          description: The pool has no such model, or the key may not use it.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+            text/plain:
+              schema:
+                type: string
+        '503':
+          description: The gateway has no config yet.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+      x-codeSamples:
+      - lang: Shell
+        label: cURL
+        source: |-
+          curl http://127.0.0.1:2330/v1/models/llama3.2 \
+            -H "Authorization: Bearer $KEY"
+  /v1/messages:
+    post:
+      operationId: post_v1_messages
+      tags:
+      - Anthropic
+      summary: Answer a conversation
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                model:
+                  type: string
+                  minLength: 1
+                  description: A model of the pool, or the name of a route.
+                messages:
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      role:
+                        type: string
+                        enum:
+                        - user
+                        - assistant
+                      content:
+                        anyOf:
+                        - type: string
+                        - type: array
+                          items:
+                            $ref: '#/components/schemas/ContentBlock'
+                    required:
+                    - role
+                    - content
+                  minItems: 1
+                max_tokens:
+                  type: integer
+                  minimum: 1
+                  description: The most tokens to write.
+                system:
+                  anyOf:
+                  - type: string
+                  - type: array
+                    items:
+                      $ref: '#/components/schemas/ContentBlock'
+                tools:
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      name:
+                        type: string
+                      description:
+                        type: string
+                      input_schema:
+                        type: object
+                    required:
+                    - name
+                stream:
+                  type: boolean
+                  default: false
+                  description: Send the answer piece by piece.
+                temperature:
+                  type: number
+                top_p:
+                  type: number
+                top_k:
+                  type: integer
+                stop_sequences:
+                  type: array
+                  items:
+                    type: string
+                thinking:
+                  type: object
+                  properties:
+                    type:
+                      type: string
+                      enum:
+                      - enabled
+                      - disabled
+                  required:
+                  - type
+              required:
+              - model
+              - messages
+              - max_tokens
+            example:
+              model: llama3.2
+              messages:
+              - role: user
+                content: Why is the sky blue?
+              max_tokens: 32
+      responses:
+        '200':
+          description: OK
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/AnthropicMessage'
+            text/event-stream:
+              itemSchema:
+                anyOf:
+                - type: object
+                  properties:
+                    data:
+                      type: string
+                      contentMediaType: application/json
+                      contentSchema:
+                        type: object
+                        properties:
+                          type:
+                            type: string
+                            description: 'The event''s name: `message_start`, then such as `content_block_delta`,
+                              then `message_stop`.'
+                          message:
+                            $ref: '#/components/schemas/AnthropicMessage'
+                          content_block:
+                            $ref: '#/components/schemas/ContentBlock'
+                          delta:
+                            type: object
+                            properties:
+                              text:
+                                type: string
+                              thinking:
+                                type: string
+                              partial_json:
+                                type: string
+                              stop_reason:
+                                type:
+                                - string
+                                - 'null'
+                        required:
+                        - type
+                  required:
+                  - data
+                - type: object
+                  properties:
+                    event:
+                      type: string
+                      enum:
+                      - error
+                    data:
+                      type: string
+                      contentMediaType: application/json
+                      contentSchema:
+                        $ref: '#/components/schemas/AnthropicError'
+                  required:
+                  - event
+                  - data
+        '400':
+          description: The request is not valid. The message says why.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/AnthropicError'
+        '401':
+          description: The key is wrong, or one is needed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/AnthropicError'
+        '403':
+          description: The `Origin` or the `Host` is not allowed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/AnthropicError'
+        '404':
+          description: The pool has no such model, or the key may not use it.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/AnthropicError'
+        '413':
+          description: The body is too large.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/AnthropicError'
+        '415':
+          description: '`Content-Encoding` is neither gzip nor zstd.'
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/AnthropicError'
+        '429':
+          description: The server that has the model is limiting its callers.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/AnthropicError'
+        '500':
+          description: A server failed with this status, and no other could answer. The message is the server's.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/AnthropicError'
+        '501':
+          description: No server that has the model can serve this route with it.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/AnthropicError'
+        '502':
+          description: The servers that were tried broke off or sent a malformed reply.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/AnthropicError'
+        '503':
+          description: The model's servers are down, or its queue is full. See `Retry-After`.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/AnthropicError'
+        '504':
+          description: A server took too long.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/AnthropicError'
+      x-codeSamples:
+      - lang: Shell
+        label: cURL
+        source: |-
+          curl http://127.0.0.1:2330/v1/messages \
+            -H "Authorization: Bearer $KEY" \
+            -d '{"model": "llama3.2", "messages": [{"role": "user", "content": "Why is the sky blue?"}], "max_tokens": 32}'
+  /v1/messages/count_tokens:
+    post:
+      operationId: post_v1_messages_count_tokens
+      tags:
+      - Anthropic
+      summary: Estimate a prompt's tokens
+      description: The gateway estimates from the text's length, and runs no model.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                model:
+                  type: string
+                  minLength: 1
+                  description: A model of the pool, or the name of a route.
+                messages:
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      role:
+                        type: string
+                        enum:
+                        - user
+                        - assistant
+                      content:
+                        anyOf:
+                        - type: string
+                        - type: array
+                          items:
+                            $ref: '#/components/schemas/ContentBlock'
+                    required:
+                    - role
+                    - content
+                  minItems: 1
+                system:
+                  anyOf:
+                  - type: string
+                  - type: array
+                    items:
+                      $ref: '#/components/schemas/ContentBlock'
+                tools:
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      name:
+                        type: string
+                      description:
+                        type: string
+                      input_schema:
+                        type: object
+                    required:
+                    - name
+              required:
+              - model
+              - messages
+            example:
+              model: llama3.2
+              messages:
+              - role: user
+                content: Why is the sky blue?
+      responses:
+        '200':
+          description: OK
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  input_tokens:
+                    type: integer
+                required:
+                - input_tokens
+        '400':
+          description: The request is not valid. The message says why.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/AnthropicError'
+        '401':
+          description: The key is wrong, or one is needed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/AnthropicError'
+        '403':
+          description: The `Origin` or the `Host` is not allowed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/AnthropicError'
+        '404':
+          description: The pool has no such model, or the key may not use it.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/AnthropicError'
+        '413':
+          description: The body is too large.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/AnthropicError'
+        '415':
+          description: '`Content-Encoding` is neither gzip nor zstd.'
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/AnthropicError'
+        '503':
+          description: The gateway has no config yet.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/AnthropicError'
+      x-codeSamples:
+      - lang: Shell
+        label: cURL
+        source: |-
+          curl http://127.0.0.1:2330/v1/messages/count_tokens \
+            -H "Authorization: Bearer $KEY" \
+            -d '{"model": "llama3.2", "messages": [{"role": "user", "content": "Why is the sky blue?"}]}'
+  /api/tags:
+    get:
+      operationId: get_api_tags
+      tags:
+      - Discovery
+      summary: List models
+      description: Each model and route that the key may use, once, newest first.
+      responses:
+        '200':
+          description: OK
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  models:
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        name:
+                          type: string
+                        model:
+                          type: string
+                          description: The same as `name`.
+                        modified_at:
+                          type: string
+                        size:
+                          type: integer
+                          description: In bytes.
+                        digest:
+                          type: string
+                        details:
+                          $ref: '#/components/schemas/ModelDetails'
+                      required:
+                      - name
+                      - model
+                required:
+                - models
+        '401':
+          description: The key is wrong, or one is needed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '403':
+          description: The `Origin` or the `Host` is not allowed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+      x-codeSamples:
+      - lang: Shell
+        label: cURL
+        source: |-
+          curl http://127.0.0.1:2330/api/tags \
+            -H "Authorization: Bearer $KEY"
+    head:
+      operationId: head_api_tags
+      tags:
+      - Discovery
+      summary: List models
+      description: Each model and route that the key may use, once, newest first.
+      responses:
+        '200':
+          description: OK
+        '401':
+          description: The key is wrong, or one is needed.
+        '403':
+          description: The `Origin` or the `Host` is not allowed.
+      x-codeSamples:
+      - lang: Shell
+        label: cURL
+        source: |-
+          curl -I http://127.0.0.1:2330/api/tags \
+            -H "Authorization: Bearer $KEY"
+  /api/ps:
+    get:
+      operationId: get_api_ps
+      tags:
+      - Discovery
+      summary: List loaded models
+      responses:
+        '200':
+          description: OK
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  models:
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        name:
+                          type: string
+                        model:
+                          type: string
+                          description: The same as `name`.
+                        size:
+                          type: integer
+                          description: In bytes.
+                        digest:
+                          type: string
+                        details:
+                          $ref: '#/components/schemas/ModelDetails'
+                        size_vram:
+                          type: integer
+                        context_length:
+                          type: integer
+                        expires_at:
+                          type: string
+                      required:
+                      - name
+                      - model
+                required:
+                - models
+        '401':
+          description: The key is wrong, or one is needed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '403':
+          description: The `Origin` or the `Host` is not allowed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+      x-codeSamples:
+      - lang: Shell
+        label: cURL
+        source: |-
+          curl http://127.0.0.1:2330/api/ps \
+            -H "Authorization: Bearer $KEY"
+  /api/show:
+    post:
+      operationId: post_api_show
+      tags:
+      - Discovery
+      summary: Describe a model
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                model:
+                  type: string
+                  minLength: 1
+                  description: A model of the pool, or the name of a route.
+                verbose:
+                  type: boolean
+                  description: Include the long lists, such as the vocabulary.
+              required:
+              - model
+            example:
+              model: llama3.2
+      responses:
+        '200':
+          description: OK
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  capabilities:
+                    type: array
+                    items:
+                      type: string
+                    description: Such as `completion`, `tools` or `embedding`.
+                  details:
+                    $ref: '#/components/schemas/ModelDetails'
+                  model_info:
+                    type:
+                    - object
+                    - 'null'
+                    description: The metadata of the weights.
+                  template:
+                    type: string
+                  parameters:
+                    type: string
+                  modelfile:
+                    type: string
+                  modified_at:
+                    type: string
+        '400':
+          description: The request is not valid. The message says why.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '401':
+          description: The key is wrong, or one is needed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '403':
+          description: The `Origin` or the `Host` is not allowed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '404':
+          description: The pool has no such model, or the key may not use it.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '413':
+          description: The body is too large.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '415':
+          description: '`Content-Encoding` is neither gzip nor zstd.'
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '503':
+          description: The server that has the model did not answer.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+      x-codeSamples:
+      - lang: Shell
+        label: cURL
+        source: |-
+          curl http://127.0.0.1:2330/api/show \
+            -H "Authorization: Bearer $KEY" \
+            -d '{"model": "llama3.2"}'
+  /api/version:
+    get:
+      operationId: get_api_version
+      tags:
+      - Discovery
+      summary: Get Ollama's version
+      description: The lowest version in the pool, unless `--ollama-version` sets one.
+      security: []
+      responses:
+        '200':
+          description: OK
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  version:
+                    type: string
+                required:
+                - version
+        '401':
+          description: The key is wrong, or one is needed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '403':
+          description: The `Origin` or the `Host` is not allowed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+      x-codeSamples:
+      - lang: Shell
+        label: cURL
+        source: curl http://127.0.0.1:2330/api/version
+    head:
+      operationId: head_api_version
+      tags:
+      - Discovery
+      summary: Get Ollama's version
+      description: The lowest version in the pool, unless `--ollama-version` sets one.
+      security: []
+      responses:
+        '200':
+          description: OK
+        '401':
+          description: The key is wrong, or one is needed.
+        '403':
+          description: The `Origin` or the `Host` is not allowed.
+      x-codeSamples:
+      - lang: Shell
+        label: cURL
+        source: curl -I http://127.0.0.1:2330/api/version
+  /:
+    get:
+      operationId: get
+      tags:
+      - Discovery
+      summary: Check that the gateway answers
+      security: []
+      responses:
+        '200':
+          description: OK
+          content:
+            text/plain:
+              schema:
+                type: string
+                enum:
+                - Ollama is running
+        '401':
+          description: The key is wrong, or one is needed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '403':
+          description: The `Origin` or the `Host` is not allowed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+      x-codeSamples:
+      - lang: Shell
+        label: cURL
+        source: curl http://127.0.0.1:2330/
+    head:
+      operationId: head
+      tags:
+      - Discovery
+      summary: Check that the gateway answers
+      security: []
+      responses:
+        '200':
+          description: OK
+        '401':
+          description: The key is wrong, or one is needed.
+        '403':
+          description: The `Origin` or the `Host` is not allowed.
+      x-codeSamples:
+      - lang: Shell
+        label: cURL
+        source: curl -I http://127.0.0.1:2330/
+  /api/:
+    get:
+      operationId: get_api
+      tags:
+      - Discovery
+      summary: Read this reference
+      security: []
+      responses:
+        '200':
+          description: OK
+          content:
+            text/html:
+              schema:
+                type: string
+        '401':
+          description: The key is wrong, or one is needed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '403':
+          description: The `Origin` or the `Host` is not allowed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+      x-codeSamples:
+      - lang: Shell
+        label: cURL
+        source: curl http://127.0.0.1:2330/api/
+  /api/openapi.yaml:
+    get:
+      operationId: get_api_openapi_yaml
+      tags:
+      - Discovery
+      summary: Get this reference as OpenAPI
+      security: []
+      responses:
+        '200':
+          description: OK
+          content:
+            application/yaml:
+              schema: {}
+        '401':
+          description: The key is wrong, or one is needed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '403':
+          description: The `Origin` or the `Host` is not allowed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+      x-codeSamples:
+      - lang: Shell
+        label: cURL
+        source: curl http://127.0.0.1:2330/api/openapi.yaml
+  /api/pull:
+    post:
+      operationId: post_api_pull
+      tags:
+      - Management
+      summary: Pull a model
+      description: Onto every Ollama server that could serve it.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                model:
+                  type: string
+                  minLength: 1
+                  description: Its name in a registry.
+                insecure:
+                  type: boolean
+                  description: Allow a registry without TLS.
+                stream:
+                  type: boolean
+                  default: true
+                  description: Send the answer piece by piece.
+              required:
+              - model
+            example:
+              model: llama3.2
+              stream: false
+      responses:
+        '200':
+          description: OK
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Progress'
+            application/x-ndjson:
+              itemSchema:
+                anyOf:
+                - $ref: '#/components/schemas/Progress'
+                - $ref: '#/components/schemas/OllamaError'
+        '400':
+          description: The request is not valid. The message says why.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '401':
+          description: The key is wrong, or one is needed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '403':
+          description: The key is not an admin key, or may not use this name. Or the `Origin` or the `Host` is not
+            allowed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '404':
+          description: The pool has no such model, or the key may not use it.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '413':
+          description: The body is too large.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '415':
+          description: '`Content-Encoding` is neither gzip nor zstd.'
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '500':
+          description: Every server failed with this status, as Ollama does when a registry lacks the model.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '502':
+          description: The change failed on some servers. The message names them.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '503':
+          description: The servers are down.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '504':
+          description: The servers took too long.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+      x-codeSamples:
+      - lang: Shell
+        label: cURL
+        source: |-
+          curl http://127.0.0.1:2330/api/pull \
+            -H "Authorization: Bearer $KEY" \
+            -d '{"model": "llama3.2", "stream": false}'
+  /api/create:
+    post:
+      operationId: post_api_create
+      tags:
+      - Management
+      summary: Create a model from another
+      description: On every server that has the base. If none has, they pull it.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                model:
+                  type: string
+                  minLength: 1
+                  description: The new name.
+                from:
+                  type: string
+                  minLength: 1
+                  description: The base.
+                system:
+                  type: string
+                template:
+                  type: string
+                parameters:
+                  $ref: '#/components/schemas/ModelOptions'
+                messages:
+                  type: array
+                  items:
+                    $ref: '#/components/schemas/OllamaMessage'
+                stream:
+                  type: boolean
+                  default: true
+                  description: Send the answer piece by piece.
+              required:
+              - model
+              - from
+            example:
+              model: brief
+              from: llama3.2
+              system: Be brief.
+              stream: false
+      responses:
+        '200':
+          description: OK
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Progress'
+            application/x-ndjson:
+              itemSchema:
+                anyOf:
+                - $ref: '#/components/schemas/Progress'
+                - $ref: '#/components/schemas/OllamaError'
+        '400':
+          description: The request is not valid. The message says why.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '401':
+          description: The key is wrong, or one is needed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '403':
+          description: The key is not an admin key, or may not use this name. Or the `Origin` or the `Host` is not
+            allowed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '404':
+          description: The pool has no such model, or the key may not use it.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '409':
+          description: A server would keep another model under the new name.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '413':
+          description: The body is too large.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '415':
+          description: '`Content-Encoding` is neither gzip nor zstd.'
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '500':
+          description: Every server failed with this status, as Ollama does when a registry lacks the model.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '501':
+          description: The gateway takes no model files.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '502':
+          description: The change failed on some servers. The message names them.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '503':
+          description: The servers are down.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '504':
+          description: The servers took too long.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+      x-codeSamples:
+      - lang: Shell
+        label: cURL
+        source: |-
+          curl http://127.0.0.1:2330/api/create \
+            -H "Authorization: Bearer $KEY" \
+            -d '{"model": "brief", "from": "llama3.2", "system": "Be brief.", "stream": false}'
+  /api/copy:
+    post:
+      operationId: post_api_copy
+      tags:
+      - Management
+      summary: Copy a model
+      description: On every server that has it.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                source:
+                  type: string
+                  minLength: 1
+                destination:
+                  type: string
+                  minLength: 1
+              required:
+              - source
+              - destination
+            example:
+              source: llama3.2
+              destination: spare
+      responses:
+        '200':
+          description: OK
+        '400':
+          description: The request is not valid. The message says why.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '401':
+          description: The key is wrong, or one is needed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '403':
+          description: The key is not an admin key, or may not use this name. Or the `Origin` or the `Host` is not
+            allowed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '404':
+          description: The pool has no such model, or the key may not use it.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '409':
+          description: A server would keep another model under the new name.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '413':
+          description: The body is too large.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '415':
+          description: '`Content-Encoding` is neither gzip nor zstd.'
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '500':
+          description: Every server failed with this status, as Ollama does when a registry lacks the model.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '502':
+          description: The change failed on some servers. The message names them.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '503':
+          description: The servers are down.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '504':
+          description: The servers took too long.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+      x-codeSamples:
+      - lang: Shell
+        label: cURL
+        source: |-
+          curl http://127.0.0.1:2330/api/copy \
+            -H "Authorization: Bearer $KEY" \
+            -d '{"source": "llama3.2", "destination": "spare"}'
+  /api/delete:
+    delete:
+      operationId: delete_api_delete
+      tags:
+      - Management
+      summary: Delete a model
+      description: From every server that has it.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                model:
+                  type: string
+                  minLength: 1
+              required:
+              - model
+            example:
+              model: spare
+      responses:
+        '200':
+          description: OK
+        '400':
+          description: The request is not valid. The message says why.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '401':
+          description: The key is wrong, or one is needed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '403':
+          description: The key is not an admin key, or `--allow-delete` is not set. Or the `Origin` or the `Host`
+            is not allowed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '404':
+          description: The pool has no such model, or the key may not use it.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '413':
+          description: The body is too large.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '415':
+          description: '`Content-Encoding` is neither gzip nor zstd.'
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '500':
+          description: Every server failed with this status, as Ollama does when a registry lacks the model.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '502':
+          description: The change failed on some servers. The message names them.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '503':
+          description: The servers are down.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '504':
+          description: The servers took too long.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+      x-codeSamples:
+      - lang: Shell
+        label: cURL
+        source: |-
+          curl -X DELETE http://127.0.0.1:2330/api/delete \
+            -H "Authorization: Bearer $KEY" \
+            -d '{"model": "spare"}'
+  /api/push:
+    post:
+      operationId: post_api_push
+      tags:
+      - Management
+      summary: Push a model (refused)
+      description: Each server signs with its own key, so push from one of them.
+      responses:
+        '401':
+          description: The key is wrong, or one is needed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '403':
+          description: The key is not an admin key, or may not use this name. Or the `Origin` or the `Host` is not
+            allowed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '501':
+          description: The gateway does not push.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+      x-codeSamples:
+      - lang: Shell
+        label: cURL
+        source: |-
+          curl -X POST http://127.0.0.1:2330/api/push \
+            -H "Authorization: Bearer $KEY"
+  /api/blobs/{digest}:
+    post:
+      operationId: post_api_blobs_digest
+      tags:
+      - Management
+      summary: Upload a file (refused)
+      description: Upload to a server directly.
+      parameters:
+      - name: digest
+        schema:
+          type: string
+          pattern: ^sha256:[0-9a-f]{64}$
+        in: path
+        required: true
+      responses:
+        '401':
+          description: The key is wrong, or one is needed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '403':
+          description: The key is not an admin key, or may not use this name. Or the `Origin` or the `Host` is not
+            allowed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '404':
+          description: The path is not this route's.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+            text/plain:
+              schema:
+                type: string
+        '501':
+          description: The gateway takes no model files.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+      x-codeSamples:
+      - lang: Shell
+        label: cURL
+        source: |-
+          curl -X POST http://127.0.0.1:2330/api/blobs/sha256:0000000000000000000000000000000000000000000000000000000000000000 \
+            -H "Authorization: Bearer $KEY"
+    head:
+      operationId: head_api_blobs_digest
+      tags:
+      - Management
+      summary: Upload a file (refused)
+      description: Upload to a server directly.
+      parameters:
+      - name: digest
+        schema:
+          type: string
+          pattern: ^sha256:[0-9a-f]{64}$
+        in: path
+        required: true
+      responses:
+        '401':
+          description: The key is wrong, or one is needed.
+        '403':
+          description: The key is not an admin key, or may not use this name. Or the `Origin` or the `Host` is not
+            allowed.
+        '404':
+          description: The path is not this route's.
+        '501':
+          description: The gateway takes no model files.
+      x-codeSamples:
+      - lang: Shell
+        label: cURL
+        source: |-
+          curl -I http://127.0.0.1:2330/api/blobs/sha256:0000000000000000000000000000000000000000000000000000000000000000 \
+            -H "Authorization: Bearer $KEY"
+components:
+  securitySchemes:
+    bearer:
+      type: http
+      scheme: bearer
+    apiKey:
+      type: apiKey
+      in: header
+      name: X-Api-Key
+  schemas:
+    AgentRequest:
+      additionalProperties: false
+      properties:
+        input:
+          description: What the user says.
+          minLength: 1
+          type: string
+        stream:
+          default: false
+          description: 'Answer in server-sent events: any `delta`s, then one `result` or `error`.'
+          type: boolean
+        model:
+          anyOf:
+          - minLength: 1
+            type: string
+          - type: 'null'
+          default: null
+          description: 'Without it: the chat''s own, else the default route, else `--default-model`, else a chat
+            model of the pool.'
+        max_steps:
+          anyOf:
+          - minimum: 1
+            type: integer
+          - type: 'null'
+          default: null
+          description: Lowers the route's `agent.maxSteps`.
+      required:
+      - input
+      type: object
+    AgentResult:
+      properties:
+        output:
+          description: The model's answer.
+          type: string
+        model:
+          description: The model or route that answered.
+          type: string
+        usage:
+          allOf:
+          - $ref: '#/components/schemas/Usage'
+        done_reason:
+          description: '`length` if the answer was stopped by the end of the context or by `num_predict`.'
+          enum:
+          - stop
+          - length
+          type: string
+        steps:
+          description: The tool calls, in order.
+          items:
+            allOf:
+            - $ref: '#/components/schemas/AgentStep'
+          type: array
+      required:
+      - output
+      - model
+      - usage
+      - done_reason
+      - steps
+      type: object
+    AgentStep:
+      properties:
+        tool:
+          type: string
+        arguments:
+          additionalProperties: true
+          type: object
+        result:
+          description: What the model was told, also when the tool failed.
+          type: string
+      required:
+      - tool
+      - arguments
+      - result
+      type: object
+    AnthropicError:
+      type: object
+      properties:
+        type:
+          type: string
+          enum:
+          - error
+        error:
+          type: object
+          properties:
+            type:
+              type: string
+            message:
+              type: string
+              description: The cause.
+          required:
+          - type
+          - message
+        request_id:
+          type: string
+      required:
+      - type
+      - error
+    AnthropicMessage:
+      type: object
+      properties:
+        id:
+          type: string
+        type:
+          type: string
+          enum:
+          - message
+        role:
+          type: string
+          enum:
+          - assistant
+        model:
+          type: string
+        content:
+          type:
+          - array
+          - 'null'
+          items:
+            $ref: '#/components/schemas/ContentBlock'
+        usage:
+          type: object
+          properties:
+            input_tokens:
+              type: integer
+            output_tokens:
+              type: integer
+          required:
+          - input_tokens
+          - output_tokens
+        stop_reason:
+          type:
+          - string
+          - 'null'
+      required:
+      - id
+      - type
+      - role
+      - model
+      - content
+      - usage
+    ChatCompletion:
+      type: object
+      properties:
+        id:
+          type: string
+        object:
+          type: string
+        created:
+          type: integer
+        model:
+          type: string
+        choices:
+          type: array
+          items:
+            type: object
+            properties:
+              index:
+                type: integer
+              message:
+                $ref: '#/components/schemas/OpenAIMessage'
+              finish_reason:
+                type:
+                - string
+                - 'null'
+            required:
+            - index
+            - message
+        usage:
+          anyOf:
+          - $ref: '#/components/schemas/OpenAIUsage'
+          - type: 'null'
+      required:
+      - id
+      - object
+      - created
+      - model
+      - choices
+    ChatCompletionChunk:
+      type: object
+      properties:
+        id:
+          type: string
+        object:
+          type: string
+        created:
+          type: integer
+        model:
+          type: string
+        choices:
+          type: array
+          items:
+            type: object
+            properties:
+              index:
+                type: integer
+              delta:
+                $ref: '#/components/schemas/OpenAIMessage'
+              finish_reason:
+                type:
+                - string
+                - 'null'
+            required:
+            - index
+            - delta
+        usage:
+          anyOf:
+          - $ref: '#/components/schemas/OpenAIUsage'
+          - type: 'null'
+      required:
+      - id
+      - object
+      - created
+      - model
+      - choices
+    ChatRequest:
+      additionalProperties: false
+      properties:
+        input:
+          description: What the user says.
+          minLength: 1
+          type: string
+        stream:
+          default: false
+          description: 'Answer in server-sent events: any `delta`s, then one `result` or `error`.'
+          type: boolean
+        model:
+          anyOf:
+          - minLength: 1
+            type: string
+          - type: 'null'
+          default: null
+          description: 'Without it: the chat''s own, else the default route, else `--default-model`, else a chat
+            model of the pool.'
+        session_id:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+          description: The chat to go on with. Without it, a new one.
+        system:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+          description: The system prompt, kept for later turns.
+      required:
+      - input
+      type: object
+    ChatResult:
+      properties:
+        output:
+          description: The model's answer.
+          type: string
+        model:
+          description: The model or route that answered.
+          type: string
+        usage:
+          allOf:
+          - $ref: '#/components/schemas/Usage'
+        done_reason:
+          description: '`length` if the answer was stopped by the end of the context or by `num_predict`.'
+          enum:
+          - stop
+          - length
+          type: string
+        session_id:
+          description: Send it with the next turn.
+          type: string
+        title:
+          type: string
+        context:
+          allOf:
+          - $ref: '#/components/schemas/Context'
+      required:
+      - output
+      - model
+      - usage
+      - done_reason
+      - session_id
+      - title
+      - context
+      type: object
+    Completion:
+      type: object
+      properties:
+        id:
+          type: string
+        object:
+          type: string
+        created:
+          type: integer
+        model:
+          type: string
+        choices:
+          type: array
+          items:
+            type: object
+            properties:
+              index:
+                type: integer
+              text:
+                type: string
+              finish_reason:
+                type:
+                - string
+                - 'null'
+            required:
+            - index
+            - text
+        usage:
+          anyOf:
+          - $ref: '#/components/schemas/OpenAIUsage'
+          - type: 'null'
+      required:
+      - id
+      - object
+      - created
+      - model
+      - choices
+    ContentBlock:
+      type: object
+      properties:
+        type:
+          type: string
+          description: Such as `text`, `image`, `thinking`, `tool_use` or `tool_result`.
+        text:
+          type: string
+        thinking:
+          type: string
+        id:
+          type: string
+          description: Of a tool call.
+        name:
+          type: string
+          description: Of the tool.
+        input:
+          type:
+          - object
+          - 'null'
+          description: The tool's arguments.
+        tool_use_id:
+          type: string
+          description: The call that a result answers.
+      required:
+      - type
+    Context:
+      description: How full the model's context is.
+      properties:
+        tokens:
+          description: The last turn's prompt and answer. After a compaction, an estimate.
+          type: integer
+        limit:
+          description: The context that the model runs with, in tokens.
+          type: integer
+        percent:
+          description: '`tokens` as a share of `limit`.'
+          type: number
+        compactions:
+          description: How often older turns have been summarised.
+          type: integer
+      required:
+      - tokens
+      - limit
+      - percent
+      - compactions
+      type: object
+    Delta:
+      description: The data of a `delta` event.
+      properties:
+        text:
+          description: The next part of the answer.
+          type: string
+      required:
+      - text
+      type: object
+    Health:
+      properties:
+        status:
+          description: '`degraded` if some server is not up; `down`, with 503, if none is.'
+          enum:
+          - ok
+          - degraded
+          - down
+          type: string
+        version:
+          description: Corral's version.
+          type: string
+        servers:
+          allOf:
+          - $ref: '#/components/schemas/ServerCounts'
+        models:
+          description: How many models and routes the caller may use.
+          type: integer
+      required:
+      - status
+      - version
+      - servers
+      - models
+      type: object
+    ModelDetails:
+      type: object
+      properties:
+        format:
+          type: string
+        family:
+          type: string
+        families:
+          type:
+          - array
+          - 'null'
+          items:
+            type: string
+        parameter_size:
+          type: string
+        quantization_level:
+          type: string
+    ModelOptions:
+      type: object
+      properties:
+        temperature:
+          type: number
+          description: Higher values give more varied text.
+        top_p:
+          type: number
+        top_k:
+          type: integer
+        min_p:
+          type: number
+        repeat_penalty:
+          type: number
+        seed:
+          type: integer
+        stop:
+          type: array
+          items:
+            type: string
+          description: Texts that end the answer.
+        num_predict:
+          type: integer
+          description: The most tokens to write; -1 for no limit.
+        num_ctx:
+          type: integer
+          description: The context length. Another value than the loaded one reloads the model.
+      description: Any of Ollama's options. Those that a route fixes win.
+    OllamaChatReply:
+      type: object
+      properties:
+        model:
+          type: string
+        created_at:
+          type: string
+        done:
+          type: boolean
+          description: True on a stream's last line.
+        message:
+          $ref: '#/components/schemas/OllamaMessage'
+        done_reason:
+          type: string
+          description: Such as `stop`, `length`, `load` or `unload`.
+        total_duration:
+          type: integer
+          description: In nanoseconds, like the other durations.
+        load_duration:
+          type: integer
+        prompt_eval_count:
+          type: integer
+          description: Tokens read.
+        prompt_eval_duration:
+          type: integer
+        eval_count:
+          type: integer
+          description: Tokens written.
+        eval_duration:
+          type: integer
+        logprobs:
+          type: array
+          items:
+            type: object
+      required:
+      - model
+      - created_at
+      - done
+      - message
+    OllamaError:
+      type: object
+      properties:
+        error:
+          type: string
+          description: The cause.
+      required:
+      - error
+    OllamaGenerateReply:
+      type: object
+      properties:
+        model:
+          type: string
+        created_at:
+          type: string
+        done:
+          type: boolean
+          description: True on a stream's last line.
+        response:
+          type: string
+        thinking:
+          type: string
+        context:
+          type: array
+          items:
+            type: integer
+        done_reason:
+          type: string
+          description: Such as `stop`, `length`, `load` or `unload`.
+        total_duration:
+          type: integer
+          description: In nanoseconds, like the other durations.
+        load_duration:
+          type: integer
+        prompt_eval_count:
+          type: integer
+          description: Tokens read.
+        prompt_eval_duration:
+          type: integer
+        eval_count:
+          type: integer
+          description: Tokens written.
+        eval_duration:
+          type: integer
+        logprobs:
+          type: array
+          items:
+            type: object
+      required:
+      - model
+      - created_at
+      - done
+      - response
+    OllamaMessage:
+      type: object
+      properties:
+        role:
+          type: string
+          description: '`system`, `user`, `assistant` or `tool`.'
+        content:
+          type: string
+        thinking:
+          type: string
+          description: The model's reasoning.
+        images:
+          type: array
+          items:
+            type: string
+            contentEncoding: base64
+          description: Images, in base64.
+        tool_calls:
+          type: array
+          items:
+            type: object
+            properties:
+              function:
+                type: object
+                properties:
+                  name:
+                    type: string
+                  arguments:
+                    type:
+                    - object
+                    - 'null'
+                  index:
+                    type: integer
+                required:
+                - name
+              id:
+                type: string
+            required:
+            - function
+        tool_name:
+          type: string
+          description: The tool that a `tool` message comes from.
+      required:
+      - role
+    OpenAIError:
+      type: object
+      properties:
+        error:
+          type: object
+          properties:
+            message:
+              type: string
+              description: The cause.
+            type:
+              type: string
+              description: Such as `invalid_request_error`.
+            param:
+              type:
+              - string
+              - 'null'
+            code:
+              type:
+              - string
+              - integer
+              - 'null'
+          required:
+          - message
+          - type
+      required:
+      - error
+    OpenAIMessage:
+      type: object
+      properties:
+        role:
+          type: string
+          description: '`system`, `user`, `assistant` or `tool`.'
+        content:
+          anyOf:
+          - type:
+            - string
+            - 'null'
+          - type: array
+            items:
+              type: object
+              properties:
+                type:
+                  type: string
+                  description: Such as `text` or `image_url`.
+                text:
+                  type: string
+                image_url:
+                  anyOf:
+                  - type: string
+                  - type: object
+              required:
+              - type
+        reasoning:
+          type: string
+          description: The model's reasoning.
+        tool_calls:
+          type: array
+          items:
+            type: object
+            properties:
+              id:
+                type: string
+              type:
+                type: string
+              function:
+                type: object
+                properties:
+                  name:
+                    type: string
+                  arguments:
+                    type: string
+                    description: JSON, as a text.
+        tool_call_id:
+          type: string
+          description: The call that a `tool` message answers.
+    OpenAIModel:
+      type: object
+      properties:
+        id:
+          type: string
+        object:
+          type: string
+          enum:
+          - model
+        created:
+          type: integer
+        owned_by:
+          type: string
+      required:
+      - id
+      - object
+      - created
+      - owned_by
+    OpenAIUsage:
+      type: object
+      properties:
+        prompt_tokens:
+          type: integer
+        total_tokens:
+          type: integer
+        completion_tokens:
+          type: integer
+      required:
+      - prompt_tokens
+      - total_tokens
+    Progress:
+      type: object
+      properties:
+        status:
+          type: string
+          description: The step. The last is `success`.
+        digest:
+          type: string
+          description: The layer that is being fetched.
+        total:
+          type: integer
+          description: Its size in bytes.
+        completed:
+          type: integer
+          description: The mean of what the servers have of it.
+      required:
+      - status
+    Response:
+      type: object
+      properties:
+        id:
+          type: string
+        object:
+          type: string
+          enum:
+          - response
+        status:
+          type: string
+        model:
+          type: string
+        output:
+          type: array
+          items:
+            type: object
+            properties:
+              type:
+                type: string
+                description: Such as `message`, `reasoning`, `function_call` or `function_call_output`.
+              role:
+                type: string
+              content:
+                anyOf:
+                - type: string
+                - type: array
+                  items:
+                    type: object
+                    properties:
+                      type:
+                        type: string
+                      text:
+                        type: string
+                    required:
+                    - type
+              call_id:
+                type: string
+              name:
+                type: string
+              arguments:
+                type: string
+        usage:
+          type:
+          - object
+          - 'null'
+          properties:
+            input_tokens:
+              type: integer
+            output_tokens:
+              type: integer
+            total_tokens:
+              type: integer
+      required:
+      - id
+      - object
+      - status
+      - model
+      - output
+    ServerCounts:
+      properties:
+        up:
+          type: integer
+        total:
+          type: integer
+      required:
+      - up
+      - total
+      type: object
+    Session:
+      properties:
+        session_id:
+          type: string
+        title:
+          type: string
+        model:
+          type: string
+        context:
+          allOf:
+          - $ref: '#/components/schemas/Context'
+        created_at:
+          description: UTC.
+          format: date-time
+          type: string
+        updated_at:
+          description: UTC.
+          format: date-time
+          type: string
+        system:
+          description: The chat's system prompt, if it has one.
+          type: string
+        summary:
+          description: What the model reads in place of the compacted messages.
+          type: string
+        messages:
+          description: The whole transcript, compacted messages included.
+          items:
+            allOf:
+            - $ref: '#/components/schemas/SessionMessage'
+          type: array
+      required:
+      - session_id
+      - title
+      - model
+      - context
+      - created_at
+      - updated_at
+      - system
+      - summary
+      - messages
+      type: object
+    SessionHead:
+      properties:
+        session_id:
+          type: string
+        title:
+          type: string
+        model:
+          type: string
+        context:
+          allOf:
+          - $ref: '#/components/schemas/Context'
+        created_at:
+          description: UTC.
+          format: date-time
+          type: string
+        updated_at:
+          description: UTC.
+          format: date-time
+          type: string
+      required:
+      - session_id
+      - title
+      - model
+      - context
+      - created_at
+      - updated_at
+      type: object
+    SessionMessage:
+      properties:
+        role:
+          enum:
+          - user
+          - assistant
+          - tool
+          type: string
+        content:
+          type: string
+        tool_calls:
+          default: []
+          description: An assistant's, as Ollama writes them.
+          items:
+            additionalProperties: true
+            type: object
+          type: array
+        tool_name:
+          default: ''
+          description: The tool whose result this is.
+          type: string
+      required:
+      - role
+      - content
+      type: object
+    SessionPage:
+      properties:
+        sessions:
+          description: Newest first.
+          items:
+            allOf:
+            - $ref: '#/components/schemas/SessionHead'
+          type: array
+        next_cursor:
+          anyOf:
+          - type: string
+          - type: 'null'
+          description: Send it as `cursor` for the next page. Null on the last.
+      required:
+      - sessions
+      - next_cursor
+      type: object
+    SessionPatch:
+      additionalProperties: false
+      properties:
+        title:
+          description: The new title.
+          maxLength: 200
+          minLength: 1
+          type: string
+      required:
+      - title
+      type: object
+    Tool:
+      type: object
+      properties:
+        type:
+          type: string
+          enum:
+          - function
+        function:
+          type: object
+          properties:
+            name:
+              type: string
+            description:
+              type: string
+            parameters:
+              type: object
+              description: A JSON Schema of the arguments.
+          required:
+          - name
+      required:
+      - type
+      - function
+    Usage:
+      description: Summed over the model calls that the request took, compaction included.
+      properties:
+        prompt_tokens:
+          type: integer
+        completion_tokens:
+          type: integer
+        total_tokens:
+          type: integer
+      required:
+      - prompt_tokens
+      - completion_tokens
+      - total_tokens
+      type: object

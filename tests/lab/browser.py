@@ -1,0 +1,47 @@
+"""A real Firefox that can reach loopback and nothing else."""
+
+import os
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from selenium import webdriver
+
+from tests.lab.tools import install, program
+
+
+@contextmanager
+def browser(workdir: Path, width: int = 1280, height: int = 900) -> Iterator[webdriver.Firefox]:
+    prefix = install("firefox")
+    options = webdriver.FirefoxOptions()
+    options.binary_location = str(prefix / "bin/FirefoxApp/firefox")
+    for argument in ("-headless", f"--width={width}", f"--height={height}"):
+        options.add_argument(argument)
+    environment = {
+        "PATH": os.environ["PATH"],
+        "HOME": str(workdir),
+        "TMPDIR": str(workdir),
+        # The group's own GTK and fonts, so that the machine needs none.
+        "LD_LIBRARY_PATH": str(prefix / "lib"),
+        "FONTCONFIG_FILE": str(prefix / "etc/fonts/fonts.conf"),
+    }
+    service = webdriver.FirefoxService(
+        str(program("geckodriver")), log_output=str(workdir / "geckodriver.log"), env=environment
+    )
+    # Firefox sends all but loopback to its proxy, and this one refuses every connection.
+    with socket.socket() as dead_end:
+        dead_end.bind(("127.0.0.1", 0))
+        proxy = {"type": 1, "failover_direct": False, "allow_bypass": False}
+        for scheme in ("http", "ssl"):
+            proxy |= {scheme: "127.0.0.1", f"{scheme}_port": dead_end.getsockname()[1]}
+        for name, value in proxy.items():
+            options.set_preference(f"network.proxy.{name}", value)
+        options.set_preference("network.dns.disabled", True)
+        with webdriver.Firefox(options, service) as driver:
+            yield driver
+
+
+def fetched(driver: webdriver.Firefox) -> list[str]:
+    """The addresses that the open page has asked for, besides its own."""
+    return driver.execute_script("return performance.getEntriesByType('resource').map(entry => entry.name)")
