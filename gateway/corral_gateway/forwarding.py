@@ -77,6 +77,7 @@ class Forwarder:
             timeout=aiohttp.ClientTimeout(total=None, connect=limits.CONNECT_SECONDS),
             cookie_jar=aiohttp.DummyCookieJar(),
             auto_decompress=False,
+            middlewares=(_only_once,),
             skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
         )
 
@@ -130,6 +131,20 @@ class Forwarder:
     def _unreachable(self, cause: str) -> Refusal:
         advice = "On Kubernetes, check that its Pod is ready and its volume is bound"
         return Refusal(503, f"{self._name} cannot be reached: {cause}. {advice}", retry_after=5)
+
+
+async def _only_once(
+    request: "aiohttp.ClientRequest", send: "aiohttp.ClientHandlerType"
+) -> "aiohttp.ClientResponse":
+    """After these errors aiohttp would repeat a DELETE, whose success would then read as a 404."""
+    import aiohttp
+
+    try:
+        return await send(request)
+    except aiohttp.ClientConnectorError:
+        raise
+    except (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError):
+        raise aiohttp.ClientConnectionError from None
 
 
 async def _start(client: Client, status: int, raw_headers: Iterable[Header]) -> None:
