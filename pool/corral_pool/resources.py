@@ -241,7 +241,7 @@ class AgentSpec(Spec):
     )
 
     system_prompt: str = Field(default="", max_length=32768)
-    """The system message of agent runs, and of chats that bring none."""
+    """The system message of chats and agent runs. A chat's own `system` follows it."""
     max_steps: Annotated[int, Field(ge=1, le=MOST_STEPS), BeforeValidator(whole)] = 8
     """How many tool calls one answer may take. A request can only lower it."""
     mcp_servers: list[McpServerSpec] = Field(default=[], max_length=16)

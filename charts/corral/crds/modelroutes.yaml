@@ -463,7 +463,7 @@ spec:
                 properties:
                   systemPrompt:
                     default: ''
-                    description: The system message of agent runs, and of chats that bring none.
+                    description: The system message of chats and agent runs. A chat's own `system` follows it.
                     maxLength: 32768
                     type: string
                   maxSteps:
