@@ -58,6 +58,12 @@ class Chats:
 
 @pytest.fixture(scope="module")
 def chats(pool):
+    # A chat has no options, so the models themselves are made brief.
+    parameters = {"num_predict": 16, "temperature": 0}
+    for url in map(pool.ollama.url, pool.ollama.pods):
+        for model in ("smol", "smol-tools"):
+            brief = {"model": model, "from": model, "parameters": parameters, "stream": False}
+            assert pool.client.request(f"{url}/api/create", brief).ok
     chats = Chats(pool.client, URL, pool.key)
     wait_for(lambda: chats.call("/v1/sessions").ok, "the chat routes", PATIENCE)
     return chats
@@ -76,6 +82,7 @@ def test_a_turn_is_counted_once_by_the_gateway_that_keeps_chats(pool, chats):
             for pod in pool.pods("gateway")
         }
 
+    chats.say("Hello")  # loads the model
     expected = counts()
     for stream in (False, True):
         expected[KEEPER] += chats.say("Hello", stream)["usage"]["total_tokens"]
@@ -101,7 +108,7 @@ def test_chats_outlive_their_pod_and_the_release(pool, chats):
     assert namespace.exec(KEEPER, "sh", "-c", "stat -c %a /data/corral/* | sort -u") == "600\n"
 
 
-def test_the_image_alone_keeps_chats_on_its_volume(pool):
+def test_the_image_alone_keeps_chats_on_its_volume(pool, chats):
     namespace, token = pool.namespace, "a-token-that-the-user-made-up"
     settings = {"OLLAMA_AGENT_TOKEN": token, "CORRAL_ENDPOINT": pool.ollama.url("ollama-0")}
     container = {
@@ -128,12 +135,12 @@ def test_the_image_alone_keeps_chats_on_its_volume(pool):
     assert namespace.exec("client", "stat", "-c", "%u", "/data") == "10001\n"
     with pool.applied(manifests.manifest("v1", "PersistentVolumeClaim", "alone", spec=claim)):
         with pool.applied(pod):
-            chats = started()
-            assert chats.call("/v1/sessions", key=None).status == 401
-            kept = [chats.converse(stream) for stream in (False, True)]
+            alone = started()
+            assert alone.call("/v1/sessions", key=None).status == 401
+            kept = [alone.converse(stream) for stream in (False, True)]
         with pool.applied(pod):
-            chats = started()
-            assert [chats.wait_for_chat(stored["session_id"]) for stored in kept] == kept
+            alone = started()
+            assert [alone.wait_for_chat(stored["session_id"]) for stored in kept] == kept
 
 
 def test_with_an_unbound_volume_only_chats_fail_and_they_can_be_turned_off(pool, chats):

@@ -220,7 +220,11 @@ def test_two_real_gateways_share_one_chat_and_count_it_once(serve, fake):
     keeper = serve(*manifests, sessions=True)
     front = serve(*manifests, args=("--sessions-url", keeper.url))
     wait_for(lambda: front.http.get("/v1/sessions", headers=bearer("ann")).is_success, "the store")
-    turn = front.http.post("/v1/chat", json={"input": "Hello"}, headers=bearer("ann")).json()
-    assert keeper.http.get(f"/v1/sessions/{turn['session_id']}", headers=bearer("ann")).is_success
-    counted = [gateway.metric("corral_tokens_total") for gateway in (front, keeper)]
-    assert counted == [0, turn["usage"]["total_tokens"]]
+    first = front.http.post("/v1/chat", json={"input": "Hello"}, headers=bearer("ann")).json()
+    before = keeper.metric("corral_tokens_total")
+    ask = {"input": "And then?", "session_id": first["session_id"]}
+    second = front.http.post("/v1/chat", json=ask, headers=bearer("ann")).json()
+    stored = keeper.http.get(f"/v1/sessions/{first['session_id']}", headers=bearer("ann")).json()
+    assert len(stored["messages"]) == 4
+    assert keeper.metric("corral_tokens_total") - before == second["usage"]["total_tokens"] > 0
+    assert front.metric("corral_tokens_total") == 0
