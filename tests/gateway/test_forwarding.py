@@ -216,7 +216,7 @@ async def test_a_gateway_that_names_itself_says_so(bench):
 
 
 def test_two_real_gateways_share_one_chat_and_count_it_once(serve, fake):
-    manifests = [endpoint("a", fake()), key("ann")]
+    manifests = [endpoint("a", fake(models=["m:latest"], loaded=["m:latest"])), key("ann")]
     keeper = serve(*manifests, sessions=True)
     front = serve(*manifests, args=("--sessions-url", keeper.url))
     wait_for(lambda: front.http.get("/v1/sessions", headers=bearer("ann")).is_success, "the store")
