@@ -68,7 +68,11 @@ def _add(target: Queries, chat: Chat, messages: list[Message], copied: Copied) -
     else:
         target.append(chat.id, shared, messages[shared:])
         # A title or a summary that was made in TO since the last copy stays.
-        kept = ("title", "summary", "summarised", "compactions") if theirs.summarised > chat.summarised else ("title",)
+        kept = (
+            ("title", "summary", "summarised", "compactions")
+            if theirs.summarised > chat.summarised
+            else ("title",)
+        )
         changes = asdict(chat) | {name: getattr(theirs, name) for name in kept}
         target.change(theirs, **changes | {"updated_at": max(chat.updated_at, theirs.updated_at)})
         copied.continued += 1

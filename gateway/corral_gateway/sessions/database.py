@@ -40,7 +40,9 @@ class Database:
         self._writing = threading.Lock() if self._file else nullcontext()
         self.engine = sa.create_engine(
             _url(location),
-            connect_args={"timeout": _WAIT, "isolation_level": None} if self._file else {"prepare_threshold": None},
+            connect_args={"timeout": _WAIT, "isolation_level": None}
+            if self._file
+            else {"prepare_threshold": None},
             pool_size=connections,
             max_overflow=0,
             pool_timeout=_WAIT,
@@ -100,7 +102,9 @@ class Database:
             self._opened = False  # what comes back may be another database
             # The later lines of PostgreSQL's errors can quote a row.
             cause = str(getattr(error, "orig", error)).partition("\n")[0]
-            raise Refusal(503, f"the chat store ({self._name}) is unavailable: {cause}", retry_after=2) from None
+            raise Refusal(
+                503, f"the chat store ({self._name}) is unavailable: {cause}", retry_after=2
+            ) from None
 
 
 def _url(location: Path | str) -> sa.URL:

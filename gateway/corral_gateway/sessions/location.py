@@ -16,7 +16,11 @@ def locate(text: str | None) -> Path | str:
     if text.startswith(("postgresql://", "postgres://")):
         return _checked(text)
     path = text.removeprefix("sqlite:///")
-    if not path or path.startswith("sqlite:") or any(mark in path for mark in ("://", ":memory:", "?", "password=")):
+    if (
+        not path
+        or path.startswith("sqlite:")
+        or any(mark in path for mark in ("://", ":memory:", "?", "password="))
+    ):
         raise CannotStart("a database must be postgresql://USER:PASSWORD@HOST/NAME, sqlite:///FILE or a file")
     return Path(path).expanduser().absolute()
 

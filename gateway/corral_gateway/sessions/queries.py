@@ -64,7 +64,9 @@ class Queries:
         chat = self.get(owner, id, lock=True)
         if not self.clear_lapsed_hold(id):
             raise Refusal(409, "this session is in the middle of another turn; send this one after it")
-        self.connection.execute(holds.insert(), {"chat_id": id, "holder": holder, "until": self.now + seconds})
+        self.connection.execute(
+            holds.insert(), {"chat_id": id, "holder": holder, "until": self.now + seconds}
+        )
         return chat
 
     def clear_lapsed_hold(self, id: str) -> bool:
@@ -78,7 +80,9 @@ class Queries:
     def release(self, id: str, holder: str) -> None:
         self.connection.execute(holds.delete().where(_held(id, holder)))
 
-    def commit(self, owner: str, id: str, holder: str, new: Sequence[Message], changes: Mapping[str, Any]) -> Chat:
+    def commit(
+        self, owner: str, id: str, holder: str, new: Sequence[Message], changes: Mapping[str, Any]
+    ) -> Chat:
         chat = self.get(owner, id, lock=True)
         if self.connection.execute(holds.select().where(_held(id, holder))).first() is None:
             raise Refusal(409, "this turn stalled and another took its place, so it was not stored")
@@ -88,7 +92,11 @@ class Queries:
     def append(self, id: str, start: int, new: Sequence[Message]) -> None:
         rows = [
             vars(message)
-            | {"chat_id": id, "position": position, "tool_calls": json.dumps(message.tool_calls, ensure_ascii=False)}
+            | {
+                "chat_id": id,
+                "position": position,
+                "tool_calls": json.dumps(message.tool_calls, ensure_ascii=False),
+            }
             for position, message in enumerate(new, start)
         ]
         if rows:
@@ -98,11 +106,12 @@ class Queries:
         self.connection.execute(chats.update().where(chats.c.id == chat.id), changes)
         return replace(chat, **changes)
 
-    def expire(self, most: int) -> int:
-        """Deletes some expired chats, and says how many."""
+    def expire(self, most: int) -> bool:
+        """Deletes some expired chats, and says whether there were any."""
         expired = sa.select(chats.c.id).where(~self._alive()).limit(most).with_for_update(skip_locked=True)
         ids = self.connection.scalars(expired).all()
-        return self.connection.execute(chats.delete().where(chats.c.id.in_(ids), ~self._alive())).rowcount
+        self.connection.execute(chats.delete().where(chats.c.id.in_(ids), ~self._alive()))
+        return bool(ids)
 
     def _alive(self) -> sa.ColumnElement[bool]:
         if self.ttl is None:

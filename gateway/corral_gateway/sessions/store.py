@@ -31,7 +31,9 @@ _CURSOR = re.compile(r"([0-9]{1,12}\.[0-9]{1,20})-([0-9a-f]{32})")
 class Store:
     """Refuses with 404 for an unknown or another owner's id, and with 503 while the database is down."""
 
-    def __init__(self, url: str | None, ttl: float | None, *, hold: float = HOLD, patience: float = PATIENCE) -> None:
+    def __init__(
+        self, url: str | None, ttl: float | None, *, hold: float = HOLD, patience: float = PATIENCE
+    ) -> None:
         self.problem: str | None = None  # why the last look at the database failed
         self._location = locate(url)
         self._ttl, self._hold, self._patience = ttl, hold, patience
@@ -159,5 +161,7 @@ class Turn:
     async def commit(self, new_messages: Sequence[Message], **changes: Any) -> Chat:
         """Stores the messages and the changed fields of the chat durably, or nothing. The hold goes on."""
         owner, id = self.chat.owner, self.chat.id
-        self.chat = await self._store._write(lambda q: q.commit(owner, id, self._holder, new_messages, changes))
+        self.chat = await self._store._write(
+            lambda q: q.commit(owner, id, self._holder, new_messages, changes)
+        )
         return self.chat

@@ -28,7 +28,9 @@ def upgrade() -> None:
     )
     op.create_table(
         "corral_messages",
-        sa.Column("chat_id", sa.String(32), sa.ForeignKey("corral_chats.id", ondelete="CASCADE"), primary_key=True),
+        sa.Column(
+            "chat_id", sa.String(32), sa.ForeignKey("corral_chats.id", ondelete="CASCADE"), primary_key=True
+        ),
         sa.Column("position", sa.BigInteger, primary_key=True),
         sa.Column("role", sa.LargeBinary, nullable=False),
         sa.Column("content", sa.LargeBinary, nullable=False),
@@ -37,7 +39,9 @@ def upgrade() -> None:
     )
     op.create_table(
         "corral_holds",
-        sa.Column("chat_id", sa.String(32), sa.ForeignKey("corral_chats.id", ondelete="CASCADE"), primary_key=True),
+        sa.Column(
+            "chat_id", sa.String(32), sa.ForeignKey("corral_chats.id", ondelete="CASCADE"), primary_key=True
+        ),
         sa.Column("holder", sa.String(32), nullable=False),
         sa.Column("until", sa.Double, nullable=False),
     )
