@@ -185,6 +185,16 @@ READING = [
 ]
 
 _NO_MODEL_IS_404 = ("/api/generate", "/api/embed", "/v1/completions", "/v1/embeddings")
+_MISTAKE = Differs("client-mistake", ollama_error(400))
+_ANTHROPIC_400 = Seen(
+    400,
+    V1_JSON,
+    {
+        "type": "error",
+        "error": {"type": "invalid_request_error", "message": "string"},
+        "request_id": "string",
+    },
+)
 
 ERRORS = [
     *(case("no body", path, None, 400, differs=unread(path)) for path in VALID),
@@ -228,12 +238,25 @@ ERRORS = [
     changed("has no tools", "/v1/chat/completions", {"tools": TOOLS}, 400, "does not support tools"),
     changed("a text for messages", "/api/chat", {"messages": "Hello"}, 400),
     changed("keep_alive with no unit", "/api/chat", {"keep_alive": "-1"}, 400),
+    changed("a bad format", "/api/chat", {"format": "yaml"}, 500, "invalid format", differs=_MISTAKE),
     changed(
-        "a bad format", "/api/chat", {"format": "yaml"}, 500, "invalid format", differs=labelled(API_JSON)
+        "a bad option",
+        "/api/chat",
+        {"options": {"temperature": "hot"}},
+        500,
+        "must be of type",
+        differs=_MISTAKE,
     ),
-    changed("a bad option", "/api/chat", {"options": {"temperature": "hot"}}, 500, "must be of type"),
     changed("too long", "/api/embed", {"input": LONG_TEXT, "truncate": False}, 400, "context length"),
-    changed("too long", "/api/embeddings", {"prompt": LONG_TEXT}, 500, "context length"),
+    changed("too long", "/api/embeddings", {"prompt": LONG_TEXT}, 500, "context length", differs=_MISTAKE),
+    changed(
+        "a huge number",
+        "/v1/messages",
+        {"top_p": 1e99},
+        500,
+        "unsupported value",
+        differs=Differs("client-mistake", _ANTHROPIC_400),
+    ),
     changed("tokens", "/v1/embeddings", {"input": [[1, 2]]}, 400),
     changed("a list of prompts", "/v1/completions", {"prompt": ["a", "b"]}, 400, differs=labelled(V1_JSON)),
     without("messages", "/v1/chat/completions", 400, "too short", differs=labelled(V1_JSON)),

@@ -104,7 +104,7 @@ def test_bad_requests_cannot_take_the_pool_out(fake, serve):
         return [pool.chat(messages=[{"role": "user", "content": word}]).status_code for _ in range(16)]
 
     assert statuses("wrong") == [400] * 16
-    assert statuses("long") == [500] * 16
+    assert statuses("long") == [400] * 16
     assert (len(met), pool.metric("corral_retries_total"), _degraded(pool)) == (32, 0, set())
     assert statuses("poison") == [500] + [503] * 15
     assert (met.count(b"poison"), _degraded(pool)) == (2, set())

@@ -205,7 +205,7 @@ def test_mistakes_that_ollama_reports_as_500_are_not_retried(ollama, serve):
     pool = serve(endpoint("a", ollama))
     for mistake in ({"format": "bad"}, {"options": {"num_ctx": "x"}}):
         reply = pool.chat("smol", **mistake)
-        assert reply.status_code == 500 and "server" not in reply.json()["error"]
+        assert reply.status_code == 400 and "server" not in reply.json()["error"]
 
 
 def test_loading_counts_no_tokens_and_unloading_reaches_every_server(ollama, second_ollama, serve):

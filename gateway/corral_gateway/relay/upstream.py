@@ -21,7 +21,8 @@ from corral_pool.probe import describe_failure
 _CLIENT_MISTAKE = re.compile(
     r"the input length exceeds the context length|invalid format:|invalid JSON schema in format"
     r'|option "\w+" must be of|failed to create new sequence|does not support embeddings'
-    r"|is too large to process|image input is not supported",
+    r"|is too large to process|image input is not supported"
+    r"|failed to marshal data: json: unsupported value",  # an option too large for float32
     re.IGNORECASE,
 )
 
@@ -94,6 +95,8 @@ class Answer:
             return ServerFault(502, f"it refused the gateway with {status}")
         if status in (404, 408, 429) or (status >= 500 and not _CLIENT_MISTAKE.search(message)):
             return ServerFault(status, message, retry_after=2 if status in (429, 503) else None)
+        if status == 500:  # the client's mistake, which an SDK would send again if it kept this status
+            return Refusal(400, message)
         if status < 400:
             return ServerFault(502, f"it answered {status}")
         return Refusal(status, message, body=body if isinstance(content.get("error"), dict) else None)
