@@ -1,4 +1,4 @@
-"""A real PostgreSQL on loopback. `with` makes and starts one; `crash()` and `start()` take it down and back."""
+"""A real PostgreSQL on loopback. `with` makes and starts one; `start()` brings it back after `crash()`."""
 
 import os
 import secrets
