@@ -28,6 +28,11 @@ class Server(_Frozen):
     parallel: int | None = None  # the Pod's OLLAMA_NUM_PARALLEL
 
 
+class DeclaredModel(_Frozen):
+    name: str  # listed form
+    warm: bool = False
+
+
 class Endpoint(_Frozen):
     name: str
     labels: dict[str, str] = {}
@@ -41,6 +46,7 @@ class Endpoint(_Frozen):
     max_loaded_models: int | None = None
     priority: int = 0
     drain: bool = False
+    models: tuple[DeclaredModel, ...] = ()
 
     def parallel_on(self, server: Server) -> int:
         """How many requests for one model the server takes at once."""
@@ -88,7 +94,7 @@ class Queue(_Frozen):
 
 class McpServer(_Frozen):
     name: str
-    url: str
+    url: str  # empty if its Secret cannot be read
     tools: tuple[str, ...] | None = None  # the allowed ones; None allows all
     token: str | None = Field(default=None, repr=False)
 
@@ -120,6 +126,15 @@ class Key(_Frozen):
     models: tuple[str, ...] | None = None  # globs with * and ?; None allows every model
 
 
+class Workloads(_Frozen):
+    """Whose ServiceAccount tokens are admitted."""
+
+    audience: str
+    issuer: str
+    jwks: str  # the cluster's public keys, as JSON
+    namespaces: tuple[str, ...]
+
+
 class Snapshot(_Frozen):
     format: Literal[1] = 1
     revision: int = 0
@@ -128,6 +143,7 @@ class Snapshot(_Frozen):
     keys: tuple[Key, ...] = ()
     # True when a key Secret exists, even a broken one: a typo in it must not open the gateway.
     keys_required: bool = False
+    workloads: Workloads | None = None
 
     def digest(self) -> str:
         """Equal for equal content, whatever the revision, and across releases that add defaults."""

@@ -47,6 +47,12 @@ class Bench:
         self._note(self.scheduler.finish(ticket, Ending.DONE, self.now, tokens, timing))
         return host
 
+    def warm(self, host, model):
+        """Returns the load that this starts, if any."""
+        lane = self.lane(host, model)
+        lane.warm = True
+        return next(iter(self.scheduler.warm(Option(lane), self.now)), None)
+
     def fails(self, ticket, ending=Ending.FAILED):
         self._note(self.scheduler.retry(ticket, ending, self.now))
 

@@ -23,6 +23,13 @@ class Target:
     key: str  # the model's normal name
     label: str  # the model's name in metrics
 
+    @property
+    def is_warm(self) -> bool:
+        """Whether it, or a name that shares its runner, is declared warm."""
+        server = self.server
+        warm = (server.models.get(model_key(model.name)) for model in server.endpoint.models if model.warm)
+        return any(model is not None and model.weights == self.model.weights for model in warm)
+
 
 @dataclass(frozen=True, eq=False)
 class Offer:

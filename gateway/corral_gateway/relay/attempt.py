@@ -6,6 +6,7 @@ from time import monotonic
 from corral_gateway import limits
 from corral_gateway.errors import Cut, Refusal, ServerFault
 from corral_gateway.inventory.catalog import Target
+from corral_gateway.relay.background import WARM_SECONDS
 from corral_gateway.relay.call import Call
 from corral_gateway.relay.errands import Errands
 from corral_gateway.relay.upstream import Answer, Upstream
@@ -33,6 +34,9 @@ class Attempts:
         keep_alive, think_level = (
             (route.keep_alive, route.think_level) if route else (None, DEFAULT_THINK_LEVEL)
         )
+        if server.endpoint.models and not call.client.caller.admin and target.is_warm:
+            # In place of the client's own, which could unload it.
+            keep_alive = keep_alive if keep_alive and not 0 < keep_alive < WARM_SECONDS else WARM_SECONDS
         outbound = operations.outbound(
             operation, ask, Destination(model, protocol, options, keep_alive, think_level)
         )

@@ -5,12 +5,12 @@ from collections.abc import Iterable
 from time import monotonic
 
 from corral_gateway import limits
-from corral_gateway.errors import Refusal
 from corral_gateway.inventory.catalog import UNLISTED, Offer
 from corral_gateway.inventory.inventory import Inventory
 from corral_gateway.inventory.servers import LiveServer
+from corral_gateway.relay.background import BackgroundLoads
 from corral_gateway.relay.call import Call
-from corral_gateway.relay.endings import denial, ending_of
+from corral_gateway.relay.endings import denial
 from corral_gateway.relay.errands import Errands
 from corral_gateway.relay.plans import Plans
 from corral_gateway.scheduling.pace import Timing
@@ -19,18 +19,16 @@ from corral_gateway.scheduling.scheduler import MOST_CRASHES, TICK, Scheduler
 from corral_gateway.scheduling.ticket import Denial, Ending, Lease, Plan, Ticket
 from corral_gateway.wire.usage import estimate_tokens
 from corral_pool.names import model_key
-from corral_pool.snapshot import Timeouts
 
 
 class Dispatcher:
     def __init__(self, inventory: Inventory, errands: Errands, body_limit: int) -> None:
         self.scheduler = Scheduler(max(limits.WAITING_BYTES, 2 * body_limit))
         self._inventory = inventory
-        self._errands = errands
         self._plans = Plans(inventory, self.scheduler)
         self._outdated = True
         self._timer: asyncio.TimerHandle | None = None
-        self._loads: dict[asyncio.Task[None], Ticket] = {}
+        self._loads = BackgroundLoads(errands, self.finish)
         inventory.on_change = self._changed
 
     def submit(self, call: Call) -> Ticket:
@@ -111,9 +109,7 @@ class Dispatcher:
         return f"its requests for {', '.join(names[:5] or [UNLISTED])} fail" if failing else ""
 
     async def aclose(self) -> None:
-        for task in self._loads:
-            task.cancel()
-        await asyncio.gather(*self._loads, return_exceptions=True)
+        await self._loads.aclose()
 
     def _changed(self, server: LiveServer | None, models_changed: bool) -> None:
         # Rebuilding waits for a request or a tick, as a starting pool changes with every model that is shown.
@@ -122,13 +118,20 @@ class Dispatcher:
             self._replan()
         elif (watcher := self._inventory.watcher_of(server)) and watcher.server is server:
             now, host = monotonic(), self._plans.host(server)
-            if not host.config.up:  # a load on a host that vanished would hold its slot until the deadline
-                for task, ticket in self._loads.items():
-                    if ticket.lease and ticket.lease.option.lane.host is host:
-                        task.cancel()
+            if not host.config.up:
+                self._loads.abandon(host)
             self._wake(
                 self.scheduler.observe(host, self._plans.sightings(server, now), server.loaded_at, now)
             )
+            if not models_changed and any(model.warm for model in server.endpoint.models):
+                self._keep_warm(server, now)
+
+    def _keep_warm(self, server: LiveServer, now: float) -> None:
+        if self._outdated:
+            self._replan()
+        for option in self._plans.warm.get(server.title, ()):
+            self._loads.renew(option, now)
+            self._wake(self.scheduler.warm(option, now))
 
     def _replan(self) -> None:
         self._outdated = False
@@ -145,9 +148,7 @@ class Dispatcher:
     def _wake(self, decided: Iterable[Ticket]) -> None:
         for ticket in decided:
             if ticket.owner is None:
-                task = asyncio.create_task(self._load(ticket))
-                self._loads[task] = ticket
-                task.add_done_callback(self._load_ended)
+                self._loads.start(ticket)
             elif (future := ticket.owner.decided) is not None and not future.done():
                 future.set_result(None)
 
@@ -161,26 +162,6 @@ class Dispatcher:
         if self._outdated:
             self._replan()
         self._wake(self.scheduler.tick(monotonic()))
-
-    async def _load(self, ticket: Ticket) -> None:
-        """A load that the scheduler wants ahead of need."""
-        assert ticket.lease is not None
-        ending, timing = Ending.NEUTRAL, None
-        try:
-            async with asyncio.timeout(Timeouts().first_byte):
-                await self._errands.make_room(ticket.lease)
-                await self._errands.load(ticket.lease.option)
-            ending, timing = Ending.DONE, Timing()
-        except Refusal as refusal:
-            ending = ending_of(refusal)
-        except TimeoutError:
-            ending = Ending.HUNG
-        finally:
-            self.finish(ticket, ending, 0, timing)
-
-    def _load_ended(self, task: asyncio.Task[None]) -> None:
-        if (ticket := self._loads.pop(task)).lease is not None:  # it was cancelled before it began
-            self.finish(ticket, Ending.NEUTRAL)
 
     def _look_after_load(self, ticket: Ticket) -> None:
         """To learn what it evicted, and the context that it runs with."""

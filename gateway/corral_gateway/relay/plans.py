@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Iterator
 from datetime import datetime
 
 from corral_gateway.inventory.catalog import UNLISTED, Offer, Target
@@ -14,8 +15,9 @@ from corral_gateway.scheduling.scheduler import Scheduler
 from corral_gateway.scheduling.sightings import Sighting
 from corral_gateway.scheduling.ticket import Option, Plan
 from corral_gateway.wire.ollama import LOAD_OPTIONS
+from corral_pool.names import model_key
 from corral_pool.probe import Entry
-from corral_pool.snapshot import Queue
+from corral_pool.snapshot import Backend, Queue
 
 # Ollama gives these one slot, whatever OLLAMA_NUM_PARALLEL says.
 _SERIAL_FAMILIES = frozenset(
@@ -30,6 +32,7 @@ class Plans:
         self._inventory = inventory
         self._scheduler = scheduler
         self._plans: dict[object, Plan] = {}
+        self.warm: dict[str, list[Option]] = {}  # by server
 
     def rebuild(self) -> None:
         """After the servers or their models have changed."""
@@ -38,6 +41,21 @@ class Plans:
         lanes = [self._lane(server, model) for server in servers for model in server.models.values()]
         lanes += [self._lane(server, None) for server in servers if server.unlisted]
         self._scheduler.keep_only([self.host(server).name for server in servers], lanes)
+        for lane in lanes:
+            lane.warm = False
+        self.warm = {server.title: [*self._warm_options(server)] for server in servers}
+
+    def _warm_options(self, server: LiveServer) -> Iterator[Option]:
+        """With the options of the first route that runs the model there, so that its requests find it."""
+        routes = self._inventory.snapshot.routes if self._inventory.snapshot else ()
+        for declared in server.endpoint.models:
+            key = model_key(declared.name)
+            if declared.warm and (model := server.models.get(key)) and model.show is not None:
+                backends = (backend for route in routes for backend in route.backends if backend.weight)
+                uses = (b for b in backends if model_key(b.model) == key and b.selects(server.endpoint))
+                option = self.option(Target(server, model, next(uses, Backend(model=key)), key, model.listed))
+                option.lane.warm = True
+                yield option
 
     def host(self, server: LiveServer) -> Host:
         endpoint = server.endpoint

@@ -160,7 +160,7 @@ class Relay:
     async def _keep_alive(self, call: Call, lease: Lease, seconds: float) -> None:
         """Ollama ignores it on /v1. A runner keeps the value, so once is enough while requests wait."""
         is_needed = call.operation.dialect is not ollama.DIALECT and lease.option.target.server.is_ollama
-        if is_needed and (lease.cold or not lease.option.lane.model.waiting):
+        if is_needed and not lease.option.lane.warm and (lease.cold or not lease.option.lane.model.waiting):
             with contextlib.suppress(Refusal, TimeoutError):
                 async with asyncio.timeout(limits.CONNECT_SECONDS):
                     await self._errands.load(lease.option, seconds)
@@ -168,7 +168,10 @@ class Relay:
     async def _unload(self, call: Call) -> bytes:
         """Goes to every holder, as /api/ps can list the model under another name with the same weights."""
         last, guard = None, Guard(self._watchdog, call.client.receive)
-        for target in call.offer.targets:
+        targets = [target for target in call.offer.targets if call.client.caller.admin or not target.is_warm]
+        if call.offer.targets and not targets:
+            raise Refusal(403, f"model '{call.ask.model}' is kept warm, and only an admin key may unload it")
+        for target in targets:
             if target.server.health == "up":
                 call.target = target
                 try:

@@ -114,6 +114,8 @@ def _loss(runner: Runner, now: float) -> float:
     """What others would pay if this runner went."""
     lane, model = runner.lane, runner.lane.model
     caches = sum(_cache_value(lane, slot, 0.0, now) for slot in (*runner.idle, *runner.busy))
+    if lane.warm:  # it would be loaded again
+        caches += 2 * lane.pace.seconds(LOAD)
     rate = _rate(model, now)
     if model.slots > runner.parallel:
         left = queue_length(rate, max(model.capacity - runner.capacity, 1e-6), model.slots - runner.parallel)

@@ -87,6 +87,7 @@ class Lane:
     blind_looks: int = 0  # loads made to see that context, after which the server did not tell it
     breaker: Breaker = field(default_factory=Breaker)
     loads: int = 0
+    warm: bool = False  # declared so
 
     def capacity(self) -> float:
         usual, pace = self.model.demand, self.pace
@@ -127,6 +128,7 @@ class Runner:
     idle_at: float  # when it last had no work
     loading_since: float | None = None
     expires: float = math.inf
+    unused: bool = False  # we loaded it, and no client has asked for it yet
     idle: list[Slot] = field(default_factory=list)
     busy: dict[Slot, None] = field(default_factory=dict)
     claim: "Ticket | None" = None  # waits to load another model in its place

@@ -5,9 +5,8 @@ from corral_gateway.scheduling.choices import Tier
 from corral_gateway.scheduling.costs import Bid, work
 from corral_gateway.scheduling.fleet import Model, Runner
 from corral_gateway.scheduling.pace import LOAD, OUTPUT, PROMPT, Timing
-from corral_gateway.scheduling.ticket import Ending, Lease, Ticket
+from corral_gateway.scheduling.ticket import BLAMELESS, Ending, Lease, Ticket
 
-_BLAMELESS = (Ending.NEUTRAL, Ending.UNFIT)
 _RECENT_PROMPTS = 1024  # for each model
 _FEWEST_TOKENS = 32  # below this, a prompt's time is all overhead
 
@@ -35,6 +34,7 @@ def grant(ticket: Ticket, bid: Bid, tier: Tier, first: Tier, now: float) -> None
     slot.prefix, slot.tokens, slot.pause = ticket.prefix, ticket.tokens + ticket.output, ticket.pause
     slot.began, slot.ends = now, max(now, runner.ready_at) + work(ticket, lane, bid.cached)
     host.running += 1
+    runner.unused = ticket.owner is None
     cold = runner.loading_since is not None
     if ticket.tried or not first.preferred:
         reason = "failover"
@@ -91,7 +91,7 @@ def release(ticket: Ticket, lease: Lease, ending: Ending, now: float) -> None:
             model.recent.move_to_end(chain[-1])
             if len(model.recent) > _RECENT_PROMPTS:
                 model.recent.popitem(last=False)
-    elif ending not in _BLAMELESS:
+    elif ending not in BLAMELESS:
         lease.slot.tokens = 0.0
     # Ollama abandons a load when its caller goes. A host that is down adds no capacity.
     if not runner.busy and (
@@ -142,7 +142,7 @@ def blame(lease: Lease, ending: Ending, now: float) -> bool:
         host.breaker.succeeded()
     elif ending in (Ending.UNREACHABLE, Ending.CUT):
         host.breaker.failed(now, STRIKES if ending is Ending.UNREACHABLE else 1)
-    elif ending not in _BLAMELESS:
+    elif ending not in BLAMELESS:
         hung = ending is Ending.HUNG
         pause = min(10 * (now - lease.began), 600.0) if hung else 0.0
         lane.breaker.failed(now, STRIKES if hung else 1, pause)

@@ -74,6 +74,8 @@ class Search:
                 continue
             if best is None or bid.cost < best.cost:
                 best = bid
+            if bid.victim is not None and bid.victim.lane.warm:
+                continue
             if has_runner and runner is None and not bid.wait and lane.model.slots and _takes_spare(option):
                 gained = gain(lane, bid.victim, now) - bid.harm - _SPARE_MARGIN * lane.pace.seconds(LOAD)
                 if gained > most_gained:

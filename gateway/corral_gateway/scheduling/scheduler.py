@@ -19,7 +19,8 @@ from corral_gateway.scheduling.pace import Pace, Timing
 from corral_gateway.scheduling.placement import Search
 from corral_gateway.scheduling.prefix import NO_PREFIX
 from corral_gateway.scheduling.sightings import Sighting, reconcile
-from corral_gateway.scheduling.ticket import Denial, Ending, Plan, Ticket
+from corral_gateway.scheduling.ticket import Denial, Ending, Option, Plan, Ticket
+from corral_gateway.scheduling.warming import bid_warm
 
 TICK = 0.25  # how often `tick` is due while requests wait
 MOST_CRASHES = 2
@@ -86,6 +87,14 @@ class Scheduler:
         self._stale |= reconcile(host, seen, asked_at, now)
         if is_news and not host.config.max_loaded and host.config.loads:  # a load may have waited for this
             self._review(now)
+        return self._results(now)
+
+    def warm(self, option: Option, now: float) -> list[Ticket]:
+        """Loads the model there, if that is in nobody's way."""
+        if bid := bid_warm(option, now):
+            ticket = Ticket(Plan("", ((option,),)), NO_PREFIX, 0, 0, arrived=now)
+            choices = choices_for(ticket, self._epoch, now)
+            self._grant(ticket, bid, choices.tiers[0], choices, now)
         return self._results(now)
 
     # Requests

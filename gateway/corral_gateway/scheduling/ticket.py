@@ -59,6 +59,9 @@ class Ending(enum.Enum):
     HUNG = enum.auto()
 
 
+BLAMELESS = (Ending.NEUTRAL, Ending.UNFIT)
+
+
 class Denial(enum.Enum):
     QUEUE_FULL = enum.auto()
     UNAVAILABLE = enum.auto()
