@@ -79,6 +79,18 @@ def serve(
     sessions_url: Annotated[
         str | None, _option("sessions-url", "Hand the chat routes to the gateway at this URL.")
     ] = None,
+    forward_to: Annotated[
+        str | None, _option("forward-to", "Only hand every request to the gateway at this URL.")
+    ] = None,
+    token_file: Annotated[
+        Path | None, _option("token-file", "The credential for --forward-to, reread as it changes.")
+    ] = None,
+    shutdown_delay: Annotated[
+        float, _option("shutdown-delay", "Seconds to keep accepting after SIGTERM.")
+    ] = Settings.shutdown_delay,
+    shutdown_grace: Annotated[
+        float, _option("shutdown-grace", "Seconds after that for open requests to finish.")
+    ] = Settings.shutdown_grace,
 ) -> None:
     """Run a gateway. OLLAMA_AGENT_TOKEN adds an admin key."""
     from corral_gateway.serve import run
@@ -108,6 +120,10 @@ def serve(
                 session_ttl=read_ttl(session_ttl) if session_ttl else None,
                 no_sessions=no_sessions,
                 sessions_url=sessions_url,
+                forward_to=forward_to,
+                token_file=token_file,
+                shutdown_delay=shutdown_delay,
+                shutdown_grace=shutdown_grace,
             )
         )
     except CannotStart as error:

@@ -8,6 +8,11 @@ from pathlib import Path
 from corral_gateway.limits import MIB
 from corral_pool.manifests import GATEWAY_CONFIG
 
+_FOR_A_POOL = (
+    *("endpoints", "files", "seal_key_file", "snapshot_file", "admin_host", "admin_port", "allow_delete"),
+    *("ollama_version", "default_model", "database", "session_ttl", "no_sessions", "sessions_url"),
+)
+
 
 class CannotStart(Exception):
     """Its text tells the user what to change."""
@@ -35,12 +40,23 @@ class Settings:
     session_ttl: float | None = None  # seconds
     no_sessions: bool = False
     sessions_url: str | None = None
+    forward_to: str | None = None
+    token_file: Path | None = None
+    shutdown_delay: float = 0
+    shutdown_grace: float = 900
 
     def __post_init__(self) -> None:
         if not all(re.fullmatch(r"\*|[\w+.-]+://[^/\s]+/?", origin) for origin in self.allow_origins):
             raise CannotStart("--allow-origin takes a scheme and a host, such as https://chat.example.com")
         if not all(re.fullmatch(r"[\w*.-]+", host) for host in self.allow_hosts):
             raise CannotStart("--allow-host takes a name with no scheme or port, such as llm.example.com")
+        if not (0 <= self.shutdown_delay <= 86400 and 0 <= self.shutdown_grace <= 86400):
+            raise CannotStart("--shutdown-delay and --shutdown-grace take seconds, from 0 to 86400")
+        if self.forward_to is not None:
+            self._check_forwarding(self.forward_to)
+            return
+        if self.token_file:
+            raise CannotStart("--token-file needs --forward-to")
         if self.ollama_version and not re.fullmatch(r"\d+\.\d+\.\d+", self.ollama_version):
             raise CannotStart("--ollama-version takes three numbers, such as 0.24.0")
         if self.snapshot_file and not self.seal_key_file:
@@ -58,6 +74,15 @@ class Settings:
                 "with --no-sessions or --sessions-url this gateway keeps no chats: "
                 "leave out --database and --session-ttl"
             )
+
+    def _check_forwarding(self, url: str) -> None:
+        address = re.fullmatch(r"https?://(?:[\w.-]+|\[[\da-fA-F:.]+\])(?::(\d{1,5}))?/?", url)
+        if not address or int(address[1] or 0) > 65535:
+            raise CannotStart("--forward-to takes a gateway's address, such as http://corral.llm:11434")
+        for name in _FOR_A_POOL:
+            if getattr(self, name) != getattr(Settings, name):
+                flag = {"endpoints": "endpoint", "files": "file"}.get(name, name.replace("_", "-"))
+                raise CannotStart(f"with --forward-to this gateway only forwards: leave out --{flag}")
 
     @property
     def keeps_chats(self) -> bool:
