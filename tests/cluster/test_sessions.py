@@ -56,6 +56,15 @@ class Chats:
         return self.call(path).json()
 
 
+def uninstall(namespace):
+    namespace.helm("uninstall", "corral", "--wait", "--cascade=foreground")
+    # Helm can return sooner, and a new install would then take over a workload that is about to go.
+    ours = "--selector=app.kubernetes.io/name=corral"
+    wait_for(
+        lambda: not namespace.list("deployments,statefulsets,pods", ours), "the workloads to go", PATIENCE
+    )
+
+
 @pytest.fixture(scope="module")
 def chats(pool):
     # A chat has no options, so the models themselves are made brief.
@@ -65,7 +74,7 @@ def chats(pool):
             brief = {"model": model, "from": model, "parameters": parameters, "stream": False}
             assert pool.client.request(f"{url}/api/create", brief).ok
     chats = Chats(pool.client, URL, pool.key)
-    wait_for(lambda: chats.call("/v1/sessions").ok, "the chat routes", PATIENCE)
+    wait_for(lambda: chats.call("/v1/chat", {"input": "Hello"}).ok, "the changed models", PATIENCE)
     return chats
 
 
@@ -82,7 +91,6 @@ def test_a_turn_is_counted_once_by_the_gateway_that_keeps_chats(pool, chats):
             for pod in pool.pods("gateway")
         }
 
-    chats.say("Hello")  # loads the model
     expected = counts()
     for stream in (False, True):
         expected[KEEPER] += chats.say("Hello", stream)["usage"]["total_tokens"]
@@ -98,7 +106,7 @@ def test_chats_outlive_their_pod_and_the_release(pool, chats):
     namespace.kubectl("delete", "pod", KEEPER)
     assert chats.wait_for_chat(session_id) == stored
 
-    namespace.helm("uninstall", "corral", "--wait", "--cascade=foreground")
+    uninstall(namespace)
     assert namespace.find("pod", KEEPER) is None
     namespace.install_chart()
     pool.wait_until_whole()
@@ -147,7 +155,7 @@ def test_with_an_unbound_volume_only_chats_fail_and_they_can_be_turned_off(pool,
     namespace = pool.namespace
 
     def reinstall(values, **options):
-        namespace.helm("uninstall", "corral", "--wait", "--cascade=foreground")
+        uninstall(namespace)
         namespace.kubectl("delete", "pvc", "corral-sessions")
         namespace.install_chart(values, **options)
 
