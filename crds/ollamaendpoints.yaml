@@ -67,7 +67,12 @@ spec:
               service:
                 properties:
                   name:
-                    description: Name of a Service in this namespace.
+                    description: Name of the Service.
+                    maxLength: 63
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                    type: string
+                  namespace:
+                    description: By default, this namespace. Another must be in the chart's `serviceNamespaces`.
                     maxLength: 63
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                     type: string
@@ -167,6 +172,28 @@ spec:
                 default: false
                 description: Send no new requests to these servers, and let running ones finish.
                 type: boolean
+              models:
+                description: Models that every server must have. Missing ones are pulled, and none is ever deleted.
+                items:
+                  properties:
+                    name:
+                      description: The model, as `ollama pull` takes it.
+                      maxLength: 600
+                      pattern: ^(([A-Za-z0-9_][A-Za-z0-9_.:-]{0,349}/)?[A-Za-z0-9_][A-Za-z0-9_-]{0,79}/)?[A-Za-z0-9_][A-Za-z0-9_.-]{0,79}(:[A-Za-z0-9_][A-Za-z0-9_.-]{0,79})?$
+                      type: string
+                    warm:
+                      default: false
+                      description: Keep it loaded too, where that evicts no live work.
+                      type: boolean
+                    insecure:
+                      default: false
+                      description: Let the servers pull it from a registry that speaks plain HTTP.
+                      type: boolean
+                  required:
+                  - name
+                  type: object
+                maxItems: 64
+                type: array
             type: object
             x-kubernetes-validations:
             - message: set exactly one of url and service
@@ -175,6 +202,8 @@ spec:
               rule: '!has(self.tls) || has(self.url) && self.url.startsWith(''https://'')'
             - message: 'maxLoadedModels needs protocol Ollama: an OpenAI server does not load models on demand'
               rule: '!has(self.maxLoadedModels) || self.protocol == ''Ollama'''
+            - message: 'models needs protocol Ollama: an OpenAI server cannot pull'
+              rule: '!has(self.models) || size(self.models) == 0 || self.protocol == ''Ollama'''
             - fieldPath: .url
               message: 'must not hold credentials or ''@'': put a token in a Secret and name it in a secretRef'
               rule: '!has(self.url) || !self.url.contains(''@'')'
@@ -199,7 +228,8 @@ spec:
                 items:
                   properties:
                     type:
-                      description: Accepted, ResolvedRefs, Programmed or Ready. True is always the good state.
+                      description: Accepted, ResolvedRefs, Programmed, Ready, ModelsPulled or Drained. True is always
+                        the good state.
                       maxLength: 316
                       type: string
                     status:
@@ -259,6 +289,33 @@ spec:
                     version:
                       description: The version that the server reports.
                       type: string
+                    pulls:
+                      description: The declared models that it does not have yet.
+                      items:
+                        properties:
+                          model:
+                            description: A model of `spec.models` that the server lacks.
+                            type: string
+                          state:
+                            description: Failed lasts until a later attempt gets further.
+                            enum:
+                            - Waiting
+                            - Pulling
+                            - Failed
+                            type: string
+                          percent:
+                            description: How much has been downloaded, in steps of 10.
+                            maximum: 100
+                            minimum: 0
+                            type: integer
+                          message:
+                            description: Why it failed.
+                            type: string
+                        required:
+                        - model
+                        - state
+                        type: object
+                      type: array
                   required:
                   - name
                   - ready

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -72,6 +73,15 @@ def main(
             help="Prefix of the Secrets and the ConfigMap that the operator creates.",
         ),
     ] = "corral",
+    service_namespace: Annotated[
+        list[str] | None,
+        typer.Option(
+            envvar="CORRAL_OPERATOR_SERVICE_NAMESPACE",
+            metavar="NAMESPACE",
+            callback=lambda names: [_dns_label(name) for name in names or ()],
+            help="Another namespace whose Services endpoints may name. Repeat it for more.",
+        ),
+    ] = None,
     metrics_host: Annotated[
         str,
         typer.Option(envvar="CORRAL_OPERATOR_METRICS_HOST", help="Address of /metrics, /livez and /readyz."),
@@ -83,6 +93,7 @@ def main(
     """Keep a namespace's gateways in step with its OllamaEndpoints, ModelRoutes and keys."""
     urls = tuple(_admin_url(url) for url in gateway or ())
     settings = Settings(namespace, name, urls, kubeconfig, metrics_host, metrics_port)
+    settings = replace(settings, service_namespaces=tuple(dict.fromkeys(service_namespace or ())))
 
     # The Kubernetes client is slow to import, and --help should not wait for it.
     from corral_operator.kube import CredentialsError

@@ -14,6 +14,7 @@ class Settings:
     kubeconfig: Path | None  # None: the Pod's ServiceAccount
     metrics_host: str
     metrics_port: int
+    service_namespaces: tuple[str, ...] = ()  # others whose Services may be used
 
     @property
     def snapshot_secret(self) -> str:

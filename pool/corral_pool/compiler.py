@@ -4,12 +4,13 @@ A bad resource gets a verdict that says why, and never stops the others.
 """
 
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 from pydantic import BaseModel, Field, ValidationError
 
-from corral_pool.compiler_index import Index, Manifest, Refused, labels_of
+from corral_pool.compiler_index import Index, Manifest, Refused, labels_of, namespace_of
 from corral_pool.compiler_secrets import client_key, is_upstream, upstream_ca, upstream_token
 from corral_pool.compiler_services import service_servers
 from corral_pool.names import listed_name, normal_name, shown_name
@@ -22,6 +23,7 @@ from corral_pool.resources import (
     Auth,
     BackendSpec,
     EndpointSpec,
+    ModelSpec,
     RouteSpec,
 )
 from corral_pool.resources_base import Spec
@@ -30,6 +32,7 @@ from corral_pool.resources_labels import Labels, LabelSelector
 from corral_pool.snapshot import (
     Agent,
     Backend,
+    DeclaredModel,
     Endpoint,
     Key,
     McpServer,
@@ -48,9 +51,14 @@ _S = TypeVar("_S", bound=Spec)
 _T = TypeVar("_T")
 
 
-def compile_pool(manifests: Iterable[Mapping[str, Any]]) -> Compiled:
-    """Takes both kinds, Secrets, Services, EndpointSlices and Pods, in any order, and skips the rest."""
-    index = Index(manifests)
+def compile_pool(
+    manifests: Iterable[Mapping[str, Any]], unreadable: Mapping[str, str] | None = None
+) -> Compiled:
+    """Takes both kinds, Secrets, Services, EndpointSlices and Pods, in any order, and skips the rest.
+
+    `unreadable` says, by namespace, why its Services are not among the manifests.
+    """
+    index = Index(manifests, unreadable or {})
     endpoints, endpoint_verdicts = _endpoints(index)
     routes, route_verdicts = _routes(index)
     keys, key_verdicts = _keys(index)
@@ -97,6 +105,7 @@ def _endpoint(name: str, manifest: Manifest, index: Index) -> tuple[Endpoint, tu
         max_loaded_models=spec.max_loaded_models,
         priority=spec.priority,
         drain=spec.drain,
+        models=_declared(spec.models),
     )
     problems: list[Problem] = []
 
@@ -111,12 +120,24 @@ def _endpoint(name: str, manifest: Manifest, index: Index) -> tuple[Endpoint, tu
     access = {
         "servers": (_url_server(spec.url, spec.protocol),)
         if spec.url
-        else resolve(service_servers, spec.service),
+        else resolve(partial(service_servers, home=namespace_of(manifest)), spec.service),
         "token": resolve(upstream_token, auth.secret_ref),
         "forward_client": auth.forward_client,
         "ca": resolve(upstream_ca, spec.tls.ca_secret_ref if spec.tls else None),
     }
     return endpoint if problems else endpoint.model_copy(update=access), tuple(problems)
+
+
+def _declared(specs: Iterable[ModelSpec]) -> tuple[DeclaredModel, ...]:
+    """In the order written. Two spellings of one model become one, with what either asks for."""
+    models: dict[str, DeclaredModel] = {}
+    for spec in specs:
+        key = normal_name(spec.name)
+        known = models.get(key) or DeclaredModel(name=listed_name(spec.name))
+        models[key] = DeclaredModel(
+            name=known.name, warm=known.warm or spec.warm, insecure=known.insecure or spec.insecure
+        )
+    return tuple(models.values())
 
 
 class _Labelled(BaseModel):

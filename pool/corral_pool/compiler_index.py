@@ -46,6 +46,11 @@ def name_of(manifest: Manifest) -> str:
     return "" if name is None else str(name)
 
 
+def namespace_of(manifest: Manifest) -> str:
+    """Empty if it has none, as is usual in files."""
+    return str(section(manifest, "metadata").get("namespace") or "")
+
+
 def labels_of(manifest: Manifest) -> Manifest:
     return section(section(manifest, "metadata"), "labels")
 
@@ -64,7 +69,8 @@ class _Metadata(BaseModel):
 
 
 class Index:
-    def __init__(self, manifests: Iterable[Manifest]) -> None:
+    def __init__(self, manifests: Iterable[Manifest], unreadable: Mapping[str, str]) -> None:
+        self.unreadable = unreadable
         self._copies: dict[str, dict[str, list[Manifest]]] = {kind: {} for kind in API_VERSIONS}
         self._slices: dict[str, list[Manifest]] = defaultdict(list)
         for manifest in filter(is_pool_input, manifests):

@@ -1,12 +1,14 @@
 """From a Service and its EndpointSlices to one server for each Pod."""
 
+from collections.abc import Iterable
+from dataclasses import dataclass
 from ipaddress import ip_address
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 from pydantic.alias_generators import to_camel
 
-from corral_pool.compiler_index import Index, Manifest, name_of, unresolved
+from corral_pool.compiler_index import Index, Manifest, name_of, namespace_of, unresolved
 from corral_pool.compiler_pods import pod_parallel
 from corral_pool.resources import ServiceRef
 from corral_pool.resources_errors import problems_in, shown
@@ -70,15 +72,31 @@ class _Slice(_Part):
 _P = TypeVar("_P", bound=_Part)
 
 
-def service_servers(reference: ServiceRef, index: Index) -> tuple[Server, ...]:
-    service = _service(reference.name, index)
+@dataclass(frozen=True)
+class _Place:
+    """Where a reference points. In files, what names no namespace is in the endpoint's own."""
+
+    home: str
+    named: str | None
+
+    def among(self, manifests: Iterable[Manifest]) -> list[Manifest]:
+        wanted = self.named or self.home
+        return [each for each in manifests if not wanted or (namespace_of(each) or self.home) == wanted]
+
+
+def service_servers(reference: ServiceRef, index: Index, home: str) -> tuple[Server, ...]:
+    """`home` is the endpoint's namespace."""
+    if why := index.unreadable.get(reference.namespace or home):
+        raise unresolved("NamespaceNotAllowed", "spec.service.namespace", why)
+    place = _Place(home, reference.namespace)
+    service = _service(reference.name, place, index)
     port_name = _port_name(reference, service)
     family = service.ip_families[0] if service.ip_families else "IPv4"
-    slices = [_read(_Slice, manifest) for manifest in index.slices_of(reference.name)]
+    slices = [_read(_Slice, manifest) for manifest in place.among(index.slices_of(reference.name))]
     # Kubernetes gives no meaning to the deprecated FQDN slices.
     slices = [part for part in slices if part.address_type != "FQDN"]
     candidates = [
-        (part.address_type != family, _server(member, port.port, reference.name, index))
+        (part.address_type != family, _server(member, port.port, reference.name, place, index))
         for part in slices
         for port in part.ports
         if port.name == port_name and port.port is not None
@@ -103,10 +121,11 @@ def _read(model: type[_P], manifest: Manifest) -> _P:
         raise unresolved("InvalidService", _NAME_FIELD, message) from None
 
 
-def _service(name: str, index: Index) -> _ServiceSpec:
-    copies = index.copies("Service", name)
+def _service(name: str, place: _Place, index: Index) -> _ServiceSpec:
+    copies = place.among(index.copies("Service", name))
     if not copies:
-        raise unresolved("ServiceNotFound", _NAME_FIELD, f"there is no Service {name}")
+        where = f" in namespace {place.named}" if place.named else ""
+        raise unresolved("ServiceNotFound", _NAME_FIELD, f"there is no Service {name}{where}")
     if len(copies) > 1:
         raise unresolved("InvalidService", _NAME_FIELD, f"Service {name} is defined more than once")
     service = _read(_Service, copies[0]).spec
@@ -129,7 +148,7 @@ def _port_name(reference: ServiceRef, service: _ServiceSpec) -> str:
     raise unresolved("PortNotFound", _PORT_FIELD, message)
 
 
-def _server(member: _Member, port: int, service: str, index: Index) -> Server:
+def _server(member: _Member, port: int, service: str, place: _Place, index: Index) -> Server:
     try:
         address = ip_address(member.addresses[0])
     except ValueError:
@@ -137,10 +156,11 @@ def _server(member: _Member, port: int, service: str, index: Index) -> Server:
         raise unresolved("InvalidService", _NAME_FIELD, message) from None
     authority = f"[{address}]:{port}" if address.version == 6 else f"{address}:{port}"
     state = member.conditions
-    pods = index.copies("Pod", member.target_ref.name) if member.target_ref.kind == "Pod" else []
+    pods = place.among(index.copies("Pod", member.target_ref.name)) if member.target_ref.kind == "Pod" else []
     return Server(
         name=member.target_ref.name or authority,
         url=f"http://{authority}",
         ready=state.ready and state.serving and not state.terminating,
         parallel=pod_parallel(pods[0], port) if len(pods) == 1 else None,
+        terminating=state.terminating,
     )

@@ -12,7 +12,7 @@ class _Status(BaseModel):
 
 class Condition(_Status):
     type: str = Field(max_length=316)
-    """Accepted, ResolvedRefs, Programmed or Ready. True is always the good state."""
+    """Accepted, ResolvedRefs, Programmed, Ready, ModelsPulled or Drained. True is always the good state."""
     status: Literal["True", "False", "Unknown"]
     """Whether the condition holds."""
     reason: str = Field(min_length=1, max_length=1024)
@@ -35,6 +35,17 @@ class _ResourceStatus(_Status):
     """Whether the resource works and, if not, why."""
 
 
+class PullStatus(_Status):
+    model: str
+    """A model of `spec.models` that the server lacks."""
+    state: Literal["Waiting", "Pulling", "Failed"]
+    """Failed lasts until a later attempt gets further."""
+    percent: int | None = Field(default=None, ge=0, le=100)
+    """How much has been downloaded, in steps of 10."""
+    message: str | None = None
+    """Why it failed."""
+
+
 class ServerStatus(_Status):
     name: str
     """The Pod's name, or host:port."""
@@ -46,6 +57,8 @@ class ServerStatus(_Status):
     """Why a gateway avoids the server, or a model on it, although it is ready."""
     version: str | None = None
     """The version that the server reports."""
+    pulls: list[PullStatus] = Field(default_factory=list)
+    """The declared models that it does not have yet."""
 
 
 class EndpointStatus(_ResourceStatus):

@@ -28,6 +28,7 @@ KEY_SECRET = "api-key"
 
 OLLAMA_PORT = 11434
 MOST_PARALLEL = 1024
+MOST_MODELS = 64
 MOST_STEPS = 64
 MOST_TOOLS = 128
 LONGEST_MODEL_PART = 80
@@ -47,6 +48,9 @@ ObjectName = Annotated[
 ]
 ServiceName = Annotated[
     str, Matches(DNS_LABEL, 63, "must be a Service's bare name: lower-case letters, digits and '-'")
+]
+NamespaceName = Annotated[
+    str, Matches(DNS_LABEL, 63, "must be a namespace's name: lower-case letters, digits and '-'")
 ]
 SecretKey = Annotated[str, Matches(f"[{_WORD}.-]+", 253, "must be letters, digits, '_', '-' and '.'")]
 ModelName = Annotated[
@@ -101,7 +105,9 @@ Port = Annotated[
 
 class ServiceRef(Spec):
     name: ServiceName
-    """Name of a Service in this namespace."""
+    """Name of the Service."""
+    namespace: NamespaceName | None = None
+    """By default, this namespace. Another must be in the chart's `serviceNamespaces`."""
     port: Port = OLLAMA_PORT
     """Number or name of one of the Service's ports."""
 
@@ -130,6 +136,16 @@ class Tls(Spec):
     """The certificate authorities to trust for this endpoint, in place of the public ones."""
 
 
+class ModelSpec(Spec):
+    name: ModelName
+    """The model, as `ollama pull` takes it."""
+    warm: bool = False
+    """Keep it loaded too, where that evicts no live work."""
+    insecure: bool = False
+    """Let the servers pull it from a registry that speaks plain HTTP."""
+
+
+_ONLY_OLLAMA_PULLS = "models needs protocol Ollama: an OpenAI server cannot pull"
 _ONE_TARGET = "set exactly one of url and service"
 _TLS_NEEDS_HTTPS = "tls needs a url that starts with https://"
 _ONLY_OLLAMA_LOADS = "maxLoadedModels needs protocol Ollama: an OpenAI server does not load models on demand"
@@ -145,6 +161,10 @@ class EndpointSpec(Spec):
             "message": _TLS_NEEDS_HTTPS,
         },
         {"rule": "!has(self.maxLoadedModels) || self.protocol == 'Ollama'", "message": _ONLY_OLLAMA_LOADS},
+        {
+            "rule": "!has(self.models) || size(self.models) == 0 || self.protocol == 'Ollama'",
+            "message": _ONLY_OLLAMA_PULLS,
+        },
         *URL_RULES,
     )
 
@@ -168,6 +188,8 @@ class EndpointSpec(Spec):
     """Lower is preferred. Higher ones take overflow and failover."""
     drain: bool = False
     """Send no new requests to these servers, and let running ones finish."""
+    models: list[ModelSpec] = Field(default=[], max_length=MOST_MODELS)
+    """Models that every server must have. Missing ones are pulled, and none is ever deleted."""
 
     @model_validator(mode="after")
     def _check_target(self) -> Self:
@@ -177,6 +199,8 @@ class EndpointSpec(Spec):
             raise ValueError(_TLS_NEEDS_HTTPS)
         if self.max_loaded_models and self.protocol != "Ollama":
             raise ValueError(_ONLY_OLLAMA_LOADS)
+        if self.models and self.protocol != "Ollama":
+            raise ValueError(_ONLY_OLLAMA_PULLS)
         return self
 
 

@@ -26,11 +26,13 @@ class Server(_Frozen):
     url: str  # no trailing slash, no credentials, and without the /v1 of an OpenAI server
     ready: bool = True  # false: Kubernetes says the Pod is not ready, or terminating
     parallel: int | None = None  # the Pod's OLLAMA_NUM_PARALLEL
+    terminating: bool = False
 
 
 class DeclaredModel(_Frozen):
     name: str  # listed form
     warm: bool = False
+    insecure: bool = False  # its registry may speak plain HTTP
 
 
 class Endpoint(_Frozen):

@@ -553,7 +553,8 @@ spec:
                 items:
                   properties:
                     type:
-                      description: Accepted, ResolvedRefs, Programmed or Ready. True is always the good state.
+                      description: Accepted, ResolvedRefs, Programmed, Ready, ModelsPulled or Drained. True is always
+                        the good state.
                       maxLength: 316
                       type: string
                     status:
