@@ -4,13 +4,15 @@ import asyncio
 import logging
 import re
 from dataclasses import replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, Literal
 
 import httpx
 import typer
 
 from corral_operator.settings import Settings
+from corral_operator.sidecar.settings import SidecarSettings, read_resources
 
 _DNS_LABEL = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
 
@@ -36,6 +38,18 @@ def _admin_url(value: str) -> str:
             param_hint="'--gateway'",
         )
     return value.rstrip("/")
+
+
+def _option(name: str, text: str, **more: Any) -> Any:
+    envvar = f"CORRAL_OPERATOR_{name.upper().replace('-', '_')}"
+    return typer.Option(f"--{name}", envvar=envvar, help=text, **more)
+
+
+def _resources(text: str) -> dict[str, Any]:
+    try:
+        return read_resources(text)
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint="'--sidecar-resources'") from None
 
 
 @app.command()
@@ -89,11 +103,56 @@ def main(
     metrics_port: Annotated[
         int, typer.Option(envvar="CORRAL_OPERATOR_METRICS_PORT", min=1, max=65535, help="Their port.")
     ] = 2332,
+    sidecar_namespace: Annotated[
+        list[str] | None,
+        _option(
+            "sidecar-namespace", "A namespace whose Pods may have the sidecar; repeatable. None: no webhook."
+        ),
+    ] = None,
+    sidecar_image: Annotated[str, _option("sidecar-image", "The sidecar's image.")] = "",
+    sidecar_pull_policy: Annotated[
+        Literal["Always", "IfNotPresent", "Never"], _option("sidecar-pull-policy", "Its imagePullPolicy.")
+    ] = "IfNotPresent",
+    sidecar_pull_secret: Annotated[
+        list[str] | None, _option("sidecar-pull-secret", "A pull Secret in the Pod's namespace; repeatable.")
+    ] = None,
+    sidecar_resources: Annotated[
+        str, _option("sidecar-resources", "Its requests and limits.", metavar="JSON")
+    ] = "{}",
+    webhook_port: Annotated[
+        int, _option("webhook-port", "The webhook's port, on --metrics-host.", min=1, max=65535)
+    ] = 2333,
+    webhook_configuration: Annotated[
+        str | None,
+        _option(
+            "webhook-configuration",
+            "The MutatingWebhookConfiguration whose caBundle to keep.",
+            show_default="corral-NAMESPACE",
+        ),
+    ] = None,
+    leader_elect: Annotated[
+        bool, _option("leader-elect", "Reconcile only while holding the Lease, so that replicas can run.")
+    ] = False,
 ) -> None:
     """Keep a namespace's gateways in step with its OllamaEndpoints, ModelRoutes and keys."""
     urls = tuple(_admin_url(url) for url in gateway or ())
     settings = Settings(namespace, name, urls, kubeconfig, metrics_host, metrics_port)
     settings = replace(settings, service_namespaces=tuple(dict.fromkeys(service_namespace or ())))
+    sidecar = None
+    if sidecar_namespace:
+        if not sidecar_image.strip():
+            raise typer.BadParameter("--sidecar-namespace needs it", param_hint="'--sidecar-image'")
+        sidecar = SidecarSettings(
+            pool=namespace,
+            namespaces=tuple(sorted({_dns_label(each) for each in sidecar_namespace})),
+            image=sidecar_image.strip(),
+            pull_policy=sidecar_pull_policy,
+            pull_secrets=tuple(dict.fromkeys(sidecar_pull_secret or ())),
+            resources=_resources(sidecar_resources),
+            webhook_port=webhook_port,
+            webhook_configuration=webhook_configuration or f"corral-{namespace}",
+        )
+    settings = replace(settings, sidecar=sidecar, leader_elect=leader_elect)
 
     # The Kubernetes client is slow to import, and --help should not wait for it.
     from corral_operator.kube import CredentialsError

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from corral_operator.sidecar.settings import SidecarSettings
+
 MANAGED_LABELS = {"app.kubernetes.io/name": "corral", "app.kubernetes.io/managed-by": "corral-operator"}
 
 
@@ -15,6 +17,8 @@ class Settings:
     metrics_host: str
     metrics_port: int
     service_namespaces: tuple[str, ...] = ()  # others whose Services may be used
+    sidecar: SidecarSettings | None = None  # None: no webhook
+    leader_elect: bool = False
 
     @property
     def snapshot_secret(self) -> str:

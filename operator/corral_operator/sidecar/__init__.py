@@ -1,0 +1,1 @@
+"""Sidecar injection: the webhook, its certificate, and whose tokens the gateways admit."""
