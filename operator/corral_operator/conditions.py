@@ -18,6 +18,8 @@ class Reason(StrEnum):
     INVALID = "Invalid"  # left out of the snapshot; an earlier condition says why
     NO_GATEWAY = "NoGateway"
     GATEWAY_BEHIND = "GatewayBehind"
+    SNAPSHOT_TOO_LARGE = "SnapshotTooLarge"
+    STORE_REFUSED = "StoreRefused"
     PROBING = "Probing"
     NO_SERVERS = "NoServers"
     SERVERS_DOWN = "ServersDown"

@@ -8,7 +8,7 @@ import logging
 import secrets
 from collections.abc import Iterable
 
-from corral_operator.conditions import describe
+from corral_operator.conditions import Reason, describe
 from corral_operator.events import Event, post_event
 from corral_operator.kube import CONFIG_MAPS, SECRETS, Kube, KubeError, Manifest
 from corral_operator.settings import MANAGED_LABELS, Settings
@@ -27,6 +27,8 @@ class KeyKeeper:
         self._settings = settings
         self._state: Manifest = {}
         self._issued = False
+        self._unsaved: dict[str, str] = {}  # what the ConfigMap has yet to take
+        self._refused = False
 
     async def ensure_first_key(self, *, snapshot_stored: bool) -> None:
         """Call this before storing a snapshot.
@@ -42,7 +44,7 @@ class KeyKeeper:
         if not (self._issued or marked or snapshot_stored):
             await self._create_first_key()
         self._issued = True
-        if not marked:
+        if not marked or self._unsaved:
             await self._remember(_ISSUED, "true")
 
     async def announce(self, key_secrets: Iterable[Manifest], verdicts: Iterable[Verdict]) -> None:
@@ -63,7 +65,7 @@ class KeyKeeper:
 
     def _announced(self) -> dict[str, str]:
         try:
-            return dict(json.loads(self._state["data"][_BAD_KEYS]))
+            return dict(json.loads(self._unsaved.get(_BAD_KEYS) or self._state["data"][_BAD_KEYS]))
         except (KeyError, ValueError, TypeError):
             return {}
 
@@ -82,5 +84,18 @@ class KeyKeeper:
             logger.info("Created the first API key in Secret %s", name)
 
     async def _remember(self, name: str, value: str) -> None:
-        data = {**self._state.get("data", {}), name: value}
-        self._state = await self._kube.save(CONFIG_MAPS, {**self._state, "data": data})
+        """A refusal holds up nothing: at worst, an Event is posted again after a restart."""
+        self._unsaved[name] = value
+        data = {**self._state.get("data", {}), **self._unsaved}
+        try:
+            self._state = await self._kube.save(CONFIG_MAPS, {**self._state, "data": data})
+        except KubeError as error:
+            if not error.is_refusal:
+                raise
+            if not self._refused:
+                message = f"Cannot write ConfigMap {self._settings.state_config_map}: {error}"
+                about = CONFIG_MAPS.reference(self._state["metadata"])
+                await post_event(self._kube, about, Event("Warning", Reason.STORE_REFUSED, message))
+            self._refused = True
+        else:
+            self._unsaved, self._refused = {}, False

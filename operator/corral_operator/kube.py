@@ -28,6 +28,10 @@ class Kind:
     name: str
     plural: str
 
+    def reference(self, metadata: Manifest) -> Manifest:
+        """Enough of an object for an Event about it, even if it could not be created."""
+        return {"apiVersion": self.api_version, "kind": self.name, "metadata": {"uid": "", **metadata}}
+
 
 ENDPOINTS = Kind(API_VERSION, ENDPOINT_KIND, "ollamaendpoints")
 ROUTES = Kind(API_VERSION, ROUTE_KIND, "modelroutes")
@@ -49,6 +53,11 @@ class KubeError(Exception):
     def __init__(self, message: str, status: int | None = None) -> None:
         super().__init__(message)
         self.status = status
+
+    @property
+    def is_refusal(self) -> bool:
+        """Whether the API server is there and will not do it, as opposed to a race or an outage."""
+        return self.status not in (None, 401, 404, 409, 429, 502, 503, 504)
 
 
 async def load_credentials(kubeconfig: Path | None) -> client.Configuration:
@@ -129,16 +138,29 @@ class Kube:
         accept: str = _JSON,
     ) -> Manifest:
         root = "apis" if "/" in kind.api_version else "api"
+        path = f"/{root}/{kind.api_version}/namespaces/{self.namespace}/{kind.plural}{suffix}"
+        return await self.request(method, path, query, body, accept, shown=f"{kind.plural}{suffix}")
+
+    async def request(
+        self,
+        method: str,
+        path: str,
+        query: dict[str, str] | None = None,
+        body: Manifest | None = None,
+        accept: str = _JSON,
+        shown: str = "",
+    ) -> Manifest:
+        """Any path, also outside the namespace. Errors call it `shown`."""
         content_type = "application/merge-patch+json" if method == "PATCH" else _JSON
         request = await self._api.param_serialize(
             method,
-            f"/{root}/{kind.api_version}/namespaces/{self.namespace}/{kind.plural}{suffix}",
+            path,
             query_params=list((query or {}).items()),
             header_params={"Accept": accept, "Content-Type": content_type},
             body=body,
             auth_settings=["BearerToken"],
         )
-        what = f"{method} {kind.plural}{suffix}"
+        what = f"{method} {shown or path}"
         try:
             response = await self._api.call_api(*request, _request_timeout=_TIMEOUT)
             content = await response.read()  # type: ignore[no-untyped-call]

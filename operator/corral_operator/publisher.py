@@ -2,9 +2,10 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, datetime
 
+from corral_operator.conditions import Finding, Reason
 from corral_operator.consensus import Consensus
 from corral_operator.events import post_event, transitions
 from corral_operator.gateways import Fleet
@@ -16,6 +17,7 @@ from corral_pool.verdicts import Compiled
 
 _WRITERS = 8
 _RETRY_SECONDS = 2.0
+_POOL_WIDE = (Reason.SNAPSHOT_TOO_LARGE, Reason.STORE_REFUSED)  # one Event, on the Secret, tells of these
 _KINDS = {kind.name: kind for kind in (ENDPOINTS, ROUTES)}
 
 logger = logging.getLogger(__name__)
@@ -34,10 +36,13 @@ class Publisher:
         self._on_stale = on_stale
         self._resources: dict[str, Manifest] = {}  # by uid
         self._compiled: Compiled | None = None
+        self._unstored: Mapping[tuple[str, str], Finding] = {}
 
-    def follow(self, resources: Iterable[Manifest], compiled: Compiled) -> None:
+    def follow(
+        self, resources: Iterable[Manifest], compiled: Compiled, unstored: Mapping[tuple[str, str], Finding]
+    ) -> None:
         self._resources = {resource["metadata"]["uid"]: self._later(resource) for resource in resources}
-        self._compiled = compiled
+        self._compiled, self._unstored = compiled, unstored
         self._alarm.ring()
 
     async def run(self) -> None:
@@ -51,7 +56,7 @@ class Publisher:
         # A push takes moments. Waiting it out keeps every condition from blinking at each change.
         if self._compiled is None or consensus.pending:
             return True
-        deriver = StatusDeriver(self._compiled, consensus, datetime.now(UTC))
+        deriver = StatusDeriver(self._compiled, consensus, datetime.now(UTC), self._unstored)
         queue = iter(list(self._resources.values()))
         errors: list[Exception] = []
 
@@ -86,7 +91,8 @@ class Publisher:
         if (uid := patched["metadata"]["uid"]) in self._resources:
             self._resources[uid] = self._later(patched)
         for event in transitions(before, status):
-            await post_event(self._kube, resource, event)
+            if event.reason not in _POOL_WIDE:
+                await post_event(self._kube, resource, event)
 
     def _later(self, resource: Manifest) -> Manifest:
         """A list and a patch can cross. The resourceVersions of one resource are rising integers."""

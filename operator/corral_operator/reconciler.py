@@ -7,17 +7,22 @@ gateway nor a thousand patches delay the next change.
 import asyncio
 import logging
 
+from corral_operator.conditions import Finding
+from corral_operator.events import Event, post_event
 from corral_operator.gateways import Fleet
 from corral_operator.keys import KeyKeeper
-from corral_operator.kube import Kube, KubeError
+from corral_operator.kube import SECRETS, Kube, KubeError, Manifest
 from corral_operator.listing import Lister
 from corral_operator.metrics import Metrics
 from corral_operator.publisher import Publisher
 from corral_operator.settings import Settings
+from corral_operator.sidecar.workloads import WorkloadSource
 from corral_operator.store import SnapshotStore
 from corral_operator.targets import find_targets
+from corral_operator.unstored import held_back
 from corral_operator.waking import Alarm
 from corral_pool.compiler import compile_pool
+from corral_pool.snapshot import Snapshot
 
 _RESYNC_SECONDS = 30.0  # the longest that a change which no watch saw goes unnoticed
 _PAUSE_SECONDS = 0.05  # between passes, so that a burst of changes becomes few revisions
@@ -31,19 +36,22 @@ class Reconciler:
         self, settings: Settings, kube: Kube, fleet: Fleet, publisher: Publisher, metrics: Metrics
     ) -> None:
         self._settings = settings
+        self._kube = kube
+        self._refusal: Finding | None = None
         self._fleet = fleet
         self._publisher = publisher
         self._metrics = metrics
         self.store = SnapshotStore(kube, settings.snapshot_secret)
         self._keys = KeyKeeper(kube, settings)
         self.lister = Lister(kube)
+        self.workloads = WorkloadSource(kube, settings.sidecar)
 
     async def run(self, alarm: Alarm, synced: asyncio.Event) -> None:
         pause = _PAUSE_SECONDS
         while True:
             try:
                 with self._metrics.reconcile_seconds.time():
-                    await self._reconcile()
+                    delivered = await self._reconcile()
             except Exception as error:
                 # Gateways keep what they hold, and trying again is all that a restart would do.
                 logger.error("Cannot reconcile: %s", error, exc_info=not isinstance(error, KubeError))
@@ -51,12 +59,15 @@ class Reconciler:
                 pause = min(pause * 3, _LONGEST_BACKOFF_SECONDS)
                 alarm.ring()
             else:
-                synced.set()
+                if delivered:
+                    synced.set()
                 pause = _PAUSE_SECONDS
             await asyncio.sleep(pause)
-            await alarm.wait(_RESYNC_SECONDS)
+            # No watch tells when a refusal ends.
+            await alarm.wait(_LONGEST_BACKOFF_SECONDS if self._refusal else _RESYNC_SECONDS)
 
-    async def _reconcile(self) -> None:
+    async def _reconcile(self) -> bool:
+        """Returns whether there is a snapshot for the gateways."""
         # Read before the list: if another operator stores a later view meanwhile, our write conflicts.
         secret = await self.store.read()
         await self._keys.ensure_first_key(
@@ -64,12 +75,35 @@ class Reconciler:
         )
         listing = await self.lister.read()
         compiled = compile_pool(listing.manifests())
-        edition = await self.store.write(secret, compiled.snapshot, self._fleet.last_reports())
+        snapshot = self.workloads.added_to(compiled.snapshot, secret)
+        outcome = await self.store.write(secret, snapshot, self._fleet.last_reports())
+        edition, refusal = outcome.edition, outcome.refusal
+        unstored = {}
+        if refusal:
+            served = edition.open() if edition else Snapshot()
+            unstored = dict.fromkeys(held_back(compiled.snapshot, served), refusal)
 
         # No await between these two: status must pair a snapshot with the views of that snapshot.
-        self._fleet.deliver(edition, find_targets(listing.gateway_pods, self._settings.gateway_urls))
-        self._publisher.follow([*listing.endpoints, *listing.routes], compiled)
+        if edition:
+            self._fleet.deliver(edition, find_targets(listing.gateway_pods, self._settings.gateway_urls))
+        self._publisher.follow([*listing.endpoints, *listing.routes], compiled, unstored)
 
-        self._metrics.revision.set(edition.revision)
-        self._metrics.last_sync.set_to_current_time()
+        self._metrics.revision.set(edition.revision if edition else 0)
+        if refusal:
+            self._metrics.reconcile_failures.inc()
+        else:
+            self._metrics.last_sync.set_to_current_time()
+        await self._announce(secret, refusal)
         await self._keys.announce(listing.secrets, compiled.verdicts)
+        return edition is not None
+
+    async def _announce(self, secret: Manifest | None, refusal: Finding | None) -> None:
+        """One Event when storing starts to fail, and one when it works again."""
+        before, self._refusal = self._refusal, refusal
+        about = SECRETS.reference(secret["metadata"] if secret else {"name": self._settings.snapshot_secret})
+        if refusal and (before is None or before.reason != refusal.reason):
+            await post_event(self._kube, about, Event("Warning", refusal.reason, refusal.message))
+        elif before and not refusal:
+            await post_event(
+                self._kube, about, Event("Normal", "Stored", "The pool's config is stored again")
+            )

@@ -4,7 +4,7 @@ The last status is an input: it keeps transition times, and stands in for what n
 now. So the same facts give the same status, in this process or the next, and nothing is written.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -25,7 +25,14 @@ _ROUTE_REASONS = (Reason.READY, Reason.SERVERS_DOWN, Reason.MODEL_NOT_FOUND)
 
 
 class StatusDeriver:
-    def __init__(self, compiled: Compiled, consensus: Consensus, now: datetime) -> None:
+    def __init__(
+        self,
+        compiled: Compiled,
+        consensus: Consensus,
+        now: datetime,
+        unstored: Mapping[tuple[str, str], Finding] | None = None,
+    ) -> None:
+        self._unstored = unstored or {}  # by kind and name: why the gateways lack its last change
         self._problems = {(verdict.kind, verdict.name): verdict.problems for verdict in compiled.verdicts}
         self._endpoints = {endpoint.name: endpoint for endpoint in compiled.snapshot.endpoints}
         self._routes = {route.name: route for route in compiled.snapshot.routes}
@@ -47,7 +54,7 @@ class StatusDeriver:
         findings = {
             "Accepted": _verdict(problems, Reason.ACCEPTED, "The spec is valid"),
             "ResolvedRefs": _verdict(problems, Reason.RESOLVED_REFS, "No reference is broken"),
-            "Programmed": self._programmed(included),
+            "Programmed": self._unstored.get((resource["kind"], name)) or self._programmed(included),
         }
         findings["Ready"] = next((found for found in findings.values() if found.status != "True"), serving)
         conditions = [self._condition(kind, found, generation, last) for kind, found in findings.items()]

@@ -5,6 +5,7 @@ Secret's data into one. Nothing is read from events, since a watch can miss a de
 """
 
 import asyncio
+import itertools
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -96,8 +97,8 @@ def _kopf_settings() -> kopf.OperatorSettings:
     settings.watching.chunk_size = 500
     settings.networking.connect_timeout = 5
     settings.networking.request_timeout = 20
-    # Short steps, so that watches resume soon after an outage; a minute of them before a 403 is fatal.
-    settings.networking.error_backoffs = (1, 1, 2, 2, *[3] * 18)
+    # Short steps, so that watches resume soon after an outage, and no last one: there kopf would give up.
+    settings.networking.error_backoffs = itertools.repeat(2)
     for kind, selector in _SELECTORS.items():
         settings.watching.label_selectors[kind.api_version, kind.plural] = selector
     return settings

@@ -1,0 +1,24 @@
+"""What the pool runs on while its snapshot cannot be stored, and whom that affects. Pure."""
+
+from corral_pool.resources import ENDPOINT_KIND, ROUTE_KIND
+from corral_pool.snapshot import Endpoint, Route, Snapshot
+
+_ACCESS = ("keys", "keys_required", "workloads")
+
+
+def with_access_of(wanted: Snapshot, last_good: Snapshot) -> Snapshot:
+    """The last good pool, open to those who may use the wanted one: a revocation must never wait."""
+    return last_good.model_copy(update={field: getattr(wanted, field) for field in _ACCESS})
+
+
+def held_back(wanted: Snapshot, served: Snapshot) -> set[tuple[str, str]]:
+    """The kind and name of each resource that is not served as it is written."""
+    before = _resources(served)
+    return {identity for identity, part in _resources(wanted).items() if before.get(identity) != part}
+
+
+def _resources(snapshot: Snapshot) -> dict[tuple[str, str], Endpoint | Route]:
+    return {
+        **{(ENDPOINT_KIND, endpoint.name): endpoint for endpoint in snapshot.endpoints},
+        **{(ROUTE_KIND, route.name): route for route in snapshot.routes},
+    }
