@@ -13,6 +13,9 @@ class Metrics:
     def __init__(self) -> None:
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
+        self.leading = Gauge(
+            "corral_operator_leader", "1 on the replica that reconciles, 0 on a standby", registry=registry
+        )
         self.last_sync = Gauge(
             "corral_operator_last_sync_timestamp_seconds",
             "When the pool was last listed, compiled and stored; 0 before the first time",
@@ -47,15 +50,17 @@ class Metrics:
 
 
 @asynccontextmanager
-async def serve_metrics(metrics: Metrics, synced: asyncio.Event, host: str, port: int) -> AsyncIterator[None]:
+async def serve_metrics(
+    metrics: Metrics, is_ready: asyncio.Event, host: str, port: int
+) -> AsyncIterator[None]:
     # Neither check follows the API server's health: a restart would not help, and would lose the seal key.
     async def live(_: web.Request) -> web.Response:
         return web.Response(text="ok\n")
 
     async def ready(_: web.Request) -> web.Response:
-        if synced.is_set():
+        if is_ready.is_set():
             return web.Response(text="ok\n")
-        return web.Response(status=503, text="no snapshot has been stored yet; the log says why\n")
+        return web.Response(status=503, text="no snapshot or webhook certificate yet; the log says why\n")
 
     app = web.Application()
     app.router.add_get("/livez", live)

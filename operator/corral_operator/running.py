@@ -7,12 +7,14 @@ import signal
 import httpx
 from kubernetes.aio.client import ApiClient
 
+from corral_operator.election import Election
 from corral_operator.gateways import Fleet
 from corral_operator.kube import Kube, load_credentials
 from corral_operator.metrics import Metrics, serve_metrics
 from corral_operator.publisher import Publisher
 from corral_operator.reconciler import Reconciler
 from corral_operator.settings import Settings
+from corral_operator.sidecar.webhook import run_webhook
 from corral_operator.waking import Alarm
 from corral_operator.watching import watch
 
@@ -26,7 +28,7 @@ class _Stopped(Exception):
 
 
 async def run_operator(settings: Settings) -> None:
-    stop, synced = asyncio.Event(), asyncio.Event()
+    stop, synced, ready = asyncio.Event(), asyncio.Event(), asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     metrics = Metrics()
@@ -34,17 +36,41 @@ async def run_operator(settings: Settings) -> None:
         ApiClient(await load_credentials(settings.kubeconfig)) as api,
         # Each call has its own deadline. Gateways are reached directly, whatever HTTP_PROXY says.
         httpx.AsyncClient(timeout=None, trust_env=False, limits=httpx.Limits(max_connections=None)) as client,
-        serve_metrics(metrics, synced, settings.metrics_host, settings.metrics_port),
+        serve_metrics(metrics, ready, settings.metrics_host, settings.metrics_port),
     ):
         logger.info("Running pool %s in namespace %s", settings.name, settings.namespace)
         kube = Kube(api, settings.namespace)
         relist, republish = Alarm(), Alarm()
         watcher: asyncio.Task[None] | None = None
+        reconciler: Reconciler | None = None
+
+        def settle() -> None:
+            # With a webhook, only its certificate counts: no trouble with the pool may stop admission.
+            if not settings.sidecar:
+                ready.set()
+
+        async def lead() -> None:
+            """All that only one replica may do. Losing the Lease cancels it."""
+            nonlocal reconciler
+            with metrics.leading.track_inprogress():
+                async with asyncio.TaskGroup() as tasks:
+                    fleet = Fleet(tasks, client, metrics, on_change=republish.ring, on_outrun=relist.ring)
+                    publisher = Publisher(kube, fleet, metrics, republish, on_stale=relist.ring)
+                    former = reconciler
+                    reconciler = Reconciler(settings, kube, fleet, publisher, metrics)
+                    if former:  # the watches go by the lister, and the store remembers the seal key
+                        reconciler.lister, reconciler.store = former.lister, former.store
+                    tasks.create_task(reconciler.run(relist, synced))
+                    tasks.create_task(reconciler.store.guard(relist.ring))
+                    tasks.create_task(publisher.run())
+                    tasks.create_task(reconciler.workloads.run(relist.ring))
 
         async def start_watching() -> None:
             # kopf never notices a CRD that comes late, and a first sync proves that both are there.
             nonlocal watcher
             await synced.wait()
+            assert reconciler
+            settle()
             watcher = asyncio.create_task(watch(settings, reconciler.lister, relist.ring, stop))
             watcher.add_done_callback(lambda _: stop.set())
             # What was deleted between that sync and the start of the watches causes no event.
@@ -53,17 +79,17 @@ async def run_operator(settings: Settings) -> None:
 
         try:
             async with asyncio.TaskGroup() as tasks:
-                fleet = Fleet(tasks, client, metrics, on_change=republish.ring, on_outrun=relist.ring)
-                publisher = Publisher(kube, fleet, metrics, republish, on_stale=relist.ring)
-                reconciler = Reconciler(settings, kube, fleet, publisher, metrics)
-                tasks.create_task(reconciler.run(relist, synced))
-                tasks.create_task(reconciler.store.guard(relist.ring))
-                tasks.create_task(publisher.run())
+                if settings.sidecar:
+                    tasks.create_task(run_webhook(kube, settings.sidecar, settings.metrics_host, ready))
+                election = Election(kube, settings.lease)
+                tasks.create_task(election.run(lead, settle) if settings.leader_elect else lead())
                 tasks.create_task(start_watching())
                 await stop.wait()
                 raise _Stopped
         except* _Stopped:
             logger.info("Stopping; the gateways keep serving")
+        except* OSError as errors:  # such as the webhook's port being taken
+            raise errors.exceptions[0] from None
     if watcher:
         # kopf is already on its way out, unless the signal came just before it took them over.
         await asyncio.wait([watcher], timeout=3)

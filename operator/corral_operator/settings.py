@@ -31,3 +31,7 @@ class Settings:
     @property
     def state_config_map(self) -> str:
         return f"{self.name}-state"
+
+    @property
+    def lease(self) -> str:
+        return f"{self.name}-operator"

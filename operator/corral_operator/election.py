@@ -1,0 +1,116 @@
+"""The Lease that picks the one replica that acts.
+
+No clocks are compared: a Lease has run out when this process has seen it unchanged for its duration.
+"""
+
+import asyncio
+import logging
+import secrets
+import socket
+import time
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from datetime import UTC, datetime
+
+from corral_operator.kube import Kind, Kube, KubeError, Manifest
+from corral_operator.settings import MANAGED_LABELS
+
+LEASES = Kind("coordination.k8s.io/v1", "Lease", "leases")
+
+_DURATION_SECONDS = 15
+_TERM_SECONDS = 10.0  # from the start of the last renewal: the holder stops well before another may start
+_RETRY_SECONDS = 2.0
+_CALL_SECONDS = 4.0  # so that one lost call does not end a term
+
+logger = logging.getLogger(__name__)
+
+
+class Sighting:
+    """What this replica has seen of the Lease."""
+
+    def __init__(self) -> None:
+        self._holder = ""
+        self._version: str | None = None
+        self._since = 0.0
+
+    def allows(self, identity: str, lease: Manifest | None, now: float) -> bool:
+        version = lease["metadata"]["resourceVersion"] if lease else None
+        if version != self._version:
+            self._version, self._since = version, now
+        if lease:  # the holder of a deleted Lease is still at work
+            self._holder = lease.get("spec", {}).get("holderIdentity", "")
+        return self._holder in ("", identity) or now - self._since >= _DURATION_SECONDS
+
+
+class Election:
+    def __init__(self, kube: Kube, name: str) -> None:
+        self._kube = kube
+        self._name = name
+        self._identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
+        self._sighting = Sighting()
+        self._complaint = ""
+
+    async def run(
+        self, lead: Callable[[], Coroutine[None, None, None]], on_standby: Callable[[], None]
+    ) -> None:
+        """Until cancelled, run `lead` whenever we hold the Lease, and cancel it when we may not."""
+        try:
+            while True:
+                deadline = asyncio.get_running_loop().time() + _TERM_SECONDS
+                held = await self._claim()
+                if held:
+                    logger.info("Holding Lease %s as %s", self._name, self._identity)
+                    await self._serve_term(lead, deadline)
+                    logger.warning("Could not renew Lease %s; standing by", self._name)
+                elif held is False:
+                    on_standby()
+                await asyncio.sleep(_RETRY_SECONDS)
+        finally:
+            await self._release()
+
+    async def _serve_term(self, lead: Callable[[], Coroutine[None, None, None]], deadline: float) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            working = tasks.create_task(lead())
+            with suppress(TimeoutError):
+                async with asyncio.timeout_at(deadline) as term:
+                    held: bool | None = True
+                    while held is not False:
+                        await asyncio.sleep(_RETRY_SECONDS)
+                        deadline = asyncio.get_running_loop().time() + _TERM_SECONDS
+                        if held := await self._claim():
+                            term.reschedule(deadline)
+            working.cancel()
+
+    async def _claim(self) -> bool | None:
+        """Take or renew it. False: another holds it. None: we could not find out."""
+        try:
+            async with asyncio.timeout(_CALL_SECONDS):
+                lease = await self._kube.get(LEASES, self._name)
+                if not self._sighting.allows(self._identity, lease, time.monotonic()):
+                    return False
+                await self._kube.save(LEASES, self._claimed(lease))
+        except (KubeError, TimeoutError) as error:
+            complaint = str(error) or "no answer from the API server"
+            if getattr(error, "status", None) != 409 and complaint != self._complaint:
+                logger.error("Cannot claim Lease %s: %s", self._name, complaint)
+            self._complaint = complaint
+            return None
+        self._complaint = ""
+        return True
+
+    def _claimed(self, lease: Manifest | None) -> Manifest:
+        lease = lease or {"metadata": {"name": self._name, "labels": MANAGED_LABELS}}
+        now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+        spec = lease.get("spec", {}) | {"renewTime": now, "leaseDurationSeconds": _DURATION_SECONDS}
+        if spec.get("holderIdentity") != self._identity:
+            transitions = spec.get("leaseTransitions", -1) + 1
+            spec |= {"holderIdentity": self._identity, "acquireTime": now, "leaseTransitions": transitions}
+        return lease | {"spec": spec}
+
+    async def _release(self) -> None:
+        with suppress(KubeError, TimeoutError):  # then it runs out
+            async with asyncio.timeout(_RETRY_SECONDS):
+                lease = await self._kube.get(LEASES, self._name)
+                if lease and lease.get("spec", {}).get("holderIdentity") == self._identity:
+                    del lease["spec"]["holderIdentity"]
+                    await self._kube.save(LEASES, lease)

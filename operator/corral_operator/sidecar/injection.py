@@ -1,0 +1,141 @@
+"""From a Pod to a JSON patch or a refusal. Pure."""
+
+from typing import Any
+
+from corral_operator.sidecar.settings import SidecarSettings
+
+INJECT_LABEL = "corral.dev/inject"
+CONTAINER = "corral-sidecar"
+VOLUME = "corral-token"
+PORT = 11434
+
+_MOUNT = "/var/run/secrets/corral.dev"
+_TOKEN_SECONDS = 3600
+_IMAGE_USER = 10001
+
+Json = dict[str, Any]
+
+
+class Refused(Exception):
+    """Its text tells the Pod's author what to change."""
+
+
+def patch_for(pod: Json, namespace: str, settings: SidecarSettings) -> list[Json]:
+    """Empty for a Pod that is not ours, or that already has the sidecar."""
+    if (pod.get("metadata", {}).get("labels") or {}).get(INJECT_LABEL) != settings.pool:
+        return []
+    spec = pod.get("spec", {})
+    _check_pod(spec, namespace, settings)
+    sidecar = _injected(spec, settings)
+    for container in [*(spec.get("initContainers") or ()), *(spec.get("containers") or ())]:
+        if container is not sidecar:
+            _check_container(container)
+    if sidecar:
+        return []
+    if VOLUME in _names(spec.get("volumes")):
+        raise Refused(f"the sidecar needs the volume name {VOLUME}: rename the Pod's own volume")
+
+    secrets = [name for name in settings.pull_secrets if name not in _names(spec.get("imagePullSecrets"))]
+    return [
+        # First, so that the Pod's own init containers can use it.
+        *_add(spec, "initContainers", [_container(spec, settings)], at="0"),
+        *_add(spec, "volumes", [_volume(settings)]),
+        *_add(spec, "imagePullSecrets", [{"name": name} for name in secrets]),
+    ]
+
+
+def _check_pod(spec: Json, namespace: str, settings: SidecarSettings) -> None:
+    if namespace not in settings.namespaces:
+        raise Refused(
+            f"the pool in {settings.pool} does not admit namespace {namespace}: "
+            "add it to the chart's sidecar.namespaces"
+        )
+    if spec.get("hostNetwork"):
+        raise Refused("with hostNetwork, the sidecar would lend this Pod's identity to the whole node")
+    if (spec.get("os") or {}).get("name") == "windows":
+        raise Refused("the sidecar runs on Linux only")
+
+
+def _check_container(container: Json) -> None:
+    name = container.get("name")
+    if name == CONTAINER:
+        raise Refused(f"the sidecar needs the container name {CONTAINER}: rename or remove that container")
+    for port in container.get("ports") or ():
+        if (port.get("containerPort"), port.get("protocol", "TCP")) == (PORT, "TCP"):
+            raise Refused(f"container {name} already uses port {PORT}, which the sidecar needs")
+    if VOLUME in _names(container.get("volumeMounts")):
+        raise Refused(f"container {name} mounts {VOLUME}, a volume name that is the sidecar's alone")
+
+
+def _injected(spec: Json, settings: SidecarSettings) -> Json | None:
+    """Known by its token, not by equality: defaults and other webhooks add to what we wrote."""
+    audiences = [
+        source.get("serviceAccountToken", {}).get("audience")
+        for volume in spec.get("volumes") or ()
+        if volume.get("name") == VOLUME
+        for source in volume.get("projected", {}).get("sources") or ()
+    ]
+    containers: list[Json] = spec.get("initContainers") or []
+    for container in containers:
+        mounts_token = VOLUME in _names(container.get("volumeMounts"))
+        if container.get("name") == CONTAINER and mounts_token and settings.audience in audiences:
+            return container
+    return None
+
+
+def _container(spec: Json, settings: SidecarSettings) -> Json:
+    return {
+        "name": CONTAINER,
+        "image": settings.image,
+        "imagePullPolicy": settings.pull_policy,
+        "restartPolicy": "Always",  # what makes an init container a sidecar
+        "command": ["corral"],
+        "args": [
+            "serve",
+            f"--forward-to={settings.forward_url}",
+            f"--token-file={_MOUNT}/token",
+            "--host=127.0.0.1",
+            f"--port={PORT}",
+        ],
+        # Services named corral or corral-admin would set these two to tcp://...
+        "env": [{"name": "CORRAL_PORT", "value": str(PORT)}, {"name": "CORRAL_ADMIN_PORT", "value": "0"}],
+        # The kubelet's own probes go to the Pod's address, where nothing listens.
+        "startupProbe": {
+            "exec": {"command": ["python", "-m", "corral_gateway.listening", str(PORT)]},
+            "periodSeconds": 1,
+            "timeoutSeconds": 5,
+            "failureThreshold": 120,
+        },
+        "resources": settings.resources,
+        "securityContext": _security_context(spec.get("securityContext") or {}),
+        "volumeMounts": [{"name": VOLUME, "mountPath": _MOUNT, "readOnly": True}],
+    }
+
+
+def _security_context(pods_own: Json) -> Json:
+    context: Json = {
+        "runAsNonRoot": True,
+        "allowPrivilegeEscalation": False,
+        "readOnlyRootFilesystem": True,
+        "capabilities": {"drop": ["ALL"]},
+        "seccompProfile": {"type": "RuntimeDefault"},
+    }
+    # Any other user is inherited, as some clusters assign each namespace its range.
+    if pods_own.get("runAsUser") == 0:
+        context |= {"runAsUser": _IMAGE_USER, "runAsGroup": _IMAGE_USER}
+    return context
+
+
+def _volume(settings: SidecarSettings) -> Json:
+    token = {"audience": settings.audience, "expirationSeconds": _TOKEN_SECONDS, "path": "token"}
+    return {"name": VOLUME, "projected": {"sources": [{"serviceAccountToken": token}]}}
+
+
+def _add(spec: Json, field: str, items: list[Json], at: str = "-") -> list[Json]:
+    if items and not spec.get(field):
+        return [{"op": "add", "path": f"/spec/{field}", "value": items}]
+    return [{"op": "add", "path": f"/spec/{field}/{at}", "value": item} for item in items]
+
+
+def _names(items: list[Json] | None) -> list[str | None]:
+    return [item.get("name") for item in items or ()]

@@ -1,0 +1,94 @@
+"""Keeps the certificate's Secret, the caBundle and this replica's TLS context in step.
+
+Every replica does this, with or without the Lease. Each write names the version that it replaces.
+"""
+
+import asyncio
+import base64
+import logging
+import ssl
+import tempfile
+import time
+from datetime import UTC, datetime
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from corral_operator.kube import SECRETS, Kube, KubeError, Manifest
+from corral_operator.settings import MANAGED_LABELS
+from corral_operator.sidecar.certificates import Certificate, Handover, issue, still_good
+from corral_operator.sidecar.settings import CERTIFICATE_SECRET, WEBHOOK_SERVICE, SidecarSettings
+
+_CONFIGURATIONS = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
+_CHECK_SECONDS = 1.0  # labelled Pods are refused for as long as a caBundle stays wiped
+
+logger = logging.getLogger(__name__)
+
+
+class TrustKeeper:
+    def __init__(self, kube: Kube, settings: SidecarSettings) -> None:
+        self._kube = kube
+        self._path = f"{_CONFIGURATIONS}/{settings.webhook_configuration}"
+        self._service_host = f"{WEBHOOK_SERVICE}.{settings.pool}.svc"
+        self._handover = Handover()
+        self.tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+
+    async def run(self, ready: asyncio.Event) -> None:
+        complaint = ""
+        while True:
+            try:
+                await self._check()
+                complaint = ""
+            except KubeError as error:
+                # 409: the other replica was first.
+                if error.status != 409 and str(error) != complaint:
+                    complaint = str(error)
+                    logger.error("Cannot keep the webhook's certificate: %s", error)
+            if self._handover.served:
+                ready.set()
+            await asyncio.sleep(_CHECK_SECONDS)
+
+    async def _check(self) -> None:
+        configuration = await self._kube.request("GET", self._path)
+        webhooks = configuration.get("webhooks", [])
+        clients = [webhook["clientConfig"] for webhook in webhooks]
+        url_hosts = {urlsplit(client["url"]).hostname or "" for client in clients if "url" in client}
+        stored = await self._stored({self._service_host, *url_hosts})
+
+        if self._update_bundles(clients, stored):
+            version = {"resourceVersion": configuration["metadata"]["resourceVersion"]}
+            await self._kube.request("PATCH", self._path, body={"metadata": version, "webhooks": webhooks})
+            logger.info("Set the webhook's caBundle")
+        if self._handover.trusted(stored, time.monotonic()):
+            self._serve(stored)
+
+    async def _stored(self, hosts: set[str]) -> Certificate:
+        secret = await self._kube.get(SECRETS, CERTIFICATE_SECRET) or {
+            "metadata": {"name": CERTIFICATE_SECRET, "labels": MANAGED_LABELS},
+            "type": "kubernetes.io/tls",
+        }
+        files = {name: base64.b64decode(value) for name, value in secret.get("data", {}).items()}
+        now = datetime.now(UTC)
+        if certificate := still_good(files, hosts, now):
+            return certificate
+        certificate = issue(hosts, now)
+        data = {name: base64.b64encode(value).decode() for name, value in certificate.files().items()}
+        await self._kube.save(SECRETS, {**secret, "data": data})
+        logger.info("Stored a new certificate in Secret %s", CERTIFICATE_SECRET)
+        return certificate
+
+    def _update_bundles(self, clients: list[Manifest], stored: Certificate) -> bool:
+        changed = False
+        for client in clients:
+            present = base64.b64decode(client.get("caBundle", ""))
+            wanted = self._handover.bundle(stored, present, time.monotonic())
+            client["caBundle"] = base64.b64encode(wanted).decode()
+            changed |= wanted != present
+        return changed
+
+    def _serve(self, certificate: Certificate) -> None:
+        with tempfile.TemporaryDirectory() as folder:  # ssl reads keys from files only
+            chain = Path(folder, "chain.pem")
+            chain.write_bytes(certificate.leaf + certificate.key)
+            self.tls.load_cert_chain(chain)
+        self._handover.served = certificate
+        logger.info("The webhook serves the stored certificate")

@@ -1,0 +1,57 @@
+"""The HTTPS server that the API server asks about each labelled Pod. It calls nothing itself."""
+
+import asyncio
+import base64
+import json
+
+from aiohttp import web
+
+from corral_operator.kube import Kube
+from corral_operator.sidecar.injection import Json, Refused, patch_for
+from corral_operator.sidecar.settings import SidecarSettings
+from corral_operator.sidecar.trust import TrustKeeper
+
+_LARGEST_REVIEW_BYTES = 4 * 2**20  # the API server takes objects of up to 3 MiB
+_LINGER_SECONDS = 3.0  # for a stopping Pod to leave the Service
+
+
+def answer(request: Json, settings: SidecarSettings) -> Json:
+    """The response to an AdmissionReview's request."""
+    response = {"uid": request["uid"], "allowed": True}
+    # A Pod's containers are fixed once it exists.
+    if (request["operation"], request["kind"]["kind"]) != ("CREATE", "Pod"):
+        return response
+    try:
+        patch = patch_for(request["object"], request["namespace"], settings)
+    except Refused as refusal:
+        return response | {"allowed": False, "status": {"code": 403, "message": str(refusal)}}
+    if patch:
+        response |= {"patchType": "JSONPatch", "patch": base64.b64encode(json.dumps(patch).encode()).decode()}
+    return response
+
+
+async def run_webhook(kube: Kube, settings: SidecarSettings, host: str, ready: asyncio.Event) -> None:
+    """Until cancelled. Sets `ready` once the API server trusts this replica."""
+
+    async def inject(request: web.Request) -> web.Response:
+        try:
+            response = answer(json.loads(await request.read())["request"], settings)
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+            return web.Response(status=400, text="the body is not an AdmissionReview of a Pod\n")
+        return web.json_response(
+            {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}
+        )
+
+    keeper = TrustKeeper(kube, settings)
+    app = web.Application(client_max_size=_LARGEST_REVIEW_BYTES)
+    app.router.add_post("/inject", inject)
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+    await runner.setup()
+    try:
+        await web.TCPSite(runner, host, settings.webhook_port, ssl_context=keeper.tls).start()
+        await keeper.run(ready)
+    except asyncio.CancelledError:
+        await asyncio.sleep(_LINGER_SECONDS)
+        raise
+    finally:
+        await runner.cleanup()
