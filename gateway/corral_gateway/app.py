@@ -1,5 +1,6 @@
 """The client port."""
 
+import asyncio
 import logging
 from typing import Any
 
@@ -12,6 +13,7 @@ from corral_gateway.access.door import answer_preflight, is_preflight
 from corral_gateway.client import SCOPE_KEY, Client
 from corral_gateway.discovery import discovery_routes
 from corral_gateway.errors import Refusal
+from corral_gateway.farewell import SHUTTING_DOWN, end_with
 from corral_gateway.gateway import Gateway
 from corral_gateway.management.routes import management_routes
 from corral_gateway.reference.routes import reference_routes
@@ -63,6 +65,8 @@ class ClientApp(FastAPI):
             if client.path in OPERATIONS:
                 self._gateway.metrics.refused(client.path, client.caller.name, refusal.status)
             await dialect_of(client.path).refuse(client, refusal)
+        except asyncio.CancelledError:
+            await end_with(client, SHUTTING_DOWN)
         except Exception:
             log.exception("Request %s failed unexpectedly", client.id.decode())
             if client.path in OPERATIONS:  # FastAPI has answered for its own routes

@@ -93,7 +93,10 @@ def serve(
     ] = Settings.shutdown_grace,
 ) -> None:
     """Run a gateway. OLLAMA_AGENT_TOKEN adds an admin key."""
-    from corral_gateway.serve import run
+    if forward_to is None:
+        from corral_gateway.serve import run
+    else:
+        from corral_gateway.sidecar import run
 
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING)
     logging.getLogger("corral_gateway").setLevel(logging.INFO)

@@ -7,10 +7,8 @@ import itertools
 import secrets
 import zlib
 from collections.abc import Iterable
-from typing import Annotated
 
 import zstandard
-from fastapi import Depends, Request
 from starlette.types import Message, Receive, Scope, Send
 
 from corral_gateway import limits
@@ -131,12 +129,3 @@ def _decompress(body: bytes, encoding: bytes, limit: int) -> bytes:
     if len(content) > limit:
         raise too_large(limit)
     return content
-
-
-async def _the_client(request: Request) -> Client:
-    client: Client = request.scope[SCOPE_KEY]
-    return client
-
-
-# A parameter of a FastAPI route on the client port.
-TheClient = Annotated[Client, Depends(_the_client)]

@@ -6,9 +6,10 @@ from fastapi import APIRouter, Response
 from fastapi.responses import PlainTextResponse
 
 from corral_gateway import limits
-from corral_gateway.client import Client, TheClient
+from corral_gateway.client import Client
 from corral_gateway.config.settings import Settings
 from corral_gateway.errors import Refusal
+from corral_gateway.injected import TheClient
 from corral_gateway.inventory import listings
 from corral_gateway.inventory.catalog import Offer
 from corral_gateway.inventory.inventory import Inventory, not_found

@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, urlsplit
 
 from corral_gateway import limits
+from corral_gateway.access.door import PATH_KEY
 from corral_gateway.client import Client, Header
 from corral_gateway.config.settings import Settings
-from corral_gateway.errors import ClientLeft, Refusal
+from corral_gateway.errors import ClientLeft, Cut, Refusal, Unreachable
 from corral_gateway.outlet import STATE_KEY
 
 if TYPE_CHECKING:
@@ -22,15 +23,13 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-# Where the request's scope has the key that the door took off its path.
-PATH_KEY = "corral.path_key"
-
 _HOP_BY_HOP = frozenset(
     {b"connection", b"keep-alive", b"proxy-authenticate", b"proxy-authorization", b"proxy-connection"}
     | {b"te", b"trailer", b"transfer-encoding", b"upgrade"}
 )
 # The body goes on decompressed, and our door has ruled on Host and Origin.
 _SETTLED = frozenset({b"content-encoding", b"content-length", b"expect", b"host", b"origin"})
+_FRAME_ENDS = {"application/x-ndjson": b"\n", "text/event-stream": b"\n\n"}
 # An answer may rightly take minutes, so only TCP can tell that the other machine is gone: here, in 30 s.
 _PROBES = {"TCP_KEEPIDLE": 15, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3}
 
@@ -38,15 +37,20 @@ _PROBES = {"TCP_KEEPIDLE": 15, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3}
 class Forwarder:
     """`_open` alone decides how the other gateway is reached, and `_request` as whom."""
 
+    _role = ", which serves this route,"
+    _advice = "On Kubernetes, check that its Pod is ready and its volume is bound"
+    _ends_cut_streams = False  # with a Refusal, for the caller to make an error frame of
+
     def __init__(self, url: str, max_body_bytes: int = Settings.max_body_bytes) -> None:
         self._url = url.rstrip("/")
-        self._name = f"the gateway at {urlsplit(url).netloc.rpartition('@')[2]}, which serves this route,"
+        self._name = f"the gateway at {urlsplit(url).netloc.rpartition('@')[2]}{self._role}"
         self._max_body_bytes = max_body_bytes
         self._via = f"1.1 corral-{secrets.token_hex(4)}"
         self._session: aiohttp.ClientSession | None = None
 
     async def forward(self, client: Client) -> None:
-        """Raises a Refusal only while the client has had no byte. Nothing is ever sent twice."""
+        """Nothing is sent twice. If this raises or is cancelled, a reply that has begun is closed
+        or stands between two frames."""
         if any(name == b"via" and self._via.encode() in value for name, value in client.scope["headers"]):
             raise Refusal(503, f"{self._name} hands it back: the gateways form a loop")
         body = await client.read_body(self._max_body_bytes)
@@ -102,6 +106,7 @@ class Forwarder:
 
         self._session = self._session or self._open()
         url, headers = self._request(client)
+        between_frames = False
         try:
             async with self._session.request(
                 client.scope["method"],
@@ -111,17 +116,28 @@ class Forwarder:
                 allow_redirects=False,
             ) as reply:
                 await _start(client, reply.status, reply.raw_headers)
+                end = _FRAME_ENDS.get(reply.content_type) if reply.content_length is None else None
+                between_frames = end is not None
                 async for data in reply.content.iter_any():
                     await client.write(data)
+                    between_frames = end is not None and data.endswith(end)
+        except asyncio.CancelledError:
+            if client.started and not between_frames:
+                client.scope["state"][STATE_KEY].close()
+            raise
         # An error's own text may have the URL, and so a key.
+        except aiohttp.ClientSSLError as error:  # waiting does not mend it
+            raise Refusal(503, self._unreachable(_cause(error.os_error)).message, retry_after=5) from None
         except aiohttp.ClientConnectorError as error:
             raise self._unreachable(_cause(error.os_error)) from None
         except aiohttp.ConnectionTimeoutError:
             raise self._unreachable(f"no connection within {limits.CONNECT_SECONDS:g} s") from None
         except (aiohttp.ClientError, OSError):
             if not client.started:
-                raise Refusal(503, f"{self._name} ended the call with no answer") from None
+                raise Cut(503, f"{self._name} ended the call with no answer") from None
             log.warning("Request %s: %s cut its answer short", client.id.decode(), self._name)
+            if between_frames and self._ends_cut_streams:
+                raise Cut(502, f"{self._name} cut its answer short") from None
             # Any proper ending would make the part look like the whole.
             client.scope["state"][STATE_KEY].close()
             await _until_gone(client)
@@ -129,8 +145,7 @@ class Forwarder:
             await client.write(b"", last=True)
 
     def _unreachable(self, cause: str) -> Refusal:
-        advice = "On Kubernetes, check that its Pod is ready and its volume is bound"
-        return Refusal(503, f"{self._name} cannot be reached: {cause}. {advice}", retry_after=5)
+        return Unreachable(503, f"{self._name} cannot be reached: {cause}. {self._advice}", retry_after=5)
 
 
 async def _only_once(

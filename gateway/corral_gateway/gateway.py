@@ -13,6 +13,7 @@ from corral_gateway.relay.relay import Relay
 from corral_gateway.relay.upstream import Upstream
 from corral_gateway.sessions.store import Store
 from corral_gateway.telemetry.metrics import Metrics
+from corral_pool.keeper import Keeper
 from corral_pool.snapshot import Snapshot
 
 
@@ -25,6 +26,7 @@ class Gateway:
         self.dispatcher = Dispatcher(self.inventory, Errands(self.upstream), settings.max_body_bytes)
         self.metrics = Metrics(self.inventory, self.dispatcher.scheduler)
         self.digest = ""
+        self._keeper = None if settings.seal_key_file else Keeper()  # else the operator pulls
         self.source: FileSource | PushedSource
         if settings.seal_key_file:
             self.source = PushedSource(settings.seal_key_file, settings.snapshot_file, self._apply)
@@ -40,8 +42,10 @@ class Gateway:
 
     def _apply(self, snapshot: Snapshot) -> None:
         """Awaits nothing, so no request sees half a config."""
-        self.door.set_keys(snapshot.keys, required=snapshot.keys_required)
+        self.door.set_keys(snapshot.keys, required=snapshot.keys_required, workloads=snapshot.workloads)
         self.inventory.apply(snapshot)
+        if self._keeper:
+            self._keeper.follow(snapshot)
         self.metrics.keep_only({endpoint.name for endpoint in snapshot.endpoints})
         self.digest = snapshot.digest()
 
@@ -50,5 +54,7 @@ class Gateway:
             await self.store.aclose()
         if self.chat_forwarder:
             await self.chat_forwarder.aclose()
+        if self._keeper:
+            await self._keeper.aclose()
         await self.dispatcher.aclose()
         await self.inventory.aclose()

@@ -3,6 +3,7 @@
 import posixpath
 import re
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 from urllib.parse import quote, unquote, unquote_to_bytes
 
 from corral_gateway.access.keys import ANONYMOUS, LOCAL, TOKEN_NAME, Keyring, key_needed
@@ -11,8 +12,13 @@ from corral_gateway.client import Client
 from corral_gateway.config.settings import Settings
 from corral_gateway.errors import Refusal
 from corral_gateway.wire.operations import OPERATIONS
-from corral_pool.snapshot import Key, hash_key
+from corral_pool.snapshot import Key, Workloads, hash_key
 
+if TYPE_CHECKING:
+    from corral_gateway.access.workloads import WorkloadTokens
+
+# Where the request's scope has the key that the door took off its path.
+PATH_KEY = "corral.path_key"
 # Clients call the first two to find out whether there is an Ollama at all. The rest is the reference.
 OPEN_PATHS = frozenset({"/", "/api/version", "/api", "/api/openapi.yaml"})
 _KEY_PREFIX = re.compile(rb"/k/([^/]+)(.*)")
@@ -26,17 +32,26 @@ class Door:
         token = settings.token
         self._own_keys = [Key(name=TOKEN_NAME, sha256=hash_key(token.encode()), admin=True)] if token else []
         self._keys_required = bool(token) or settings.under_operator
+        self._tokens: WorkloadTokens | None = None
         self.set_keys((), required=False)
 
-    def set_keys(self, keys: Sequence[Key], *, required: bool) -> None:
+    def set_keys(self, keys: Sequence[Key], *, required: bool, workloads: Workloads | None = None) -> None:
+        if workloads is None:
+            self._tokens = None
+        elif self._tokens is None or self._tokens.workloads != workloads:
+            from corral_gateway.access.workloads import WorkloadTokens
+
+            self._tokens = WorkloadTokens(workloads)
         # Never back to open: deleting the last key is meant to lock someone out.
-        self._keys_required = self._keys_required or required or bool(keys)
+        self._keys_required = self._keys_required or required or bool(keys or workloads)
         keyless = None
         if self._loopback and not self._keys_required:
             keyless = LOCAL
         elif self._settings.allow_anonymous:
             keyless = ANONYMOUS
-        self.keyring = Keyring([*keys, *self._own_keys], required=self._keys_required, keyless=keyless)
+        self.keyring = Keyring(
+            [*keys, *self._own_keys], required=self._keys_required, keyless=keyless, tokens=self._tokens
+        )
 
     def admit(self, client: Client) -> None:
         """Sets the client's caller, its path without a key, and the headers that may go upstream."""
@@ -104,6 +119,7 @@ def _clean_path(client: Client) -> bytes | None:
     if not path.startswith("/v1/models/") or path == "/v1/models/":
         path = posixpath.normpath("/" + path.lstrip("/"))
     client.path = client.scope["path"] = path
+    client.scope[PATH_KEY] = key
     client.scope["raw_path"] = quote(path).encode()
     return key
 

@@ -4,12 +4,17 @@ import base64
 import contextlib
 import fnmatch
 import re
+import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from corral_gateway.errors import Refusal
 from corral_pool.names import model_key
 from corral_pool.snapshot import Key, hash_key
+
+if TYPE_CHECKING:
+    from corral_gateway.access.workloads import WorkloadTokens
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,11 +36,19 @@ TOKEN_NAME = "(token)"
 
 
 class Keyring:
-    def __init__(self, keys: Iterable[Key], *, required: bool, keyless: Caller | None) -> None:
+    def __init__(
+        self,
+        keys: Iterable[Key],
+        *,
+        required: bool,
+        keyless: Caller | None,
+        tokens: "WorkloadTokens | None" = None,
+    ) -> None:
         """`required`: keys are in use, so a wrong one is refused. `keyless`: who calls without one."""
         self._callers = {key.sha256: Caller(key.name, key.admin, models=_allowed(key.models)) for key in keys}
         self.required = required
         self._keyless = keyless
+        self._tokens = tokens
 
     def identify(self, headers: Mapping[bytes, bytes], path_key: bytes | None = None) -> Caller | None:
         """The caller, or None when a key is needed and there is none. A wrong key raises."""
@@ -46,22 +59,32 @@ class Keyring:
             headers.get(b"x-api-key"),
             _from_authorization(headers.get(b"authorization", b"")),
         )
-        for key in offered:
-            if key and (caller := self._callers.get(hash_key(key))):
+        for key in filter(None, offered):
+            if caller := self._callers.get(hash_key(key)):
+                return caller
+            if self._tokens and (caller := self._tokens.identify(key, time.time())):
                 return caller
         if any(offered):
             raise Refusal(401, "invalid API key")
         return self._keyless
 
     def holds_key(self, header: bytes) -> bool:
-        """Whether one of our keys is in a header's value, under any scheme."""
+        """Whether one of our keys, or a token for any Corral, is in a header's value, under any scheme."""
         parts = {header, header.partition(b" ")[2].strip(), *re.split(rb'[\s,;"]+', header)}
         parts.update(_basic_pair(header))
-        return any(hash_key(part) in self._callers for part in parts)
+        return any(hash_key(part) in self._callers or _is_corral_token(part) for part in parts)
 
 
 def key_needed() -> Refusal:
     return Refusal(401, "an API key is required: send it as 'Authorization: Bearer KEY'")
+
+
+def _is_corral_token(text: bytes) -> bool:
+    """By its audience alone: one that we refuse may still open another pool."""
+    if text.count(b".") == 2:
+        with contextlib.suppress(ValueError):
+            return b'"corral.dev/' in base64.urlsafe_b64decode(text.split(b".")[1] + b"==")
+    return False
 
 
 def _allowed(globs: Sequence[str] | None) -> re.Pattern[str] | None:

@@ -1,5 +1,7 @@
 """The admin port: metrics, health, status, and the operator's push."""
 
+from collections.abc import Callable
+
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import JSONResponse, PlainTextResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
@@ -14,7 +16,7 @@ from corral_gateway.gateway import Gateway
 from corral_pool.sealing import CHALLENGE_HEADER, SealError
 
 
-def admin_app(gateway: Gateway) -> FastAPI:
+def admin_app(gateway: Gateway, is_stopping: Callable[[], bool]) -> FastAPI:
     app = FastAPI(openapi_url=None)
     was_ready = False
 
@@ -38,6 +40,8 @@ def admin_app(gateway: Gateway) -> FastAPI:
     @app.get("/readyz")
     async def ready() -> Response:
         nonlocal was_ready
+        if is_stopping():
+            return PlainTextResponse("shutting down", 503)
         if gateway.inventory.snapshot is None:
             return PlainTextResponse("no snapshot yet", 503)
         # Until each server has been asked once, its models would look as if they did not exist.

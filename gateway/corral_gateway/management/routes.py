@@ -3,9 +3,9 @@
 from fastapi import APIRouter, Depends, Response
 
 from corral_gateway import limits
-from corral_gateway.client import TheClient
 from corral_gateway.config.settings import Settings
 from corral_gateway.errors import Refusal
+from corral_gateway.injected import TheClient
 from corral_gateway.inventory.inventory import Inventory
 from corral_gateway.management.manager import Manager, no_uploads
 from corral_gateway.wire.body import read_fields

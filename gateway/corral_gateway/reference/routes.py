@@ -7,7 +7,8 @@ import shlex
 from fastapi import APIRouter, Response
 from fastapi.responses import HTMLResponse
 
-from corral_gateway.client import Client, TheClient
+from corral_gateway.client import Client
+from corral_gateway.injected import TheClient
 
 _POLICY = {"Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; img-src data:"}
 _LONGEST_HOST = 260  # a DNS name and a port

@@ -11,9 +11,10 @@ from pydantic import BaseModel, ValidationError
 
 from corral_gateway import limits
 from corral_gateway.access.keys import ANONYMOUS
-from corral_gateway.client import Client, TheClient
+from corral_gateway.client import Client
 from corral_gateway.errors import Refusal
 from corral_gateway.gateway import Gateway
+from corral_gateway.injected import TheClient
 from corral_gateway.sessions import schemas, turns, views
 from corral_gateway.sessions.replies import SlowReply
 from corral_gateway.sessions.store import Store
