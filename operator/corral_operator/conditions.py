@@ -25,6 +25,11 @@ class Reason(StrEnum):
     SERVERS_DOWN = "ServersDown"
     NO_BACKENDS = "NoBackends"
     MODEL_NOT_FOUND = "ModelNotFound"
+    MODELS_PULLED = "ModelsPulled"
+    PULLING = "Pulling"
+    PULL_FAILED = "PullFailed"
+    DRAINED = "Drained"
+    DRAINING = "Draining"
 
 
 @dataclass(frozen=True)

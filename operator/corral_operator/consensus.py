@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from corral_operator.conditions import Finding, Reason
 from corral_pool.report import Report, RouteReport, ServerReport
 
 
@@ -29,6 +30,8 @@ class GatewayView:
 class Consensus:
     def __init__(self, views: Sequence[GatewayView]) -> None:
         self.gateways = sorted((view for view in views if view.ready), key=lambda view: view.name)
+        # One that is not ready counts here: it may be terminating, with streams open.
+        self._drained = {view.name: set(view.report.drained) if view.report else None for view in views}
         self.pending = any(view.state == "pending" for view in self.gateways)
         self.failed = [view for view in self.gateways if view.state == "failed"]
         # Bad news waits for a gateway that has gone quiet or is still probing: it may know better.
@@ -43,3 +46,16 @@ class Consensus:
                 self.servers[server.endpoint, server.name].append(server)
             for route in report.routes:
                 self.routes[route.name].append(route)
+
+    def drained(self, endpoint: str) -> Finding:
+        """Only on each gateway's own word, as one that is silent or behind may still use the endpoint."""
+        if not self._drained:
+            return Finding("False", Reason.NO_GATEWAY, "There is no gateway to confirm it")
+        waits = [
+            f"Gateway {name} {'has not confirmed it' if drained is None else 'still uses it'}"
+            for name, drained in sorted(self._drained.items())
+            if endpoint not in (drained or ())
+        ]
+        if waits:
+            return Finding("False", Reason.DRAINING, "; ".join(waits))
+        return Finding("True", Reason.DRAINED, "No gateway has a request open on it, or will send one")

@@ -35,6 +35,12 @@ def transitions(before: Status, after: Status) -> Iterator[Event]:
         elif server["ready"] and "degraded" not in server and name in were_degraded:
             yield Event("Normal", "ServerRecovered", f"Server {name} is no longer degraded")
 
+    # One for each model, however many servers fail to pull it.
+    failed_before = _failed_pulls(before)
+    for model, why in _failed_pulls(after).items():
+        if model not in failed_before:
+            yield Event("Warning", Reason.PULL_FAILED, f"Cannot pull {model}: {why}")
+
     # Ready repeats the first condition that is false, so it tells of them all.
     ready = find_condition(after, "Ready")
     if ready["reason"] not in (find_condition(before, "Ready").get("reason"), Reason.PROBING):
@@ -44,6 +50,11 @@ def transitions(before: Status, after: Status) -> Iterator[Event]:
 def _servers(status: Status) -> list[Status]:
     servers = status.get("servers")
     return servers if isinstance(servers, list) else []  # a route only counts them
+
+
+def _failed_pulls(status: Status) -> dict[str, str]:
+    pulls = (pull for server in _servers(status) for pull in server.get("pulls", ()))
+    return {pull["model"]: pull.get("message", "") for pull in pulls if pull["state"] == "Failed"}
 
 
 def _is_down(server: Status) -> bool:

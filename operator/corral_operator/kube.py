@@ -4,6 +4,7 @@ The generated models are skipped: the compiler wants manifests, and typed object
 """
 
 import json
+from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,7 @@ _JSON = "application/json"
 _METADATA_ONLY = f"{_JSON};as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
 _PAGE_SIZE = 500
 _TIMEOUT = aiohttp.ClientTimeout(total=20, connect=5)
+_WATCH_SECONDS = 300
 
 
 @dataclass(frozen=True)
@@ -84,6 +86,35 @@ class Kube:
     def __init__(self, api: client.ApiClient, namespace: str) -> None:
         self._api = api
         self.namespace = namespace
+
+    def in_namespace(self, namespace: str) -> "Kube":
+        return Kube(self._api, namespace)
+
+    async def watch(self, kind: Kind, selector: str = "") -> AsyncIterator[Manifest | None]:
+        """None once it has begun, then the metadata of every match and of each change, for some minutes."""
+        root = "apis" if "/" in kind.api_version else "api"
+        request = await self._api.param_serialize(
+            "GET",
+            f"/{root}/{kind.api_version}/namespaces/{self.namespace}/{kind.plural}",
+            query_params=[("watch", "1"), ("labelSelector", selector), ("timeoutSeconds", _WATCH_SECONDS)],
+            header_params={"Accept": _METADATA_ONLY},
+            auth_settings=["BearerToken"],
+        )
+        timeout = aiohttp.ClientTimeout(total=_WATCH_SECONDS + 30, connect=5)
+        try:
+            async with (await self._api.call_api(*request, _request_timeout=timeout)).response as reply:
+                if reply.status != 200:
+                    raise KubeError(f"watch {kind.plural}: {_explanation(await reply.read())}", reply.status)
+                yield None
+                rest = b""
+                async for chunk in reply.content.iter_any():
+                    *lines, rest = (rest + chunk).split(b"\n")
+                    for event in map(json.loads, lines):
+                        if event["type"] == "ERROR":
+                            return
+                        yield event["object"]
+        except (aiohttp.ClientError, TimeoutError):
+            raise KubeError(f"watch {kind.plural}: no answer from the API server") from None
 
     async def list_all(self, kind: Kind, selector: str = "") -> list[Manifest]:
         """Every match, or an error: never a part of them."""

@@ -1,15 +1,15 @@
 """Reads everything that a pool is made of. Watches only say when to look; this is the truth."""
 
 import asyncio
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from corral_operator.kube import ENDPOINTS, PODS, ROUTES, SECRETS, SERVICES, SLICES, Kube, KubeError, Manifest
-from corral_operator.server_pods import ServerPods
+from corral_operator.kube import ENDPOINTS, PODS, ROUTES, SECRETS, Kube, KubeError, Manifest
+from corral_operator.service_namespaces import NotAllowed, ServiceNamespace, not_allowed
 from corral_pool.resources import KEY_SECRET, SECRET_LABEL
 
 GATEWAY_SELECTOR = "app.kubernetes.io/name=corral,app.kubernetes.io/component=gateway"
-SERVICE_NAME_LABEL = "kubernetes.io/service-name"
 
 
 @dataclass(frozen=True)
@@ -17,28 +17,27 @@ class Listing:
     endpoints: list[Manifest]
     routes: list[Manifest]
     secrets: list[Manifest]
-    services: list[Manifest]
-    slices: list[Manifest]
-    server_pods: list[Manifest]
+    servers: list[Manifest]  # Services, EndpointSlices and Pods
     gateway_pods: list[Manifest]
+    unreadable: dict[str, str]  # why not, by namespace
 
     def manifests(self) -> Iterator[Manifest]:
-        for items in (
-            self.endpoints,
-            self.routes,
-            self.secrets,
-            self.services,
-            self.slices,
-            self.server_pods,
-        ):
+        for items in (self.endpoints, self.routes, self.secrets, self.servers):
             yield from items
 
 
 class Lister:
-    def __init__(self, kube: Kube) -> None:
+    def __init__(self, kube: Kube, service_namespaces: Iterable[str] = ()) -> None:
         self._kube = kube
-        self._server_pods = ServerPods(kube)
-        self.referenced_services: frozenset[str] = frozenset()
+        self._namespaces = {
+            name: ServiceNamespace(kube.in_namespace(name)) for name in (kube.namespace, *service_namespaces)
+        }
+        self._home, *self.other_namespaces = self._namespaces.values()
+
+    @property
+    def referenced_services(self) -> frozenset[str]:
+        """Those in the pool's own namespace."""
+        return self._home.referenced
 
     async def read(self) -> Listing:
         kube = self._kube
@@ -48,31 +47,39 @@ class Lister:
             if error.status == 404:
                 raise KubeError("the CRDs are not installed: run `kubectl apply -f crds/`", 404) from None
             raise
-        # Set before the Services are read, so that a change to one is either listed or wakes the loop.
-        self.referenced_services = frozenset(
-            service["name"] for endpoint in endpoints if (service := endpoint.get("spec", {}).get("service"))
-        )
-        secrets, services, slices, pods = await asyncio.gather(
+        secrets, pods, (servers, unreadable) = await asyncio.gather(
             kube.list_all(SECRETS, SECRET_LABEL),
-            kube.list_all(SERVICES),
-            kube.list_all(SLICES, SERVICE_NAME_LABEL),
             kube.list_all(PODS, GATEWAY_SELECTOR),
+            self._read_servers(endpoints),
         )
         secrets = [secret for secret in secrets if not _is_deleted_key(secret)]
-        asked = _services_without_parallel(endpoints)
-        server_pods = await self._server_pods.read(
-            part for part in slices if part["metadata"]["labels"][SERVICE_NAME_LABEL] in asked
-        )
-        return Listing(endpoints, routes, secrets, services, slices, server_pods, pods)
+        return Listing(endpoints, routes, secrets, servers, pods, unreadable)
+
+    async def _read_servers(self, endpoints: list[Manifest]) -> tuple[list[Manifest], dict[str, str]]:
+        specs: dict[str, list[Manifest]] = defaultdict(list)
+        for endpoint in endpoints:
+            if service := endpoint.get("spec", {}).get("service"):
+                specs[service.get("namespace", self._kube.namespace)].append(endpoint["spec"])
+        servers: list[Manifest] = []
+        unreadable = {name: not_allowed(name) for name in specs if name not in self._namespaces}
+
+        async def read(name: str, namespace: ServiceNamespace) -> None:
+            # Set before the Services are read, so that a change to one is either listed or wakes the loop.
+            namespace.referenced = frozenset(spec["service"]["name"] for spec in specs[name])
+            with_pods = {spec["service"]["name"] for spec in specs[name] if _takes_parallel_from_pods(spec)}
+            try:
+                servers.extend(await namespace.read(with_pods))
+            except NotAllowed as refusal:
+                if namespace is self._home:  # the operator's own Role is broken: the last snapshot stays
+                    raise KubeError(f"may not list services or endpointslices in {name}", 403) from None
+                unreadable[name] = str(refusal)
+
+        await asyncio.gather(*(read(*each) for each in self._namespaces.items()))
+        return servers, unreadable
 
 
-def _services_without_parallel(endpoints: list[Manifest]) -> set[str]:
-    specs = (endpoint.get("spec", {}) for endpoint in endpoints)
-    return {
-        spec["service"]["name"]
-        for spec in specs
-        if "service" in spec and "parallel" not in spec and spec.get("protocol") != "OpenAI"
-    }
+def _takes_parallel_from_pods(spec: Manifest) -> bool:
+    return "parallel" not in spec and spec.get("protocol") != "OpenAI"
 
 
 def _is_deleted_key(secret: Manifest) -> bool:

@@ -43,7 +43,7 @@ class Reconciler:
         self._metrics = metrics
         self.store = SnapshotStore(kube, settings.snapshot_secret)
         self._keys = KeyKeeper(kube, settings)
-        self.lister = Lister(kube)
+        self.lister = Lister(kube, settings.service_namespaces)
         self.workloads = WorkloadSource(kube, settings.sidecar)
 
     async def run(self, alarm: Alarm, synced: asyncio.Event) -> None:
@@ -74,7 +74,7 @@ class Reconciler:
             snapshot_stored=bool(secret and "snapshot" in secret.get("data", {}))
         )
         listing = await self.lister.read()
-        compiled = compile_pool(listing.manifests())
+        compiled = compile_pool(listing.manifests(), listing.unreadable)
         snapshot = self.workloads.added_to(compiled.snapshot, secret)
         outcome = await self.store.write(secret, snapshot, self._fleet.last_reports())
         edition, refusal = outcome.edition, outcome.refusal

@@ -64,6 +64,7 @@ class ServerPods:
         if pod is None or uid not in ("", pod["metadata"]["uid"]):
             entry.pod = None
             return
-        entry.pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": pod["spec"]}
+        metadata = {"name": name, "namespace": self._kube.namespace}
+        entry.pod = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": pod["spec"]}
         if uid:  # a hand-written slice may have none, and then the name can pass to another Pod
             entry.due = math.inf

@@ -10,6 +10,7 @@ from typing import Any
 
 from corral_operator.conditions import Finding, Reason, describe, find_condition, shorten
 from corral_operator.consensus import Consensus
+from corral_operator.model_status import Pulls, models_pulled, server_pulls
 from corral_pool.names import model_key
 from corral_pool.report import ServerReport
 from corral_pool.resources import ENDPOINT_KIND
@@ -31,7 +32,9 @@ class StatusDeriver:
         consensus: Consensus,
         now: datetime,
         unstored: Mapping[tuple[str, str], Finding] | None = None,
+        pulls: Pulls = lambda *_: None,
     ) -> None:
+        self._pulls = pulls
         self._unstored = unstored or {}  # by kind and name: why the gateways lack its last change
         self._problems = {(verdict.kind, verdict.name): verdict.problems for verdict in compiled.verdicts}
         self._endpoints = {endpoint.name: endpoint for endpoint in compiled.snapshot.endpoints}
@@ -57,6 +60,14 @@ class StatusDeriver:
             "Programmed": self._unstored.get((resource["kind"], name)) or self._programmed(included),
         }
         findings["Ready"] = next((found for found in findings.values() if found.status != "True"), serving)
+        if resource["kind"] == ENDPOINT_KIND and included:
+            endpoint = self._endpoints[name]
+            if endpoint.models:
+                same_spec = last if last.get("observedGeneration") == generation else {}
+                fields["servers"] = self._with_pulls(endpoint, fields["servers"], same_spec)
+                findings["ModelsPulled"] = models_pulled(endpoint, fields["servers"])
+            if endpoint.drain:
+                findings["Drained"] = self._consensus.drained(name)
         conditions = [self._condition(kind, found, generation, last) for kind, found in findings.items()]
         return {"observedGeneration": generation, "conditions": conditions, **fields}
 
@@ -84,7 +95,10 @@ class StatusDeriver:
         return Finding("True", Reason.PROGRAMMED, "Every ready gateway holds it")
 
     def _endpoint(self, endpoint: Endpoint, last: Status) -> tuple[Status, Finding]:
-        last_servers = {server["name"]: server for server in last.get("servers", ())}
+        last_servers = {
+            server["name"]: {field: value for field, value in server.items() if field != "pulls"}
+            for server in last.get("servers", ())
+        }
         servers: list[Status] = []
         models: set[str] = set()
         remembered = False
@@ -109,6 +123,15 @@ class StatusDeriver:
             "mixedDigests": mixed,
         }
         return fields, _endpoint_serving(servers, up, mixed)
+
+    def _with_pulls(self, endpoint: Endpoint, servers: Sequence[Status], last: Status) -> list[Status]:
+        written = {server["name"]: server.get("pulls", []) for server in last.get("servers", ())}
+        extended = []
+        for server in servers:
+            name = server["name"]
+            pulls = server_pulls(endpoint, self._pulls(endpoint.name, name), written.get(name))
+            extended.append(server | {"pulls": pulls} if pulls else server)
+        return extended
 
     def _mixed(self, reported: Collection[str], last: Status) -> list[str]:
         """A difference is over only once every gateway has looked."""

@@ -13,7 +13,8 @@ import kopf
 from kopf._core.engines.peering import Identity
 
 from corral_operator.kube import ENDPOINTS, PODS, ROUTES, SECRETS, SERVICES, SLICES, Kind, load_credentials
-from corral_operator.listing import GATEWAY_SELECTOR, SERVICE_NAME_LABEL, Lister
+from corral_operator.listing import GATEWAY_SELECTOR, Lister
+from corral_operator.service_namespaces import SERVICE_NAME_LABEL
 from corral_operator.settings import Settings
 from corral_pool.resources import SECRET_LABEL
 
@@ -78,13 +79,22 @@ async def watch(settings: Settings, lister: Lister, ring: Callable[[], None], st
     async def cleanup(**_: Any) -> None:
         stop.set()  # kopf takes over the signals, and then waits for our tasks too
 
-    await kopf.operator(
-        registry=registry,
-        settings=_kopf_settings(),
-        namespaces=[settings.namespace],
-        standalone=True,
-        identity=Identity(settings.name),  # the default needs a passwd entry
-    )
+    elsewhere = [
+        asyncio.create_task(namespace.watch(kind, ring))
+        for namespace in lister.other_namespaces
+        for kind in (SERVICES, SLICES)
+    ]
+    try:
+        await kopf.operator(
+            registry=registry,
+            settings=_kopf_settings(),
+            namespaces=[settings.namespace],
+            standalone=True,
+            identity=Identity(settings.name),  # the default needs a passwd entry
+        )
+    finally:
+        for task in elsewhere:
+            task.cancel()
 
 
 def _kopf_settings() -> kopf.OperatorSettings:

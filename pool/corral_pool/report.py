@@ -31,3 +31,4 @@ class Report(BaseModel):
     servers: list[ServerReport] = []
     routes: list[RouteReport] = []
     mixed_digests: list[str] = []  # models, in listed form, whose content differs between servers
+    drained: list[str] = []  # endpoints that it sends nothing to, and has nothing open on

@@ -5,7 +5,7 @@ from corral_gateway.inventory.catalog import Offer, mixed_digests
 from corral_gateway.inventory.servers import LiveServer
 from corral_pool.names import model_key
 from corral_pool.report import Report, RouteReport, ServerReport
-from corral_pool.snapshot import Route
+from corral_pool.snapshot import Route, Snapshot
 
 
 def build_report(gateway: Gateway) -> Report:
@@ -18,7 +18,16 @@ def build_report(gateway: Gateway) -> Report:
         servers=[_server(server, gateway.dispatcher.degraded(server)) for server in inventory.servers],
         routes=[_route(route, inventory.catalog[model_key(route.names[0])]) for route in snapshot.routes],
         mixed_digests=mixed_digests((s, model) for s in inventory.servers for model in s.models.values()),
+        drained=_drained(gateway, snapshot),
     )
+
+
+def _drained(gateway: Gateway, snapshot: Snapshot) -> list[str]:
+    # The scheduler knows of background loads and of Pods that have left; the inventory, of admins' pulls.
+    hosts = gateway.dispatcher.scheduler.hosts
+    busy = {title.partition("/")[0] for title, host in hosts.items() if host.running}
+    busy.update(server.endpoint.name for server in gateway.inventory.servers if server.inflight)
+    return [endpoint.name for endpoint in snapshot.endpoints if endpoint.drain and endpoint.name not in busy]
 
 
 def _server(server: LiveServer, degraded: str) -> ServerReport:

@@ -33,7 +33,8 @@ class BackgroundLoads:
 
     def renew(self, option: Option, now: float) -> None:
         """Keeps a loaded warm model from expiring."""
-        runner = option.lane.host.runners.get(option.lane.model)
+        config = option.lane.host.config
+        runner = option.lane.host.runners.get(option.lane.model) if config.up and not config.drain else None
         if runner and not runner.busy and option.runs_on(runner) and runner.expires < now + _RENEW_BELOW:
             runner.expires = now + WARM_SECONDS
             self._spawn(self._renew(option), option.lane.host)

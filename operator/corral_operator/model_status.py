@@ -1,0 +1,56 @@
+"""What an endpoint's status says of its declared models. Pure."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from corral_operator.conditions import Finding, Reason
+from corral_pool.pulls import Pull, cause_of
+from corral_pool.snapshot import Endpoint
+
+Pulls = Callable[[str, str], Sequence[Pull] | None]  # as `Keeper.pulls`
+Entry = dict[str, Any]
+
+
+def server_pulls(endpoint: Endpoint, pulls: Sequence[Pull] | None, last: list[Entry] | None) -> list[Entry]:
+    """`last` is what status says of this server and this spec, if anything. It bridges a restart."""
+    if pulls is None:
+        return [_entry(Pull(model.name)) for model in endpoint.models] if last is None else last
+    written = {entry["model"]: entry for entry in last or ()}
+    return [_steady(pull, written.get(pull.model)) for pull in pulls]
+
+
+def _steady(pull: Pull, last: Entry | None) -> Entry:
+    if last and last["state"] == "Failed" and pull.percent <= last.get("percent", 0):
+        is_new_cause = pull.message and cause_of(pull.message) != cause_of(last.get("message", ""))
+        return last | {"message": pull.message} if is_new_cause else last
+    return _entry(pull)
+
+
+def _entry(pull: Pull) -> Entry:
+    fields = {"model": pull.model, "state": pull.state, "percent": pull.percent, "message": pull.message}
+    return {name: value for name, value in fields.items() if value}
+
+
+def models_pulled(endpoint: Endpoint, servers: Sequence[Entry]) -> Finding:
+    if all(server.terminating for server in endpoint.servers):
+        return Finding("False", Reason.NO_SERVERS, "There is no server to pull to")
+    failures: dict[tuple[str, str], list[str]] = defaultdict(list)
+    lacking: dict[str, list[str]] = defaultdict(list)
+    for server in servers:
+        for pull in server.get("pulls", ()):
+            if pull["state"] == "Failed":
+                failures[pull["model"], pull.get("message", "")].append(server["name"])
+            progress = f"{pull.get('percent', 0)}%" if pull["state"] == "Pulling" else "waiting"
+            lacking[pull["model"]].append(f"{server['name']} ({progress})")
+    if failures:
+        causes = (f"Cannot pull {model} to {_few(names)}: {why}" for (model, why), names in failures.items())
+        return Finding("False", Reason.PULL_FAILED, "; ".join(causes))
+    if lacking:
+        where = "; ".join(f"{model} to {_few(names)}" for model, names in lacking.items())
+        return Finding("False", Reason.PULLING, f"Pulling {where}")
+    return Finding("True", Reason.MODELS_PULLED, "Every server has the declared models")
+
+
+def _few(names: Sequence[str]) -> str:
+    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")

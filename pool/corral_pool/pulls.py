@@ -1,0 +1,87 @@
+"""How the pull of one declared model to one server stands, and when to try it again. Pure.
+
+What is shown changes only a bounded number of times, however long a pull keeps failing.
+"""
+
+import re
+from dataclasses import dataclass, field
+from typing import Literal
+
+from corral_pool.store import SILENCE_SECONDS, Progress
+
+FIRST_BACKOFF = 5.0
+LONGEST_BACKOFF = 600.0
+STALL_SECONDS = 300.0
+MOST_CAUSES = 5
+_PERCENT_SECONDS = 5.0  # between two figures
+_LONGEST_MESSAGE = 300
+_QUERY = re.compile(r"\?[^\s\"]+")  # a download's URL may be signed
+
+
+def backoff(failures: int) -> float:
+    """Seconds to wait after this many failures in a row."""
+    return min(FIRST_BACKOFF * 2.0 ** min(failures - 1, 32), LONGEST_BACKOFF)
+
+
+def cause_of(message: str) -> str:
+    """Equal for errors that differ only in ports, addresses and sizes."""
+    return re.sub(r"\d+", "", message)
+
+
+@dataclass(frozen=True)
+class Pull:
+    model: str
+    state: Literal["Waiting", "Pulling", "Failed"] = "Waiting"
+    percent: int = 0
+    message: str = ""
+
+
+@dataclass
+class Attempts:
+    model: str
+    due: float = 0.0
+    _begun: bool = False
+    _failures: int = 0
+    _percent: int = 0  # the furthest that any attempt came
+    _percent_due: float = 0.0
+    _message: str = ""
+    _causes: set[str] = field(default_factory=set)
+    _failing: bool = False
+    _status: str = ""
+    _layers: dict[str, Progress] = field(default_factory=dict)
+
+    @property
+    def shown(self) -> Pull:
+        if self._failing:
+            return Pull(self.model, "Failed", self._percent, self._message)
+        return Pull(self.model, "Pulling" if self._begun else "Waiting", self._percent)
+
+    def begin(self) -> None:
+        self._begun, self._status, self._layers = True, "", {}
+
+    def heard(self, progress: Progress, now: float) -> float | None:
+        """The seconds that the next sign of life may take. None if this is none: a stuck Ollama repeats."""
+        if not progress.digest:
+            is_new, self._status = progress.status != self._status, progress.status
+            patience = SILENCE_SECONDS if progress.status.startswith("verifying") else STALL_SECONDS
+            return patience if is_new else None
+        before = self._layers.get(progress.digest)
+        if before and progress.completed <= before.completed:
+            return None
+        self._layers[progress.digest] = progress
+        if now >= self._percent_due:
+            total = sum(layer.total for layer in self._layers.values())
+            done = sum(layer.completed for layer in self._layers.values())
+            # Never 100: Ollama names a layer only when it comes to it.
+            percent = min(done * 10 // max(total, 1), 9) * 10
+            if percent > self._percent:
+                self._percent, self._percent_due, self._failing = percent, now + _PERCENT_SECONDS, False
+        return STALL_SECONDS
+
+    def failed(self, error: str, now: float) -> None:
+        self._failures += 1
+        self._failing, self.due = True, now + backoff(self._failures)
+        message = " ".join(_QUERY.sub("", error).split())[:_LONGEST_MESSAGE]
+        if cause_of(message) not in self._causes and len(self._causes) < MOST_CAUSES:
+            self._causes.add(cause_of(message))
+            self._message = message
