@@ -112,4 +112,6 @@ async def _default(gateway: Gateway, client: Client) -> str:
         return model
     if not any(server.health == "up" for server in inventory.servers):
         raise Refusal(503, "no server of the pool can be reached", retry_after=2)
+    if any(target.model.show is None for offer in offers for target in offer.targets):
+        raise Refusal(503, "the servers have not yet said which of their models can chat", retry_after=2)
     raise Refusal(404, "the pool has no chat model that you may use: pull one, or name one in 'model'")
