@@ -276,7 +276,7 @@ def test_a_front_gateway_hands_on_chats_and_keeps_runs_and_health(serve, fake, s
     assert events(say(front, chat=chat, stream=True).text)[-1][0] == "result"
     assert front.http.get(path(chat)).json() == back.http.get(path(chat)).json()
     counted = [pool.metric("corral_tokens_total", type="completion") for pool in (front, back)]
-    assert counted == [0, sum(seen.sent_tokens for seen in server.seen)] != [0, 0]
+    assert (counted, len(prompts(server))) == ([0, 6], 2)
     assert len(back.http.get("/v1/sessions").json()["sessions"]) == 1  # as (local)
     assert front.http.get("/v1/sessions").status_code == 403  # as (anonymous)
     back.kill()

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from time import monotonic
 from typing import Any
 
 import msgspec
@@ -10,7 +11,9 @@ from starlette.types import Message
 
 from corral_gateway.client import Client
 from corral_gateway.errors import Refusal
+from corral_gateway.inventory.catalog import Offer
 from corral_gateway.inventory.inventory import Inventory
+from corral_gateway.relay.call import Call
 from corral_gateway.relay.dispatcher import Dispatcher
 from corral_gateway.relay.relay import Relay
 from corral_gateway.wire import ollama
@@ -30,6 +33,15 @@ class Completion:
     done_reason: str = ""
     prompt_tokens: int = 0
     completion_tokens: int = 0
+    thinking_bytes: int = 0
+
+    @property
+    def kept_tokens(self) -> int:
+        """Of the answer without its thinking. Servers count the two as one, so this goes by their sizes."""
+        if not self.thinking_bytes:
+            return self.completion_tokens
+        size = len(self.text.encode())
+        return -(-self.completion_tokens * size // (size + self.thinking_bytes))
 
 
 class Models:
@@ -48,9 +60,7 @@ class Models:
     ) -> Completion:
         """Takes the fields of /api/chat, and raises a Refusal. Cancel it to stop the model."""
         exchange = _Exchange(encode({"model": model, "messages": messages, **fields}), on_text)
-        inner = Client({"path": route_of(client), "headers": []}, exchange.receive, exchange.send)
-        inner.caller, inner.passed_on, inner.id = client.caller, client.passed_on, client.id
-        call = await self._relay.serve(inner, ollama.CHAT)
+        call = await self._relay.serve(exchange.on_behalf_of(client), ollama.CHAT)
         if call.refusal is not None:
             raise Refusal(call.refusal.status, call.refusal.message, retry_after=call.refusal.retry_after)
         completion, usage = exchange.completion, call.usage
@@ -63,14 +73,30 @@ class Models:
     async def context_limit(self, client: Client, model: str) -> int:
         """The context that the model really runs with. Finding that out can take a load."""
         offer = await self._inventory.find(model, client.caller)
-        if self._dispatcher.context_of(offer) is None:
-            await self.chat(client, model, [])
+        up = [target.server for target in offer.targets if target.server.health == "up"]
+        only_openai = bool(up) and not any(server.is_ollama for server in up)  # a load would show nothing
+        if self._dispatcher.context_of(offer) is None and not only_openai:
+            await self._load(client, model, offer)
             watchers = [
                 self._inventory.watcher_of(t.server) for t in offer.targets if t.server.health == "up"
             ]
             await asyncio.gather(*(watcher.probe_now(listing=False) for watcher in watchers if watcher))
         stated = offer.route.context_length if offer.route else None
         return self._dispatcher.context_of(offer) or stated or ASSUMED_CONTEXT
+
+    async def _load(self, client: Client, model: str, offer: Offer) -> None:
+        """Waits for a slot like any call, but counts as a request only if it fails the client's."""
+        # With the `shift` of the turn that follows, as newer Ollama reloads a model when that changes.
+        body = encode({"model": model, "messages": [], "shift": False})
+        inner = _Exchange(body, None).on_behalf_of(client)
+        ask = ollama.CHAT.read(await inner.read_body(len(body)), b"")
+        call = Call(inner, ollama.CHAT, ask, offer, len(body), monotonic())
+        try:
+            await self._relay._run(call)
+        except Refusal as refusal:
+            call.status = refusal.status
+            self._relay._metrics.record(call, monotonic())
+            raise Refusal(refusal.status, refusal.message, retry_after=refusal.retry_after) from None
 
 
 def route_of(client: Client) -> str:
@@ -88,6 +114,11 @@ class _Exchange:
         self.completion = Completion()
         self.texts: list[str] = []
 
+    def on_behalf_of(self, client: Client) -> Client:
+        inner = Client({"path": route_of(client), "headers": []}, self.receive, self.send)
+        inner.caller, inner.passed_on, inner.id = client.caller, client.passed_on, client.id
+        return inner
+
     async def receive(self) -> Message:
         if not self._request:
             await asyncio.Event().wait()
@@ -99,6 +130,7 @@ class _Exchange:
             said = content.get("message") or {}
             self.completion.tool_calls += said.get("tool_calls") or []
             self.completion.done_reason = content.get("done_reason") or ""
+            self.completion.thinking_bytes += len((said.get("thinking") or "").encode())
             if text := said.get("content"):
                 self.texts.append(text)
                 if self._on_text is not None:

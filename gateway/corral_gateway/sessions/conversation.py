@@ -79,7 +79,7 @@ class Conversation:
                 result_size = result_size * 2 // 3
         self.stopped_short = said.done_reason == "length"
         # Thinking is counted but not kept, and no text has more tokens than bytes.
-        kept = min(said.completion_tokens, len(said.text.encode()))
+        kept = min(said.kept_tokens, len(said.text.encode()))
         self.chat = replace(self.chat, tokens=said.prompt_tokens + kept)
         return said
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import traceback
 from collections.abc import Callable, Coroutine
 from typing import Any
 
@@ -49,8 +50,10 @@ class SlowReply(Response):
             result = work.result().model_dump_json().encode()
         except Refusal as refusal:
             await self._refuse(refusal)
-        except Exception:
-            log.exception("Request %s failed unexpectedly", self._client.id.decode())
+        except Exception as error:
+            # Without the error's own text, which can quote the chat.
+            place = "".join(traceback.format_tb(error.__traceback__))
+            log.error("Request %s failed with %s\n%s", self._client.id.decode(), type(error).__name__, place)
             await self._refuse(Refusal(500, "internal error in the gateway"))
         else:
             if self._stream:

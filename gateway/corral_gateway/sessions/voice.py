@@ -41,6 +41,7 @@ class Voice:
         self, messages: Sequence[Message], on_text: OnText | None = None, **fields: Any
     ) -> Completion:
         # By default Ollama drops old messages to fit a prompt, and again to make room for a long answer.
+        # `num_predict` cannot stand in for `shift`: the prompt's tokens are known only afterwards.
         # An OpenAI-style server is sent neither field, and refuses a long prompt by itself.
         fields |= {"truncate": False, "shift": False}
         try:
