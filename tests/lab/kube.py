@@ -38,7 +38,8 @@ class ApiServer:
         ]
         self._etcd = Process(etcd, self._home / "etcd.log")
 
-        tokens, signing_key = self._home / "tokens.csv", self._home / "service-accounts.key"
+        self.signing_key = self._home / "service-accounts.key"
+        tokens, signing_key = self._home / "tokens.csv", self.signing_key
         tokens.write_text(f"{self._token},admin,admin,system:masters\n")
         key = ec.generate_private_key(ec.SECP256R1())
         signing_key.write_bytes(
