@@ -100,6 +100,7 @@ def serve(
 
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING)
     logging.getLogger("corral_gateway").setLevel(logging.INFO)
+    logging.getLogger("corral_pool").setLevel(logging.INFO)
     try:
         run(
             Settings(

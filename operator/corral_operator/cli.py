@@ -4,7 +4,6 @@ import asyncio
 import logging
 import re
 from dataclasses import replace
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -160,6 +159,7 @@ def main(
 
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(name)s: %(message)s")
     logging.getLogger("corral_operator").setLevel(logging.INFO)
+    logging.getLogger("corral_pool").setLevel(logging.INFO)
     try:
         asyncio.run(run_operator(settings))
     except (CredentialsError, OSError) as error:
