@@ -78,6 +78,9 @@ def mcp(**fields):
 GOOD_LABELS = [{}, {"a.b/C_d": "E.1"}, {"a": ""}, {"a": None}, {"a" * 63: "b" * 63}]
 BAD_LABELS = [{"a b": "c"}, {"": "c"}, {"A/b": "c"}, {"a" * 64: "c"}, {"a": "b c"}, {"a": True}, {"a": 1}]
 VALID = [
+    endpoint(url=URL, models=[{"name": "reg:5000/a/b:1", "warm": True, "insecure": True}, {"name": "b"}]),
+    endpoint(url=URL, protocol="OpenAI", models=[]),
+    endpoint(service={"name": "o", "namespace": "gpu-1"}),
     *(mcp(url=url) for url in GOOD_URLS),
     mcp(tools=["a.b/c-D_1"], secretRef={"name": "a"}),
     route(default=True, agent={}),
@@ -109,6 +112,9 @@ VALID = [
     route(timeouts={}, queue={"maxLength": 0, "overflowAfter": 0}),
 ]
 INVALID = [
+    endpoint(url=URL, protocol="OpenAI", models=[{"name": "a"}]),
+    *(endpoint(url=URL, models=models) for models in (["a"], [{}], [{"name": "a b"}], [{"name": "a"}] * 65)),
+    *(endpoint(service={"name": "o", "namespace": name}) for name in ("", "a.b", "../a")),
     *(mcp(url=url) for url in [*BAD_URLS, None]),
     *(mcp(tools=tools) for tools in ([], ["*"], "a", [""])),
     *(mcp(name=name) for name in ("a_b", "", "a" * 33, None)),
