@@ -16,6 +16,8 @@ def invoke(*args):
         ("--namespace", "a/b"),
         ("--namespace", "*"),
         ("--name", "Corral"),
+        ("--sidecar-namespace", "apps"),  # with no image
+        ("--sidecar-pull-policy", "Sometimes"),
         ("--gateway", "localhost:2331"),
         ("--gateway", "http://localhost:99999"),
         ("--gateway", "http://user:hunter2@localhost:2331"),

@@ -1,15 +1,20 @@
-"""The pure parts of injection, certificates and the election."""
+"""Injection, certificates and the election, with no API server."""
 
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from typer.main import get_command
 
+from corral_gateway.cli import app
 from corral_operator.election import Sighting
 from corral_operator.sidecar.certificates import Handover, issue, still_good
 from corral_operator.sidecar.injection import patch_for
 from corral_operator.sidecar.settings import SidecarSettings, read_resources
+from tests.lab.corral import COMMANDS
+from tests.lab.processes import CommandError, Process, free_port, run
 from tests.operator.replicas import pod
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
@@ -88,3 +93,31 @@ def test_anothers_lease_is_taken_only_after_a_quiet_duration(last):
 @pytest.mark.parametrize("found", [None, lease("1", ""), lease("1", "me")])
 def test_a_new_released_or_own_lease_is_taken_at_once(found):
     assert Sighting().allows("me", found, 0)
+
+
+def test_the_injected_command_passes_its_probe_among_service_links(tmp_path):
+    container = patch_for(pod("llm"), "apps", SETTINGS)[0]["value"][0]
+    port = str(free_port())
+    (tmp_path / "token").write_text("token")
+
+    def here(words):
+        moved = {
+            SETTINGS.forward_url: f"http://127.0.0.1:{free_port()}",
+            "11434": port,
+            container["volumeMounts"][0]["mountPath"]: str(tmp_path),
+        }
+        for old, new in moved.items():
+            words = [word.replace(old, new) for word in words]
+        return [COMMANDS / words[0], *words[1:]]
+
+    def probe():
+        with suppress(CommandError):
+            return run(here(container["startupProbe"]["exec"]["command"])) == ""
+
+    options = get_command(app).commands["serve"].params
+    links = {option.envvar: "tcp://127.0.0.1:1" for option in options if option.envvar.endswith("_PORT")}
+    assert "CORRAL_PORT" in links
+    env = {"CORRAL_HOST": "0.0.0.0"} | links | {each["name"]: each["value"] for each in container["env"]}
+    assert not probe()
+    with Process(here(container["command"] + container["args"]), tmp_path / "log", env, tmp_path) as sidecar:
+        sidecar.wait_for(probe, "the probe", 120)

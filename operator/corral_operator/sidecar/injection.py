@@ -97,8 +97,8 @@ def _container(spec: Json, settings: SidecarSettings) -> Json:
             "--host=127.0.0.1",
             f"--port={PORT}",
         ],
-        # Services named corral or corral-admin would set these two to tcp://...
-        "env": [{"name": "CORRAL_PORT", "value": str(PORT)}, {"name": "CORRAL_ADMIN_PORT", "value": "0"}],
+        # Services named corral or corral-admin would set these two to a tcp:// URL. Empty means unset.
+        "env": [{"name": "CORRAL_PORT", "value": str(PORT)}, {"name": "CORRAL_ADMIN_PORT", "value": ""}],
         # The kubelet's own probes go to the Pod's address, where nothing listens.
         "startupProbe": {
             "exec": {"command": ["python", "-m", "corral_gateway.listening", str(PORT)]},
