@@ -88,9 +88,11 @@ class _Link:
     async def _exchange(self, edition: Edition) -> None:
         seal = Seal(edition.seal_key)
         try:
-            report = self.report = await self._read(seal)
-            if edition.is_held_by(report) or edition.is_refused_by(report):
-                return
+            # One that proved itself a moment ago, and is behind, need not be asked first.
+            if self._misses or self.report is None or self.report.revision >= edition.revision:
+                report = self.report = await self._read(seal)
+                if edition.is_held_by(report) or edition.is_refused_by(report):
+                    return
             # A 409 means that it took a later one meanwhile, which the next report shows.
             await self._call("PUT", "/config", (204, 409), content=edition.sealed)
             self._fleet.metrics.pushes.inc()

@@ -5,7 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from corral_operator.kube import ENDPOINTS, PODS, ROUTES, SECRETS, Kube, KubeError, Manifest
+from corral_operator.kube import PODS, SECRETS, Kube, KubeError, Manifest
+from corral_operator.mirror import Mirror
 from corral_operator.service_namespaces import NotAllowed, ServiceNamespace, not_allowed
 from corral_pool.resources import KEY_SECRET, SECRET_LABEL
 
@@ -29,6 +30,7 @@ class Listing:
 class Lister:
     def __init__(self, kube: Kube, service_namespaces: Iterable[str] = ()) -> None:
         self._kube = kube
+        self.mirror = Mirror(kube)
         self._namespaces = {
             name: ServiceNamespace(kube.in_namespace(name)) for name in (kube.namespace, *service_namespaces)
         }
@@ -42,7 +44,7 @@ class Lister:
     async def read(self) -> Listing:
         kube = self._kube
         try:
-            endpoints, routes = await asyncio.gather(kube.list_all(ENDPOINTS), kube.list_all(ROUTES))
+            endpoints, routes = await self.mirror.read()
         except KubeError as error:
             if error.status == 404:
                 raise KubeError("the CRDs are not installed: run `kubectl apply -f crds/`", 404) from None

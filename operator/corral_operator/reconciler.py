@@ -24,7 +24,6 @@ from corral_operator.waking import Alarm
 from corral_pool.compiler import compile_pool
 from corral_pool.snapshot import Snapshot
 
-_RESYNC_SECONDS = 30.0  # the longest that a change which no watch saw goes unnoticed
 _PAUSE_SECONDS = 0.05  # between passes, so that a burst of changes becomes few revisions
 _LONGEST_BACKOFF_SECONDS = 5.0
 
@@ -64,7 +63,9 @@ class Reconciler:
                 pause = _PAUSE_SECONDS
             await asyncio.sleep(pause)
             # No watch tells when a refusal ends.
-            await alarm.wait(_LONGEST_BACKOFF_SECONDS if self._refusal else _RESYNC_SECONDS)
+            await alarm.wait(
+                _LONGEST_BACKOFF_SECONDS if self._refusal else self.lister.mirror.seconds_to_resync
+            )
 
     async def _reconcile(self) -> bool:
         """Returns whether there is a snapshot for the gateways."""
@@ -73,6 +74,8 @@ class Reconciler:
         await self._keys.ensure_first_key(
             snapshot_stored=bool(secret and "snapshot" in secret.get("data", {}))
         )
+        if self.store.was_changed(secret):  # perhaps by an operator whose watches are ahead of ours
+            self.lister.mirror.doubt()
         listing = await self.lister.read()
         compiled = compile_pool(listing.manifests(), listing.unreadable)
         snapshot = self.workloads.added_to(compiled.snapshot, secret)

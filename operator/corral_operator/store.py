@@ -66,6 +66,10 @@ class SnapshotStore:
     async def read(self) -> Manifest | None:
         return await self._kube.get(SECRETS, self._name)
 
+    def was_changed(self, secret: Manifest | None) -> bool:
+        """By someone else, since the last `write`."""
+        return (secret["metadata"]["resourceVersion"] if secret else "") != self._version
+
     async def write(self, secret: Manifest | None, snapshot: Snapshot, reports: list[Report]) -> Outcome:
         """Make `secret`, as last read, hold this snapshot. Writes nothing if it already does."""
         secret = secret or {"metadata": {"name": self._name, "labels": MANAGED_LABELS}}
@@ -100,7 +104,7 @@ class SnapshotStore:
                 away = True
                 continue
             # A watch that starts again says nothing of what was deleted meanwhile.
-            if away or (secret["metadata"]["resourceVersion"] if secret else "") != self._version:
+            if away or self.was_changed(secret):
                 on_change()
             away = False
 

@@ -1,7 +1,7 @@
 """kopf's part: watch, and ring when something that the pool depends on may have changed.
 
 Only `on.event` handlers are used. Every other sort adds finalizers or annotations, and would copy a
-Secret's data into one. Nothing is read from events, since a watch can miss a delete.
+Secret's data into one. Only names are read from events, since a watch can miss a delete.
 """
 
 import asyncio
@@ -50,7 +50,10 @@ async def watch(settings: Settings, lister: Lister, ring: Callable[[], None], st
     def subscribe(kind: Kind) -> None:
         @kopf.on.event(kind.api_version, kind.plural, id=kind.plural, registry=registry)
         async def on_event(event: kopf.RawEvent, **_: Any) -> None:
-            if changes.matters(kind, event["type"], event["object"]["metadata"]):
+            metadata = event["object"]["metadata"]
+            matters = changes.matters(kind, event["type"], metadata)
+            lister.mirror.note(kind, metadata["name"], event["type"], wakes=matters)
+            if matters:
                 ring()
 
     for kind in (ENDPOINTS, ROUTES, SECRETS, SERVICES, SLICES, PODS):

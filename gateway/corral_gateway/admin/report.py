@@ -12,11 +12,12 @@ def build_report(gateway: Gateway) -> Report:
     inventory = gateway.inventory
     if (snapshot := inventory.snapshot) is None:
         return Report()
+    up = {server for server in inventory.servers if server.health == "up"}
     return Report(
         revision=snapshot.revision,
         digest=gateway.digest,
         servers=[_server(server, gateway.dispatcher.degraded(server)) for server in inventory.servers],
-        routes=[_route(route, inventory.catalog[model_key(route.names[0])]) for route in snapshot.routes],
+        routes=[_route(route, inventory.catalog[model_key(route.names[0])], up) for route in snapshot.routes],
         mixed_digests=mixed_digests((s, model) for s in inventory.servers for model in s.models.values()),
         drained=_drained(gateway, snapshot),
     )
@@ -43,11 +44,11 @@ def _server(server: LiveServer, degraded: str) -> ServerReport:
     )
 
 
-def _route(route: Route, offer: Offer) -> RouteReport:
-    found = {target.key for target in offer.targets}
+def _route(route: Route, offer: Offer, up: set[LiveServer]) -> RouteReport:
+    found = offer.model_keys
     return RouteReport(
         name=route.name,
-        servers=len({target.server for target in offer.targets if target.server.health == "up"}),
+        servers=len(offer.servers & up),
         missing=sorted({b.model for b in route.backends if b.weight and model_key(b.model) not in found}),
-        mixed_digests=mixed_digests((target.server, target.model) for target in offer.targets),
+        mixed_digests=offer.mixed_digests,
     )

@@ -1,7 +1,7 @@
 """The names that clients can ask for, and what stands behind each. Pure."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -41,9 +41,26 @@ class Offer:
     def targets(self) -> tuple[Target, ...]:
         return tuple(target for choice in self.choices for target in choice)
 
+    @cached_property
+    def servers(self) -> frozenset[LiveServer]:
+        return frozenset(target.server for target in self.targets)
 
-def build_catalog(routes: Sequence[Route], servers: Sequence[LiveServer]) -> dict[str, Offer]:
-    """By normal name. A route wins over a model of the same name."""
+    @cached_property
+    def model_keys(self) -> frozenset[str]:
+        return frozenset(target.key for target in self.targets)
+
+    @cached_property
+    def mixed_digests(self) -> list[str]:
+        return mixed_digests((target.server, target.model) for target in self.targets)
+
+
+def build_catalog(
+    routes: Sequence[Route], servers: Sequence[LiveServer], earlier: Mapping[str, Offer] | None = None
+) -> dict[str, Offer]:
+    """By normal name. A route wins over a model of the same name.
+
+    `earlier` is a catalog of these same servers and models, whose unchanged routes are taken over.
+    """
     holders: dict[str, list[LiveServer]] = defaultdict(list)
     for server in servers:
         for key in server.models:
@@ -55,6 +72,14 @@ def build_catalog(routes: Sequence[Route], servers: Sequence[LiveServer]) -> dic
             catalog[key] = Offer(name, None, (_targets(Backend(model=name), public),))
     unlisted = [server for server in servers if server.unlisted]
     for route in routes:
+        if (
+            earlier
+            and route.names
+            and (known := earlier.get(model_key(route.names[0])))
+            and known.route == route
+        ):
+            catalog |= {key: earlier[key] for key in map(model_key, route.names)}
+            continue
         choices = tuple(
             targets
             for backend in sorted(route.backends, key=lambda backend: backend.priority)

@@ -53,7 +53,9 @@ class Inventory:
                 self._watchers[place] = watcher
         for watcher in old.values():
             watcher.retire()
-        self.snapshot, self._catalog = snapshot, None
+        earlier = self._catalog if self.snapshot and self.snapshot.endpoints == snapshot.endpoints else None
+        self.snapshot = snapshot
+        self._catalog = build_catalog(snapshot.routes, [*self.servers], earlier) if earlier else None
         self.on_change(None, True)
 
     def offers_for(self, caller: Caller) -> list[Offer]:
