@@ -1,82 +1,178 @@
 image:
-  # No image is published: build one and name it here (docs/install.md).
+  # No image is published: build one and name it here.
   repository: localhost/corral
-  # Empty means the chart's appVersion.
+  # Empty means the chart's appVersion. Pass a tag of digits alone with `--set-string`.
   tag: ""
+  # Also that of sidecars.
   pullPolicy: IfNotPresent
+# For the chart's own Pods, such as `[{name: registry}]`.
 imagePullSecrets: []
 
-# The Service `corral`, which clients call on port 11434 or 2330.
 service:
-  # ClusterIP, NodePort or LoadBalancer.
+  # Of the Service `corral`, with ports 11434 and 2330: ClusterIP, NodePort or LoadBalancer.
   type: ClusterIP
+  # Annotations on that Service.
   annotations: {}
 
+ingress:
+  # Makes an Ingress to the Service.
+  enabled: false
+  # Empty means the cluster's default.
+  className: ""
+  # At least one name, such as `llm.example.com`. The gateways accept them as `gateway.allowHosts`.
+  hosts: []
+  # A Secret with the certificate for those names. Without TLS, keys cross the network in the clear.
+  tlsSecretName: ""
+  # Added to, and winning over, the chart's annotations for ingress-nginx.
+  annotations: {}
+
+httpRoute:
+  # Makes a Gateway API HTTPRoute to the Service, with no request timeout.
+  enabled: false
+  # At least one Gateway, such as `[{name: public, namespace: edge}]`.
+  parentRefs: []
+  # The gateways accept these names as `gateway.allowHosts`. Empty means those of the Gateway's listeners.
+  hosts: []
+  # Annotations on the HTTPRoute.
+  annotations: {}
+
+networkPolicy:
+  # Keeps the gateways' admin port, 2331, to the operator and `monitoring`.
+  enabled: true
+  # NetworkPolicy peers that may scrape the gateways.
+  monitoring:
+    - namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: monitoring}}
+  # Peers that may reach the client port, besides the chart's Pods and sidecars. Empty means all.
+  clients: []
+
 metrics:
-  # Puts prometheus.io/* annotations on the Pods.
+  # Puts `prometheus.io/*` annotations on the Pods: port 2331 on gateways, 2332 on the operator.
   scrapeAnnotations: true
 
+podDisruptionBudget:
+  # Lets a node drain take one gateway at a time, and one operator of two.
+  enabled: true
+
+# Other namespaces whose Services an OllamaEndpoint may name. Each must exist, and gets a read-only Role.
+serviceNamespaces: []
+
+sidecar:
+  # Namespaces whose Pods may have the sidecar, and whose ServiceAccounts may call the pool.
+  # Empty means no webhook and no cluster-wide right.
+  namespaces: []
+  # Added to those Pods, such as `[{name: registry}]`. The Secrets must exist in the Pod's namespace.
+  imagePullSecrets: []
+  # Requests and limits of each sidecar.
+  resources: {}
+
 gateway:
+  # Not used with `autoscaling`.
   replicas: 2
-  # Browser apps that may call the gateway, such as https://chat.example.com. A * in the host stands for any text.
+  autoscaling:
+    # Makes a HorizontalPodAutoscaler for the gateways. It adds no Ollama servers.
+    enabled: false
+    # The fewest gateways.
+    minReplicas: 2
+    # The most gateways.
+    maxReplicas: 6
+    # The CPU use to aim at, in percent of the request.
+    cpuPercent: 400
+  # Browser apps that may call the gateway, such as `https://chat.example.com`. A `*` in the host stands for any text.
   allowOrigins: []
-  # Names under which a reverse proxy passes requests on, such as llm.example.com.
+  # Names under which a reverse proxy passes requests on, such as `llm.example.com`.
   allowHosts: []
   # Lets admin keys delete models. One `ollama rm` then removes the model from every server.
   allowDelete: false
-  # What /api/version says, such as "0.24.0". Empty means the lowest version in the pool.
+  # What `/api/version` says, such as "0.24.0". Empty means the lowest version in the pool.
   ollamaVersion: ""
   # The model of a chat that names none, if no route is the default. Empty means a chat model of the pool.
   defaultModel: ""
   # The largest request body, in MiB, also after decompression.
   maxBodyMiB: 100
-  # A stopping gateway takes requests for this long, while the cluster takes it out of the Service.
-  preStopSeconds: 5
-  # Includes preStopSeconds. The rest is the most that an open stream can have to finish.
-  terminationGracePeriodSeconds: 330
+  shutdown:
+    # A stopping gateway takes requests for this long, while the cluster takes it out of the Service.
+    delaySeconds: 5
+    # Queued and open requests then have this long to finish. The Pod's grace period is both plus 15 seconds.
+    graceSeconds: 900
+  # Requests and limits of each gateway.
   resources:
     requests: {cpu: 100m, memory: 128Mi}
+  # More environment variables, as in a container's `env`.
   extraEnv: []
+  # More volumes, as in a Pod's `volumes`.
+  extraVolumes: []
+  # Where the container mounts them.
+  extraVolumeMounts: []
+  # More annotations on the gateways' Pods.
   podAnnotations: {}
+  # More labels on them. The chart's own cannot be changed.
   podLabels: {}
+  # As in a Pod's spec.
   nodeSelector: {}
+  # As in a Pod's spec.
   tolerations: []
+  # As in a Pod's spec.
   affinity: {}
+  # As in a Pod's spec.
+  priorityClassName: ""
+  # One without a `labelSelector` gets that of these Pods.
+  topologySpreadConstraints:
+    - {topologyKey: kubernetes.io/hostname, maxSkew: 1, whenUnsatisfiable: ScheduleAnyway}
 
-# The chats of /v1/chat. One more gateway, with the values above, keeps them on a volume.
 sessions:
-  # false leaves out the chat routes, that gateway and its volume.
+  # One more gateway, with the `gateway` values, keeps the chats of `/v1/chat` on a volume.
+  # `false` leaves out the chat routes, that gateway and its volume.
   enabled: true
-  # Deletes chats unused for this long, such as 720h or 30d. Empty means never.
+  # Deletes chats unused for this long, such as `720h` or `30d`. Empty means never.
   ttl: ""
   storage:
+    # It can grow later if the class allows it.
     size: 1Gi
     # Empty means the cluster's default.
     storageClass: ""
   database:
-    # A Secret with a postgresql:// URL. Every gateway then uses that database, and no volume is needed.
     secretRef:
+      # A Secret with a `postgresql://` URL. Every gateway then uses that database, and no volume is needed.
       name: ""
+      # The entry that holds the URL.
       key: url
 
 operator:
+  # Requests and limits of each operator.
   resources:
     requests: {cpu: 50m, memory: 160Mi}
+  # More environment variables, as in a container's `env`.
   extraEnv: []
+  # More volumes, as in a Pod's `volumes`.
+  extraVolumes: []
+  # Where the container mounts them.
+  extraVolumeMounts: []
+  # More annotations on the operator's Pods.
   podAnnotations: {}
+  # More labels on them. The chart's own cannot be changed.
   podLabels: {}
+  # As in a Pod's spec.
   nodeSelector: {}
+  # As in a Pod's spec.
   tolerations: []
+  # As in a Pod's spec.
   affinity: {}
+  # As in a Pod's spec.
+  priorityClassName: ""
+  # One without a `labelSelector` gets that of these Pods.
+  topologySpreadConstraints:
+    - {topologyKey: kubernetes.io/hostname, maxSkew: 1, whenUnsatisfiable: ScheduleAnyway}
 
-# Both meet the `restricted` Pod Security level. The image runs as user 10001, or as any other.
+# For the chart's own Pods. Any non-root `runAsUser` works, but stored chats are readable only by the user that
+# wrote them. Set `fsGroup` to null where the cluster assigns groups, as OpenShift does.
 podSecurityContext:
   runAsNonRoot: true
-  # Makes the chats' volume writable. Set it to null where the cluster assigns groups, as OpenShift does.
+  # Makes the chats' volume writable.
   fsGroup: 10001
   # Otherwise each mount would open the database file to the group.
   fsGroupChangePolicy: OnRootMismatch
   seccompProfile: {type: RuntimeDefault}
+# For their containers. With `podSecurityContext`, it meets the `restricted` Pod Security level.
 securityContext:
   allowPrivilegeEscalation: false
   readOnlyRootFilesystem: true

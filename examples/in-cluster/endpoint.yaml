@@ -8,3 +8,6 @@ spec:
   service:
     name: ollama
     port: 11434
+  # Pulled to every Pod, new ones included.
+  models:
+    - name: llama3.2

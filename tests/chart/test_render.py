@@ -19,8 +19,10 @@ DEPLOYMENTS = ["corral", "corral-operator"]
 def render(values=None, release="pool", namespace="llm"):
     """The objects by kind and name."""
     command = [program("helm"), "template", release, CHART, f"--namespace={namespace}", "--values=-"]
-    documents = yaml.safe_load_all(run(command, input=json.dumps(values or {})))
-    return {(document["kind"], document["metadata"]["name"]): document for document in documents}
+    documents = list(yaml.safe_load_all(run(command, input=json.dumps(values or {}))))
+    objects = {(document["kind"], document["metadata"]["name"]): document for document in documents}
+    assert len(objects) == len(documents)
+    return objects
 
 
 def pod(objects, name):
@@ -34,8 +36,8 @@ def default():
 
 def test_names_do_not_depend_on_the_release(default):
     assert default.keys() == {
-        ("Deployment", "corral"),
-        ("Service", "corral"),
+        *((kind, "corral") for kind in ("Deployment", "Service", "PodDisruptionBudget", "NetworkPolicy")),
+        ("Pod", "corral-test"),
         *((kind, "corral-sessions") for kind in ("StatefulSet", "Service", "PersistentVolumeClaim")),
         *((kind, "corral-operator") for kind in ("Deployment", "ServiceAccount", "Role", "RoleBinding")),
     }
@@ -95,11 +97,15 @@ def test_pod_values_reach_their_pod_alone(default, component, deployment):
         "nodeSelector": {"disk": "ssd"},
         "tolerations": [{"operator": "Exists"}],
         "affinity": {"podAffinity": {}},
+        "priorityClassName": "high",
+        "topologySpreadConstraints": [{"topologyKey": "zone", "labelSelector": {"matchLabels": {"a": "b"}}}],
     }
     values = {
         **placement,
         "resources": {"limits": {"memory": "1Gi"}},
         "extraEnv": [{"name": "TZ", "value": "UTC"}],
+        "extraVolumes": [{"name": "more", "emptyDir": {}}],
+        "extraVolumeMounts": [{"name": "more", "mountPath": "/more"}],
         "podLabels": {"team": "ml", "app.kubernetes.io/component": "would-break-the-selector"},
         "podAnnotations": {"prometheus.io/scrape": "false"},
     }
@@ -108,6 +114,8 @@ def test_pod_values_reach_their_pod_alone(default, component, deployment):
     assert {field: spec[field] for field in placement} == placement
     assert spec["containers"][0]["resources"]["limits"] == {"memory": "1Gi"}
     assert spec["containers"][0]["env"][-1] == {"name": "TZ", "value": "UTC"}
+    assert spec["volumes"][1:] == values["extraVolumes"]
+    assert spec["containers"][0]["volumeMounts"][1:] == values["extraVolumeMounts"]
     assert metadata["labels"] == {**pod(default, deployment)["metadata"]["labels"], "team": "ml"}
     assert metadata["annotations"]["prometheus.io/scrape"] == "false"
     [other] = set(DEPLOYMENTS) - {deployment}
@@ -183,7 +191,20 @@ def test_names_that_look_like_numbers_stay_text():
         ({"sessions": {"database": {"url": "postgresql://db/chats"}}}, "sessions/database"),
         ({"service": {"type": "Nodeport"}}, "service/type"),
         ({"image": {"tag": 1.10}}, "image/tag"),
-        ({"gateway": {"terminationGracePeriodSeconds": 5}}, "must be above gateway.preStopSeconds"),
+        ({"gateway": {"shutdown": {"graceSeconds": "15m"}}}, "gateway/shutdown/graceSeconds"),
+        ({"gateway": {"autoscaling": {"enabled": True, "minReplicas": 9}}}, "minReplicas must not be above"),
+        ({"gateway": {"autoscaling": {"enabled": True}, "resources": None}}, "requests.cpu"),
+        ({"sidecar": {"namespaces": ["*"]}}, "sidecar/namespaces"),
+        ({"sidecar": {"namespaces": "apps"}}, "sidecar/namespaces"),
+        (
+            {"sidecar": {"namespaces": ["a"]}, "operator": {"podLabels": {"corral.dev/inject": "llm"}}},
+            "podLabels",
+        ),
+        ({"serviceNamespaces": ["gpu", "gpu"]}, "serviceNamespaces"),
+        ({"networkPolicy": {"monitoring": [{"namespace": "watch"}]}}, "networkPolicy/monitoring"),
+        ({"ingress": {"enabled": True}}, "ingress.hosts"),
+        ({"ingress": {"hosts": ["https://llm.example"]}}, "ingress/hosts"),
+        ({"httpRoute": {"enabled": True}}, "httpRoute.parentRefs"),
     ],
 )
 def test_a_bad_value_is_refused_by_name(values, named):

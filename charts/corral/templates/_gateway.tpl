@@ -4,19 +4,17 @@
 {{- $sessions := .root.Values.sessions -}}
 {{- $secret := $sessions.database.secretRef -}}
 {{- $hasVolume := eq .serves "sessions" -}}
+{{- $hosts := $values.allowHosts | default list -}}
+{{- range list .root.Values.ingress .root.Values.httpRoute -}}
+{{- if .enabled }}{{ $hosts = concat $hosts .hosts }}{{ end -}}
+{{- end -}}
 metadata:
   {{- include "corral.podMetadata" . | nindent 2 }}
 spec:
   {{- include "corral.podSpec" . | nindent 2 }}
   automountServiceAccountToken: false
-  terminationGracePeriodSeconds: {{ int $values.terminationGracePeriodSeconds }}
-  topologySpreadConstraints:
-    - maxSkew: 1
-      topologyKey: kubernetes.io/hostname
-      whenUnsatisfiable: ScheduleAnyway
-      labelSelector:
-        matchLabels:
-          {{- include "corral.selector" . | nindent 10 }}
+  # The gateway ends what is left itself, with an error frame, before the kubelet would kill it.
+  terminationGracePeriodSeconds: {{ add $values.shutdown.delaySeconds $values.shutdown.graceSeconds 15 }}
   containers:
     - {{ include "corral.container" . | indent 6 | trim }}
       args:
@@ -26,10 +24,12 @@ spec:
         - --seal-key-file=/etc/corral/seal-key
         - --snapshot-file=/etc/corral/snapshot
         - --max-body-mib={{ int $values.maxBodyMiB }}
+        - --shutdown-delay={{ int $values.shutdown.delaySeconds }}
+        - --shutdown-grace={{ int $values.shutdown.graceSeconds }}
         {{- range $values.allowOrigins }}
         - {{ printf "--allow-origin=%s" . | quote }}
         {{- end }}
-        {{- range $values.allowHosts }}
+        {{- range uniq $hosts }}
         - {{ printf "--allow-host=%s" . | quote }}
         {{- end }}
         {{- if $values.allowDelete }}
@@ -59,14 +59,13 @@ spec:
       ports:
         - {name: http, containerPort: 2330}
         - {name: admin, containerPort: 2331}
-      lifecycle:
-        preStop:
-          exec:
-            command: [sleep, {{ int $values.preStopSeconds | quote }}]
       volumeMounts:
         - {name: snapshot, mountPath: /etc/corral, readOnly: true}
         {{- if $hasVolume }}
         - {name: chats, mountPath: /data}
+        {{- end }}
+        {{- with $values.extraVolumeMounts }}
+        {{- toYaml . | nindent 8 }}
         {{- end }}
   volumes:
     # Not optional: the Pod waits for the operator to create it, and never starts without a key.
@@ -75,5 +74,8 @@ spec:
     {{- if $hasVolume }}
     - name: chats
       persistentVolumeClaim: {claimName: corral-sessions}
+    {{- end }}
+    {{- with $values.extraVolumes }}
+    {{- toYaml . | nindent 4 }}
     {{- end }}
 {{- end }}

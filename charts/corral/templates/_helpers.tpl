@@ -60,13 +60,48 @@ imagePullSecrets:
   {{- toYaml . | nindent 2 }}
 {{- end }}
 {{- end }}
+{{- with $values.priorityClassName }}
+priorityClassName: {{ . | quote }}
+{{- end }}
+{{- $spread := $values.topologySpreadConstraints }}
+{{- $ours := dict "labelSelector" (dict "matchLabels" (include "corral.selector" . | fromYaml)) }}
+{{- if $spread }}
+topologySpreadConstraints:
+  {{- range $spread }}
+  - {{ ternary . (merge (deepCopy .) $ours) (hasKey . "labelSelector") | toYaml | indent 4 | trim }}
+  {{- end }}
+{{- end }}
+{{- end }}
+
+{{- define "corral.image" -}}
+{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
+{{- end }}
+
+{{/* Takes the top context. For objects outside the namespace, where two pools must not meet. */}}
+{{- define "corral.outsideName" -}}
+corral-{{ .Release.Namespace }}
+{{- end }}
+
+{{/* Also takes "name". */}}
+{{- define "corral.disruptionBudget" -}}
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  {{- include "corral.metadata" . | nindent 2 }}
+spec:
+  # Unlike minAvailable, this lets a node with the only replica be drained.
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      {{- include "corral.selector" . | nindent 6 }}
 {{- end }}
 
 {{/* Also takes "probePort". */}}
 {{- define "corral.container" -}}
 {{- $image := .root.Values.image -}}
 name: {{ .component }}
-image: {{ printf "%s:%s" $image.repository ($image.tag | default .root.Chart.AppVersion) | quote }}
+image: {{ include "corral.image" .root | quote }}
 imagePullPolicy: {{ $image.pullPolicy }}
 terminationMessagePolicy: FallbackToLogsOnError
 {{- with .root.Values.securityContext }}

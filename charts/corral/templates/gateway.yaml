@@ -1,13 +1,13 @@
 {{- $gateway := dict "root" . "component" "gateway" "serves" "clients" "name" "corral" "probePort" "admin" "metricsPort" "2331" }}
-{{- if ge (int .Values.gateway.preStopSeconds) (int .Values.gateway.terminationGracePeriodSeconds) }}
-{{- fail "gateway.terminationGracePeriodSeconds must be above gateway.preStopSeconds, or open streams get no time to finish" }}
-{{- end }}
+{{- $autoscaling := .Values.gateway.autoscaling }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
   {{- include "corral.metadata" $gateway | nindent 2 }}
 spec:
+  {{- if not $autoscaling.enabled }}
   replicas: {{ .Values.gateway.replicas }}
+  {{- end }}
   strategy:
     rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
   selector:
@@ -15,3 +15,30 @@ spec:
       {{- include "corral.selector" $gateway | nindent 6 }}
   template:
     {{- include "corral.gatewayPod" $gateway | nindent 4 }}
+{{- if .Values.podDisruptionBudget.enabled }}
+---
+{{ include "corral.disruptionBudget" $gateway }}
+{{- end }}
+{{- if $autoscaling.enabled }}
+{{- if gt (int $autoscaling.minReplicas) (int $autoscaling.maxReplicas) }}
+{{- fail "gateway.autoscaling.minReplicas must not be above maxReplicas" }}
+{{- end }}
+{{- $resources := .Values.gateway.resources | default dict }}
+{{- if not (or ($resources.requests).cpu ($resources.limits).cpu) }}
+{{- fail "gateway.autoscaling needs gateway.resources.requests.cpu, which its target is a share of" }}
+{{- end }}
+---
+apiVersion: autoscaling/v2
+kind: HorizontalPodAutoscaler
+metadata:
+  {{- include "corral.metadata" $gateway | nindent 2 }}
+spec:
+  scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: corral}
+  minReplicas: {{ int $autoscaling.minReplicas }}
+  maxReplicas: {{ int $autoscaling.maxReplicas }}
+  metrics:
+    - type: Resource
+      resource:
+        name: cpu
+        target: {type: Utilization, averageUtilization: {{ int $autoscaling.cpuPercent }}}
+{{- end }}

@@ -1,12 +1,21 @@
 {{- $operator := dict "root" . "component" "operator" "name" "corral-operator" "probePort" "metrics" "metricsPort" "2332" }}
+{{- $sidecar := .Values.sidecar }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
   {{- include "corral.metadata" $operator | nindent 2 }}
 spec:
+  {{- if $sidecar.namespaces }}
+  # Labelled Pods cannot start without a webhook. Both replicas admit, and a Lease picks the writer.
+  replicas: 2
+  strategy:
+    type: RollingUpdate
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+  {{- else }}
   # One writer at a time. Gateways serve on while it is away.
   replicas: 1
   strategy: {type: Recreate}
+  {{- end }}
   selector:
     matchLabels:
       {{- include "corral.selector" $operator | nindent 6 }}
@@ -22,6 +31,22 @@ spec:
           args:
             - --namespace={{ .Release.Namespace }}
             - --metrics-host=0.0.0.0
+            {{- range without .Values.serviceNamespaces .Release.Namespace }}
+            - --service-namespace={{ . }}
+            {{- end }}
+            {{- if $sidecar.namespaces }}
+            - --leader-elect
+            - --webhook-configuration={{ include "corral.outsideName" . }}
+            {{- range $sidecar.namespaces }}
+            - --sidecar-namespace={{ . }}
+            {{- end }}
+            - {{ printf "--sidecar-image=%s" (include "corral.image" .) | quote }}
+            - --sidecar-pull-policy={{ .Values.image.pullPolicy }}
+            {{- range $sidecar.imagePullSecrets }}
+            - {{ printf "--sidecar-pull-secret=%s" .name | quote }}
+            {{- end }}
+            - {{ printf "--sidecar-resources=%s" ($sidecar.resources | default dict | toJson) | quote }}
+            {{- end }}
           env:
             # Without it kopf asks for the user's name, which a cluster-assigned UID does not have.
             - name: POD_ID
@@ -32,8 +57,21 @@ spec:
             {{- end }}
           ports:
             - {name: metrics, containerPort: 2332}
+            {{- if $sidecar.namespaces }}
+            - {name: webhook, containerPort: 2333}
+            {{- end }}
           volumeMounts:
             - {name: scratch, mountPath: /tmp}
+            {{- with .Values.operator.extraVolumeMounts }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
       volumes:
         - name: scratch
           emptyDir: {medium: Memory, sizeLimit: 16Mi}
+        {{- with .Values.operator.extraVolumes }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+{{- if and $sidecar.namespaces .Values.podDisruptionBudget.enabled }}
+---
+{{ include "corral.disruptionBudget" $operator }}
+{{- end }}

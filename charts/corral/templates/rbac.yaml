@@ -30,6 +30,15 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
+  {{- if .Values.sidecar.namespaces }}
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [corral-operator]
+    verbs: [get, update]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -38,3 +47,36 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: corral-operator}
 subjects:
   - {kind: ServiceAccount, name: corral-operator, namespace: {{ .Release.Namespace | quote }}}
+{{- $name := include "corral.outsideName" . }}
+{{- range without .Values.serviceNamespaces .Release.Namespace }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ $name }}
+  namespace: {{ . | quote }}
+  labels:
+    {{- include "corral.labels" $operator | nindent 4 }}
+rules:
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [list, watch]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list, watch]
+  # For a Pod's OLLAMA_NUM_PARALLEL.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: {{ $name }}
+  namespace: {{ . | quote }}
+  labels:
+    {{- include "corral.labels" $operator | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}}
+subjects:
+  - {kind: ServiceAccount, name: corral-operator, namespace: {{ $.Release.Namespace | quote }}}
+{{- end }}

@@ -1,0 +1,179 @@
+"""The chart's optional parts, and the examples that go with it."""
+
+import json
+import re
+
+import pytest
+import typer
+import yaml
+
+from corral_operator.cli import app as operator_app
+from tests.chart.test_render import CHART, gateway_settings, pod, render
+from tests.lab.processes import CommandError
+from tests.lab.tools import ROOT
+
+EXAMPLES = ROOT / "examples"
+EDGE = {"namespaceSelector": {"matchLabels": {"role": "edge"}}}
+EVERYTHING = {
+    "sidecar": {
+        "namespaces": ["apps", "123"],
+        "imagePullSecrets": [{"name": "pull"}],
+        "resources": {"limits": {"memory": "128Mi"}},
+    },
+    "serviceNamespaces": ["default"],
+    "gateway": {"autoscaling": {"enabled": True}, "maxBodyMiB": 250},
+    "ingress": {"enabled": True, "hosts": ["llm.example"], "className": "nginx", "tlsSecretName": "tls"},
+    "networkPolicy": {"clients": [EDGE]},
+}
+
+
+@pytest.fixture(scope="module")
+def everything():
+    return render(EVERYTHING)
+
+
+def create(apiserver, objects, *options):
+    items = json.dumps({"apiVersion": "v1", "kind": "List", "items": list(objects)})
+    strict = ["--validate=strict", "--warnings-as-errors"]
+    return apiserver.kubectl("create", *strict, *options, "--filename=-", input=items).splitlines()
+
+
+def test_the_api_server_accepts_everything(apiserver, namespace):
+    apiserver.kubectl("label", "namespace", namespace, "pod-security.kubernetes.io/warn=restricted")
+    small = yaml.safe_load((EXAMPLES / "values/small.yaml").read_text())
+    for values in (EVERYTHING, small):
+        objects = render(values, namespace=namespace)
+        assert len(create(apiserver, objects.values(), "--dry-run=server")) == len(objects)
+
+
+def test_nothing_is_left_to_drift(everything):
+    assert render(EVERYTHING) == everything
+    assert "caBundle" not in json.dumps(list(everything.values()))
+    assert "replicas" not in everything["Deployment", "corral"]["spec"]
+    for template in (CHART / "templates").iterdir():
+        assert not re.search(r"\b(lookup|Capabilities)\b", template.read_text()), template
+
+
+def test_two_releases_share_no_object_and_no_pod(everything):
+    def places(objects):
+        return {(*key, found["metadata"].get("namespace")) for key, found in objects.items()}
+
+    other = render(EVERYTHING, namespace="other")
+    assert not places(everything) & places(other)
+    for objects, name in ((everything, "llm"), (other, "other")):
+        [webhook] = objects["MutatingWebhookConfiguration", f"corral-{name}"]["webhooks"]
+        assert webhook["objectSelector"] == {"matchLabels": {"corral.dev/inject": name}}
+        assert webhook["namespaceSelector"]["matchExpressions"][0]["values"] == ["apps", "123"]
+        assert (webhook["failurePolicy"], webhook["clientConfig"]["service"]["namespace"]) == ("Fail", name)
+
+
+def test_the_operator_is_told_of_sidecars_and_namespaces(everything):
+    arguments = pod(everything, "corral-operator")["spec"]["containers"][0]["args"]
+    given = typer.main.get_command(operator_app).make_context("operator", list(arguments)).params
+    assert list(given["sidecar_namespace"]) == ["apps", "123"]
+    assert list(given["service_namespace"]) == ["default"]
+    assert list(given["sidecar_pull_secret"]) == ["pull"]
+    assert json.loads(given["sidecar_resources"]) == EVERYTHING["sidecar"]["resources"]
+    assert given["sidecar_image"] == pod(everything, "corral")["spec"]["containers"][0]["image"]
+    assert (given["leader_elect"], given["webhook_configuration"]) == (True, "corral-llm")
+    assert everything["Deployment", "corral-operator"]["spec"]["replicas"] == 2
+
+
+def test_rights_outside_the_namespace_are_few(apiserver, namespace):
+    objects = render(EVERYTHING, namespace=namespace)
+    create(apiserver, (found for (kind, _), found in objects.items() if "Role" in kind))
+
+    def may(request):
+        account = f"--as=system:serviceaccount:{namespace}:corral-operator"
+        try:
+            return apiserver.kubectl("auth", "can-i", account, *request.split()).strip() == "yes"
+        except CommandError:
+            return False
+
+    expected = {
+        f"patch mutatingwebhookconfigurations/corral-{namespace}": True,
+        "patch mutatingwebhookconfigurations/another": False,
+        "list mutatingwebhookconfigurations": False,
+        "watch endpointslices -n default": True,
+        "update services -n default": False,
+        "get secrets -n default": False,
+        "list services -n kube-system": False,
+    }
+    assert {request: may(request) for request in expected} == expected
+
+
+@pytest.mark.parametrize("name", ["corral", "corral-operator"])
+def test_budget_and_spread_select_their_own_pods(everything, name):
+    selector = everything["Deployment", name]["spec"]["selector"]
+    assert everything["PodDisruptionBudget", name]["spec"]["selector"] == selector
+    assert pod(everything, name)["spec"]["topologySpreadConstraints"][0]["labelSelector"] == selector
+
+
+def test_budget_and_policy_can_be_left_out():
+    off = {"enabled": False}
+    kinds = {kind for kind, _ in render({**EVERYTHING, "podDisruptionBudget": off, "networkPolicy": off})}
+    assert not kinds & {"PodDisruptionBudget", "NetworkPolicy"}
+
+
+@pytest.mark.parametrize(
+    ("values", "seconds"), [({}, (5, 900)), ({"delaySeconds": 0, "graceSeconds": 60}, (0, 60))]
+)
+def test_the_kubelet_waits_longer_than_the_gateway(monkeypatch, values, seconds):
+    objects = render({"gateway": {"shutdown": values}})
+    for workload in ("corral", "corral-sessions"):
+        given = gateway_settings(objects, monkeypatch, workload)
+        assert (given["shutdown_delay"], given["shutdown_grace"]) == seconds
+        assert pod(objects, workload)["spec"]["terminationGracePeriodSeconds"] == sum(seconds) + 15
+
+
+def test_the_admin_port_is_kept_to_the_operator_and_monitoring(everything):
+    policy = everything["NetworkPolicy", "corral"]["spec"]
+    for workload in ("corral", "corral-sessions"):
+        assert (
+            policy["podSelector"]["matchLabels"].items()
+            <= pod(everything, workload)["metadata"]["labels"].items()
+        )
+    peers = {rule["ports"][0]["port"]: rule["from"] for rule in policy["ingress"]}
+    assert peers[2331] == [
+        {"podSelector": everything["Deployment", "corral-operator"]["spec"]["selector"]},
+        {"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": "monitoring"}}},
+    ]
+    _own, sidecars, edge = peers[2330]
+    assert (sidecars["podSelector"]["matchLabels"], edge) == ({"corral.dev/inject": "llm"}, EDGE)
+    assert "from" not in render()["NetworkPolicy", "corral"]["spec"]["ingress"][0]
+
+
+def test_the_ingress_suits_streams_and_large_bodies(everything, monkeypatch):
+    annotations = everything["Ingress", "corral"]["metadata"]["annotations"]
+    nginx = {name.removeprefix("nginx.ingress.kubernetes.io/"): value for name, value in annotations.items()}
+    assert (nginx["proxy-buffering"], nginx["proxy-body-size"]) == ("off", "250m")
+    assert int(nginx["proxy-read-timeout"]) > 3600
+    assert list(gateway_settings(everything, monkeypatch)["allow_host"]) == ["llm.example"]
+
+
+def test_the_http_route_has_no_timeout(monkeypatch):
+    objects = render(
+        {"httpRoute": {"enabled": True, "parentRefs": [{"name": "edge"}], "hosts": ["*.example"]}}
+    )
+    spec = objects["HTTPRoute", "corral"]["spec"]
+    assert (spec["parentRefs"][0]["name"], spec["hostnames"]) == ("edge", ["*.example"])
+    assert spec["rules"][0]["timeouts"] == {"request": "0s"}
+    assert list(gateway_settings(objects, monkeypatch)["allow_host"]) == ["*.example"]
+
+
+def test_the_example_ollama_is_accepted_with_its_gpu_lines(apiserver, namespace):
+    apiserver.kubectl("label", "namespace", namespace, "pod-security.kubernetes.io/warn=restricted")
+    text = (EXAMPLES / "in-cluster/ollama.yaml").read_text()
+    objects = list(yaml.safe_load_all(re.sub(r"# (runtimeClassName|tolerations|limits|  - )", r"\1", text)))
+    spec = objects[0]["spec"]["template"]["spec"]
+    assert spec["containers"][0]["resources"]["limits"] == {spec["tolerations"][0]["key"]: 1}
+    assert len(create(apiserver, objects, f"--namespace={namespace}", "--dry-run=server")) == 3
+
+
+def test_the_community_values_match_the_example_ollama():
+    values = yaml.safe_load((EXAMPLES / "values/ollama-helm.yaml").read_text())
+    stateful_set = next(yaml.safe_load_all((EXAMPLES / "in-cluster/ollama.yaml").read_text()))
+    spec = stateful_set["spec"]["template"]["spec"]
+    [container] = spec["containers"]
+    assert (values["lifecycle"], values["extraEnv"]) == (container["lifecycle"], container["env"])
+    assert values["terminationGracePeriodSeconds"] == spec["terminationGracePeriodSeconds"]
