@@ -1,14 +1,19 @@
+import asyncio
 import json
 import threading
+from unittest.mock import AsyncMock
 
 import pytest
 
+from corral_gateway.relay.background import BackgroundLoads
+from corral_gateway.scheduling.ticket import Option
 from corral_operator.consensus import Consensus, GatewayView
 from corral_pool.report import Report
 from tests.gateway import pools
 from tests.lab.fake_ollama import FakeOllama, Script
 from tests.operator.harness import condition, endpoint
 from tests.pool.builders import endpoint_slice, pod, service
+from tests.scheduling.bench import Bench
 
 IDLE = GatewayView("a", True, "current", Report(drained=["gpu"]))
 
@@ -28,6 +33,19 @@ def test_every_gateway_must_confirm_even_a_terminating_one(other):
     finding = Consensus([IDLE, other]).drained("gpu")
     assert finding.status == "False"
     assert finding.message.startswith("Gateway b")
+
+
+@pytest.mark.parametrize("drain", [False, True])
+async def test_a_warm_model_is_not_renewed_on_a_draining_server(drain):
+    bench, errands = Bench("a", drain=drain), AsyncMock()
+    bench.sees("a", "m")
+    lane = bench.lane("a")
+    lane.host.runners[lane.model].expires = bench.now + 1
+    loads = BackgroundLoads(errands, print)
+    loads.renew(Option(lane), bench.now)
+    await asyncio.sleep(0)
+    await loads.aclose()
+    assert errands.load.await_count == (0 if drain else 1)
 
 
 def test_kubectl_wait_passes_only_once_the_last_stream_has_ended(pool):
