@@ -59,6 +59,12 @@ def serve(
     max_body_mib: Annotated[
         int, _option("max-body-mib", "The largest request body, in MiB.", min=1)
     ] = Settings.max_body_bytes // MIB,
+    valkey: Annotated[
+        str | None, _option("valkey", "Share slots and quotas with other gateways there.")
+    ] = None,
+    replicas: Annotated[
+        int, _option("replicas", "How many gateways to assume until Valkey has answered.", min=1)
+    ] = Settings.replicas,
     seal_key_file: Annotated[
         Path | None, _option("seal-key-file", "Take the pool from an operator that has this key.")
     ] = None,
@@ -110,6 +116,8 @@ def serve(
                 admin_port=admin_port,
                 endpoints=tuple(endpoint or ()),
                 files=tuple(file or ()),
+                valkey=valkey,
+                replicas=replicas,
                 seal_key_file=seal_key_file,
                 snapshot_file=snapshot_file,
                 token=os.environ.get("OLLAMA_AGENT_TOKEN", "").strip() or read_token(config),

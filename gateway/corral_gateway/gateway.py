@@ -1,9 +1,10 @@
 """The parts of one gateway, put together. All of them run on one event loop."""
 
+from corral_gateway import limits
 from corral_gateway.access.door import Door
 from corral_gateway.config.files import FileSource
 from corral_gateway.config.pushed import PushedSource
-from corral_gateway.config.settings import Settings
+from corral_gateway.config.settings import CannotStart, Settings
 from corral_gateway.forwarding import Forwarder
 from corral_gateway.inventory.inventory import Inventory
 from corral_gateway.relay.dispatcher import Dispatcher
@@ -11,10 +12,23 @@ from corral_gateway.relay.errands import Errands
 from corral_gateway.relay.models import Models
 from corral_gateway.relay.relay import Relay
 from corral_gateway.relay.upstream import Upstream
+from corral_gateway.scheduling.scheduler import Scheduler
 from corral_gateway.sessions.store import Store
+from corral_gateway.sharing.alone import Alone
 from corral_gateway.telemetry.metrics import Metrics
 from corral_pool.keeper import Keeper
 from corral_pool.snapshot import Snapshot
+
+
+def _sharing(settings: Settings, scheduler: Scheduler) -> Alone:
+    if settings.valkey is None:
+        return Alone()
+    from corral_gateway.sharing.shared import Shared
+
+    try:
+        return Shared(settings.valkey, scheduler, settings.replicas)
+    except ValueError:
+        raise CannotStart("--valkey takes a URL such as valkey://:PASSWORD@host:6379/0") from None
 
 
 class Gateway:
@@ -23,7 +37,9 @@ class Gateway:
         self.door = Door(settings)
         self.inventory = Inventory()
         self.upstream = Upstream()
-        self.dispatcher = Dispatcher(self.inventory, Errands(self.upstream), settings.max_body_bytes)
+        scheduler = Scheduler(max(limits.WAITING_BYTES, 2 * settings.max_body_bytes))
+        self.sharing = _sharing(settings, scheduler)
+        self.dispatcher = Dispatcher(self.inventory, Errands(self.upstream), scheduler, self.sharing)
         self.metrics = Metrics(self.inventory, self.dispatcher.scheduler)
         self.digest = ""
         self._keeper = None if settings.seal_key_file else Keeper()  # else the operator pulls

@@ -26,7 +26,10 @@ async def _serve(settings: Settings) -> None:
         clients.stop_on_signals()
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(admin.serve([admin_socket]))
-            background = [tasks.create_task(gateway.source.follow())]
+            background = [
+                tasks.create_task(gateway.source.follow()),
+                tasks.create_task(gateway.sharing.run()),
+            ]
             await gateway.inventory.first_probes()
             print(banner(gateway, client_socket, admin_socket), flush=True)
             # What start-up made lives for good, and a request's objects are freed by their counts.

@@ -121,11 +121,19 @@ class Route(_Frozen):
     agent: Agent = Agent()
 
 
+class Limits(_Frozen):
+    max_concurrent: int | None = None
+    requests_per_minute: int | None = None
+    tokens_per_minute: int | None = None
+
+
 class Key(_Frozen):
     name: str  # the caller's name in metrics
     sha256: str
     admin: bool = False
     models: tuple[str, ...] | None = None  # globs with * and ?; None allows every model
+    priority: int = 0
+    limits: Limits | None = None
 
 
 class Workloads(_Frozen):

@@ -53,6 +53,7 @@ GROUPS = {
             "kubelet",
         ),
     ),
+    "valkey": Group(packages=("valkey-server ==9.1.0",), programs=("valkey-server",)),
     "node": Group(
         packages=("buildah ==1.43.0", "coredns ==1.8.4", "runc ==1.4.1"),
         programs=("buildah", "coredns", "runc"),

@@ -32,11 +32,11 @@ class Bench:
         seen = {self.lane(host, model): Sighting(**sighting) for model in models}
         self._note(self.scheduler.observe(self.hosts[host], seen, self.now, self.now))
 
-    def ask(self, plan="m", prompt=b"hello", most_output=math.inf, size=0):
+    def ask(self, plan="m", prompt=b"hello", most_output=math.inf, size=0, **fields):
         if isinstance(plan, str):
             plan = self._plans.setdefault(plan, self.plan(plan))
         self.now += 0.001
-        ticket = Ticket(plan, Prefix(prompt), len(prompt) / 4, most_output, size, owner="test")
+        ticket = Ticket(plan, Prefix(prompt), len(prompt) / 4, most_output, size, owner="test", **fields)
         self._note(self.scheduler.submit(ticket, self.now))
         return ticket
 

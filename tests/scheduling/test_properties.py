@@ -12,7 +12,7 @@ from corral_gateway.scheduling.pace import Timing
 from corral_gateway.scheduling.prefix import Prefix
 from corral_gateway.scheduling.scheduler import Scheduler
 from corral_gateway.scheduling.sightings import Sighting
-from corral_gateway.scheduling.ticket import Ending, Option, Plan, Ticket
+from corral_gateway.scheduling.ticket import Ending, Option, Plan, Ticket, foreign_ticket
 
 MODELS = "xyz"
 SHAPES = ((), (("num_ctx", 8192),))
@@ -68,6 +68,7 @@ class Chaos:
         name = self.rng.choice(MODELS), SHAPES[self.rng.random() < 0.1]
         prompt = random.Random(self.rng.randrange(4)).randbytes(self.rng.choice([10, 1000, 20_000]))
         ticket = Ticket(self.plans[name], Prefix(prompt), len(prompt) / 4, 100, size=100, owner=name)
+        ticket.caller, ticket.priority = self.rng.choice([("ann", 0), ("bob", 0), ("batch", 2)])
         self.waiting.append(ticket)
         self.take(self.scheduler.submit(ticket, self.now))
 
@@ -85,12 +86,29 @@ class Chaos:
             self.take(self.scheduler.finish(ticket, Ending.DONE, self.now, 50, timing))
 
     def fail(self):
-        if candidates := [ticket for ticket in self.running if ticket.owner]:
+        if candidates := [ticket for ticket in self.running if isinstance(ticket.owner, tuple)]:
             ticket = self.rng.choice(candidates)
             self.running.remove(ticket)
             self.waiting.append(ticket)
             ticket.plan = self.plans[ticket.owner]
             self.take(self.scheduler.retry(ticket, self.rng.choice(list(Ending)[1:]), self.now))
+
+    def refuse(self):
+        if candidates := [ticket for ticket in self.running if isinstance(ticket.owner, tuple)]:
+            ticket = self.rng.choice(candidates)
+            self.running.remove(ticket)
+            self.waiting.append(ticket)
+            ticket.plan = self.plans[ticket.owner]
+            stand_in, decided = self.scheduler.refuse(ticket, self.now)
+            self.running.append(stand_in)
+            self.take(decided)
+
+    def peer_takes(self):
+        if lanes := [lane for host in self.scheduler.hosts.values() for lane in host.lanes.values()]:
+            lane = self.rng.choice(lanes)
+            self.running.append(ticket := foreign_ticket())
+            evicts = self.rng.choice([None, *lane.host.lanes.values()])
+            self.scheduler.adopt(ticket, Option(lane, self.rng.choice(SHAPES)), evicts, self.now)
 
     def probe(self):
         host = self.rng.choice(list(self.scheduler.hosts.values()))
@@ -119,6 +137,7 @@ class Chaos:
 def test_no_slot_leaks_or_is_oversold_and_nothing_waits_for_ever(seed):
     chaos = Chaos(seed)
     events = {"arrive": 10, "complete": 6, "cancel": 1, "fail": 2, "probe": 2, "tick": 2, "swap_config": 0.3}
+    events |= {"refuse": 1, "peer_takes": 1}
     for name in chaos.rng.choices(list(events), list(events.values()), k=200):
         chaos.now += chaos.rng.expovariate(2)
         getattr(chaos, name)()

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from corral_gateway.errors import Refusal
 from corral_pool.names import model_key
-from corral_pool.snapshot import Key, hash_key
+from corral_pool.snapshot import Key, Limits, hash_key
 
 if TYPE_CHECKING:
     from corral_gateway.access.workloads import WorkloadTokens
@@ -23,6 +23,8 @@ class Caller:
     admin: bool = False
     has_key: bool = True
     models: re.Pattern[str] | None = None
+    priority: int = 0
+    limits: Limits | None = None
 
     def may_use(self, normal_name: str) -> bool:
         return self.models is None or bool(len(normal_name) < 1024 and self.models.match(normal_name))
@@ -45,7 +47,12 @@ class Keyring:
         tokens: "WorkloadTokens | None" = None,
     ) -> None:
         """`required`: keys are in use, so a wrong one is refused. `keyless`: who calls without one."""
-        self._callers = {key.sha256: Caller(key.name, key.admin, models=_allowed(key.models)) for key in keys}
+        self._callers = {
+            key.sha256: Caller(
+                key.name, key.admin, models=_allowed(key.models), priority=key.priority, limits=key.limits
+            )
+            for key in keys
+        }
         self.required = required
         self._keyless = keyless
         self._tokens = tokens

@@ -35,6 +35,8 @@ class Settings:
     allow_delete: bool = False
     ollama_version: str | None = None
     max_body_bytes: int = 100 * MIB
+    valkey: str | None = None
+    replicas: int = 1
     default_model: str | None = None
     database: str | None = field(default=None, repr=False)
     session_ttl: float | None = None  # seconds
@@ -59,6 +61,8 @@ class Settings:
             raise CannotStart("--token-file needs --forward-to")
         if self.ollama_version and not re.fullmatch(r"\d+\.\d+\.\d+", self.ollama_version):
             raise CannotStart("--ollama-version takes three numbers, such as 0.24.0")
+        if self.replicas > 1 and not self.valkey:
+            raise CannotStart("--replicas needs --valkey")
         if self.snapshot_file and not self.seal_key_file:
             raise CannotStart("--snapshot-file needs --seal-key-file")
         if self.under_operator and (self.endpoints or self.files):

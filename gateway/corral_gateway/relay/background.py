@@ -10,6 +10,7 @@ from corral_gateway.relay.errands import Errands
 from corral_gateway.scheduling.fleet import Host
 from corral_gateway.scheduling.pace import Timing
 from corral_gateway.scheduling.ticket import BLAMELESS, Ending, Option, Ticket
+from corral_gateway.sharing.alone import Alone
 from corral_pool import probe
 from corral_pool.snapshot import Timeouts
 
@@ -20,9 +21,10 @@ _RENEW_BELOW = 120.0
 
 class BackgroundLoads:
     def __init__(
-        self, errands: Errands, finish: Callable[[Ticket, Ending, int, Timing | None], None]
+        self, errands: Errands, sharing: Alone, finish: Callable[[Ticket, Ending, int, Timing | None], None]
     ) -> None:
         self._errands = errands
+        self._sharing = sharing
         self._finish = finish
         self._tasks: dict[asyncio.Task[None], Host] = {}
 
@@ -57,7 +59,7 @@ class BackgroundLoads:
         return task
 
     async def _load(self, ticket: Ticket) -> None:
-        if (lease := ticket.lease) is None:
+        if (lease := ticket.lease) is None or not await self._sharing.take(ticket):
             return
         try:
             async with asyncio.timeout(Timeouts().first_byte):

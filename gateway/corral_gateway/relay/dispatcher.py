@@ -1,10 +1,10 @@
 """Runs the scheduler on the event loop: feeds it events, and wakes the requests that it decides."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from time import monotonic
+from zlib import crc32
 
-from corral_gateway import limits
 from corral_gateway.inventory.catalog import UNLISTED, Offer
 from corral_gateway.inventory.inventory import Inventory
 from corral_gateway.inventory.servers import LiveServer
@@ -15,53 +15,70 @@ from corral_gateway.relay.errands import Errands
 from corral_gateway.relay.plans import Plans
 from corral_gateway.scheduling.pace import Timing
 from corral_gateway.scheduling.prefix import Prefix
+from corral_gateway.scheduling.routing import opening
 from corral_gateway.scheduling.scheduler import MOST_CRASHES, TICK, Scheduler
 from corral_gateway.scheduling.ticket import Denial, Ending, Lease, Plan, Ticket
+from corral_gateway.sharing.alone import Alone
 from corral_gateway.wire.usage import estimate_tokens
 from corral_pool.names import model_key
 
+_NO_PLAN = Plan("", ())
+
 
 class Dispatcher:
-    def __init__(self, inventory: Inventory, errands: Errands, body_limit: int) -> None:
-        self.scheduler = Scheduler(max(limits.WAITING_BYTES, 2 * body_limit))
+    def __init__(self, inventory: Inventory, errands: Errands, scheduler: Scheduler, sharing: Alone) -> None:
+        self.scheduler = scheduler
+        self.sharing = sharing
         self._inventory = inventory
-        self._plans = Plans(inventory, self.scheduler)
+        self._plans = Plans(inventory, scheduler, sharing)
         self._outdated = True
         self._timer: asyncio.TimerHandle | None = None
-        self._loads = BackgroundLoads(errands, self.finish)
+        self._loads = BackgroundLoads(errands, sharing, self.finish)
         inventory.on_change = self._changed
+        sharing.on_split, sharing.on_decided = self._replan, self._wake
 
-    def submit(self, call: Call) -> Ticket:
-        """The ticket must be given to `finish`, whatever happens."""
-        if self._outdated:
-            self._replan()
-        prompt, embeds = call.ask.prompt, call.operation.embeds
+    def ticket_for(self, call: Call) -> Ticket:
+        prompt, embeds, caller = call.ask.prompt, call.operation.embeds, call.client.caller
         call.load_options, most_output = call.operation.demands(call.ask)
-        ticket = Ticket(
-            self._plans.plan_for(call),
+        return Ticket(
+            _NO_PLAN,
             Prefix(b"" if embeds else prompt),
             estimate_tokens(prompt),
             most_output if prompt and not embeds else 0,
             call.size,
             call,
+            caller.name,
+            caller.priority,
+            crc32(opening(call.ask)) if self.sharing.split > 1 and not embeds else None,
         )
+
+    def submit(self, ticket: Ticket) -> None:
+        """The ticket must be given to `finish`, whatever happens."""
+        if self._outdated:
+            self._replan()
+        ticket.plan = self._plans.plan_for(ticket.owner)
         self._wake(self.scheduler.submit(ticket, monotonic()))
-        return ticket
 
     async def lease(self, ticket: Ticket) -> Lease:
-        """Waits for a slot, or raises why there will be none."""
-        await self._decision(ticket)
-        has_nowhere = ticket.denial is Denial.UNAVAILABLE and ticket.crashes < MOST_CRASHES
-        if has_nowhere and any(server.health == "unknown" for server in self._inventory.servers):
-            await self._inventory.first_probes()  # one change may have put a new server in place of the old
-            if self._outdated:
-                self._replan()
-            ticket.plan, ticket.denial = self._current_plan(ticket), None
-            self._wake(self.scheduler.submit(ticket, monotonic()))
+        """Waits for a slot that the other replicas agree to, or raises why there will be none."""
+        while True:
             await self._decision(ticket)
-        if ticket.lease is None:
-            raise denial(ticket.owner, ticket)
-        return ticket.lease
+            has_nowhere = ticket.denial is Denial.UNAVAILABLE and ticket.crashes < MOST_CRASHES
+            if has_nowhere and any(server.health == "unknown" for server in self._inventory.servers):
+                await (
+                    self._inventory.first_probes()
+                )  # one change may have put a new server in place of the old
+                ticket.plan, ticket.denial = self._current_plan(ticket), None
+                self.submit(ticket)
+                await self._decision(ticket)
+            if (lease := ticket.lease) is None:
+                raise denial(ticket.owner, ticket)
+            if await self.sharing.take(ticket):
+                return lease
+
+    def revoke(self, is_revoked: Callable[[Call], bool]) -> None:
+        """Refuses those of the waiting requests."""
+        self._wake(self.scheduler.revoke(lambda ticket: is_revoked(ticket.owner), monotonic()))
 
     async def _decision(self, ticket: Ticket) -> None:
         call: Call = ticket.owner
@@ -81,11 +98,13 @@ class Dispatcher:
         if self._outdated:
             self._replan()
         ticket.plan = self._current_plan(ticket)
+        self.sharing.give_back(ticket, ending, 0, timing)
         self._wake(self.scheduler.retry(ticket, ending, monotonic(), timing))
 
     def finish(self, ticket: Ticket, ending: Ending, output: int = 0, timing: Timing | None = None) -> None:
         if ticket.lease is not None and ticket.lease.first_byte is None:
             self._look_after_load(ticket)
+        self.sharing.give_back(ticket, ending, output, timing)
         self._wake(self.scheduler.finish(ticket, ending, monotonic(), output, timing))
 
     def context_of(self, offer: Offer) -> int | None:

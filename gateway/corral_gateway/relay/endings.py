@@ -30,6 +30,8 @@ def denial(call: Call, ticket: Ticket) -> Refusal:
         capacity = ticket.plan.backends[0][0].lane.model.capacity
         pause = min(math.ceil(1 / capacity), 60) if capacity > 1e-3 else 5
         return Refusal(503, f"too many requests are waiting for model '{call.ask.model}'", retry_after=pause)
+    if ticket.denial is Denial.REVOKED:
+        return Refusal(401, "the API key was revoked while this request waited")
     return call.failure or unavailable(call)
 
 

@@ -14,6 +14,7 @@ from corral_gateway.scheduling.routing import Tiers, embedding_tiers, generation
 from corral_gateway.scheduling.scheduler import Scheduler
 from corral_gateway.scheduling.sightings import Sighting
 from corral_gateway.scheduling.ticket import Option, Plan
+from corral_gateway.sharing.alone import Alone
 from corral_gateway.wire.ollama import LOAD_OPTIONS
 from corral_pool.names import model_key
 from corral_pool.probe import Entry
@@ -28,7 +29,8 @@ _MOST_PLANS = 4096
 
 
 class Plans:
-    def __init__(self, inventory: Inventory, scheduler: Scheduler) -> None:
+    def __init__(self, inventory: Inventory, scheduler: Scheduler, sharing: Alone) -> None:
+        self._sharing = sharing
         self._inventory = inventory
         self._scheduler = scheduler
         self._plans: dict[object, Plan] = {}
@@ -107,7 +109,7 @@ class Plans:
         return Option(lane, tuple(shape.items()), num_ctx, server.endpoint.priority, target)
 
     def _lane(self, server: LiveServer, model: StoredModel | None) -> Lane:
-        parallel = server.endpoint.parallel_on(server.config)
+        parallel = math.ceil(server.endpoint.parallel_on(server.config) / self._sharing.split)
         if model and model.info.get("general.architecture") in _SERIAL_FAMILIES:
             parallel = 1
         host = self._scheduler.hosts.get(server.title) or self.host(server)

@@ -14,6 +14,7 @@ from corral_gateway.relay.call import Call
 from corral_gateway.relay.dispatcher import Dispatcher
 from corral_gateway.relay.endings import ending_of, unavailable
 from corral_gateway.relay.errands import Errands
+from corral_gateway.relay.metering import reserve, tokens_used
 from corral_gateway.relay.upstream import Upstream
 from corral_gateway.relay.watchdog import Guard, Watchdog
 from corral_gateway.scheduling import quarantine
@@ -86,9 +87,16 @@ class Relay:
         if self._quarantine.holds(call.offer.name, call.ask.prompt, call.began):
             message = f"this prompt has just crashed the model on {MOST_CRASHES} servers"
             raise Refusal(503, message, retry_after=quarantine.SECONDS)
-        ticket = call.ticket = self._dispatcher.submit(call)
+        ticket, caller, sharing = (
+            self._dispatcher.ticket_for(call),
+            call.client.caller,
+            self._dispatcher.sharing,
+        )
+        reserved = await reserve(sharing, call, caller.limits, ticket) if caller.limits else 0
+        call.ticket = ticket
         ending, output, timing = Ending.NEUTRAL, 0, None
         try:
+            self._dispatcher.submit(ticket)
             last = await self._try_servers(call, ticket)
             ending, timing = Ending.DONE, _BY_THE_CLOCK
             if (usage := call.usage) is not None:
@@ -99,6 +107,8 @@ class Relay:
             ending = ending_of(refusal)
             raise call.failure if isinstance(refusal, ServerFault) and call.failure else refusal from None
         finally:
+            if caller.limits:
+                sharing.settle(caller.name, caller.limits, tokens_used(call, ticket) - reserved)
             self._dispatcher.finish(ticket, ending, output, timing)
             call.ticket = None
             if ticket.crashes >= MOST_CRASHES:
@@ -107,9 +117,8 @@ class Relay:
     async def _try_servers(self, call: Call, ticket: Ticket) -> bytes:
         guard = Guard(self._watchdog, call.client.receive)
         while True:
-            if (lease := ticket.lease) is None:
-                with guard.waiting(call.timeouts.queue - call.waited):
-                    lease = await self._dispatcher.lease(ticket)
+            with guard.waiting(call.timeouts.queue - call.waited):
+                lease = await self._dispatcher.lease(ticket)
             target: Target = lease.option.target
             call.target, call.reason = target, lease.reason
             timeouts = call.timeouts

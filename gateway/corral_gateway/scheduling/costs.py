@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from corral_gateway.scheduling.demand import queue_length
+from corral_gateway.scheduling.fairness import may_overtake, rank
 from corral_gateway.scheduling.fleet import Lane, Model, Runner, Slot
 from corral_gateway.scheduling.pace import LOAD, OUTPUT, PROMPT
 from corral_gateway.scheduling.ticket import Option, Ticket
@@ -15,8 +16,6 @@ OUTPUT_WEIGHT = 0.25
 HORIZON = 45.0
 # A second waited adds this to the cost of waiting on, so no request holds out for ever.
 _IMPATIENCE = 0.25
-# A request for the loaded model may overtake a swap that is older by up to this many load times.
-_GROUPING = 3.0
 _PROBE_WAIT = 0.5
 
 # When each busy slot will be free, counting the requests ahead in the line that wait for it.
@@ -47,8 +46,10 @@ def bid_loaded(
 ) -> Bid | None:
     lane = option.lane
     extra = 0.0 if runner.loading_since is None else _load_left(runner, now)
+    if ticket.home is not None and ticket.home is not lane.host:
+        extra += _away(ticket, lane)
     if runner.claim is not None and runner.claim is not ticket:
-        if ticket.arrived > runner.claim.arrived + _GROUPING * lane.pace.seconds(LOAD):
+        if not may_overtake(ticket, runner.claim, lane.pace.seconds(LOAD)):
             return None
         extra += work(ticket, lane, 0)  # by which it would hold up the swap
     if len(runner.busy) < runner.parallel and not _blocks_a_load(runner, now):
@@ -75,6 +76,8 @@ def bid_load(ticket: Ticket, option: Option, now: float, *, may_wait: bool) -> B
     if not host.config.loads:
         return Bid(option, cost, 0.0, None, None, 0.0)
     cost += lane.pace.seconds(LOAD) + (_load_left(host.loading, now) if host.loading else 0.0)
+    if ticket.home is not None and ticket.home is not host:
+        cost += _away(ticket, lane)
     other_shape, room = host.runners.get(lane.model), host.room
     if other_shape is None and (room is None or room > 0):
         harm = wait = 0.0
@@ -87,7 +90,7 @@ def bid_load(ticket: Ticket, option: Option, now: float, *, may_wait: bool) -> B
     best = None
     for victim in [other_shape] if other_shape else host.runners.values():
         claim = victim.claim
-        if claim is not None and claim is not ticket and claim.arrived <= ticket.arrived:
+        if claim is not None and claim is not ticket and rank(claim) <= rank(ticket):
             continue
         if victim.busy and not (may_wait or claim is ticket):
             continue
@@ -136,6 +139,11 @@ def _cache_value(lane: Lane, slot: Slot, kept: float, now: float) -> float:
         return 0.0
     chance = lane.model.demand.returns * math.exp(min(0.0, slot.ends - now) / (3 * slot.pause))
     return chance * (slot.tokens - kept) * lane.pace.seconds(PROMPT)
+
+
+def _away(ticket: Ticket, lane: Lane) -> float:
+    """The conversation's other turns, which other gateways placed, have left its cache at its home."""
+    return 0.1 + ticket.tokens * lane.pace.seconds(PROMPT)
 
 
 def _drain(runner: Runner, now: float) -> float:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from corral_gateway.scheduling.breaker import Breaker
 from corral_gateway.scheduling.demand import Demand
+from corral_gateway.scheduling.fairness import Share
 from corral_gateway.scheduling.pace import OUTPUT, PROMPT, Pace, Traits
 from corral_gateway.scheduling.prefix import NO_PREFIX, Prefix
 
@@ -70,6 +71,7 @@ class Model:
     capacity: float = 0.0  # requests a second
     waiting: int = 0
     served: int = 0
+    shares: dict[int, Share] = field(default_factory=dict)  # by priority
     # The last checksum of recent prompts: where each ran, and when it ended.
     recent: OrderedDict[int, tuple[Host, float]] = field(default_factory=OrderedDict)
 

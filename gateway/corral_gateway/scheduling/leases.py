@@ -1,11 +1,11 @@
 """Taking and giving back a slot, and what each teaches."""
 
 from corral_gateway.scheduling.breaker import STRIKES
-from corral_gateway.scheduling.choices import Tier
 from corral_gateway.scheduling.costs import Bid, work
-from corral_gateway.scheduling.fleet import Model, Runner
+from corral_gateway.scheduling.fairness import Charge
+from corral_gateway.scheduling.fleet import Lane, Model, Runner
 from corral_gateway.scheduling.pace import LOAD, OUTPUT, PROMPT, Timing
-from corral_gateway.scheduling.ticket import BLAMELESS, Ending, Lease, Ticket
+from corral_gateway.scheduling.ticket import BLAMELESS, Ending, Lease, Option, Ticket, foreign_ticket
 
 _RECENT_PROMPTS = 1024  # for each model
 _FEWEST_TOKENS = 32  # below this, a prompt's time is all overhead
@@ -21,33 +21,73 @@ def recognise(ticket: Ticket, model: Model, now: float) -> None:
     model.demand.asked(now, continues=ticket.last_host is not None)
 
 
-def grant(ticket: Ticket, bid: Bid, tier: Tier, first: Tier, now: float) -> None:
-    lane, runner, unload = bid.option.lane, bid.runner, None
-    host = lane.host
+def grant(ticket: Ticket, bid: Bid, now: float) -> Lease:
+    lane, runner, victim = bid.option.lane, bid.runner, bid.victim
+    host, unload = lane.host, None
     if runner is None:
-        if (victim := bid.victim) is not None:
+        if victim is not None:
             victim.detach()
             if victim.lane is not lane and host.runners and host.config.errands:
                 unload = victim.lane
         runner = _load(bid, now)
     slot = runner.take(bid.slot)
+    before = slot.prefix, slot.tokens, slot.pause
     slot.prefix, slot.tokens, slot.pause = ticket.prefix, ticket.tokens + ticket.output, ticket.pause
     slot.began, slot.ends = now, max(now, runner.ready_at) + work(ticket, lane, bid.cached)
     host.running += 1
     runner.unused = ticket.owner is None
     cold = runner.loading_since is not None
-    if ticket.tried or not first.preferred:
-        reason = "failover"
-    elif tier is not first:
-        reason = "overflow"
-    else:
-        reason = "cold load" if cold else "cached prefix" if 2 * bid.cached > ticket.tokens else "loaded"
+    reason = "cold load" if cold else "cached prefix" if 2 * bid.cached > ticket.tokens else "loaded"
     ticket.lease = lease = Lease(
-        bid.option, runner, slot, now, reason, cold, ticket.tokens - bid.cached, unload
+        bid.option,
+        runner,
+        slot,
+        now,
+        reason,
+        cold,
+        ticket.tokens - bid.cached,
+        before,
+        victim.lane if victim else None,
+        unload,
     )
-    for breaker in (lane.breaker, host.breaker):
+    if ticket.flow is not None:
+        lease.charge = Charge.make(ticket.flow, slot.ends - now, now)
+    return lease
+
+
+def begin_trials(lease: Lease, now: float) -> bool:
+    """Returns whether this is the one request that a half-open breaker lets through."""
+    lane = lease.option.lane
+    for breaker in (lane.breaker, lane.host.breaker):
         if breaker.strikes and breaker.state(now) == "half-open":
             breaker.trial = lease.trial = True
+    return lease.trial
+
+
+def adopt(ticket: Ticket, option: Option, evicts: Lane | None, now: float) -> None:
+    """Another gateway has sent it, so it runs, whatever we believed about the slots."""
+    runners = option.lane.host.runners
+    runner = runners.get(option.lane.model)
+    recognise(ticket, option.lane.model, now)
+    ticket.output = ticket.most_output
+    if runner is not None and (runner.busy or option.runs_on(runner)):
+        bid = Bid(option, 0.0, 0.0, runner, *runner.slot_for(ticket.prefix, ticket.tokens))
+    else:
+        victim = runner or (runners.get(evicts.model) if evicts else None)
+        bid = Bid(option, 0.0, 0.0, None, None, 0.0, None if victim is None or victim.busy else victim)
+    grant(ticket, bid, now)
+
+
+def hand_over(ticket: Ticket) -> Ticket:
+    """The slot turned out to be another gateway's. Returns the ticket that now stands in it."""
+    stand_in = foreign_ticket()
+    lease = stand_in.lease = ticket.lease
+    assert lease is not None
+    lease.slot.prefix, lease.slot.tokens, lease.slot.pause = lease.before
+    if lease.charge is not None:
+        lease.charge.undo()
+    ticket.lease = lease.charge = None
+    return stand_in
 
 
 def _load(bid: Bid, now: float) -> Runner:
@@ -82,6 +122,8 @@ def release(ticket: Ticket, lease: Lease, ending: Ending, now: float) -> None:
     runner, lane = lease.runner, lease.runner.lane
     host, model = lane.host, lane.model
     runner.give_back(lease.slot, now)
+    if lease.charge is not None:
+        lease.charge.settle(now - lease.began)
     host.running -= 1
     host.used_at = now
     if ending is Ending.DONE:

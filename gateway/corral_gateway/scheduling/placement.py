@@ -1,11 +1,12 @@
 """Finding the least costly place for a request. In a large pool it looks at a bounded sample."""
 
+import hashlib
 from collections import OrderedDict
 from collections.abc import Iterable
 
 from corral_gateway.scheduling.choices import Choices, Tier
 from corral_gateway.scheduling.costs import OUTPUT_WEIGHT, Bid, Bookings, bid_load, bid_loaded, gain
-from corral_gateway.scheduling.fleet import Runner
+from corral_gateway.scheduling.fleet import Host, Runner
 from corral_gateway.scheduling.pace import LOAD, OUTPUT, PROMPT
 from corral_gateway.scheduling.ticket import Option, Ticket
 
@@ -83,6 +84,19 @@ class Search:
         return best
 
 
+def agreed_host(tier: Tier, affinity: int) -> Host:
+    """The same on every gateway: by conversation among the servers with the model loaded, else by model."""
+    loaded = [option for option in tier.options if option.lane.model in option.lane.host.runners]
+
+    def draw(option: Option) -> bytes:
+        lane = option.lane
+        return hashlib.sha256(
+            f"{lane.host.name} {affinity if loaded else lane.model.weights}".encode()
+        ).digest()
+
+    return max(loaded or tier.options, key=draw).lane.host
+
+
 def _takes_spare(option: Option) -> bool:
     """Only where we know what a load would evict."""
     host = option.lane.host
@@ -91,9 +105,7 @@ def _takes_spare(option: Option) -> bool:
 
 
 def _loaded_sample(ticket: Ticket, tier: Tier) -> list[Option]:
-    options = []
-    if ticket.last_host in tier.by_host:
-        options.append(tier.by_host[ticket.last_host])
+    options = [tier.by_host[host] for host in (ticket.last_host, ticket.home) if host in tier.by_host]
     for model in tier.models:
         free = _some(model.open, tier, _SAMPLE, rotate=True)
         # Those that filled first will be free first.

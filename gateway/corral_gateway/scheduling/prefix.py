@@ -30,6 +30,12 @@ class Prefix:
             start = end
         self.head = self.chain[0] if self.chain else None
 
+    @classmethod
+    def known(cls, chain: list[int], size: int) -> "Prefix":
+        prefix = cls(b"")
+        prefix.chain, prefix.size, prefix.head = chain, size, chain[0] if chain else None
+        return prefix
+
     def shared(self, other: "Prefix") -> int:
         """How many leading bytes are the same, to within a block."""
         mine, theirs = self.chain, other.chain

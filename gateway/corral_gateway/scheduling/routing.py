@@ -22,11 +22,11 @@ def generation_tiers(offer: Offer, ask: Ask) -> Tiers:
     choices = offer.choices
     if len(choices) < 2 or len({choice[0].backend.priority for choice in choices}) == len(choices):
         return choices
-    opening = hashlib.blake2b(_opening(ask), digest_size=8)
+    start = hashlib.blake2b(opening(ask), digest_size=8)
 
     def rank(numbered: tuple[int, tuple[Target, ...]]) -> tuple[int, float]:
         # Rendezvous hashing: a change to one backend moves only the chats that it must.
-        backend, draw = numbered[1][0].backend, opening.copy()
+        backend, draw = numbered[1][0].backend, start.copy()
         twins = sum(choice[0].backend.model == backend.model for choice in choices[: numbered[0]])
         draw.update(f"{backend.model} {twins}".encode())
         return backend.priority, -math.log((int.from_bytes(draw.digest()) + 1) / 2**64) / backend.weight
@@ -49,7 +49,7 @@ def embedding_tiers(offer: Offer) -> Tiers:
     return tuple(filter(None, tiers))
 
 
-def _opening(ask: Ask) -> bytes:
+def opening(ask: Ask) -> bytes:
     """Up to and including the first thing that the user said."""
     try:
         turns = msgspec.json.decode(

@@ -13,13 +13,14 @@ from operator import attrgetter
 from corral_gateway.scheduling import leases
 from corral_gateway.scheduling.choices import Choices, Tier, choices_for
 from corral_gateway.scheduling.costs import Bid, work
+from corral_gateway.scheduling.fairness import rank
 from corral_gateway.scheduling.fleet import Host, HostConfig, Lane, Model, Runner
-from corral_gateway.scheduling.lines import Line, Lines
+from corral_gateway.scheduling.lines import Line, Lines, in_turn
 from corral_gateway.scheduling.pace import Pace, Timing
-from corral_gateway.scheduling.placement import Search
+from corral_gateway.scheduling.placement import Search, agreed_host
 from corral_gateway.scheduling.prefix import NO_PREFIX
 from corral_gateway.scheduling.sightings import Sighting, reconcile
-from corral_gateway.scheduling.ticket import Denial, Ending, Option, Plan, Ticket
+from corral_gateway.scheduling.ticket import Denial, Ending, Option, Plan, Ticket, foreign_ticket
 from corral_gateway.scheduling.warming import bid_warm
 
 TICK = 0.25  # how often `tick` is due while requests wait
@@ -64,6 +65,10 @@ class Scheduler:
             runner.measure()
         return lane
 
+    def find_lane(self, host_name: str, weights: str) -> Lane | None:
+        host, model = self.hosts.get(host_name), self._models.get(weights)
+        return host.lanes.get(model) if host and model else None
+
     def keep_only(self, names: Iterable[str], lanes: Iterable[Lane]) -> None:
         """Forgets the rest, but for what is still running."""
         kept_names, kept = set(names), set(lanes)
@@ -105,12 +110,13 @@ class Scheduler:
         choices = choices_for(ticket, self._epoch, now)
         if choices.tiers:
             leases.recognise(ticket, choices.tiers[0].models[0], now)
+            if ticket.affinity is not None:
+                ticket.home = agreed_host(choices.tiers[0], ticket.affinity)
         self._enter(ticket, choices, now)
-        lines, plan = self.lines, ticket.plan
-        if ticket.line and (lines.lengths[plan.queue] > plan.max_waiting or lines.bytes > self._most_bytes):
-            is_alone = lines.lengths[plan.queue] == 1
+        while ticket.line and (excess := self.lines.excess(ticket, self._most_bytes)):
+            is_alone = self.lines.lengths[ticket.plan.queue] == 1
             if not (is_alone and self._start_anywhere(ticket, choices, now)):
-                self._deny(ticket, Denial.QUEUE_FULL)
+                self._deny(excess, Denial.QUEUE_FULL)
         return self._results(now)
 
     def started(self, ticket: Ticket, now: float) -> None:
@@ -144,10 +150,35 @@ class Scheduler:
         self._refill(runner, now)
         return self._results(now)
 
+    def revoke(self, is_revoked: Callable[[Ticket], bool], now: float) -> list[Ticket]:
+        for ticket in [*filter(is_revoked, self.lines)]:
+            self._deny(ticket, Denial.REVOKED)
+        return self._results(now)
+
     def tick(self, now: float) -> list[Ticket]:
         self._catch_up(now)
         self._review(now)
         return self._results(now)
+
+    # Other gateways. Each of their tickets must be given to `finish` too.
+
+    def adopt(self, ticket: Ticket, option: Option, evicts: Lane | None, now: float) -> None:
+        leases.adopt(ticket, option, evicts, now)
+
+    def refuse(self, ticket: Ticket, now: float) -> tuple[Ticket, list[Ticket]]:
+        """Its slot is taken, so it waits again. Also returns the ticket that stands in that slot."""
+        stand_in = leases.hand_over(ticket)
+        self._catch_up(now)
+        if ticket.owner is not None:
+            self._enter(ticket, choices_for(ticket, self._epoch, now), now)
+        return stand_in, self._results(now)
+
+    def claim_for_peer(self, lane: Lane, since: float) -> Ticket:
+        ticket, runner = foreign_ticket(), lane.host.runners.get(lane.model)
+        ticket.arrived = since
+        if runner is not None and (runner.claim is None or since < rank(runner.claim)):
+            _claim(ticket, runner)
+        return ticket
 
     # Decisions
 
@@ -163,7 +194,7 @@ class Scheduler:
                 self._load_spare(search, ticket, choices, now)
                 return
         line = self.lines.add(ticket, choices)
-        if len(line.tickets) <= _LOOKAHEAD or ticket.tried:
+        if line.length <= _LOOKAHEAD or ticket.tried:
             self._serve(self._rivals(line), now)
 
     def _start_anywhere(self, ticket: Ticket, choices: Choices, now: float) -> bool:
@@ -180,21 +211,15 @@ class Scheduler:
 
     def _rivals(self, line: Line) -> list[Line]:
         """The lines that want the same slots."""
-        return [*self.lines.by_model[line.choices.tiers[0].models[0]]]
+        return [*self.lines.by_model[line.model]]
 
     def _serve(self, lines: list[Line], now: float, freed: Runner | None = None) -> None:
         """Looks at the front of each line. With `freed`, stops once that runner is full again."""
         search, granted = Search(now), []
-        fronts = {line: len(line.tickets) for line in lines}  # how many each has that were not looked at
+        fronts = {line: line.length for line in lines}  # how many each has that were not looked at
         waiting = dict.fromkeys(lines, 0)
-
-        def front(line: Line) -> Iterable[Ticket]:
-            for ticket in line.tickets:
-                yield ticket
-                if waiting[line] >= _LOOKAHEAD:
-                    return
-
-        for ticket in heapq.merge(*map(front, lines), key=_arrival) if len(lines) > 1 else front(lines[0]):
+        enough: set[Line] = set()
+        for ticket in in_turn(lines, enough):
             line = ticket.line
             assert line is not None
             fronts[line] -= 1
@@ -204,6 +229,8 @@ class Scheduler:
                 granted.append(ticket)
             else:
                 waiting[line] += 1
+                if waiting[line] == _LOOKAHEAD:
+                    enough.add(line)
                 self._wait(ticket, line, found and found[0], search)
             self._load_spare(search, ticket, line.choices, now)
             if self._stale or (freed is not None and len(freed.busy) >= freed.parallel):
@@ -219,9 +246,8 @@ class Scheduler:
             if search.loads:
                 self._stranded[line] = None
         elif victim is not None:
-            if victim.claim is not None:
-                _drop_claim(victim.claim)
-            victim.claim, ticket.claim, search.loads = ticket, victim, False
+            _claim(ticket, victim)
+            search.loads = False
         elif bid.slot is None:
             search.loads = False
         else:
@@ -229,9 +255,12 @@ class Scheduler:
 
     def _grant(self, ticket: Ticket, bid: Bid, tier: Tier, choices: Choices, now: float) -> None:
         _drop_claim(ticket)
-        leases.grant(ticket, bid, tier, choices.tiers[0], now)
-        assert ticket.lease is not None
-        self._stale |= ticket.lease.trial
+        lease, first = leases.grant(ticket, bid, now), choices.tiers[0]
+        if ticket.tried or not first.preferred:
+            lease.reason = "failover"
+        elif tier is not first:
+            lease.reason = "overflow"
+        self._stale |= leases.begin_trials(lease, now)
         self._decided.append(ticket)
 
     def _load_spare(self, search: Search, ticket: Ticket, choices: Choices, now: float) -> None:
@@ -267,18 +296,18 @@ class Scheduler:
             self._serve([*lines], now, runner)
         if runner.busy:
             return
-        self._stranded = {line: None for line in self._stranded if line.tickets}
+        self._stranded = {line: None for line in self._stranded if line.length}
         hopeful = {*self._stranded, *([runner.claim.line] if runner.claim and runner.claim.line else ())}
-        for line in heapq.nsmallest(2, hopeful, key=attrgetter("since")):
-            if line.tickets and not runner.busy and not self._stale:
+        for line in heapq.nsmallest(2, hopeful, key=attrgetter("rank")):
+            if line.length and not runner.busy and not self._stale:
                 self._stranded.pop(line, None)
                 self._serve([line], now)
 
     def _review(self, now: float) -> None:
         self._stranded.clear()
         done: set[Line] = set()
-        for line in sorted(self.lines.all.values(), key=attrgetter("since")):
-            if line.tickets and line not in done and not self._stale:
+        for line in sorted(self.lines.all.values(), key=attrgetter("rank")):
+            if line.length and line not in done and not self._stale:
                 rivals = [rival for rival in self._rivals(line) if rival not in done]
                 done.update(rivals)
                 self._serve(rivals, now)
@@ -314,8 +343,9 @@ class Scheduler:
         self._decided.append(ticket)
 
     def _leave(self, ticket: Ticket) -> None:
-        if ticket.line is not None:
+        if ticket.claim is not None:
             _drop_claim(ticket)
+        if ticket.line is not None:
             self.lines.remove(ticket)
 
     def _results(self, now: float) -> list[Ticket]:
@@ -323,6 +353,12 @@ class Scheduler:
             self._catch_up(now)
         decided, self._decided = self._decided, []
         return decided
+
+
+def _claim(ticket: Ticket, runner: Runner) -> None:
+    if runner.claim is not None:
+        _drop_claim(runner.claim)
+    runner.claim, ticket.claim = ticket, runner
 
 
 def _drop_claim(ticket: Ticket) -> None:

@@ -4,8 +4,9 @@ import enum
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from corral_gateway.scheduling.fairness import Charge, Flow
 from corral_gateway.scheduling.fleet import USUAL_PAUSE, Host, Lane, Runner, Shape, Slot
-from corral_gateway.scheduling.prefix import Prefix
+from corral_gateway.scheduling.prefix import NO_PREFIX, Prefix
 
 if TYPE_CHECKING:
     from corral_gateway.scheduling.lines import Line
@@ -65,6 +66,7 @@ BLAMELESS = (Ending.NEUTRAL, Ending.UNFIT)
 class Denial(enum.Enum):
     QUEUE_FULL = enum.auto()
     UNAVAILABLE = enum.auto()
+    REVOKED = enum.auto()
 
 
 @dataclass(slots=True, eq=False)
@@ -78,7 +80,10 @@ class Lease:
     reason: str
     cold: bool
     uncached: float  # prompt tokens
-    unload: Lane | None = None  # to do first, where the server might evict another model than this one
+    before: tuple[Prefix, float, float]  # what the slot held
+    evicts: Lane | None = None
+    unload: Lane | None = None  # the same, if we must see to it, as the server might evict another
+    charge: Charge | None = None
     trial: bool = False
     first_byte: float | None = None
 
@@ -91,11 +96,16 @@ class Ticket:
     most_output: float  # tokens
     size: int = 0  # the bytes that it holds while it waits
     owner: Any = None  # None for the scheduler's own loads
+    caller: str = ""
+    priority: int = 0
+    affinity: int | None = None  # set while replicas must agree on a server without talking
     # The rest is the scheduler's.
     arrived: float = 0.0
     output: float = 0.0
     pause: float = USUAL_PAUSE
     last_host: Host | None = None  # of the conversation's previous turn
+    home: Host | None = None  # where `affinity` points
+    flow: Flow | None = None
     tried: tuple[Lane, ...] = ()
     spent: tuple[Lane, ...] = ()  # those of `tried` that count against its retries
     crashes: int = 0
@@ -103,3 +113,8 @@ class Ticket:
     claim: Runner | None = None
     lease: Lease | None = None
     denial: Denial | None = None
+
+
+def foreign_ticket(prefix: Prefix = NO_PREFIX, tokens: float = 0, output: float = 0) -> Ticket:
+    """For a request of another gateway."""
+    return Ticket(Plan("", ()), prefix, tokens, output, owner="peer", caller="(peer)")

@@ -1,0 +1,90 @@
+"""A key's limits. Each rate is a bucket that holds one minute's worth and refills evenly. Pure.
+
+sharing/exchange.lua does the same sums for all replicas at once.
+"""
+
+import math
+from dataclasses import dataclass
+
+from corral_gateway.errors import Refusal
+from corral_pool.snapshot import Limits
+
+# Reserved for an answer whose length the client did not bound.
+_USUAL_OUTPUT = 1024
+
+
+@dataclass(frozen=True, slots=True)
+class Balance:
+    """What is left after a request was admitted, or what was too little for it."""
+
+    admitted: bool
+    requests: float
+    tokens: float
+
+
+def reservation(limits: Limits, prompt: int, most_output: float) -> int:
+    """At most the whole bucket, so that a large request can run at all. It then leaves a debt."""
+    if not (most := limits.tokens_per_minute):
+        return 0
+    return int(min(prompt + (min(_USUAL_OUTPUT, most / 4) if most_output == math.inf else most_output), most))
+
+
+class Account:
+    """One caller's, on one gateway."""
+
+    __slots__ = ("_at", "open", "requests", "tokens")
+
+    def __init__(self) -> None:
+        self.open = 0
+        self.requests = self.tokens = math.inf
+        self._at = 0.0
+
+    def admit(self, limits: Limits, tokens: int, now: float, replicas: int = 1) -> Balance:
+        """Against this gateway's part of the limits."""
+        most_open, most_requests, most_tokens = (
+            math.ceil(limit / replicas) if limit else math.inf
+            for limit in (limits.max_concurrent, limits.requests_per_minute, limits.tokens_per_minute)
+        )
+        minutes, self._at = max(now - self._at, 1e-12) / 60, now
+        self.requests = min(most_requests, self.requests + minutes * most_requests)
+        self.tokens = min(most_tokens, self.tokens + minutes * most_tokens)
+        admitted = self.open < most_open and self.requests >= 1 and self.tokens >= min(tokens, most_tokens)
+        if admitted:
+            self.open, self.requests, self.tokens = self.open + 1, self.requests - 1, self.tokens - tokens
+        return Balance(admitted, self.requests * replicas, self.tokens * replicas)
+
+    def follow(self, balance: Balance, now: float, replicas: int) -> None:
+        """Takes its part of the shared balance, to go on from if sharing stops."""
+        self.open += balance.admitted
+        self.requests, self.tokens, self._at = balance.requests / replicas, balance.tokens / replicas, now
+
+    def settle(self, more_tokens: int) -> None:
+        self.open -= 1
+        self.tokens -= more_tokens
+
+
+def rate_headers(limits: Limits, balance: Balance) -> list[tuple[bytes, bytes]]:
+    headers = []
+    for name, limit, left in (
+        (b"requests", limits.requests_per_minute, balance.requests),
+        (b"tokens", limits.tokens_per_minute, balance.tokens),
+    ):
+        if limit:
+            headers += [
+                (b"x-ratelimit-limit-" + name, b"%d" % limit),
+                (b"x-ratelimit-remaining-" + name, b"%d" % min(max(left, 0), limit)),
+                (b"x-ratelimit-reset-" + name, b"%ds" % math.ceil(60 * max(limit - left, 0) / limit)),
+            ]
+    return headers
+
+
+def over_limit(limits: Limits, balance: Balance, tokens: int, replicas: int) -> Refusal:
+    rpm, tpm = limits.requests_per_minute, limits.tokens_per_minute
+    waits = {
+        f"{rpm} requests a minute": 60 * (replicas - balance.requests) / rpm if rpm else 0.0,
+        f"{tpm} tokens a minute": 60 * (min(tokens * replicas, tpm) - balance.tokens) / tpm if tpm else 0.0,
+    }
+    limit, wait = max(waits.items(), key=lambda item: item[1])
+    if wait <= 0:
+        limit = f"{limits.max_concurrent} requests at once"
+    return Refusal(429, f"this key is limited to {limit}", retry_after=max(1, math.ceil(wait)))

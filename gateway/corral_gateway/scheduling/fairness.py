@@ -1,0 +1,90 @@
+"""Whose turn it is: by priority, with ageing, and within a priority by the work that each caller has had.
+
+This is start-time fair queueing, with one virtual clock for each model and priority.
+"""
+
+import math
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from corral_gateway.scheduling.ticket import Ticket
+
+# Waiting this long is worth one step of priority.
+AGEING = 10.0
+# A request for the loaded model may overtake a swap that is older by up to this many load times.
+_GROUPING = 3.0
+_MOST_FLOWS = 1024
+
+
+@dataclass(slots=True, eq=False)
+class Share:
+    """The callers of one model that have one priority."""
+
+    priority: int
+    clock: float = 0.0  # the work that the last caller to be served had had
+    served_at: float = -math.inf
+    flows: dict[str, "Flow"] = field(default_factory=dict)
+
+    def join(self, caller: str) -> "Flow":
+        """A caller gets no credit for the time when it asked for nothing."""
+        if (flow := self.flows.get(caller)) is None:
+            if len(self.flows) >= _MOST_FLOWS:
+                self.flows = {name: flow for name, flow in self.flows.items() if flow.waiting}
+            flow = self.flows[caller] = Flow(self)
+        if not flow.waiting:
+            flow.work = max(flow.work, self.clock)
+        return flow
+
+
+@dataclass(slots=True, eq=False)
+class Flow:
+    """One caller's requests for one model."""
+
+    share: Share
+    work: float = 0.0  # seconds of a slot, for requests that have ended
+    running: float = 0.0  # expected of the others. Kept apart, or a bad guess would move the clock
+    served_at: float = -math.inf
+    waiting: int = 0
+
+
+@dataclass(slots=True)
+class Charge:
+    """A request's cost to its caller: an estimate, until it has ended."""
+
+    flow: Flow
+    seconds: float
+    _before: tuple[float, float]
+
+    @classmethod
+    def make(cls, flow: Flow, seconds: float, now: float) -> "Charge":
+        share = flow.share
+        charge = cls(flow, seconds, (flow.served_at, share.served_at))
+        share.clock = max(share.clock, flow.work)
+        flow.running += seconds
+        flow.served_at = share.served_at = now
+        return charge
+
+    def settle(self, seconds: float) -> None:
+        self.flow.work += seconds
+        self.flow.running -= self.seconds
+
+    def undo(self) -> None:
+        self.settle(0.0)
+        self.flow.served_at, self.flow.share.served_at = self._before
+
+
+def rank(ticket: "Ticket") -> float:
+    """Orders requests across models. A flood counts as having waited only since it was last served."""
+    served_at = ticket.flow.served_at if ticket.flow else -math.inf
+    return max(ticket.arrived, served_at) + AGEING * ticket.priority
+
+
+def may_overtake(ticket: "Ticket", swap: "Ticket", load_seconds: float) -> bool:
+    """Whether a request for a loaded model goes before one that waits to take that model's place."""
+    window = _GROUPING * load_seconds
+    if ticket.caller == swap.caller:
+        return ticket.arrived <= swap.arrived + window
+    if swap.flow is not None and swap.arrived < swap.flow.served_at:
+        window *= 3  # between two backlogs, swapping more often would only waste the server
+    return rank(ticket) <= rank(swap) + window

@@ -1,0 +1,103 @@
+"""The connections to Valkey. Every failure leaves here as LinkLost."""
+
+import asyncio
+import contextlib
+import secrets
+from collections.abc import AsyncIterator, Iterator, Sequence
+from importlib.resources import files
+from typing import Any
+
+import msgspec
+from valkey.asyncio import Valkey
+from valkey.exceptions import AuthenticationError, ResponseError, ValkeyError
+
+from corral_gateway.sharing.news import Beat, Freed, News, Took
+
+# A gateway that is silent for this long has lost what it held.
+LIFETIME = 3.0
+# Valkey answers within a millisecond. Requests wait for it, so past this we do without.
+PATIENCE = 0.5
+
+_news = msgspec.msgpack.Decoder(News)
+_balances = msgspec.json.Decoder(list[tuple[bool, float, float]])
+
+
+class LinkLost(Exception):
+    """Its text never holds the URL."""
+
+
+class Link:
+    def __init__(self, url: str) -> None:
+        """Raises ValueError for a bad URL."""
+        self._valkey = Valkey.from_url(url)
+        self._me = secrets.token_hex(8).encode()
+        # Channels, unlike keys, are common to all of a server's databases.
+        self._channel = f"corral:news:{self._valkey.connection_pool.connection_kwargs.get('db', 0)}"
+        self._script = ""
+
+    @contextlib.asynccontextmanager
+    async def connected(self) -> AsyncIterator[None]:
+        pool = self._valkey.connection_pool
+        self._asking, self._listening = pool.make_connection(), pool.make_connection()
+        try:
+            with _losses():
+                async with asyncio.timeout(4 * PATIENCE):
+                    await self._listening.send_command("SUBSCRIBE", self._channel)
+                    await self._listening.read_response()
+                    script = files(__package__).joinpath("exchange.lua").read_text()
+                    await self._asking.send_command("SCRIPT", "LOAD", script)
+                    self._script = await self._asking.read_response()
+            yield
+        finally:
+            for connection in (self._asking, self._listening):
+                await connection.disconnect(nowait=True)
+
+    async def exchange(
+        self, counters: Sequence[Any], quotas: Sequence[Any], news: News
+    ) -> tuple[int, list[int], list[tuple[bool, float, float]]]:
+        """See exchange.lua. Gives the number of gateways, the slots granted, and a balance for each ask."""
+        encode = msgspec.json.encode
+        words = (
+            self._me,
+            LIFETIME,
+            self._channel,
+            encode(counters),
+            encode(quotas),
+            msgspec.msgpack.encode(news),
+        )
+        with _losses():
+            await self._asking.send_command("EVALSHA", self._script, 0, *words)
+            gateways, granted, balances = await self._asking.read_response()
+        return gateways, _numbers(granted), _balances.decode(balances)
+
+    async def listen(self) -> AsyncIterator[tuple[bytes, list[Took], list[Freed], Beat | None]]:
+        while True:
+            with _losses():
+                sender, granted, payload = (await self._listening.read_response())[2].split(b" ", 2)
+            if sender != self._me:
+                with contextlib.suppress(msgspec.DecodeError):  # from another release; the counts still hold
+                    news = _news.decode(payload)
+                    took = [
+                        t
+                        for some, count in zip(news.wanted, _numbers(granted), strict=False)
+                        for t in some[:count]
+                    ]
+                    yield sender, took, news.freed, news.beat
+
+
+def _numbers(text: bytes) -> list[int]:
+    return [*map(int, text.split(b","))] if text else []
+
+
+@contextlib.contextmanager
+def _losses() -> Iterator[None]:
+    try:
+        yield
+    except AuthenticationError:
+        raise LinkLost("it refused the password") from None
+    except ResponseError as error:
+        raise LinkLost(f"it answered {str(error)[:200]!r}") from None
+    except TimeoutError:
+        raise LinkLost("it did not answer in time") from None
+    except (ValkeyError, OSError):
+        raise LinkLost("the connection failed") from None

@@ -1,0 +1,264 @@
+"""Slots and quotas that hold across replicas.
+
+All that happens in one turn of the event loop goes to Valkey in one call, and one call is out at a time.
+"""
+
+import asyncio
+import logging
+import math
+from dataclasses import dataclass, field
+from time import monotonic
+
+from corral_gateway.access.quota import Balance
+from corral_gateway.scheduling.fairness import rank
+from corral_gateway.scheduling.fleet import Lane
+from corral_gateway.scheduling.pace import Timing
+from corral_gateway.scheduling.scheduler import Scheduler
+from corral_gateway.scheduling.ticket import Ending, Ticket
+from corral_gateway.sharing.alone import Alone
+from corral_gateway.sharing.link import LIFETIME, PATIENCE, Link, LinkLost
+from corral_gateway.sharing.mirror import Mirror
+from corral_gateway.sharing.news import Beat, Claim, News
+from corral_gateway.sharing.slots import Hold, Slots
+from corral_pool.snapshot import Limits
+
+log = logging.getLogger(__name__)
+
+_BEAT = 0.25
+_ASK_AGAIN = 0.05
+_REJOIN = 1.0
+
+
+@dataclass(slots=True)
+class _Asks:
+    """What is to be sent about one caller's quota."""
+
+    limits: Limits
+    owed: int = 0
+    asks: list[tuple[int, asyncio.Future[Balance]]] = field(default_factory=list)
+
+
+class Shared(Alone):
+    def __init__(self, url: str, scheduler: Scheduler, replicas: int) -> None:
+        """`replicas` is how many there are taken to be until Valkey has said."""
+        super().__init__()
+        self.split = self._replicas = replicas
+        self._link = Link(url)
+        self._scheduler = scheduler
+        self._mirror = Mirror(scheduler)
+        self._slots = Slots()
+        self._quotas: dict[str, _Asks] = {}
+        self._limits: dict[str, Limits] = {}  # of the callers with open requests
+        self._stand_ins: dict[Lane, list[Ticket]] = {}  # in the slots that we were refused
+        self._due = asyncio.Event()
+        self._beat_is_due = False
+        self._asked_at = math.inf
+
+    async def run(self) -> None:
+        problem = None
+        while True:
+            try:
+                async with self._link.connected(), asyncio.TaskGroup() as tasks:
+                    self._beat_is_due = True
+                    await asyncio.wait_for(self._exchange(), PATIENCE)
+                    self._set_connected(True)
+                    log.info("Sharing slots and quotas through Valkey")
+                    problem = None
+                    for work in (self._send, self._listen, self._beat):
+                        tasks.create_task(work())
+            except* (LinkLost, TimeoutError) as lost:
+                if problem != (problem := str(lost.exceptions[0]) or "it did not answer in time"):
+                    log.warning(
+                        "Going on without Valkey, with 1/%d of each limit: %s", self._replicas, problem
+                    )
+            finally:
+                self._set_connected(False)
+            await asyncio.sleep(_REJOIN)
+
+    async def take(self, ticket: Ticket) -> bool:
+        assert ticket.lease is not None
+        hold = self._slots.want(ticket, ticket.lease)
+        if self.connected:
+            self._due.set()
+        else:
+            self._answer_alone()
+        if await hold.answer:
+            return True
+        del self._slots.holds[ticket]
+        stand_in, decided = self._scheduler.refuse(ticket, monotonic())
+        if hold.lane not in self._stand_ins:
+            asyncio.get_running_loop().call_later(_ASK_AGAIN, self._look_again, {hold.lane})
+        self._stand_ins.setdefault(hold.lane, []).append(stand_in)
+        self.on_decided(decided)
+        return False
+
+    def give_back(self, ticket: Ticket, ending: Ending, output: int, timing: Timing | None) -> None:
+        if self._slots.give_back(ticket, ending, output, timing):
+            self._due.set()
+
+    async def admit(self, caller: str, limits: Limits, tokens: int) -> Balance:
+        self._limits[caller] = limits
+        if not self.connected:
+            return await super().admit(caller, limits, tokens)
+        answer: asyncio.Future[Balance] = asyncio.get_running_loop().create_future()
+        self._asks(caller, limits).asks.append((tokens, answer))
+        try:
+            return await answer
+        except asyncio.CancelledError:
+            if answer.done() and not answer.cancelled() and answer.result().admitted:
+                self.settle(caller, limits, -tokens)
+            raise
+
+    def settle(self, caller: str, limits: Limits, more_tokens: int) -> None:
+        super().settle(caller, limits, more_tokens)
+        if self.connected:
+            self._asks(caller, limits).owed += more_tokens
+
+    def _asks(self, caller: str, limits: Limits) -> _Asks:
+        self._due.set()
+        return self._quotas.get(caller) or self._quotas.setdefault(caller, _Asks(limits))
+
+    def _set_connected(self, connected: bool) -> None:
+        self.connected = connected
+        if not connected:
+            self._answer_alone()
+            self._mirror.forget(math.inf, monotonic())
+            self._after_news()
+        if self.split != (split := 1 if connected else self._replicas):
+            self.split = split
+            self.on_split()
+
+    def _answer_alone(self) -> None:
+        slots, now = self._slots, monotonic()
+        for hold in [hold for holds in slots.wanted.values() for hold in holds]:
+            slots.answer(hold, granted=True)
+        slots.wanted, slots.freed, slots.in_turn = {}, [], set()
+        quotas, self._quotas = self._quotas, {}
+        for caller, asks in quotas.items():
+            for tokens, answer in asks.asks:
+                if not answer.done():
+                    answer.set_result(self._accounts[caller].admit(asks.limits, tokens, now, self._replicas))
+
+    async def _send(self) -> None:
+        while True:
+            await self._due.wait()
+            self._due.clear()
+            await self._exchange()
+
+    async def _beat(self) -> None:
+        """Also the deadline of the call that is out, which is cheaper than a timer for each."""
+        while True:
+            overdue = monotonic() - self._asked_at > PATIENCE
+            self._beat_is_due, asked_at = True, self._asked_at
+            self._due.set()
+            self._mirror.forget(monotonic() - LIFETIME, monotonic())
+            self._mirror.touched |= self._slots.in_turn
+            self._after_news()
+            # After a stall of our own, the answer may be there and not yet read.
+            await asyncio.sleep(0.01 if overdue else _BEAT)
+            if overdue and asked_at == self._asked_at:
+                raise TimeoutError
+
+    async def _listen(self) -> None:
+        async for peer, took, freed, beat in self._link.listen():
+            self._mirror.hear(peer, took, freed, beat, monotonic())
+            self._after_news()
+
+    def _after_news(self) -> None:
+        mirror = self._mirror
+        decided, touched, mirror.decided, mirror.touched = mirror.decided, mirror.touched, [], set()
+        self.on_decided(decided)
+        self._look_again(touched)
+
+    def _look_again(self, lanes: set[Lane]) -> None:
+        for lane in lanes:
+            for stand_in in self._stand_ins.pop(lane, ()):
+                self.on_decided(self._scheduler.finish(stand_in, Ending.NEUTRAL, monotonic()))
+            # A slot that our scheduler leaves free must not be kept for us.
+            runner = lane.host.runners.get(lane.model)
+            is_full = runner is not None and len(runner.busy) >= runner.parallel
+            # A lease that is about to be asked for keeps our place too.
+            waits = is_full and (lane in self._slots.in_turn or lane.model in self._scheduler.lines.by_model)
+            if self.connected and self._slots.set_in_turn(lane, waits):
+                self._due.set()
+
+    async def _exchange(self) -> None:
+        slots, beat = self._slots, self._heartbeat() if self._beat_is_due else None
+        wanted, freed, quotas = slots.wanted, slots.freed, self._quotas
+        slots.wanted, slots.freed, self._quotas = {}, [], {}
+        waiting = self._scheduler.lines.by_model
+        slots.in_turn -= {lane for lane in wanted if lane.model not in waiting}
+        counters = [
+            (
+                f"{lane.host.name} {lane.model.weights}",
+                lane.parallel,
+                slots.held[lane],
+                len(holds),
+                lane in slots.in_turn,
+            )
+            for lane, holds in wanted.items()
+        ]
+        accounts = [
+            (
+                caller,
+                *_numbers(asks.limits),
+                self._accounts[caller].open,
+                asks.owed,
+                [ask[0] for ask in asks.asks],
+            )
+            for caller, asks in quotas.items()
+        ]
+        news = News([[hold.news for hold in holds] for holds in wanted.values()], freed, beat)
+        self._asked_at = monotonic()
+        try:
+            self._replicas, granted, balances = await self._link.exchange(counters, accounts, news)
+        except BaseException:
+            self._put_back(wanted, quotas)
+            raise
+        finally:
+            self._asked_at = math.inf
+        for (lane, holds), count in zip(wanted.items(), granted, strict=True):
+            if count < len(holds):
+                slots.in_turn.add(lane)
+            for number, hold in enumerate(holds):
+                slots.answer(hold, granted=number < count)
+        self._answer_asks(quotas, balances)
+
+    def _heartbeat(self) -> Beat:
+        """Restates all that we hold, which also fills a Valkey that has restarted."""
+        self._beat_is_due, slots, now = False, self._slots, monotonic()
+        for lane in (*slots.held, *slots.in_turn):
+            slots.restate(lane)
+        self._limits = {
+            caller: limits for caller, limits in self._limits.items() if self._accounts[caller].open
+        }
+        for caller, limits in self._limits.items():
+            self._quotas.setdefault(caller, _Asks(limits))
+        claims = [
+            Claim((host.name, model.weights), now - rank(runner.claim))
+            for host in self._scheduler.hosts.values()
+            for model, runner in host.runners.items()
+            if runner.claim is not None and runner.claim.line is not None
+        ]
+        return Beat([hold.news.id for hold in slots.holds.values()], claims)
+
+    def _put_back(self, wanted: dict[Lane, list[Hold]], quotas: dict[str, _Asks]) -> None:
+        for lane, holds in wanted.items():
+            self._slots.wanted.setdefault(lane, []).extend(holds)
+        for caller, asks in quotas.items():
+            self._asks(caller, asks.limits).asks += asks.asks
+
+    def _answer_asks(self, quotas: dict[str, _Asks], balances: list[tuple[bool, float, float]]) -> None:
+        asked = [(caller, asks.limits, *ask) for caller, asks in quotas.items() for ask in asks.asks]
+        for (caller, limits, tokens, answer), numbers in zip(asked, balances, strict=True):
+            balance = Balance(*numbers)
+            self._accounts[caller].follow(balance, monotonic(), self._replicas)
+            self._limits[caller] = limits
+            if not answer.done():
+                answer.set_result(balance)
+            elif balance.admitted:  # its client left meanwhile
+                self.settle(caller, limits, -tokens)
+
+
+def _numbers(limits: Limits) -> tuple[int, int, int]:
+    return limits.max_concurrent or 0, limits.requests_per_minute or 0, limits.tokens_per_minute or 0
