@@ -63,7 +63,7 @@ class ClientApp(FastAPI):
                 await super().__call__(scope, receive, client.send)
         except Refusal as refusal:
             if client.path in OPERATIONS:
-                self._gateway.metrics.refused(client.path, client.caller.name, refusal.status)
+                self._gateway.recorder.refused(client, refusal)
             await dialect_of(client.path).refuse(client, refusal)
         except asyncio.CancelledError:
             await end_with(client, SHUTTING_DOWN)

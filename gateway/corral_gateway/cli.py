@@ -65,6 +65,7 @@ def serve(
     replicas: Annotated[
         int, _option("replicas", "How many gateways to assume until Valkey has answered.", min=1)
     ] = Settings.replicas,
+    no_request_log: Annotated[bool, _option("no-request-log", "Print no line for each request.")] = False,
     seal_key_file: Annotated[
         Path | None, _option("seal-key-file", "Take the pool from an operator that has this key.")
     ] = None,
@@ -118,6 +119,7 @@ def serve(
                 files=tuple(file or ()),
                 valkey=valkey,
                 replicas=replicas,
+                request_log=not no_request_log,
                 seal_key_file=seal_key_file,
                 snapshot_file=snapshot_file,
                 token=os.environ.get("OLLAMA_AGENT_TOKEN", "").strip() or read_token(config),

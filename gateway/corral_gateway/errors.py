@@ -5,12 +5,19 @@ class Refusal(Exception):
     """The answer for the client. Its dialect gives it a shape."""
 
     def __init__(
-        self, status: int, message: str, *, retry_after: int | None = None, body: bytes | None = None
+        self,
+        status: int,
+        message: str,
+        *,
+        retry_after: int | None = None,
+        body: bytes | None = None,
+        cause: str = "",
     ) -> None:
         super().__init__(message)
         self.status = status
         self.message = message
         self.retry_after = retry_after
+        self.cause = cause  # for metrics, where the status does not tell
         self.body = body  # a server's own error, kept when it is in the client's dialect
 
 

@@ -15,7 +15,7 @@ from corral_gateway.relay.upstream import Upstream
 from corral_gateway.scheduling.scheduler import Scheduler
 from corral_gateway.sessions.store import Store
 from corral_gateway.sharing.alone import Alone
-from corral_gateway.telemetry.metrics import Metrics
+from corral_gateway.telemetry.recorder import Recorder
 from corral_pool.keeper import Keeper
 from corral_pool.snapshot import Snapshot
 
@@ -40,7 +40,7 @@ class Gateway:
         scheduler = Scheduler(max(limits.WAITING_BYTES, 2 * settings.max_body_bytes))
         self.sharing = _sharing(settings, scheduler)
         self.dispatcher = Dispatcher(self.inventory, Errands(self.upstream), scheduler, self.sharing)
-        self.metrics = Metrics(self.inventory, self.dispatcher.scheduler)
+        self.recorder = Recorder(self.inventory, self.dispatcher, settings)
         self.digest = ""
         self._keeper = None if settings.seal_key_file else Keeper()  # else the operator pulls
         self.source: FileSource | PushedSource
@@ -49,7 +49,7 @@ class Gateway:
         else:
             self.source = FileSource(settings, self._apply)
         self.relay = Relay(
-            self.inventory, self.dispatcher, self.upstream, self.metrics, settings.max_body_bytes
+            self.inventory, self.dispatcher, self.upstream, self.recorder, settings.max_body_bytes
         )
         self.models = Models(self.inventory, self.dispatcher, self.relay)
         self.store = Store(settings.database, settings.session_ttl) if settings.keeps_chats else None
@@ -62,7 +62,7 @@ class Gateway:
         self.inventory.apply(snapshot)
         if self._keeper:
             self._keeper.follow(snapshot)
-        self.metrics.keep_only({endpoint.name for endpoint in snapshot.endpoints})
+        self.recorder.counters.keep_only({endpoint.name for endpoint in snapshot.endpoints})
         self.digest = snapshot.digest()
 
     async def aclose(self) -> None:
@@ -74,3 +74,4 @@ class Gateway:
             await self._keeper.aclose()
         await self.dispatcher.aclose()
         await self.inventory.aclose()
+        self.recorder.close()

@@ -48,6 +48,7 @@ class Endpoint(_Frozen):
     max_loaded_models: int | None = None
     priority: int = 0
     drain: bool = False
+    optional: bool = False
     models: tuple[DeclaredModel, ...] = ()
 
     def parallel_on(self, server: Server) -> int:

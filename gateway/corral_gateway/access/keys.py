@@ -57,6 +57,11 @@ class Keyring:
         self._keyless = keyless
         self._tokens = tokens
 
+    @property
+    def callers(self) -> list[Caller]:
+        """Those that are known before they call."""
+        return [*self._callers.values(), *filter(None, [self._keyless])]
+
     def identify(self, headers: Mapping[bytes, bytes], path_key: bytes | None = None) -> Caller | None:
         """The caller, or None when a key is needed and there is none. A wrong key raises."""
         if not self.required:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import JSONResponse, PlainTextResponse
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from pydantic import ValidationError
 
 from corral_gateway import limits
@@ -50,7 +50,9 @@ def admin_app(gateway: Gateway, is_stopping: Callable[[], bool]) -> FastAPI:
 
     @app.get("/metrics")
     async def metrics() -> Response:
-        return Response(generate_latest(gateway.metrics.registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+        return Response(
+            gateway.recorder.scrape(gateway.door.keyring.callers), media_type=CONTENT_TYPE_PLAIN_0_0_4
+        )
 
     @app.get("/status")
     async def status(request: Request) -> Response:

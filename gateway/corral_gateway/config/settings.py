@@ -37,6 +37,7 @@ class Settings:
     max_body_bytes: int = 100 * MIB
     valkey: str | None = None
     replicas: int = 1
+    request_log: bool = True
     default_model: str | None = None
     database: str | None = field(default=None, repr=False)
     session_ttl: float | None = None  # seconds

@@ -31,6 +31,8 @@ class Call:
     # Of the latest attempt.
     target: Target | None = None
     reason: str = ""
+    sent_at: float = 0.0
+    cached_share: float = 0.0  # of the prompt, as the scheduler expects
     plain_type: bytes | None = None
     usage: Usage | None = None  # None if the server did no work
     first_byte: float | None = None

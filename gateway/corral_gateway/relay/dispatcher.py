@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from time import monotonic
 from zlib import crc32
 
-from corral_gateway.inventory.catalog import UNLISTED, Offer
+from corral_gateway.inventory.catalog import UNLISTED, Offer, Target
 from corral_gateway.inventory.inventory import Inventory
 from corral_gateway.inventory.servers import LiveServer
 from corral_gateway.relay.background import BackgroundLoads
@@ -31,6 +31,7 @@ class Dispatcher:
         self.sharing = sharing
         self._inventory = inventory
         self._plans = Plans(inventory, scheduler, sharing)
+        self.on_load: Callable[[Target], None] = lambda target: None
         self._outdated = True
         self._timer: asyncio.TimerHandle | None = None
         self._loads = BackgroundLoads(errands, sharing, self.finish)
@@ -185,5 +186,8 @@ class Dispatcher:
     def _look_after_load(self, ticket: Ticket) -> None:
         """To learn what it evicted, and the context that it runs with."""
         lease = ticket.lease
+        if lease and lease.loads:
+            lease.loads = False
+            self.on_load(lease.option.target)
         if lease and lease.cold and (watcher := self._inventory.watcher_of(lease.option.target.server)):
             watcher.probe_now(listing=False)

@@ -29,7 +29,12 @@ def denial(call: Call, ticket: Ticket) -> Refusal:
         # About when one of those ahead will have started.
         capacity = ticket.plan.backends[0][0].lane.model.capacity
         pause = min(math.ceil(1 / capacity), 60) if capacity > 1e-3 else 5
-        return Refusal(503, f"too many requests are waiting for model '{call.ask.model}'", retry_after=pause)
+        return Refusal(
+            503,
+            f"too many requests are waiting for model '{call.ask.model}'",
+            retry_after=pause,
+            cause="queue_full",
+        )
     if ticket.denial is Denial.REVOKED:
         return Refusal(401, "the API key was revoked while this request waited")
     return call.failure or unavailable(call)

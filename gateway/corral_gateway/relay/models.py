@@ -85,17 +85,14 @@ class Models:
         return self._dispatcher.context_of(offer) or stated or ASSUMED_CONTEXT
 
     async def _load(self, client: Client, model: str, offer: Offer) -> None:
-        """Waits for a slot like any call, but counts as a request only if it fails the client's."""
         # With the `shift` of the turn that follows, as newer Ollama reloads a model when that changes.
         body = encode({"model": model, "messages": [], "shift": False})
         inner = _Exchange(body, None).on_behalf_of(client)
         ask = ollama.CHAT.read(await inner.read_body(len(body)), b"")
         call = Call(inner, ollama.CHAT, ask, offer, len(body), monotonic())
         try:
-            await self._relay._run(call)
+            await self._relay.load(call)
         except Refusal as refusal:
-            call.status = refusal.status
-            self._relay._metrics.record(call, monotonic())
             raise Refusal(refusal.status, refusal.message, retry_after=refusal.retry_after) from None
 
 

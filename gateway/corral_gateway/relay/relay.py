@@ -22,7 +22,7 @@ from corral_gateway.scheduling.choices import may_be_cut_unseen
 from corral_gateway.scheduling.pace import Timing
 from corral_gateway.scheduling.scheduler import MOST_CRASHES
 from corral_gateway.scheduling.ticket import Ending, Lease, Ticket
-from corral_gateway.telemetry.metrics import Metrics
+from corral_gateway.telemetry.recorder import Recorder
 from corral_gateway.wire import ollama
 from corral_gateway.wire.dialect import Operation
 
@@ -35,12 +35,12 @@ class Relay:
         inventory: Inventory,
         dispatcher: Dispatcher,
         upstream: Upstream,
-        metrics: Metrics,
+        recorder: Recorder,
         body_limit: int,
     ) -> None:
         self._inventory = inventory
         self._dispatcher = dispatcher
-        self._metrics = metrics
+        self._recorder = recorder
         self._body_limit = body_limit
         self._errands = Errands(upstream)
         self._attempts = Attempts(upstream, self._errands, self._first_byte)
@@ -64,16 +64,16 @@ class Relay:
             last = await (self._unload(call) if operation.unloads(ask) else self._run(call))
         except Refusal as refusal:
             call.status, call.refusal = refusal.status, refusal
-            self._metrics.record(call, monotonic())
+            self._recorder.ended(call)
             await operation.dialect.refuse(client, refusal, call.reply_headers())
             return call
         except asyncio.CancelledError:
             call.status = ClientLeft().status
-            self._metrics.record(call, monotonic())
+            self._recorder.ended(call)
             raise
         # Counted first, so that a scrape after the reply includes it.
         call.status = 200
-        self._metrics.record(call, monotonic())
+        self._recorder.ended(call)
         if client.started:
             await client.write(last, last=True)
         else:
@@ -82,11 +82,20 @@ class Relay:
             )
         return call
 
+    async def load(self, call: Call) -> None:
+        """A load for a client's sake. It waits like any call, but is a request only if it fails."""
+        try:
+            await self._run(call)
+        except Refusal as refusal:
+            call.status, call.refusal = refusal.status, refusal
+            self._recorder.ended(call)
+            raise
+
     async def _run(self, call: Call) -> bytes:
         """The one place where a ticket begins and ends, so that its slot is freed exactly once."""
         if self._quarantine.holds(call.offer.name, call.ask.prompt, call.began):
             message = f"this prompt has just crashed the model on {MOST_CRASHES} servers"
-            raise Refusal(503, message, retry_after=quarantine.SECONDS)
+            raise Refusal(503, message, retry_after=quarantine.SECONDS, cause="quarantined")
         ticket, caller, sharing = (
             self._dispatcher.ticket_for(call),
             call.client.caller,
@@ -120,7 +129,8 @@ class Relay:
             with guard.waiting(call.timeouts.queue - call.waited):
                 lease = await self._dispatcher.lease(ticket)
             target: Target = lease.option.target
-            call.target, call.reason = target, lease.reason
+            call.target, call.reason, call.sent_at = target, lease.reason, monotonic()
+            call.cached_share = 1 - lease.uncached / ticket.tokens if ticket.tokens else 0.0
             timeouts = call.timeouts
             try:
                 with guard.calling(
@@ -140,7 +150,7 @@ class Relay:
                 call.usage = None
                 self._dispatcher.retry(ticket, ending_of(fault))
                 if ticket.denial is None:
-                    self._metrics.retried(target)
+                    self._recorder.counters.retried(target)
             else:
                 if call.offer.route and call.offer.route.keep_alive is not None:
                     await self._keep_alive(call, lease, call.offer.route.keep_alive)

@@ -118,7 +118,12 @@ class Guard:
 
     def _overdue(self) -> Refusal:
         if self._server is None:
-            return Refusal(503, "no server had a free slot within the route's queue timeout", retry_after=5)
+            return Refusal(
+                503,
+                "no server had a free slot within the route's queue timeout",
+                retry_after=5,
+                cause="queue_timeout",
+            )
         if self.writing:
             return Refusal(408, f"the client read nothing for {self._limit:g} s")
         return Hung(

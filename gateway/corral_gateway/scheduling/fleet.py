@@ -88,7 +88,6 @@ class Lane:
     context: int | None = None  # what it was seen to run with when nothing set num_ctx
     blind_looks: int = 0  # loads made to see that context, after which the server did not tell it
     breaker: Breaker = field(default_factory=Breaker)
-    loads: int = 0
     warm: bool = False  # declared so
 
     def capacity(self) -> float:

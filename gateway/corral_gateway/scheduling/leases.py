@@ -50,6 +50,7 @@ def grant(ticket: Ticket, bid: Bid, now: float) -> Lease:
         victim.lane if victim else None,
         unload,
     )
+    lease.loads = cold and bid.runner is None
     if ticket.flow is not None:
         lease.charge = Charge.make(ticket.flow, slot.ends - now, now)
     return lease
@@ -97,7 +98,6 @@ def _load(bid: Bid, now: float) -> Runner:
         runner.ready_at = max(now, host.loading.ready_at if host.loading else now) + lane.pace.seconds(LOAD)
         runner.loading_since = host.changed_at = now
         host.loading = runner
-        lane.loads += 1
     runner.attach()
     return runner
 

@@ -48,6 +48,9 @@ class Pace:
         own = self._own
         return own.values[kind] if own.known[kind] else self._model.values[kind] * self._host.values[kind]
 
+    def is_measured(self, kind: int) -> bool:
+        return self._own.known[kind]
+
     def learn(self, kind: int, seconds: float, units: float) -> None:
         model, host = self._model, self._host
         value, weight = seconds / units, _WEIGHT * min(1.0, units / _FULL_SAMPLE[kind])

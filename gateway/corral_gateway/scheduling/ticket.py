@@ -84,6 +84,7 @@ class Lease:
     evicts: Lane | None = None
     unload: Lane | None = None  # the same, if we must see to it, as the server might evict another
     charge: Charge | None = None
+    loads: bool = False  # it began the load, which has not been counted yet
     trial: bool = False
     first_byte: float | None = None
 

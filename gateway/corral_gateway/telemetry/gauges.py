@@ -1,0 +1,92 @@
+"""The pool's state, read at each scrape, so that the series of a removed server go with it."""
+
+from collections.abc import Iterator
+from time import monotonic
+
+from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from corral_gateway.inventory.inventory import Inventory
+from corral_gateway.relay.dispatcher import Dispatcher
+from corral_gateway.relay.plans import queue_name
+from corral_gateway.scheduling.pace import OUTPUT
+from corral_pool.snapshot import Queue, Snapshot
+
+_BREAKER = {"closed": 0, "half-open": 1, "open": 2}
+
+
+def _gauge(name: str, text: str, *labels: str) -> GaugeMetricFamily:
+    return GaugeMetricFamily(f"corral_{name}", text, labels=labels)
+
+
+class Gauges(Collector):
+    def __init__(self, inventory: Inventory, dispatcher: Dispatcher, *, has_valkey: bool) -> None:
+        self._inventory = inventory
+        self._dispatcher = dispatcher
+        self._has_valkey = has_valkey
+
+    def collect(self) -> Iterator[Metric]:
+        snapshot = self._inventory.snapshot or Snapshot()
+        yield from self._endpoints(snapshot)
+        yield from self._servers()
+        yield from self._queues()
+        yield GaugeMetricFamily(
+            "corral_config_revision", "The revision of the config in use.", snapshot.revision
+        )
+        if self._has_valkey:
+            connected = self._dispatcher.sharing.connected
+            yield GaugeMetricFamily("corral_valkey_up", "0 while it goes on without Valkey.", connected)
+
+    def _endpoints(self, snapshot: Snapshot) -> Iterator[Metric]:
+        ready = _gauge("endpoint_ready_servers", "The endpoint's servers that are up.", "ollama_endpoint")
+        optional = _gauge("endpoint_optional", "1 if the endpoint may be down.", "ollama_endpoint")
+        counts = {endpoint.name: 0 for endpoint in snapshot.endpoints}
+        for server in self._inventory.servers:
+            counts[server.endpoint.name] += server.health == "up"
+        for endpoint in snapshot.endpoints:
+            ready.add_metric([endpoint.name], counts[endpoint.name])
+            optional.add_metric([endpoint.name], endpoint.optional)
+        yield from (ready, optional)
+
+    def _servers(self) -> Iterator[Metric]:
+        where, scheduler, now = ("ollama_endpoint", "server"), self._dispatcher.scheduler, monotonic()
+        up = _gauge("endpoint_up", "1 if the server passes its probes.", *where)
+        inflight = _gauge("inflight_requests", "This gateway's requests on the server now.", *where)
+        breaker = _gauge("breaker_state", "0 closed, 1 half open, 2 open.", *where, "model")
+        loaded = _gauge("model_loaded", "1 while the model is loaded.", *where, "model")
+        vram = _gauge("model_vram_bytes", "The GPU memory of a loaded model.", *where, "model")
+        speed = _gauge("output_tokens_per_second", "How fast one slot has been writing.", *where, "model")
+        for server in self._inventory.servers:
+            labels = [server.endpoint.name, server.config.name]
+            up.add_metric(labels, server.health == "up")
+            inflight.add_metric(labels, server.inflight)
+            host = scheduler.hosts.get(server.title)
+            breaker.add_metric([*labels, ""], _BREAKER[host.breaker.state(now)] if host else 0)
+            for key, model in server.models.items():
+                if (entry := server.loaded.get(key)) is not None:
+                    loaded.add_metric([*labels, model.listed], 1)
+                    size = entry.get("size_vram")
+                    vram.add_metric([*labels, model.listed], size if isinstance(size, int) else 0)
+                if lane := scheduler.find_lane(server.title, model.weights):
+                    if state := _BREAKER[lane.breaker.state(now)]:
+                        breaker.add_metric([*labels, model.listed], state)
+                    if lane.pace.is_measured(OUTPUT):
+                        speed.add_metric([*labels, model.listed], 1 / lane.pace.seconds(OUTPUT))
+        yield from (up, inflight, breaker, loaded, vram, speed)
+
+    def _queues(self) -> Iterator[Metric]:
+        depth = _gauge("queue_depth", "Requests that wait for a slot.", "model")
+        limit = _gauge("queue_limit", "How many may wait.", "model")
+        ready = _gauge("model_ready_servers", "The servers that are up and can serve it.", "model")
+        lengths = self._dispatcher.scheduler.lines.lengths
+        offers = {queue_name(offer): offer for offer in self._inventory.catalog.values()}
+        for name in offers.keys() | lengths.keys():
+            depth.add_metric([name], lengths[name])
+        for name, offer in offers.items():
+            limit.add_metric([name], (offer.route.queue if offer.route else Queue()).max_length)
+            servers = {target.server for target in offer.targets}
+            count = sum(server.health == "up" and not server.endpoint.drain for server in servers)
+            # A model that only sleeping hosts have is not missed.
+            if count or not (servers and all(server.endpoint.optional for server in servers)):
+                ready.add_metric([name], count)
+        yield from (depth, limit, ready)

@@ -1,0 +1,68 @@
+"""Where the end of every request goes: the metrics, the log, and the list of the latest."""
+
+import itertools
+from collections import deque
+from collections.abc import Iterable, Iterator
+from time import monotonic
+
+from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
+
+from corral_gateway.access.keys import Caller
+from corral_gateway.client import Client
+from corral_gateway.config.settings import Settings
+from corral_gateway.errors import Refusal
+from corral_gateway.inventory.catalog import Target
+from corral_gateway.inventory.inventory import Inventory
+from corral_gateway.relay.call import Call
+from corral_gateway.relay.dispatcher import Dispatcher
+from corral_gateway.telemetry.counters import Counters
+from corral_gateway.telemetry.entry import Entry, call_entry, refused_entry
+from corral_gateway.telemetry.gauges import Gauges
+from corral_gateway.telemetry.request_log import RequestLog
+
+_LATEST = 100
+# Callers times models times endpoints. Past this, a series begins with its first request.
+_MOST_ZEROS = 2000
+
+
+class Recorder:
+    def __init__(self, inventory: Inventory, dispatcher: Dispatcher, settings: Settings) -> None:
+        self.counters = Counters()
+        self.latest: deque[Entry] = deque(maxlen=_LATEST)
+        self._inventory = inventory
+        self._log = RequestLog() if settings.request_log else None
+        self._registry = CollectorRegistry()
+        ProcessCollector(registry=self._registry)
+        self._registry.register(self.counters)
+        self._registry.register(Gauges(inventory, dispatcher, has_valkey=settings.valkey is not None))
+        dispatcher.on_load = self.counters.loading
+
+    def ended(self, call: Call) -> None:
+        now = monotonic()
+        self._keep(call_entry(call, now), call, now)
+
+    def refused(self, client: Client, refusal: Refusal) -> None:
+        self._keep(refused_entry(client, refusal), None, monotonic())
+
+    def scrape(self, callers: Iterable[Caller]) -> bytes:
+        uses = {
+            (caller.name, target.label, target.server.endpoint.name): target
+            for caller, target in itertools.islice(self._uses(callers), 16 * _MOST_ZEROS)
+        }
+        self.counters.start_at_zero(itertools.islice(((use[0], t) for use, t in uses.items()), _MOST_ZEROS))
+        return generate_latest(self._registry)
+
+    def close(self) -> None:
+        if self._log:
+            self._log.close()
+
+    def _uses(self, callers: Iterable[Caller]) -> Iterator[tuple[Caller, Target]]:
+        for caller in callers:
+            for offer in self._inventory.offers_for(caller):
+                yield from ((caller, target) for target in offer.targets)
+
+    def _keep(self, entry: Entry, call: Call | None, now: float) -> None:
+        self.counters.ended(entry, call, now)
+        self.latest.append(entry)
+        if self._log:
+            self._log.add(entry)
