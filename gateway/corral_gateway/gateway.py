@@ -16,6 +16,7 @@ from corral_gateway.scheduling.scheduler import Scheduler
 from corral_gateway.sessions.store import Store
 from corral_gateway.sharing.alone import Alone
 from corral_gateway.telemetry.recorder import Recorder
+from corral_gateway.tls import Trust
 from corral_pool.keeper import Keeper
 from corral_pool.snapshot import Snapshot
 
@@ -34,6 +35,7 @@ def _sharing(settings: Settings, scheduler: Scheduler) -> Alone:
 class Gateway:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
+        trust = Trust(settings.forward_ca, settings.forward_tls_name)
         self.door = Door(settings)
         self.inventory = Inventory()
         self.upstream = Upstream()
@@ -54,11 +56,19 @@ class Gateway:
         self.models = Models(self.inventory, self.dispatcher, self.relay)
         self.store = Store(settings.database, settings.session_ttl) if settings.keeps_chats else None
         url = settings.sessions_url
-        self.chat_forwarder = Forwarder(url, settings.max_body_bytes) if url else None
+        self.chat_forwarder = Forwarder(url, settings.max_body_bytes, trust) if url else None
 
     def _apply(self, snapshot: Snapshot) -> None:
         """Awaits nothing, so no request sees half a config."""
-        self.door.set_keys(snapshot.keys, required=snapshot.keys_required, workloads=snapshot.workloads)
+        self.door.set_keys(
+            snapshot.keys,
+            required=snapshot.keys_required,
+            workloads=snapshot.workloads,
+            grants=snapshot.grants,
+        )
+        self.dispatcher.revoke(
+            lambda call: not self.door.keyring.still_allows(call.client.caller, call.ask.model)
+        )
         self.inventory.apply(snapshot)
         if self._keeper:
             self._keeper.follow(snapshot)
@@ -73,5 +83,6 @@ class Gateway:
         if self._keeper:
             await self._keeper.aclose()
         await self.dispatcher.aclose()
+        await self.sharing.aclose()
         await self.inventory.aclose()
         self.recorder.close()

@@ -11,7 +11,8 @@ from urllib.parse import urlsplit
 from pydantic import BaseModel, Field, ValidationError
 
 from corral_pool.compiler_index import Index, Manifest, Refused, labels_of, namespace_of
-from corral_pool.compiler_secrets import client_key, is_upstream, upstream_ca, upstream_token
+from corral_pool.compiler_keys import compile_keys
+from corral_pool.compiler_secrets import upstream_ca, upstream_token
 from corral_pool.compiler_services import service_servers
 from corral_pool.names import listed_name, normal_name, shown_name
 from corral_pool.resources import (
@@ -34,7 +35,6 @@ from corral_pool.snapshot import (
     Backend,
     DeclaredModel,
     Endpoint,
-    Key,
     McpServer,
     Options,
     Protocol,
@@ -61,14 +61,15 @@ def compile_pool(
     index = Index(manifests, unreadable or {})
     endpoints, endpoint_verdicts = _endpoints(index)
     routes, route_verdicts = _routes(index)
-    keys, key_verdicts = _keys(index)
+    access = compile_keys(index)
     snapshot = Snapshot(
         endpoints=tuple(sorted(endpoints, key=lambda endpoint: endpoint.name)),
         routes=tuple(sorted(routes, key=lambda route: route.name)),
-        keys=tuple(sorted(keys, key=lambda key: key.name)),
-        keys_required=bool(key_verdicts),
+        keys=tuple(sorted(access.keys, key=lambda key: key.name)),
+        keys_required=bool(access.verdicts),
+        grants=tuple(access.grants[account] for account in sorted(access.grants)),
     )
-    verdicts = [*endpoint_verdicts, *route_verdicts, *key_verdicts]
+    verdicts = [*endpoint_verdicts, *route_verdicts, *access.verdicts]
     return Compiled(snapshot, tuple(sorted(verdicts, key=lambda verdict: (verdict.kind, verdict.name))))
 
 
@@ -251,23 +252,3 @@ def _backend(spec: BackendSpec, route: RouteSpec) -> Backend:
         ),
         options=options,
     )
-
-
-def _keys(index: Index) -> tuple[list[Key], list[Verdict]]:
-    keys: dict[str, Key] = {}
-    verdicts = []
-    for name in index.oldest_first("Secret"):
-        # Any other label value is taken for a broken key: a typo in it must not open the gateway.
-        if all(map(is_upstream, index.copies("Secret", name))):
-            continue
-        problems: tuple[Problem, ...] = ()
-        try:
-            key = client_key(index.only("Secret", name))
-            owner = keys.setdefault(key.sha256, key).name
-            if owner != name:
-                message = f"Secret {owner} has the same key, and its name and rights apply"
-                problems = (Problem("Accepted", "DuplicateKey", "data.key", message),)
-        except Refused as refusal:
-            problems = refusal.problems
-        verdicts.append(Verdict("Secret", name, problems))
-    return list(keys.values()), verdicts

@@ -135,6 +135,18 @@ class Key(_Frozen):
     models: tuple[str, ...] | None = None  # globs with * and ?; None allows every model
     priority: int = 0
     limits: Limits | None = None
+    previous_sha256: str | None = None
+
+
+class Grant(_Frozen):
+    """What a key Secret gives to callers that show a ServiceAccount token."""
+
+    name: str  # of the Secret
+    service_account: str  # namespace/name or namespace/*
+    broken: bool = False  # then it admits nobody
+    models: tuple[str, ...] | None = None
+    priority: int = 0
+    limits: Limits | None = None
 
 
 class Workloads(_Frozen):
@@ -155,6 +167,7 @@ class Snapshot(_Frozen):
     # True when a key Secret exists, even a broken one: a typo in it must not open the gateway.
     keys_required: bool = False
     workloads: Workloads | None = None
+    grants: tuple[Grant, ...] = ()
 
     def digest(self) -> str:
         """Equal for equal content, whatever the revision, and across releases that add defaults."""

@@ -12,7 +12,7 @@ from corral_gateway.client import Client
 from corral_gateway.config.settings import Settings
 from corral_gateway.errors import Refusal
 from corral_gateway.wire.operations import OPERATIONS
-from corral_pool.snapshot import Key, Workloads, hash_key
+from corral_pool.snapshot import Grant, Key, Workloads, hash_key
 
 if TYPE_CHECKING:
     from corral_gateway.access.workloads import WorkloadTokens
@@ -35,7 +35,14 @@ class Door:
         self._tokens: WorkloadTokens | None = None
         self.set_keys((), required=False)
 
-    def set_keys(self, keys: Sequence[Key], *, required: bool, workloads: Workloads | None = None) -> None:
+    def set_keys(
+        self,
+        keys: Sequence[Key],
+        *,
+        required: bool,
+        workloads: Workloads | None = None,
+        grants: Sequence[Grant] = (),
+    ) -> None:
         if workloads is None:
             self._tokens = None
         elif self._tokens is None or self._tokens.workloads != workloads:
@@ -50,7 +57,11 @@ class Door:
         elif self._settings.allow_anonymous:
             keyless = ANONYMOUS
         self.keyring = Keyring(
-            [*keys, *self._own_keys], required=self._keys_required, keyless=keyless, tokens=self._tokens
+            [*keys, *self._own_keys],
+            required=self._keys_required,
+            keyless=keyless,
+            tokens=self._tokens,
+            grants=grants,
         )
 
     def admit(self, client: Client) -> None:

@@ -6,12 +6,12 @@ import fnmatch
 import re
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from corral_gateway.errors import Refusal
 from corral_pool.names import model_key
-from corral_pool.snapshot import Key, Limits, hash_key
+from corral_pool.snapshot import Grant, Key, Limits, hash_key
 
 if TYPE_CHECKING:
     from corral_gateway.access.workloads import WorkloadTokens
@@ -25,6 +25,13 @@ class Caller:
     models: re.Pattern[str] | None = None
     priority: int = 0
     limits: Limits | None = None
+    secret: str = ""  # the Secret that a ServiceAccount's limits come from
+    key_hash: str = field(default="", repr=False)  # of the key that it showed
+
+    @property
+    def account(self) -> str:
+        """Whose quota and fair share it draws on."""
+        return self.secret or self.name
 
     def may_use(self, normal_name: str) -> bool:
         return self.models is None or bool(len(normal_name) < 1024 and self.models.match(normal_name))
@@ -45,14 +52,15 @@ class Keyring:
         required: bool,
         keyless: Caller | None,
         tokens: "WorkloadTokens | None" = None,
+        grants: Iterable[Grant] = (),
     ) -> None:
         """`required`: keys are in use, so a wrong one is refused. `keyless`: who calls without one."""
         self._callers = {
-            key.sha256: Caller(
-                key.name, key.admin, models=_allowed(key.models), priority=key.priority, limits=key.limits
-            )
+            sha256: replace(_rights(key), admin=key.admin, key_hash=sha256)
             for key in keys
+            for sha256 in filter(None, (key.sha256, key.previous_sha256))
         }
+        self._grants = {grant.service_account: (grant, _rights(grant)) for grant in grants}
         self.required = required
         self._keyless = keyless
         self._tokens = tokens
@@ -75,10 +83,38 @@ class Keyring:
             if caller := self._callers.get(hash_key(key)):
                 return caller
             if self._tokens and (caller := self._tokens.identify(key, time.time())):
-                return caller
+                return self._granted(caller.name)
         if any(offered):
             raise Refusal(401, "invalid API key")
         return self._keyless
+
+    def renewed(self, caller: Caller) -> Caller:
+        """A caller that an earlier keyring admitted, with today's rights. Raises if it has none."""
+        if caller.key_hash:
+            if (known := self._callers.get(caller.key_hash)) and known.name == caller.name:
+                return known
+        elif not caller.has_key:
+            if self._keyless:
+                return self._keyless
+        elif self._tokens and caller.name.partition("/")[0] in self._tokens.workloads.namespaces:
+            return self._granted(caller.name)
+        raise Refusal(401, "the API key was revoked")
+
+    def still_allows(self, caller: Caller, model: str) -> bool:
+        try:
+            return self.renewed(caller).may_use(model_key(model))
+        except Refusal:
+            return False
+
+    def _granted(self, service_account: str) -> Caller:
+        namespace = service_account.partition("/")[0]
+        found = self._grants.get(service_account) or self._grants.get(f"{namespace}/*")
+        if found is None:
+            return Caller(service_account)
+        grant, rights = found
+        if grant.broken:
+            raise Refusal(401, f"the Secret {grant.name} for this ServiceAccount is invalid; see its Events")
+        return replace(rights, name=service_account, secret=grant.name)
 
     def holds_key(self, header: bytes) -> bool:
         """Whether one of our keys, or a token for any Corral, is in a header's value, under any scheme."""
@@ -97,6 +133,10 @@ def _is_corral_token(text: bytes) -> bool:
         with contextlib.suppress(ValueError):
             return b'"corral.dev/' in base64.urlsafe_b64decode(text.split(b".")[1] + b"==")
     return False
+
+
+def _rights(source: Key | Grant) -> Caller:
+    return Caller(source.name, models=_allowed(source.models), priority=source.priority, limits=source.limits)
 
 
 def _allowed(globs: Sequence[str] | None) -> re.Pattern[str] | None:

@@ -33,6 +33,8 @@ class Dispatcher:
         self._plans = Plans(inventory, scheduler, sharing)
         self.on_load: Callable[[Target], None] = lambda target: None
         self._outdated = True
+        # In no line while the other replicas are asked, but they may go back. True once revoked.
+        self._asking: dict[Ticket, bool] = {}
         self._timer: asyncio.TimerHandle | None = None
         self._loads = BackgroundLoads(errands, sharing, self.finish)
         inventory.on_change = self._changed
@@ -48,7 +50,7 @@ class Dispatcher:
             most_output if prompt and not embeds else 0,
             call.size,
             call,
-            caller.name,
+            caller.account,
             caller.priority,
             crc32(opening(call.ask)) if self.sharing.split > 1 and not embeds else None,
         )
@@ -74,11 +76,19 @@ class Dispatcher:
                 await self._decision(ticket)
             if (lease := ticket.lease) is None:
                 raise denial(ticket.owner, ticket)
-            if await self.sharing.take(ticket):
-                return lease
+            self._asking[ticket] = False
+            try:
+                if await self.sharing.take(ticket):
+                    return lease
+            finally:
+                was_revoked = self._asking.pop(ticket)
+            if was_revoked:
+                self._wake(self.scheduler.revoke(lambda other: other is ticket, monotonic()))
 
     def revoke(self, is_revoked: Callable[[Call], bool]) -> None:
         """Refuses those of the waiting requests."""
+        for asking in self._asking:
+            self._asking[asking] |= is_revoked(asking.owner)
         self._wake(self.scheduler.revoke(lambda ticket: is_revoked(ticket.owner), monotonic()))
 
     async def _decision(self, ticket: Ticket) -> None:
@@ -156,6 +166,8 @@ class Dispatcher:
     def _replan(self) -> None:
         self._outdated = False
         self._plans.rebuild()
+        for ticket in self._asking:
+            ticket.plan = self._current_plan(ticket)
         self._wake(self.scheduler.replan(self._current_plan, monotonic()))
 
     def _current_plan(self, ticket: Ticket) -> Plan:

@@ -12,7 +12,7 @@ from corral_pool.snapshot import Limits
 
 async def reserve(sharing: Alone, call: Call, limits: Limits, ticket: Ticket) -> int:
     tokens = reservation(limits, int(ticket.tokens), ticket.most_output)
-    balance = await sharing.admit(call.client.caller.name, limits, tokens)
+    balance = await sharing.admit(call.client.caller.account, limits, tokens)
     call.client.reply_headers += rate_headers(limits, balance)
     if not balance.admitted:
         raise over_limit(limits, balance, tokens, sharing.split)

@@ -117,7 +117,7 @@ class Relay:
             raise call.failure if isinstance(refusal, ServerFault) and call.failure else refusal from None
         finally:
             if caller.limits:
-                sharing.settle(caller.name, caller.limits, tokens_used(call, ticket) - reserved)
+                sharing.settle(caller.account, caller.limits, tokens_used(call, ticket) - reserved)
             self._dispatcher.finish(ticket, ending, output, timing)
             call.ticket = None
             if ticket.crashes >= MOST_CRASHES:
