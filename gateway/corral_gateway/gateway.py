@@ -51,7 +51,7 @@ class Gateway:
         else:
             self.source = FileSource(settings, self._apply)
         self.relay = Relay(
-            self.inventory, self.dispatcher, self.upstream, self.recorder, settings.max_body_bytes
+            self.inventory, self.dispatcher, self.upstream, self.recorder, settings.max_body_bytes, self.door
         )
         self.models = Models(self.inventory, self.dispatcher, self.relay)
         self.store = Store(settings.database, settings.session_ttl) if settings.keeps_chats else None

@@ -29,6 +29,10 @@ def reservation(limits: Limits, prompt: int, most_output: float) -> int:
     return int(min(prompt + (min(_USUAL_OUTPUT, most / 4) if most_output == math.inf else most_output), most))
 
 
+def _part(limit: int | None, replicas: int) -> float:
+    return math.ceil(limit / replicas) if limit else math.inf
+
+
 class Account:
     """One caller's, on one gateway."""
 
@@ -41,17 +45,22 @@ class Account:
 
     def admit(self, limits: Limits, tokens: int, now: float, replicas: int = 1) -> Balance:
         """Against this gateway's part of the limits."""
-        most_open, most_requests, most_tokens = (
-            math.ceil(limit / replicas) if limit else math.inf
-            for limit in (limits.max_concurrent, limits.requests_per_minute, limits.tokens_per_minute)
+        most_open, most_tokens = (
+            _part(limits.max_concurrent, replicas),
+            _part(limits.tokens_per_minute, replicas),
         )
-        minutes, self._at = max(now - self._at, 1e-12) / 60, now
-        self.requests = min(most_requests, self.requests + minutes * most_requests)
-        self.tokens = min(most_tokens, self.tokens + minutes * most_tokens)
+        self.refill(limits, now, replicas)
         admitted = self.open < most_open and self.requests >= 1 and self.tokens >= min(tokens, most_tokens)
         if admitted:
             self.open, self.requests, self.tokens = self.open + 1, self.requests - 1, self.tokens - tokens
         return Balance(admitted, self.requests * replicas, self.tokens * replicas)
+
+    def refill(self, limits: Limits, now: float, replicas: int = 1) -> None:
+        most_requests = _part(limits.requests_per_minute, replicas)
+        most_tokens = _part(limits.tokens_per_minute, replicas)
+        minutes, self._at = max(now - self._at, 1e-12) / 60, now
+        self.requests = min(most_requests, self.requests + minutes * most_requests)
+        self.tokens = min(most_tokens, self.tokens + minutes * most_tokens)
 
     def follow(self, balance: Balance, now: float, replicas: int) -> None:
         """Takes its part of the shared balance, to go on from if sharing stops."""

@@ -22,6 +22,9 @@ class Alone:
     async def run(self) -> None:
         """Its background work."""
 
+    async def aclose(self) -> None:
+        """After `run` has ended."""
+
     async def take(self, ticket: Ticket) -> bool:
         """Confirms the ticket's lease. If not, the ticket is waiting again, or has been decided anew."""
         return True
@@ -34,4 +37,6 @@ class Alone:
         return self._accounts[caller].admit(limits, tokens, monotonic(), self.split)
 
     def settle(self, caller: str, limits: Limits, more_tokens: int) -> None:
-        self._accounts[caller].settle(more_tokens)
+        account = self._accounts[caller]
+        account.refill(limits, monotonic(), self.split)  # first, or time spent full would pay the debt
+        account.settle(more_tokens)

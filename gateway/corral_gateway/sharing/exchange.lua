@@ -1,14 +1,24 @@
 -- Everything that one gateway has to say and ask, in one atomic step.
 -- A gateway always states how much it holds, never a difference, so a lost or repeated call does no harm.
-local me, lifetime, channel = ARGV[1], tonumber(ARGV[2]), ARGV[3]
+-- It joins anew with each connection, as its name and a number, which voids all that it stated before.
+local my_name, me, lifetime = ARGV[1], ARGV[1] .. ARGV[2], tonumber(ARGV[3])
 local counters, quotas = cjson.decode(ARGV[4]), cjson.decode(ARGV[5])
 local time = redis.call('TIME')
 local now = time[1] + time[2] / 1e6
 
 redis.call('ZADD', 'corral:gateways', now + lifetime, me)
 redis.call('ZREMRANGEBYSCORE', 'corral:gateways', '-inf', now)
-local gateways, alive = redis.call('ZRANGE', 'corral:gateways', 0, -1), {}
-for _, gateway in ipairs(gateways) do alive[gateway] = true end
+local peers, alive = {}, {[me] = true}
+for _, gateway in ipairs(redis.call('ZRANGE', 'corral:gateways', 0, -1)) do
+  local name = string.sub(gateway, 1, #my_name)
+  if name ~= my_name then
+    peers[#peers + 1], alive[gateway] = name, true
+  elseif gateway < me then
+    redis.call('ZREM', 'corral:gateways', gateway)
+  elseif gateway > me then
+    return redis.error_reply('this call was overtaken by a later connection')
+  end
+end
 
 local function held_by_others(key)
   local total, fields = 0, redis.call('HGETALL', key)
@@ -79,9 +89,12 @@ for _, quota in ipairs(quotas) do
     if pair[1] > 0 then redis.call('HSET', key, field, pair[2]) else redis.call('HDEL', key, field) end
   end
   -- By then it is full again, which is the same as absent.
-  redis.call('EXPIRE', key, 61 + (most_tokens > 0 and math.ceil(60 * math.max(0, -tokens) / most_tokens) or 0))
+  local debt = most_tokens > 0 and math.ceil(60 * math.max(0, -tokens) / most_tokens) or 0
+  redis.call('EXPIRE', key, 61 + math.min(debt, 1e7))
 end
 
 local given = table.concat(granted, ',')
-redis.call('PUBLISH', channel, me .. ' ' .. given .. ' ' .. ARGV[6])
-return {#gateways, given, #balances > 0 and cjson.encode(balances) or '[]'}
+for _, peer in ipairs(peers) do
+  redis.call('PUBLISH', 'corral:news:' .. peer, my_name .. ' ' .. given .. ' ' .. ARGV[6])
+end
+return {#peers + 1, given, #balances > 0 and cjson.encode(balances) or '[]'}

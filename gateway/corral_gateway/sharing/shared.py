@@ -4,9 +4,9 @@ All that happens in one turn of the event loop goes to Valkey in one call, and o
 """
 
 import asyncio
+import contextlib
 import logging
 import math
-from dataclasses import dataclass, field
 from time import monotonic
 
 from corral_gateway.access.quota import Balance
@@ -16,10 +16,11 @@ from corral_gateway.scheduling.pace import Timing
 from corral_gateway.scheduling.scheduler import Scheduler
 from corral_gateway.scheduling.ticket import Ending, Ticket
 from corral_gateway.sharing.alone import Alone
+from corral_gateway.sharing.ledger import Ledger
 from corral_gateway.sharing.link import LIFETIME, PATIENCE, Link, LinkLost
 from corral_gateway.sharing.mirror import Mirror
 from corral_gateway.sharing.news import Beat, Claim, News
-from corral_gateway.sharing.slots import Hold, Slots
+from corral_gateway.sharing.slots import Slots
 from corral_pool.snapshot import Limits
 
 log = logging.getLogger(__name__)
@@ -27,15 +28,8 @@ log = logging.getLogger(__name__)
 _BEAT = 0.25
 _ASK_AGAIN = 0.05
 _REJOIN = 1.0
-
-
-@dataclass(slots=True)
-class _Asks:
-    """What is to be sent about one caller's quota."""
-
-    limits: Limits
-    owed: int = 0
-    asks: list[tuple[int, asyncio.Future[Balance]]] = field(default_factory=list)
+# Gateways lose Valkey and find it again one by one, so for this long a missing one still counts.
+_MISSED = 10.0
 
 
 class Shared(Alone):
@@ -47,33 +41,34 @@ class Shared(Alone):
         self._scheduler = scheduler
         self._mirror = Mirror(scheduler)
         self._slots = Slots()
-        self._quotas: dict[str, _Asks] = {}
-        self._limits: dict[str, Limits] = {}  # of the callers with open requests
+        self._ledger = Ledger(self._accounts)
         self._stand_ins: dict[Lane, list[Ticket]] = {}  # in the slots that we were refused
         self._due = asyncio.Event()
         self._beat_is_due = False
         self._asked_at = math.inf
+        self._counted_at = -math.inf
+        self._problem: str | None = None
 
     async def run(self) -> None:
-        problem = None
         while True:
             try:
-                async with self._link.connected(), asyncio.TaskGroup() as tasks:
-                    self._beat_is_due = True
-                    await asyncio.wait_for(self._exchange(), PATIENCE)
-                    self._set_connected(True)
-                    log.info("Sharing slots and quotas through Valkey")
-                    problem = None
-                    for work in (self._send, self._listen, self._beat):
-                        tasks.create_task(work())
-            except* (LinkLost, TimeoutError) as lost:
-                if problem != (problem := str(lost.exceptions[0]) or "it did not answer in time"):
-                    log.warning(
-                        "Going on without Valkey, with 1/%d of each limit: %s", self._replicas, problem
-                    )
+                async with self._link.connected():
+                    await self._share()
+            except (LinkLost, TimeoutError) as lost:
+                self._report(str(lost) or "it did not answer in time")
+            except Exception as error:  # requests can do without sharing, but not without the gateway
+                self._report(f"sharing failed with {type(error).__name__}", error)
             finally:
                 self._set_connected(False)
             await asyncio.sleep(_REJOIN)
+
+    async def aclose(self) -> None:
+        """Books what is still owed, and hands back its place."""
+        if self._problem is None and self._counted_at > -math.inf:
+            with contextlib.suppress(LinkLost, TimeoutError):
+                async with asyncio.timeout(4 * PATIENCE), self._link.connected():
+                    rows = self._ledger.rows(self._ledger.unsent)
+                    await self._link.exchange([], rows, News([], [], Beat([], [])), lifetime=0)
 
     async def take(self, ticket: Ticket) -> bool:
         assert ticket.lease is not None
@@ -97,11 +92,12 @@ class Shared(Alone):
             self._due.set()
 
     async def admit(self, caller: str, limits: Limits, tokens: int) -> Balance:
-        self._limits[caller] = limits
+        self._ledger.limits[caller] = limits
         if not self.connected:
             return await super().admit(caller, limits, tokens)
         answer: asyncio.Future[Balance] = asyncio.get_running_loop().create_future()
-        self._asks(caller, limits).asks.append((tokens, answer))
+        self._ledger.entry(caller, limits).asks.append((tokens, answer))
+        self._due.set()
         try:
             return await answer
         except asyncio.CancelledError:
@@ -110,18 +106,42 @@ class Shared(Alone):
             raise
 
     def settle(self, caller: str, limits: Limits, more_tokens: int) -> None:
-        super().settle(caller, limits, more_tokens)
-        if self.connected:
-            self._asks(caller, limits).owed += more_tokens
-
-    def _asks(self, caller: str, limits: Limits) -> _Asks:
+        if not self.connected:
+            super().settle(caller, limits, more_tokens)
+            return
+        self._accounts[caller].settle(more_tokens)
+        self._ledger.entry(caller, limits).owed += more_tokens
         self._due.set()
-        return self._quotas.get(caller) or self._quotas.setdefault(caller, _Asks(limits))
+
+    async def _share(self) -> None:
+        """Ends only by an error."""
+        self._beat_is_due, self._counted_at = True, monotonic()
+        async with asyncio.timeout(PATIENCE):
+            await self._exchange()
+        self._set_connected(True)
+        self._problem = None
+        log.info("Sharing slots and quotas through Valkey")
+        # Not a TaskGroup, which loses our cancellation if a task fails at the same moment.
+        tasks = [asyncio.create_task(work()) for work in (self._send, self._listen, self._beat)]
+        try:
+            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            done.pop().result()
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+
+    def _report(self, problem: str, fault: Exception | None = None) -> None:
+        if problem != self._problem:
+            self._problem = problem
+            text = "Going on without Valkey, with 1/%d of each limit: %s"
+            log.warning(text, self._replicas, problem, exc_info=fault)
 
     def _set_connected(self, connected: bool) -> None:
         self.connected = connected
         if not connected:
             self._answer_alone()
+            self._ledger.answer_alone(monotonic(), self._replicas)
             self._mirror.forget(math.inf, monotonic())
             self._after_news()
         if self.split != (split := 1 if connected else self._replicas):
@@ -129,15 +149,10 @@ class Shared(Alone):
             self.on_split()
 
     def _answer_alone(self) -> None:
-        slots, now = self._slots, monotonic()
+        slots = self._slots
         for hold in [hold for holds in slots.wanted.values() for hold in holds]:
             slots.answer(hold, granted=True)
         slots.wanted, slots.freed, slots.in_turn = {}, [], set()
-        quotas, self._quotas = self._quotas, {}
-        for caller, asks in quotas.items():
-            for tokens, answer in asks.asks:
-                if not answer.done():
-                    answer.set_result(self._accounts[caller].admit(asks.limits, tokens, now, self._replicas))
 
     async def _send(self) -> None:
         while True:
@@ -184,8 +199,8 @@ class Shared(Alone):
 
     async def _exchange(self) -> None:
         slots, beat = self._slots, self._heartbeat() if self._beat_is_due else None
-        wanted, freed, quotas = slots.wanted, slots.freed, self._quotas
-        slots.wanted, slots.freed, self._quotas = {}, [], {}
+        wanted, freed, quotas = slots.wanted, slots.freed, self._ledger.unsent
+        slots.wanted, slots.freed, self._ledger.unsent = {}, [], {}
         waiting = self._scheduler.lines.by_model
         slots.in_turn -= {lane for lane in wanted if lane.model not in waiting}
         counters = [
@@ -198,42 +213,36 @@ class Shared(Alone):
             )
             for lane, holds in wanted.items()
         ]
-        accounts = [
-            (
-                caller,
-                *_numbers(asks.limits),
-                self._accounts[caller].open,
-                asks.owed,
-                [ask[0] for ask in asks.asks],
-            )
-            for caller, asks in quotas.items()
-        ]
         news = News([[hold.news for hold in holds] for holds in wanted.values()], freed, beat)
         self._asked_at = monotonic()
         try:
-            self._replicas, granted, balances = await self._link.exchange(counters, accounts, news)
+            replicas, granted, balances = await self._link.exchange(counters, self._ledger.rows(quotas), news)
         except BaseException:
-            self._put_back(wanted, quotas)
+            for lane, holds in wanted.items():
+                slots.wanted.setdefault(lane, []).extend(holds)
+            self._ledger.put_back(quotas)
             raise
         finally:
             self._asked_at = math.inf
+        now = monotonic()
+        if replicas >= self._replicas or now > self._counted_at + _MISSED:
+            self._replicas, self._counted_at = replicas, now
         for (lane, holds), count in zip(wanted.items(), granted, strict=True):
             if count < len(holds):
                 slots.in_turn.add(lane)
             for number, hold in enumerate(holds):
                 slots.answer(hold, granted=number < count)
-        self._answer_asks(quotas, balances)
+        if quotas:
+            self._ledger.answer(quotas, balances, now, self._replicas)
+        if slots.wanted or self._ledger.unsent:  # granted to a client that has left
+            self._due.set()
 
     def _heartbeat(self) -> Beat:
         """Restates all that we hold, which also fills a Valkey that has restarted."""
         self._beat_is_due, slots, now = False, self._slots, monotonic()
         for lane in (*slots.held, *slots.in_turn):
             slots.restate(lane)
-        self._limits = {
-            caller: limits for caller, limits in self._limits.items() if self._accounts[caller].open
-        }
-        for caller, limits in self._limits.items():
-            self._quotas.setdefault(caller, _Asks(limits))
+        self._ledger.restate()
         claims = [
             Claim((host.name, model.weights), now - rank(runner.claim))
             for host in self._scheduler.hosts.values()
@@ -241,24 +250,3 @@ class Shared(Alone):
             if runner.claim is not None and runner.claim.line is not None
         ]
         return Beat([hold.news.id for hold in slots.holds.values()], claims)
-
-    def _put_back(self, wanted: dict[Lane, list[Hold]], quotas: dict[str, _Asks]) -> None:
-        for lane, holds in wanted.items():
-            self._slots.wanted.setdefault(lane, []).extend(holds)
-        for caller, asks in quotas.items():
-            self._asks(caller, asks.limits).asks += asks.asks
-
-    def _answer_asks(self, quotas: dict[str, _Asks], balances: list[tuple[bool, float, float]]) -> None:
-        asked = [(caller, asks.limits, *ask) for caller, asks in quotas.items() for ask in asks.asks]
-        for (caller, limits, tokens, answer), numbers in zip(asked, balances, strict=True):
-            balance = Balance(*numbers)
-            self._accounts[caller].follow(balance, monotonic(), self._replicas)
-            self._limits[caller] = limits
-            if not answer.done():
-                answer.set_result(balance)
-            elif balance.admitted:  # its client left meanwhile
-                self.settle(caller, limits, -tokens)
-
-
-def _numbers(limits: Limits) -> tuple[int, int, int]:
-    return limits.max_concurrent or 0, limits.requests_per_minute or 0, limits.tokens_per_minute or 0
