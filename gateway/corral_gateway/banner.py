@@ -10,8 +10,9 @@ from corral_gateway.inventory.servers import LiveServer
 
 def banner(gateway: Gateway, client_socket: socket.socket, admin_socket: socket.socket) -> str:
     access = "a key is required" if gateway.door.keyring.required else "no key is required"
+    scheme = "https" if gateway.settings.tls_cert else "http"
     lines = [
-        f"Corral is serving. Give clients this URL: {_url(client_socket)} ({access})",
+        f"Corral is serving. Give clients this URL: {_url(client_socket, scheme)} ({access})",
         f"Metrics: {_url(admin_socket)}/metrics",
     ]
     if gateway.inventory.snapshot is None:
@@ -21,11 +22,11 @@ def banner(gateway: Gateway, client_socket: socket.socket, admin_socket: socket.
     return "\n".join(lines)
 
 
-def _url(listener: socket.socket) -> str:
+def _url(listener: socket.socket, scheme: str = "http") -> str:
     host, port = listener.getsockname()[:2]
     if host in ("0.0.0.0", "::"):
         host = socket.gethostname()
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    return f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"
 
 
 def _describe(server: LiveServer) -> list[str]:

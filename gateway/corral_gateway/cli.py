@@ -7,6 +7,7 @@ from typing import Annotated, Any, NoReturn
 
 import typer
 
+from corral_gateway.access import issuing
 from corral_gateway.config.settings import CannotStart, Settings, read_token, read_ttl
 from corral_gateway.limits import MIB
 
@@ -92,6 +93,18 @@ def serve(
     token_file: Annotated[
         Path | None, _option("token-file", "The credential for --forward-to, reread as it changes.")
     ] = None,
+    tls_cert: Annotated[
+        Path | None, _option("tls-cert", "Serve clients over TLS with this PEM chain, reread as it changes.")
+    ] = None,
+    tls_key: Annotated[Path | None, _option("tls-key", "Its private key.")] = None,
+    forward_ca: Annotated[
+        Path | None,
+        _option("forward-ca", "The CA of --forward-to or --sessions-url.", show_default="the system's roots"),
+    ] = None,
+    forward_tls_name: Annotated[
+        str | None,
+        _option("forward-tls-name", "The name in that gateway's certificate.", show_default="the URL's host"),
+    ] = None,
     shutdown_delay: Annotated[
         float, _option("shutdown-delay", "Seconds to keep accepting after SIGTERM.")
     ] = Settings.shutdown_delay,
@@ -136,6 +149,10 @@ def serve(
                 sessions_url=sessions_url,
                 forward_to=forward_to,
                 token_file=token_file,
+                tls_cert=tls_cert,
+                tls_key=tls_key,
+                forward_ca=forward_ca,
+                forward_tls_name=forward_tls_name,
                 shutdown_delay=shutdown_delay,
                 shutdown_grace=shutdown_grace,
             )
@@ -157,6 +174,8 @@ def check(
     pool = loaded.snapshot
     typer.echo(f"OK. Endpoints: {len(pool.endpoints)}, routes: {len(pool.routes)}, keys: {len(pool.keys)}")
 
+
+app.add_typer(issuing.app, name="key")
 
 sessions_app = typer.Typer(no_args_is_help=True, help="Work on stored chats.")
 app.add_typer(sessions_app, name="sessions")

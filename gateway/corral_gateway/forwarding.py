@@ -17,6 +17,7 @@ from corral_gateway.client import Client, Header
 from corral_gateway.config.settings import Settings
 from corral_gateway.errors import ClientLeft, Cut, Refusal, Unreachable
 from corral_gateway.outlet import STATE_KEY
+from corral_gateway.tls import Trust
 
 if TYPE_CHECKING:
     import aiohttp
@@ -41,7 +42,10 @@ class Forwarder:
     _advice = "On Kubernetes, check that its Pod is ready and its volume is bound"
     _ends_cut_streams = False  # with a Refusal, for the caller to make an error frame of
 
-    def __init__(self, url: str, max_body_bytes: int = Settings.max_body_bytes) -> None:
+    def __init__(
+        self, url: str, max_body_bytes: int = Settings.max_body_bytes, trust: Trust | None = None
+    ) -> None:
+        self._trust = trust or Trust()
         self._url = url.rstrip("/")
         self._name = f"the gateway at {urlsplit(url).netloc.rpartition('@')[2]}{self._role}"
         self._max_body_bytes = max_body_bytes
@@ -114,6 +118,8 @@ class Forwarder:
                 headers=headers,
                 data=aiohttp.BytesIOPayload(io.BytesIO(body)) if body else None,
                 allow_redirects=False,
+                ssl=self._trust.context(),
+                server_hostname=self._trust.name,
             ) as reply:
                 await _start(client, reply.status, reply.raw_headers)
                 end = _FRAME_ENDS.get(reply.content_type) if reply.content_length is None else None
@@ -188,6 +194,8 @@ async def _until_gone(client: Client) -> None:
 def _cause(error: OSError) -> str:
     if isinstance(error, socket.gaierror):
         return "its name does not resolve"
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return f"TLS failed ({error.verify_message.rstrip('.')}; see --forward-ca and --forward-tls-name)"
     if isinstance(error, ssl.SSLError):
         return f"TLS failed ({error.reason})"
     return os.strerror(error.errno).lower() if error.errno else "no connection"

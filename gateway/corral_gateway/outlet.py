@@ -1,12 +1,15 @@
 """Two shortcuts past ASGI, for the relay: a head and a body in one write, and a chunk with no await."""
 
 import asyncio
+import contextlib
+import socket
 from typing import Any, cast
 
 from uvicorn.protocols.http.flow_control import FlowControl
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 STATE_KEY = "corral.outlet"
+_FLUSH_CHECK_SECONDS = 0.1
 
 
 class Outlet:
@@ -37,8 +40,33 @@ class Outlet:
         self._transport.write(b"%x\r\n%s\r\n" % (len(data), data))
         return True
 
+    def close(self) -> None:
+        if not self._transport.get_extra_info("sslcontext"):
+            self._transport.close()
+        elif not self.is_closing():
+            self.is_closing = lambda: True
+            self._flow.pause_reading()
+            _close_tls(self._transport)
+
     def __getattr__(self, name: str) -> Any:
         return getattr(self._transport, name)
+
+
+def _close_tls(transport: asyncio.Transport) -> None:
+    """As TCP closes: once all is sent, and without waiting for the client's goodbye.
+
+    Left alone, TLS allows 30 s for both. That cuts a slow reader short, and an idle one holds up a shutdown.
+    """
+    if transport.is_closing():
+        return
+    if transport.get_write_buffer_size():
+        asyncio.get_running_loop().call_later(_FLUSH_CHECK_SECONDS, _close_tls, transport)
+        return
+    tcp = transport.get_extra_info("socket")
+    transport.close()
+    # uvloop's stand-in for the socket has no shutdown().
+    with contextlib.suppress(OSError), socket.fromfd(tcp.fileno(), tcp.family, tcp.type) as duplicate:
+        duplicate.shutdown(socket.SHUT_RD)
 
 
 class OutletProtocol(HttpToolsProtocol):

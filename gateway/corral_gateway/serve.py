@@ -10,6 +10,7 @@ from corral_gateway.banner import banner
 from corral_gateway.config.settings import Settings
 from corral_gateway.gateway import Gateway
 from corral_gateway.server import Server, listen, refuse_open_network, run_loop
+from corral_gateway.tls import server_context
 
 
 def run(settings: Settings) -> None:
@@ -17,11 +18,12 @@ def run(settings: Settings) -> None:
 
 
 async def _serve(settings: Settings) -> None:
+    tls = server_context(settings)
     async with contextlib.aclosing(Gateway(settings)) as gateway:
         refuse_open_network(settings, has_keys=gateway.door.keyring.required)
         client_socket = listen(settings.host, settings.port, "--port")
         admin_socket = listen(settings.admin_host, settings.admin_port, "--admin-port")
-        clients = Server(ClientApp(gateway), settings.shutdown_delay, settings.shutdown_grace)
+        clients = Server(ClientApp(gateway), settings.shutdown_delay, settings.shutdown_grace, tls)
         admin = Server(admin_app(gateway, lambda: clients.should_exit))
         clients.stop_on_signals()
         async with asyncio.TaskGroup() as tasks:

@@ -5,6 +5,7 @@ import contextlib
 import logging
 import signal
 import socket
+import ssl
 from collections.abc import Callable, Coroutine, Generator
 from time import monotonic
 from types import FrameType
@@ -28,7 +29,9 @@ _LAST_WORDS_SECONDS = 2.0
 class Server(uvicorn.Server):
     """Told to exit, it accepts for `delay` more seconds, waits up to `grace`, and cancels what is left."""
 
-    def __init__(self, app: ASGIApp, delay: float = 0, grace: float = 1) -> None:
+    def __init__(
+        self, app: ASGIApp, delay: float = 0, grace: float = 1, tls: ssl.SSLContext | None = None
+    ) -> None:
         config = uvicorn.Config(
             app,
             interface="asgi3",
@@ -42,6 +45,7 @@ class Server(uvicorn.Server):
             backlog=_BACKLOG,
             timeout_keep_alive=_KEEP_ALIVE_SECONDS,
             workers=1,
+            ssl_context_factory=(lambda *_: tls) if tls else None,
         )
         config.timeout_lame_duck = delay  # type: ignore[assignment]  # fractions work too
         super().__init__(config)

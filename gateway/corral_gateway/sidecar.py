@@ -22,6 +22,7 @@ from corral_gateway.errors import Cut, Refusal, Unreachable
 from corral_gateway.farewell import SHUTTING_DOWN, end_with
 from corral_gateway.forwarding import Forwarder
 from corral_gateway.server import Server, listen, refuse_open_network, run_loop
+from corral_gateway.tls import Trust, server_context
 from corral_gateway.wire.operations import OPERATIONS
 
 log = logging.getLogger(__name__)
@@ -61,7 +62,7 @@ class _AsItself(Forwarder):
     _ends_cut_streams = True  # the ollama CLI takes a closed connection for the end of the answer
 
     def __init__(self, url: str, settings: Settings) -> None:
-        super().__init__(url, settings.max_body_bytes)
+        super().__init__(url, settings.max_body_bytes, Trust(settings.forward_ca, settings.forward_tls_name))
         self._file = TokenFile(settings.token_file) if settings.token_file else None
         self._token = settings.token
 
@@ -125,7 +126,8 @@ async def _serve(settings: Settings) -> None:
     door = Door(replace(settings, token=None) if is_open else settings)
     refuse_open_network(settings, has_keys=door.keyring.required)
     async with contextlib.aclosing(_AsItself(settings.forward_to, settings)) as forwarder:
-        server = Server(_App(door, forwarder), settings.shutdown_delay, settings.shutdown_grace)
+        tls = server_context(settings)
+        server = Server(_App(door, forwarder), settings.shutdown_delay, settings.shutdown_grace, tls)
         server.stop_on_signals()
         listener = listen(settings.host, settings.port, "--port")
         log.info("Forwarding %s:%d to %s", *listener.getsockname()[:2], settings.forward_to)

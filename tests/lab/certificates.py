@@ -16,7 +16,7 @@ class Authority:
         self._ca.issue_cert("127.0.0.1").configure_cert(context)
         return context
 
-    def write(self, certificate: Path, key: Path) -> None:
-        issued = self._ca.issue_cert("127.0.0.1")
+    def write(self, certificate: Path, key: Path, name: str = "127.0.0.1") -> None:
+        issued = self._ca.issue_cert(name)
         issued.private_key_pem.write_to_path(key)
         issued.cert_chain_pems[0].write_to_path(certificate)

@@ -4,9 +4,12 @@ import json
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
+from urllib.parse import urlsplit
 
+from corral_gateway.access.origins import is_loopback
 from corral_gateway.limits import MIB
 from corral_pool.manifests import GATEWAY_CONFIG
+from corral_pool.renewed import HOST_NAME
 
 _FOR_A_POOL = (
     *("endpoints", "files", "seal_key_file", "snapshot_file", "admin_host", "admin_port", "allow_delete"),
@@ -45,6 +48,10 @@ class Settings:
     sessions_url: str | None = None
     forward_to: str | None = None
     token_file: Path | None = None
+    tls_cert: Path | None = None
+    tls_key: Path | None = None
+    forward_ca: Path | None = None
+    forward_tls_name: str | None = None
     shutdown_delay: float = 0
     shutdown_grace: float = 900
 
@@ -57,6 +64,7 @@ class Settings:
             raise CannotStart("--shutdown-delay and --shutdown-grace take seconds, from 0 to 86400")
         if self.forward_to is not None:
             self._check_forwarding(self.forward_to)
+            self._check_tls("--forward-to", self.forward_to)
             return
         if self.token_file:
             raise CannotStart("--token-file needs --forward-to")
@@ -72,12 +80,33 @@ class Settings:
             raise CannotStart("name the servers, as in: corral serve --endpoint http://127.0.0.1:11434")
         if self.sessions_url and not re.fullmatch(r"https?://[^/\s@?#]+/?", self.sessions_url):
             raise CannotStart("--sessions-url takes a gateway's address, such as http://chats:2330")
+        self._check_tls("--sessions-url", self.sessions_url or "")
         if self.no_sessions and self.sessions_url:
             raise CannotStart("--no-sessions and --sessions-url exclude each other")
         if not self.keeps_chats and (self.database or self.session_ttl):
             raise CannotStart(
                 "with --no-sessions or --sessions-url this gateway keeps no chats: "
                 "leave out --database and --session-ttl"
+            )
+
+    def _check_tls(self, flag: str, url: str) -> None:
+        if bool(self.tls_cert) != bool(self.tls_key):
+            raise CannotStart("--tls-cert and --tls-key need each other")
+        if (self.forward_ca or self.forward_tls_name) and not url.startswith("https://"):
+            raise CannotStart(
+                "--forward-ca and --forward-tls-name need an https:// URL in --forward-to or --sessions-url"
+            )
+        if self.forward_tls_name and not re.fullmatch(HOST_NAME, self.forward_tls_name):
+            raise CannotStart(
+                "--forward-tls-name takes a name with no scheme or port, such as corral.llm.svc"
+            )
+        try:
+            host = urlsplit(url).hostname or ""
+        except ValueError:
+            raise CannotStart(f"{flag} has a malformed IPv6 address") from None
+        if self.tls_cert and url.startswith("http://") and not is_loopback(host):
+            raise CannotStart(
+                f"with --tls-cert, {flag} must be https://, or keys would travel on in clear text"
             )
 
     def _check_forwarding(self, url: str) -> None:
