@@ -11,7 +11,8 @@ import httpx
 import typer
 
 from corral_operator.settings import Settings
-from corral_operator.sidecar.settings import SidecarSettings, read_resources
+from corral_operator.sidecar.settings import CERTIFICATE_SECRET, SidecarSettings, read_ca, read_resources
+from corral_pool.renewed import HOST_NAME, Renewed
 
 _DNS_LABEL = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
 
@@ -49,6 +50,19 @@ def _resources(text: str) -> dict[str, Any]:
         return read_resources(text)
     except ValueError as error:
         raise typer.BadParameter(str(error), param_hint="'--sidecar-resources'") from None
+
+
+def _ca(path: Path) -> Renewed[str]:
+    try:
+        return Renewed("--sidecar-ca-file", read_ca, path)
+    except (OSError, ValueError) as error:
+        raise typer.BadParameter(str(error), param_hint="'--sidecar-ca-file'") from None
+
+
+def _host_name(value: str | None) -> str | None:
+    if value and not re.fullmatch(HOST_NAME, value):
+        raise typer.BadParameter("write a name with no scheme or port, such as llm.example.com")
+    return value
 
 
 @app.command()
@@ -118,6 +132,28 @@ def main(
     sidecar_resources: Annotated[
         str, _option("sidecar-resources", "Its requests and limits.", metavar="JSON")
     ] = "{}",
+    sidecar_tls: Annotated[bool, _option("sidecar-tls", "Sidecars call the pool over TLS.")] = False,
+    sidecar_ca_file: Annotated[
+        Path | None,
+        _option("sidecar-ca-file", "The CA they trust. Implies TLS.", show_default="the system's roots"),
+    ] = None,
+    sidecar_tls_name: Annotated[
+        str | None,
+        _option(
+            "sidecar-tls-name",
+            "The name in the pool's certificate. Implies TLS.",
+            show_default="corral.NAMESPACE.svc",
+            callback=_host_name,
+        ),
+    ] = None,
+    valkey_secret: Annotated[
+        str | None,
+        _option(
+            "valkey-secret",
+            "Keep a password for Valkey in this Secret.",
+            callback=lambda name: name if name is None else _dns_label(name),
+        ),
+    ] = None,
     webhook_port: Annotated[
         int, _option("webhook-port", "The webhook's port, on --metrics-host.", min=1, max=65535)
     ] = 2333,
@@ -150,8 +186,15 @@ def main(
             resources=_resources(sidecar_resources),
             webhook_port=webhook_port,
             webhook_configuration=webhook_configuration or f"corral-{namespace}",
+            tls=bool(sidecar_tls or sidecar_ca_file or sidecar_tls_name),
+            tls_name=sidecar_tls_name,
+            ca=_ca(sidecar_ca_file) if sidecar_ca_file else None,
         )
-    settings = replace(settings, sidecar=sidecar, leader_elect=leader_elect)
+    elif sidecar_tls or sidecar_ca_file or sidecar_tls_name:
+        raise typer.BadParameter("the sidecar's TLS flags need it", param_hint="'--sidecar-namespace'")
+    if valkey_secret in (settings.snapshot_secret, settings.first_key_secret, CERTIFICATE_SECRET):
+        raise typer.BadParameter("the operator has another use for that name", param_hint="'--valkey-secret'")
+    settings = replace(settings, sidecar=sidecar, leader_elect=leader_elect, valkey_secret=valkey_secret)
 
     # The Kubernetes client is slow to import, and --help should not wait for it.
     from corral_operator.kube import CredentialsError

@@ -15,6 +15,7 @@ from corral_operator.publisher import Publisher
 from corral_operator.reconciler import Reconciler
 from corral_operator.settings import Settings
 from corral_operator.sidecar.webhook import run_webhook
+from corral_operator.valkey_password import keep_valkey_password
 from corral_operator.waking import Alarm
 from corral_operator.watching import watch
 
@@ -81,6 +82,8 @@ async def run_operator(settings: Settings) -> None:
             async with asyncio.TaskGroup() as tasks:
                 if settings.sidecar:
                     tasks.create_task(run_webhook(kube, settings.sidecar, settings.metrics_host, ready))
+                if settings.valkey_secret:
+                    tasks.create_task(keep_valkey_password(kube, settings.valkey_secret))
                 election = Election(kube, settings.lease)
                 tasks.create_task(election.run(lead, settle) if settings.leader_elect else lead())
                 tasks.create_task(start_watching())

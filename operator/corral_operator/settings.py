@@ -19,6 +19,7 @@ class Settings:
     service_namespaces: tuple[str, ...] = ()  # others whose Services may be used
     sidecar: SidecarSettings | None = None  # None: no webhook
     leader_elect: bool = False
+    valkey_secret: str | None = None
 
     @property
     def snapshot_secret(self) -> str:

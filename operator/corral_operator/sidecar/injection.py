@@ -5,6 +5,7 @@ from typing import Any
 from corral_operator.sidecar.settings import SidecarSettings
 
 INJECT_LABEL = "corral.dev/inject"
+CA_ANNOTATION = "corral.dev/ca"
 CONTAINER = "corral-sidecar"
 VOLUME = "corral-token"
 PORT = 11434
@@ -20,8 +21,8 @@ class Refused(Exception):
     """Its text tells the Pod's author what to change."""
 
 
-def patch_for(pod: Json, namespace: str, settings: SidecarSettings) -> list[Json]:
-    """Empty for a Pod that is not ours, or that already has the sidecar."""
+def patch_for(pod: Json, namespace: str, settings: SidecarSettings, ca: str | None = None) -> list[Json]:
+    """Empty for a Pod that is not ours, or that already has the sidecar and this CA."""
     if (pod.get("metadata", {}).get("labels") or {}).get(INJECT_LABEL) != settings.pool:
         return []
     spec = pod.get("spec", {})
@@ -31,7 +32,7 @@ def patch_for(pod: Json, namespace: str, settings: SidecarSettings) -> list[Json
         if container is not sidecar:
             _check_container(container)
     if sidecar:
-        return []
+        return _carry(pod, ca)  # a copy of a Pod may have lost its annotations
     if VOLUME in _names(spec.get("volumes")):
         raise Refused(f"the sidecar needs the volume name {VOLUME}: rename the Pod's own volume")
 
@@ -40,8 +41,17 @@ def patch_for(pod: Json, namespace: str, settings: SidecarSettings) -> list[Json
         # First, so that the Pod's own init containers can use it.
         *_add(spec, "initContainers", [_container(spec, settings)], at="0"),
         *_add(spec, "volumes", [_volume(settings)]),
+        *_carry(pod, ca),
         *_add(spec, "imagePullSecrets", [{"name": name} for name in secrets]),
     ]
+
+
+def _carry(pod: Json, ca: str | None) -> list[Json]:
+    """A Pod cannot mount a Secret of the pool's namespace, but it can mount its own annotation."""
+    annotations = pod["metadata"].get("annotations") or {}
+    if ca is None or annotations.get(CA_ANNOTATION) == ca:
+        return []
+    return [{"op": "add", "path": "/metadata/annotations", "value": annotations | {CA_ANNOTATION: ca}}]
 
 
 def _check_pod(spec: Json, namespace: str, settings: SidecarSettings) -> None:
@@ -96,6 +106,8 @@ def _container(spec: Json, settings: SidecarSettings) -> Json:
             f"--token-file={_MOUNT}/token",
             "--host=127.0.0.1",
             f"--port={PORT}",
+            *([f"--forward-ca={_MOUNT}/ca.crt"] if settings.ca else []),
+            *([f"--forward-tls-name={settings.tls_name}"] if settings.tls_name else []),
         ],
         # Services named corral or corral-admin would set these two to a tcp:// URL. Empty means unset.
         "env": [{"name": "CORRAL_PORT", "value": str(PORT)}, {"name": "CORRAL_ADMIN_PORT", "value": ""}],
@@ -128,7 +140,11 @@ def _security_context(pods_own: Json) -> Json:
 
 def _volume(settings: SidecarSettings) -> Json:
     token = {"audience": settings.audience, "expirationSeconds": _TOKEN_SECONDS, "path": "token"}
-    return {"name": VOLUME, "projected": {"sources": [{"serviceAccountToken": token}]}}
+    sources: list[Json] = [{"serviceAccountToken": token}]
+    if settings.ca:
+        field = {"fieldPath": f"metadata.annotations['{CA_ANNOTATION}']"}
+        sources.append({"downwardAPI": {"items": [{"path": "ca.crt", "fieldRef": field}]}})
+    return {"name": VOLUME, "projected": {"sources": sources}}
 
 
 def _add(spec: Json, field: str, items: list[Json], at: str = "-") -> list[Json]:

@@ -3,11 +3,15 @@
 import json
 import re
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
+
+from corral_pool.renewed import Renewed, read_certificates
 
 WEBHOOK_SERVICE = "corral-webhook"
 CERTIFICATE_SECRET = "corral-webhook-tls"
 
+_LARGEST_CA = 64 * 1024  # it goes into each Pod's annotations, which hold 256 KiB in all
 _QUANTITY = re.compile(r"(\d+\.?\d*|\.\d+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?\d+)?")
 
 
@@ -21,6 +25,9 @@ class SidecarSettings:
     resources: dict[str, Any]
     webhook_port: int
     webhook_configuration: str
+    tls: bool = False  # whether the pool's client port has it
+    tls_name: str | None = None  # in its certificate; None: the Service's
+    ca: Renewed[str] | None = None  # None: the system's roots
 
     @property
     def audience(self) -> str:
@@ -28,7 +35,14 @@ class SidecarSettings:
 
     @property
     def forward_url(self) -> str:
-        return f"http://corral.{self.pool}.svc:11434"
+        return f"{'https' if self.tls else 'http'}://corral.{self.pool}.svc:11434"
+
+
+def read_ca(path: Path) -> str:
+    pem = read_certificates(path)
+    if len(pem) > _LARGEST_CA:
+        raise ValueError(f"{path} is over {_LARGEST_CA // 1024} KiB: keep only the pool's own authorities")
+    return pem
 
 
 def read_resources(text: str) -> dict[str, Any]:

@@ -21,8 +21,9 @@ def answer(request: Json, settings: SidecarSettings) -> Json:
     # A Pod's containers are fixed once it exists.
     if (request["operation"], request["kind"]["kind"]) != ("CREATE", "Pod"):
         return response
+    ca = settings.ca.current() if settings.ca else None
     try:
-        patch = patch_for(request["object"], request["namespace"], settings)
+        patch = patch_for(request["object"], request["namespace"], settings, ca)
     except Refused as refusal:
         return response | {"allowed": False, "status": {"code": 403, "message": str(refusal)}}
     if patch:

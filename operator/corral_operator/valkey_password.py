@@ -1,0 +1,41 @@
+"""The password of the chart's Valkey. Made here, so that the chart renders the same every time."""
+
+import asyncio
+import base64
+import logging
+import re
+import secrets
+
+from corral_operator.kube import SECRETS, Kube, KubeError
+from corral_operator.settings import MANAGED_LABELS
+
+_CHECK_SECONDS = 2.0
+
+logger = logging.getLogger(__name__)
+
+
+async def keep_valkey_password(kube: Kube, name: str) -> None:
+    """Every replica runs this, so any of them can restore the password that running Pods still use."""
+    password = secrets.token_hex(32).encode()
+    complaint = ""
+    while True:
+        try:
+            password = await _stored(kube, name, password)
+            usable = re.fullmatch(rb"[\w.~-]+", password)
+            problem = "" if usable else "it goes into a URL, so use only letters, digits and . _ ~ -"
+        except KubeError as error:
+            problem = "" if error.status == 409 else str(error)  # 409: another replica was first
+        if problem and problem != complaint:
+            logger.error("Valkey's password in Secret %s: %s", name, problem)
+        complaint = problem
+        await asyncio.sleep(_CHECK_SECONDS)
+
+
+async def _stored(kube: Kube, name: str, otherwise: bytes) -> bytes:
+    secret = await kube.get(SECRETS, name) or {"metadata": {"name": name, "labels": MANAGED_LABELS}}
+    data = secret.get("data", {})
+    if data.get("password"):
+        return base64.b64decode(data["password"])
+    await kube.save(SECRETS, {**secret, "data": data | {"password": base64.b64encode(otherwise).decode()}})
+    logger.info("Stored Valkey's password in Secret %s", name)
+    return otherwise
