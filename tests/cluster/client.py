@@ -1,7 +1,9 @@
 """HTTP from inside a Pod, so that requests take the way a user's do: DNS, the Service, kube-proxy."""
 
 import base64
+import io
 import json
+import secrets
 import subprocess
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -9,6 +11,7 @@ from pathlib import Path
 
 from tests.cluster import manifests
 from tests.cluster.kube import PATIENCE
+from tests.lab.processes import wait_for
 
 _PROGRAM = Path(__file__).with_name("in_pod.py").read_text()
 
@@ -72,12 +75,12 @@ class Call:
 class Client:
     """Creates the Pod, and does not wait."""
 
-    def __init__(self, namespace, name="client"):
+    def __init__(self, namespace, name="client", labels=None):
         self.namespace = namespace
         self.name = name
         container = {"name": "client", "image": namespace.cluster.target.image}
         spec = manifests.restricted_pod_spec({**container, "command": ["sleep", "infinity"]})
-        namespace.apply(manifests.manifest("v1", "Pod", name, spec=spec))
+        namespace.apply(manifests.manifest("v1", "Pod", name, labels, spec=spec))
 
     def wait_until_ready(self):
         self.namespace.wait("condition=Ready", f"pod/{self.name}")
@@ -92,19 +95,11 @@ class Client:
     @contextmanager
     def calling(self, url, body=None, *, method=None, key=None, headers=None, repeat=False):
         """Runs a request while the block does; with `repeat`, again and again. `body` is bytes or JSON."""
-        content = body if isinstance(body, bytes) else b"" if body is None else json.dumps(body).encode()
-        request = {
-            "url": url,
-            "method": method or ("GET" if body is None else "POST"),
-            "headers": {**({"Authorization": f"Bearer {key}"} if key else {}), **(headers or {})},
-            "body": base64.b64encode(content).decode(),
-            "repeat": repeat,
-            "timeout": PATIENCE,
-        }
+        request = _describe(url, body, method, key, headers, pause=0.05 if repeat else None)
         command = self.namespace.command("exec", "--stdin", self.name, "--", "python", "-c", _PROGRAM)
         with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as kubectl:
             try:
-                print(json.dumps(request), file=kubectl.stdin, flush=True)
+                print(request, file=kubectl.stdin, flush=True)
                 call = Call(kubectl.stdout)
                 yield call
                 kubectl.stdin.close()
@@ -114,3 +109,50 @@ class Client:
                 kubectl.kill()
                 raise
         assert kubectl.returncode == 0, "kubectl exec failed"
+
+
+class DetachedCall:
+    """A request, or with `pause` one after another, that goes on in the Pod with no help from kubectl."""
+
+    def __init__(self, client, url, body=None, *, key=None, pause=None):
+        self._client = client
+        self._file = f"/tmp/{secrets.token_hex(4)}"
+        script = """{
+          (printf '%s\\n' "$1"; until [ -e "$0.stop" ]; do sleep 0.5; done) |
+            (python -c "$2"; touch "$0.done")
+        } >"$0" 2>&1 </dev/null &"""
+        self._shell(script, _describe(url, body, None, key, None, pause, 3 * PATIENCE), _PROGRAM)
+
+    def wait_for_first_chunk(self):
+        self._shell("""until grep -qsE '^."(chunk|error)"' "$0"; do sleep 0.05; done""")
+
+    def so_far(self):
+        """The replies that have ended."""
+        call = Call(io.StringIO(self._shell('cat "$0"').rpartition("\n")[0]))
+        while call.read():
+            pass
+        return call.replies
+
+    def stop(self):
+        self._shell('touch "$0.stop"')
+
+    def finish(self):
+        self.stop()
+        wait_for(lambda: self._shell('ls "$0.done" 2>/dev/null || true'), "the client to end", PATIENCE)
+        return self.so_far()
+
+    def _shell(self, script, *arguments):
+        return self._client.namespace.exec(self._client.name, "sh", "-c", script, self._file, *arguments)
+
+
+def _describe(url, body, method, key, headers, pause, timeout=PATIENCE):
+    content = body if isinstance(body, bytes) else b"" if body is None else json.dumps(body).encode()
+    request = {
+        "url": url,
+        "method": method or ("GET" if body is None else "POST"),
+        "headers": {**({"Authorization": f"Bearer {key}"} if key else {}), **(headers or {})},
+        "body": base64.b64encode(content).decode(),
+        "pause": pause,
+        "timeout": timeout,
+    }
+    return json.dumps(request)

@@ -2,13 +2,18 @@
 
 pool           a working pool, shared by one file's tests; each test leaves it as it found it
 new_namespace  makes an empty namespace, for a test that installs the chart its own way
+site           a pool with sidecars and the example Ollama, shared by one file's tests
 """
 
 import pytest
 
 from tests.cluster.kube import Cluster
+from tests.cluster.node.layout import NODE_IP
 from tests.cluster.pool import Pool
+from tests.cluster.site import Site
 from tests.cluster.target import Target
+from tests.lab.models import store
+from tests.lab.registry import Registry
 
 _live_namespaces = []
 
@@ -29,6 +34,16 @@ def new_namespace(cluster, request):
 @pytest.fixture(scope="module")
 def pool(cluster, request):
     return Pool(_create_namespace(cluster, request))
+
+
+@pytest.fixture(scope="module")
+def site(cluster, request):
+    if not cluster.target.disposable:
+        pytest.skip("it serves a registry from the node, and kills the node's processes")
+    namespace, apps, servers = (_create_namespace(cluster, request) for _ in range(3))
+    with Registry(store(), NODE_IP) as registry:
+        yield Site(namespace, apps, servers, registry)
+    namespace.helm("uninstall", "corral")  # the webhook is outside the namespace
 
 
 def _create_namespace(cluster, request):

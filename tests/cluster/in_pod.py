@@ -1,6 +1,6 @@
 """Runs in the client Pod: makes the request on the first line of its input, and prints what comes back.
 
-With `repeat`, it makes it again on a new connection until its input closes. It imports only the standard
+With a `pause`, it makes it again on a new connection until its input closes. It imports only the standard
 library, to start quickly.
 """
 
@@ -36,5 +36,5 @@ def call(request):
 if __name__ == "__main__":
     request = json.loads(sys.stdin.readline())
     call(request)
-    while request["repeat"] and not select.select([sys.stdin], [], [], 0.05)[0]:
+    while request["pause"] and not select.select([sys.stdin], [], [], request["pause"])[0]:
         call(request)

@@ -57,7 +57,12 @@ class Namespace:
     def install_chart(self, values=None, timeout=PATIENCE):
         """Installs or upgrades the release `corral` with the image under test."""
         repository, _, tag = self.cluster.target.image.rpartition(":")
-        values = {"image": {"repository": repository, "tag": tag}, **(values or {})}
+        scrapers = {"monitoring": [{"podSelector": {}}]}  # the tests scrape from a Pod of the namespace
+        values = {
+            "image": {"repository": repository, "tag": tag},
+            "networkPolicy": scrapers,
+            **(values or {}),
+        }
         options = ["--install", "--wait", f"--timeout={timeout}s", "--values=-"]
         self.helm("upgrade", "corral", CHART, *options, input=json.dumps(values))
 
@@ -118,4 +123,6 @@ class Namespace:
     def delete(self):
         self.cluster.kubectl("delete", "namespace", self.name, "--wait=false")
         # The namespace controller takes its time, and the next test needs the cores.
-        self.kubectl("delete", "deployments,statefulsets,replicasets,pods", "--all", "--now", "--wait=false")
+        self.kubectl(
+            "delete", "deployments,statefulsets,replicasets,jobs,pods", "--all", "--now", "--wait=false"
+        )

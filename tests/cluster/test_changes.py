@@ -96,7 +96,7 @@ def test_a_rollout_fails_no_request_and_cuts_no_stream(pool):
             pool.namespace.kubectl("rollout", "restart", "deployment/corral", "statefulset/corral-sessions")
             pool.namespace.wait_for_rollout("statefulset/corral-sessions")
             pool.namespace.wait_for_rollout("deployment/corral")
-            time.sleep(7)  # past the preStop hook: both old gateways have had SIGTERM
+            time.sleep(7)  # past the shutdown delay: the old gateways have closed their ports
 
     assert not old.keys() & incarnations(pool).keys()
     assert_whole(stream)

@@ -1,4 +1,4 @@
-"""A registry on loopback, from which a real Ollama can pull the models of a store."""
+"""A registry, by default on loopback, from which a real Ollama can pull the models of a store."""
 
 import asyncio
 import threading
@@ -13,12 +13,13 @@ from tests.lab.processes import free_port
 class Registry:
     """Pull `registry.name("smol")` with `insecure`, as it speaks plain HTTP."""
 
-    def __init__(self, store: Path) -> None:
+    def __init__(self, store: Path, host: str = "127.0.0.1") -> None:
+        self._host = host
         self._store = store
         self.port = free_port()
 
     def name(self, model: str) -> str:
-        return f"127.0.0.1:{self.port}/library/{model}"
+        return f"{self._host}:{self.port}/library/{model}"
 
     def __enter__(self) -> Self:
         app = web.Application()
@@ -27,7 +28,7 @@ class Registry:
         self._runner = web.AppRunner(app, shutdown_timeout=0.01, access_log=None)
         self._loop = asyncio.new_event_loop()
         self._loop.run_until_complete(self._runner.setup())
-        self._loop.run_until_complete(web.TCPSite(self._runner, "127.0.0.1", self.port).start())
+        self._loop.run_until_complete(web.TCPSite(self._runner, self._host, self.port).start())
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
         return self

@@ -11,6 +11,8 @@ import sys
 from tests.cluster.node import configs
 from tests.cluster.node.configs import CA, CERT, KEY
 from tests.cluster.node.layout import (
+    API_PID,
+    API_STOPPED,
     KUBECONFIG,
     LOGS,
     NODE_IP,
@@ -25,11 +27,22 @@ from tests.lab.processes import wait_for
 ETCD = "http://127.0.0.1:2379"
 AS_ADMIN = f"--kubeconfig={KUBECONFIG}"
 
+# Starts the API server again after a test has stopped it. Any other exit is final.
+_REVIVE = """
+pid=$1 stopped=$2; shift 2
+while true; do
+  "$@" & echo $! >"$pid"; wait $!
+  [ -e "$stopped" ] || exit 1
+  while [ -e "$stopped" ]; do sleep 0.2; done
+done
+"""
+
 running = []
 
 
-def start(*command):
+def start(*command, under=()):
     with (LOGS / f"{command[0]}.log").open("w") as log:
+        command = (*under, *command)
         running.append(subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, cwd=STATE))
 
 
@@ -63,6 +76,7 @@ def start_control_plane():
         f"--kubelet-certificate-authority={CA}",
         "--kubelet-preferred-address-types=InternalIP",
         "--feature-gates=WatchList=false",  # it needs a newer etcd
+        under=("sh", "-c", _REVIVE, "sh", API_PID, API_STOPPED),
     )
     wait_until("the API server", "kubectl", AS_ADMIN, "get", "--raw=/readyz")
     alone = [AS_ADMIN, "--leader-elect=false", "--secure-port=0"]

@@ -11,6 +11,8 @@ LOGS = HOME / "logs"  # kept after a run
 STATE = HOME / "state"  # deleted after a run
 KUBECONFIG = STATE / "kubeconfig"
 READY = STATE / "ready"
+API_PID = STATE / "apiserver.pid"
+API_STOPPED = STATE / "apiserver.stopped"  # while this exists, a killed API server stays down
 
 NODE_NAME = "node"
 NODE_IP = "10.244.0.1"
