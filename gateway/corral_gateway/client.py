@@ -89,7 +89,7 @@ class Client:
     async def start(self, status: int, content_type: bytes, headers: Iterable[Header] = ()) -> None:
         """Goes out with the first `write`."""
         self.started = True
-        if self._outlet is not None:
+        if self._outlet is not None and self.scope["method"] != "HEAD":  # for which no write follows
             self._outlet.hold_next = True
         all_headers = [(b"content-type", content_type), *self.reply_headers, *headers]
         await self._send({"type": "http.response.start", "status": status, "headers": all_headers})

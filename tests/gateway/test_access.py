@@ -23,6 +23,7 @@ def test_only_the_root_and_the_version_need_no_key(fake, serve):
     pool = serve(endpoint("a", fake()), key("ann"))
     assert [pool.http.get(path).status_code for path in ("/", "/api/version")] == [200, 200]
     assert pool.http.get("/api/version", headers=bearer("eve")).status_code == 401
+    assert pool.http.head("/", headers=bearer("eve")).status_code == 401
     assert pool.http.get("/api/tags").status_code == 401
     assert pool.chat().status_code == pool.chat(headers=bearer("eve")).status_code == 401
     assert pool.chat(path="/v1/chat/completions").json()["error"]["type"] == "authentication_error"

@@ -14,6 +14,7 @@ from corral_pool.renewed import HOST_NAME
 _FOR_A_POOL = (
     *("endpoints", "files", "seal_key_file", "snapshot_file", "admin_host", "admin_port", "allow_delete"),
     *("ollama_version", "default_model", "database", "session_ttl", "no_sessions", "sessions_url"),
+    *("valkey", "replicas", "request_log"),
 )
 
 
@@ -38,7 +39,7 @@ class Settings:
     allow_delete: bool = False
     ollama_version: str | None = None
     max_body_bytes: int = 100 * MIB
-    valkey: str | None = None
+    valkey: str | None = field(default=None, repr=False)
     replicas: int = 1
     request_log: bool = True
     default_model: str | None = None
@@ -115,7 +116,9 @@ class Settings:
             raise CannotStart("--forward-to takes a gateway's address, such as http://corral.llm:11434")
         for name in _FOR_A_POOL:
             if getattr(self, name) != getattr(Settings, name):
-                flag = {"endpoints": "endpoint", "files": "file"}.get(name, name.replace("_", "-"))
+                flag = {"endpoints": "endpoint", "files": "file", "request_log": "no-request-log"}.get(
+                    name, name.replace("_", "-")
+                )
                 raise CannotStart(f"with --forward-to this gateway only forwards: leave out --{flag}")
 
     @property
