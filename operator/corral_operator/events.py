@@ -21,13 +21,13 @@ class Event:
     message: str
 
 
-def transitions(before: Status, after: Status) -> Iterator[Event]:
+def transitions(before: Status, after: Status, *, may_sleep: bool = False) -> Iterator[Event]:
     were_down = {server["name"] for server in _servers(before) if _is_down(server)}
     were_degraded = {server["name"] for server in _servers(before) if "degraded" in server}
     for server in _servers(after):
         name = server["name"]
         if _is_down(server) and name not in were_down:
-            yield Event("Warning", "ServerDown", f"Server {name} is down: {server['message']}")
+            yield Event("Normal" if may_sleep else "Warning", "ServerDown", f"Server {name} is down: {server['message']}")
         elif server["ready"] and name in were_down:
             yield Event("Normal", "ServerUp", f"Server {name} is up")
         if "degraded" in server and name not in were_degraded:
@@ -44,7 +44,9 @@ def transitions(before: Status, after: Status) -> Iterator[Event]:
     # Ready repeats the first condition that is false, so it tells of them all.
     ready = find_condition(after, "Ready")
     if ready["reason"] not in (find_condition(before, "Ready").get("reason"), Reason.PROBING):
-        yield Event("Normal" if ready["status"] == "True" else "Warning", ready["reason"], ready["message"])
+        is_asleep = may_sleep and ready["reason"] in (Reason.SERVERS_DOWN, Reason.NO_SERVERS)
+        is_well = ready["status"] == "True" or is_asleep
+        yield Event("Normal" if is_well else "Warning", ready["reason"], ready["message"])
 
 
 def _servers(status: Status) -> list[Status]:

@@ -97,7 +97,7 @@ class Publisher:
         self._metrics.status_writes.inc()
         if (uid := patched["metadata"]["uid"]) in self._resources:
             self._resources[uid] = self._later(patched)
-        for event in transitions(before, status):
+        for event in transitions(before, status, may_sleep=resource.get("spec", {}).get("optional") is True):
             if event.reason not in _POOL_WIDE:
                 await post_event(self._kube, resource, event)
 

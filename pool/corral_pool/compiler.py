@@ -106,6 +106,7 @@ def _endpoint(name: str, manifest: Manifest, index: Index) -> tuple[Endpoint, tu
         max_loaded_models=spec.max_loaded_models,
         priority=spec.priority,
         drain=spec.drain,
+        optional=spec.optional,
         models=_declared(spec.models),
     )
     problems: list[Problem] = []

@@ -188,6 +188,8 @@ class EndpointSpec(Spec):
     """Lower is preferred. Higher ones take overflow and failover."""
     drain: bool = False
     """Send no new requests to these servers, and let running ones finish."""
+    optional: bool = False
+    """These servers may sleep, so being down raises no alert and no Warning Event."""
     models: list[ModelSpec] = Field(default=[], max_length=MOST_MODELS)
     """Models that every server must have. Missing ones are pulled, and none is ever deleted."""
 

@@ -172,6 +172,10 @@ spec:
                 default: false
                 description: Send no new requests to these servers, and let running ones finish.
                 type: boolean
+              optional:
+                default: false
+                description: These servers may sleep, so being down raises no alert and no Warning Event.
+                type: boolean
               models:
                 description: Models that every server must have. Missing ones are pulled, and none is ever deleted.
                 items:
