@@ -9,8 +9,8 @@ import yaml
 
 from corral_operator.cli import app as operator_app
 from tests.chart.test_render import CHART, gateway_settings, pod, render
-from tests.lab.processes import CommandError
-from tests.lab.tools import ROOT
+from tests.lab.processes import CommandError, run
+from tests.lab.tools import ROOT, program
 
 EXAMPLES = ROOT / "examples"
 EDGE = {"namespaceSelector": {"matchLabels": {"role": "edge"}}}
@@ -177,3 +177,16 @@ def test_the_community_values_match_the_example_ollama():
     [container] = spec["containers"]
     assert (values["lifecycle"], values["extraEnv"]) == (container["lifecycle"], container["env"])
     assert values["terminationGracePeriodSeconds"] == spec["terminationGracePeriodSeconds"]
+
+
+def test_sidecars_and_autoscaling_can_be_turned_on_and_off_by_upgrades(apiserver, namespace):
+    def upgrade(values):
+        place = [f"--kubeconfig={apiserver.kubeconfig}", f"--namespace={namespace}"]
+        options = ["--install", "--skip-crds", "--reset-values", "--values=-"]
+        run([program("helm"), "upgrade", "corral", CHART, *place, *options], input=json.dumps(values))
+        operators = apiserver.get(namespace, "deployment", "corral-operator")["spec"]["replicas"]
+        outside = f"mutatingwebhookconfiguration/corral-{namespace}", f"clusterrole/corral-{namespace}"
+        return operators, len(apiserver.kubectl("get", *outside, "--ignore-not-found", "-oname").split())
+
+    plain = {"networkPolicy": {"enabled": False}}
+    assert [upgrade(values) for values in (plain, EVERYTHING, plain)] == [(1, 0), (2, 2), (1, 0)]
