@@ -25,6 +25,7 @@ async def _serve(settings: Settings) -> None:
         admin_socket = listen(settings.admin_host, settings.admin_port, "--admin-port")
         clients = Server(ClientApp(gateway), settings.shutdown_delay, settings.shutdown_grace, tls)
         admin = Server(admin_app(gateway, lambda: clients.should_exit))
+        clients.before_cut = gateway.relay.expect_cut
         clients.stop_on_signals()
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(admin.serve([admin_socket]))

@@ -50,6 +50,7 @@ class Server(uvicorn.Server):
         config.timeout_lame_duck = delay  # type: ignore[assignment]  # fractions work too
         super().__init__(config)
         self._patience = delay + grace
+        self.before_cut: Callable[[], None] = lambda: None
 
     def stop_on_signals(self) -> None:
         def stop(number: int, frame: FrameType | None) -> None:
@@ -77,6 +78,7 @@ class Server(uvicorn.Server):
             connection.shutdown()
         if state.tasks:
             log.warning("Requests ended unfinished: %d", len(state.tasks))
+        self.before_cut()
         for task in state.tasks:
             task.cancel()
         await _until(lambda: not (state.tasks or state.connections), _LAST_WORDS_SECONDS)

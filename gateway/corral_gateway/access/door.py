@@ -1,5 +1,6 @@
 """What every request passes before its body is read."""
 
+import logging
 import posixpath
 import re
 from collections.abc import Sequence
@@ -17,12 +18,14 @@ from corral_pool.snapshot import Grant, Key, Workloads, hash_key
 if TYPE_CHECKING:
     from corral_gateway.access.workloads import WorkloadTokens
 
+log = logging.getLogger(__name__)
+
 # Where the request's scope has the key that the door took off its path.
 PATH_KEY = "corral.path_key"
 # Clients call the first two to find out whether there is an Ollama at all. The rest is the reference.
 OPEN_PATHS = frozenset({"/", "/api/version", "/api", "/api/openapi.yaml"})
 _KEY_PREFIX = re.compile(rb"/k/([^/]+)(.*)")
-_PASSED_ON = {b"authorization", b"anthropic-version", b"anthropic-beta", b"openai-beta"}
+_PASSED_ON = {b"authorization", b"anthropic-version", b"anthropic-beta", b"openai-beta", b"traceparent"}
 
 
 class Door:
@@ -45,6 +48,8 @@ class Door:
     ) -> None:
         if workloads is None:
             self._tokens = None
+            for grant in grants:
+                log.warning("Secret %s has no effect: this pool admits no ServiceAccount tokens", grant.name)
         elif self._tokens is None or self._tokens.workloads != workloads:
             from corral_gateway.access.workloads import WorkloadTokens
 

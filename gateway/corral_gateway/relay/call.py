@@ -2,6 +2,7 @@
 
 import asyncio
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from corral_gateway.client import Client, Header
 from corral_gateway.errors import Refusal
@@ -11,6 +12,9 @@ from corral_gateway.scheduling.ticket import Ticket
 from corral_gateway.wire.dialect import Ask, Operation
 from corral_gateway.wire.usage import Usage
 from corral_pool.snapshot import Timeouts
+
+if TYPE_CHECKING:
+    from corral_gateway.telemetry.spans import Trace
 
 _DEFAULT_TIMEOUTS = Timeouts()
 
@@ -28,6 +32,7 @@ class Call:
     decided: asyncio.Future[None] | None = None
     waited: float = 0.0  # for slots
     attempts: int = 0
+    trace: "Trace | None" = None
     # Of the latest attempt.
     target: Target | None = None
     reason: str = ""

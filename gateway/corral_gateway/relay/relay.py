@@ -5,6 +5,7 @@ import contextlib
 from time import monotonic
 
 from corral_gateway import limits
+from corral_gateway.access.door import Door
 from corral_gateway.client import Client
 from corral_gateway.errors import ClientLeft, Refusal, ServerFault
 from corral_gateway.inventory.catalog import Target
@@ -12,9 +13,9 @@ from corral_gateway.inventory.inventory import Inventory
 from corral_gateway.relay.attempt import Attempts
 from corral_gateway.relay.call import Call
 from corral_gateway.relay.dispatcher import Dispatcher
-from corral_gateway.relay.endings import ending_of, unavailable
+from corral_gateway.relay.endings import ending_of, revoked, unavailable
 from corral_gateway.relay.errands import Errands
-from corral_gateway.relay.metering import reserve, tokens_used
+from corral_gateway.relay.metering import count_request, reserve, tokens_used
 from corral_gateway.relay.upstream import Upstream
 from corral_gateway.relay.watchdog import Guard, Watchdog
 from corral_gateway.scheduling import quarantine
@@ -37,7 +38,9 @@ class Relay:
         upstream: Upstream,
         recorder: Recorder,
         body_limit: int,
+        door: Door,
     ) -> None:
+        self._door = door
         self._inventory = inventory
         self._dispatcher = dispatcher
         self._recorder = recorder
@@ -46,10 +49,17 @@ class Relay:
         self._attempts = Attempts(upstream, self._errands, self._first_byte)
         self._watchdog = Watchdog()
         self._quarantine = quarantine.Quarantine()
+        self._is_cut = False
+
+    def expect_cut(self) -> None:
+        """From now on it is the shutdown that cancels a request, not its client's leaving."""
+        self._is_cut = True
 
     async def serve(self, client: Client, operation: Operation) -> Call:
         """Raises a Refusal only before the request is matched to a model."""
         body = await client.read_body(self._body_limit)
+        # A slow upload, or an agent's earlier steps, may have outlasted the key.
+        client.caller = self._door.keyring.renewed(client.caller)
         ask = operation.read(body, client.headers.get(b"content-type", b""))
         call = Call(
             client,
@@ -60,6 +70,8 @@ class Relay:
             monotonic(),
         )
         del body
+        if self._recorder.tracer is not None:
+            call.trace = self._recorder.tracer.begin(client)
         try:
             last = await (self._unload(call) if operation.unloads(ask) else self._run(call))
         except Refusal as refusal:
@@ -68,7 +80,10 @@ class Relay:
             await operation.dialect.refuse(client, refusal, call.reply_headers())
             return call
         except asyncio.CancelledError:
-            call.status = ClientLeft().status
+            call.status = 503 if self._is_cut else ClientLeft().status
+            self._recorder.ended(call)
+            raise
+        except Exception:
             self._recorder.ended(call)
             raise
         # Counted first, so that a scrape after the reply includes it.
@@ -126,8 +141,15 @@ class Relay:
     async def _try_servers(self, call: Call, ticket: Ticket) -> bytes:
         guard = Guard(self._watchdog, call.client.receive)
         while True:
+            if call.trace is not None:
+                call.trace.waiting()
             with guard.waiting(call.timeouts.queue - call.waited):
                 lease = await self._dispatcher.lease(ticket)
+            # A revocation finds only those that are in the queue at that moment.
+            if (call.waited or call.attempts) and not self._door.keyring.still_allows(
+                call.client.caller, call.ask.model
+            ):
+                raise revoked()
             target: Target = lease.option.target
             call.target, call.reason, call.sent_at = target, lease.reason, monotonic()
             call.cached_share = 1 - lease.uncached / ticket.tokens if ticket.tokens else 0.0
@@ -142,6 +164,8 @@ class Relay:
                         await self._measure_context(ticket, lease)
                         continue
                     call.attempts += 1
+                    if call.trace is not None:
+                        call.trace.attempting(call, target)
                     last = await self._attempts.run(call, target, guard)
             except ServerFault as fault:
                 self._failed(call, target, fault)
@@ -163,6 +187,8 @@ class Relay:
     def _failed(self, call: Call, target: Target, fault: ServerFault) -> None:
         if watcher := self._inventory.watcher_of(target.server):
             watcher.probe_now()
+        if call.trace is not None:
+            call.trace.failed(fault.status)
         message = f"server {target.server.title} failed: {fault.message}"
         call.failure = Refusal(fault.status, message, retry_after=fault.retry_after)
 
@@ -190,6 +216,7 @@ class Relay:
         targets = [target for target in call.offer.targets if call.client.caller.admin or not target.is_warm]
         if call.offer.targets and not targets:
             raise Refusal(403, f"model '{call.ask.model}' is kept warm, and only an admin key may unload it")
+        await count_request(self._dispatcher.sharing, call.client)
         for target in targets:
             if target.server.health == "up":
                 call.target = target

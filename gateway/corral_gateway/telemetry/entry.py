@@ -62,6 +62,7 @@ def call_entry(call: Call, now: float) -> Entry:
         entry.model, entry.refusal = offer.name, _cause(call.refusal) if call.refusal else ""
     else:
         entry.model, entry.reason = target.label, call.reason
+        entry.refusal = call.refusal.cause if call.refusal else ""  # it can time out in the queue for a retry
         entry.endpoint, entry.server = target.server.endpoint.name, target.server.config.name
     if call.first_byte is not None:
         entry.first_token_ms = int(1000 * (call.first_byte - call.began))

@@ -1,6 +1,7 @@
-"""Where the end of every request goes: the metrics, the log, and the list of the latest."""
+"""Where the end of every request goes: the metrics, the log, its trace, and the list of the latest."""
 
 import itertools
+import os
 from collections import deque
 from collections.abc import Iterable, Iterator
 from time import monotonic
@@ -19,6 +20,7 @@ from corral_gateway.telemetry.counters import Counters
 from corral_gateway.telemetry.entry import Entry, call_entry, refused_entry
 from corral_gateway.telemetry.gauges import Gauges
 from corral_gateway.telemetry.request_log import RequestLog
+from corral_gateway.telemetry.tracing import open_tracer
 
 _LATEST = 100
 # Callers times models times endpoints. Past this, a series begins with its first request.
@@ -29,20 +31,29 @@ class Recorder:
     def __init__(self, inventory: Inventory, dispatcher: Dispatcher, settings: Settings) -> None:
         self.counters = Counters()
         self.latest: deque[Entry] = deque(maxlen=_LATEST)
+        self.tracer = open_tracer(os.environ)
         self._inventory = inventory
         self._log = RequestLog() if settings.request_log else None
         self._registry = CollectorRegistry()
         ProcessCollector(registry=self._registry)
         self._registry.register(self.counters)
         self._registry.register(Gauges(inventory, dispatcher, has_valkey=settings.valkey is not None))
+        if self._log:
+            self._registry.register(self._log)
         dispatcher.on_load = self.counters.loading
 
     def ended(self, call: Call) -> None:
         now = monotonic()
-        self._keep(call_entry(call, now), call, now)
+        entry = call_entry(call, now)
+        self._keep(entry, call, now)
+        if call.trace is not None:
+            call.trace.end(entry, call)
 
     def refused(self, client: Client, refusal: Refusal) -> None:
-        self._keep(refused_entry(client, refusal), None, monotonic())
+        entry = refused_entry(client, refusal)
+        self._keep(entry, None, monotonic())
+        if self.tracer is not None:
+            self.tracer.begin(client).end(entry, None)
 
     def scrape(self, callers: Iterable[Caller]) -> bytes:
         uses = {
@@ -55,6 +66,8 @@ class Recorder:
     def close(self) -> None:
         if self._log:
             self._log.close()
+        if self.tracer:
+            self.tracer.close()
 
     def _uses(self, callers: Iterable[Caller]) -> Iterator[tuple[Caller, Target]]:
         for caller in callers:
