@@ -84,6 +84,16 @@ def test_a_bad_url_is_refused_at_the_start(url):
         Link(url)
 
 
+def test_a_quiet_subscription_stays_open(valkey):
+    async def listen():
+        link = Link(f"{valkey.url}?socket_timeout=0.1")
+        async with link.connected():
+            return await asyncio.wait([asyncio.ensure_future(anext(link.listen()))], timeout=0.3)
+
+    ended, _ = asyncio.run(listen())
+    assert not ended
+
+
 def test_a_wrong_password_is_named_but_not_shown(valkey):
     async def join():
         link = Link(f"valkey://:wrong-word@127.0.0.1:{valkey.port}")

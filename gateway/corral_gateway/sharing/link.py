@@ -31,6 +31,8 @@ class Link:
         """Raises ValueError for a bad URL."""
         self._pool = Valkey.from_url(url).connection_pool
         options = self._pool.connection_kwargs
+        # We keep the deadlines. The library's would cost a task for each call, and end a quiet subscription.
+        options["socket_timeout"] = None
         try:
             self._pool.make_connection()
         except (TypeError, ValkeyError):
