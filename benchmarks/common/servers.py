@@ -15,6 +15,12 @@ def plain_corral(workdir: Path, servers: Sequence[str], *flags: str) -> Gateway:
     return Gateway(workdir, *(f"--endpoint={url}" for url in servers), *flags)
 
 
+def sharing(gateways: Sequence[Gateway]) -> Sequence[Gateway]:
+    """The same gateways, once each has joined its Valkey."""
+    wait_for(lambda: all(gateway.metric("corral_valkey_up") for gateway in gateways), "Valkey to be joined")
+    return gateways
+
+
 def process_tree(process: Process) -> list[psutil.Process]:
     root = psutil.Process(process.pid)
     return [root, *root.children(recursive=True)]

@@ -17,6 +17,8 @@ from benchmarks.pool.workloads import MODELS, TOKENS, WORKLOADS, User
 from tests.lab.ollama import Ollama
 from tests.lab.tools import say
 
+YARDSTICKS = (BEST, "corral")
+
 
 async def converse(contestant: Contestant, urls: Sequence[str], number: int, user: User) -> list[Turn]:
     messages = [{"role": "system", "content": user.system}]
@@ -70,13 +72,21 @@ def main() -> None:
                     say(f"{workload}, run {seed + 1}, {name}: {seconds:.2f} s")
 
     def row(workload: str, name: str) -> list[object]:
-        runs, best = means[workload, name], means.get((workload, BEST))
-        ratio = f"{median(runs) / median(best):.2f}" if best else ""
+        runs = means[workload, name]
+        yardsticks = (means.get((workload, other)) for other in YARDSTICKS)
+        ratios = [f"{median(runs) / median(other):.2f}" if other else "" for other in yardsticks]
         each = ", ".join(f"{seconds:.2f}" for seconds in runs)
-        return [workload, name, f"{median(runs):.2f}", ratio, each, short[workload, name]]
+        return [workload, name, f"{median(runs):.2f}", *ratios, each, short[workload, name]]
 
     print_table(
-        ["Workload", "Placement", "First token, s", f"÷ {BEST}", "Runs", f"Turns under {TOKENS} tokens"],
+        [
+            "Workload",
+            "Placement",
+            "First token, s",
+            *(f"÷ {other}" for other in YARDSTICKS),
+            "Runs",
+            f"Turns under {TOKENS} tokens",
+        ],
         [row(*key) for key in means],
     )
 

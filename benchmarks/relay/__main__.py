@@ -13,7 +13,7 @@ from tempfile import TemporaryDirectory
 import uvloop
 
 from benchmarks.common.report import add_names, print_table
-from benchmarks.relay.contestants import CONTESTANTS, Relay
+from benchmarks.relay.contestants import CONTESTANTS, CorralOnValkey, Relay
 from benchmarks.relay.measures import Bench, Figures
 from benchmarks.relay.upstream import Upstream
 from tests.lab.processes import free_port
@@ -44,6 +44,8 @@ async def compete(options: Namespace, workdir: Path, stack: ExitStack) -> Result
     async def take(measure: Measure, name: str, relay: Relay) -> None:
         async with asyncio.timeout(180):
             figures = await measure(bench, relay)
+        if isinstance(relay, CorralOnValkey) and (fallbacks := relay.fallbacks()):
+            raise RuntimeError(f"the figures of {name} would be too good: {fallbacks}")
         for row, value in figures.items():
             say(f"{name}: {row}: {value:,.1f}")
             results[row][name].append(value)
@@ -67,11 +69,13 @@ async def compete(options: Namespace, workdir: Path, stack: ExitStack) -> Result
 
 def report(results: Results, names: list[str]) -> None:
     pairs = [(a, b) for a in names if a.startswith("corral") for b in YARDSTICKS if b in names]
+    if {"corral", "corral-valkey"} <= set(names):
+        pairs.append(("corral-valkey", "corral"))
     rows = []
     for row, samples in results.items():
         value = {name: median(values) for name, values in samples.items()}
         figures = [f"{value[name]:,.1f}" if name in value else "" for name in names]
-        ratios = [_ratio(value[a] / value[b]) if b in value else "" for a, b in pairs]
+        ratios = [_ratio(value[a] / value[b]) if a in value and b in value else "" for a, b in pairs]
         rows.append([row, *figures, *ratios])
     print_table(["Measure", *names, *(f"{a} ÷ {b}" for a, b in pairs)], rows)
 

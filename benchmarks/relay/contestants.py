@@ -1,16 +1,19 @@
 """The gateways, each as one process in front of the canned server."""
 
 import json
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Protocol
 
 from benchmarks.common.nginx import Nginx
 from benchmarks.common.packages import command
+from benchmarks.common.servers import sharing
 from benchmarks.relay.client import KEY
 from benchmarks.relay.upstream import MODEL
 from tests.lab.corral import Gateway
 from tests.lab.processes import Process, answers, free_port
+from tests.lab.valkey import Valkey
 
 
 class Relay(Protocol):
@@ -31,6 +34,30 @@ def corral(workdir: Path, upstream: str, *flags: str) -> Gateway:
     }
     (workdir / "pool.json").write_text(json.dumps(endpoint))
     return Gateway(workdir, "-f", "pool.json", *flags, env={"OLLAMA_AGENT_TOKEN": KEY})
+
+
+class CorralOnValkey:
+    """One replica. `pid` is the gateway's, so Valkey is measured apart."""
+
+    def __init__(self, workdir: Path, upstream: str) -> None:
+        self.valkey = Valkey(workdir)
+        self._gateway = corral(workdir, upstream, "--valkey", self.valkey.url)
+        self.port = self._gateway.port
+
+    @property
+    def pid(self) -> int:
+        return self._gateway.pid
+
+    def start(self) -> None:
+        self.valkey.start()
+        sharing([self._gateway.start()])
+
+    def kill(self) -> None:
+        self._gateway.kill()
+        self.valkey.kill()
+
+    def fallbacks(self) -> list[str]:
+        return re.findall("Going on without Valkey.*", self._gateway.log())
 
 
 class VllmRouter(Process):
@@ -68,6 +95,7 @@ class LiteLLM(Process):
 # A name that starts with "corral" also gets the growth measure and the ratios to the peers.
 CONTESTANTS: dict[str, Callable[[Path, str], Relay]] = {
     "corral": corral,
+    "corral-valkey": CorralOnValkey,
     "nginx": lambda workdir, upstream: Nginx(workdir, [upstream]),
     "vllm-router": VllmRouter,
     "litellm": LiteLLM,

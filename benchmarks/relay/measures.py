@@ -11,18 +11,19 @@ from statistics import quantiles
 import psutil
 
 from benchmarks.relay.client import Connection, connections
-from benchmarks.relay.contestants import Relay
+from benchmarks.relay.contestants import CorralOnValkey, Relay
 from benchmarks.relay.upstream import CHUNK, ENDING
+from tests.lab.processes import Process
 
 Figures = dict[str, float]
 
 
-def _tree(relay: Relay) -> list[psutil.Process]:
+def _tree(relay: Relay | Process) -> list[psutil.Process]:
     root = psutil.Process(relay.pid)
     return [root, *root.children(recursive=True)]
 
 
-def cpu_seconds(relay: Relay) -> float:
+def cpu_seconds(relay: Relay | Process) -> float:
     """User and system time, from Linux's CPU clock of each process: /proc counts only in steps of 10 ms."""
     return sum(time.clock_gettime(~process.pid << 3 | 2) for process in _tree(relay))
 
@@ -72,10 +73,14 @@ class Bench:
         return {"RSS when idle, MiB": idle}
 
     async def requests(self, relay: Relay) -> Figures:
+        measured: dict[str, Relay | Process] = {"CPU per request, µs": relay}
+        if isinstance(relay, CorralOnValkey):
+            measured["Valkey's own CPU per request, µs"] = relay.valkey
         async with connections(relay.port, 64) as clients:
-            before, end = cpu_seconds(relay), time.monotonic() + self.seconds
+            before = {row: cpu_seconds(process) for row, process in measured.items()}
+            end = time.monotonic() + self.seconds
             replies = await _call_while(clients, lambda: time.monotonic() < end)
-            return {"CPU per request, µs": (cpu_seconds(relay) - before) / replies * 1e6}
+            return {row: (cpu_seconds(measured[row]) - before[row]) / replies * 1e6 for row in measured}
 
     async def chunks(self, relay: Relay) -> Figures:
         """A stream gets its next chunk only once the last has arrived, so none can be merged."""

@@ -1,0 +1,1 @@
+"""How long a caller waits beside one that floods the queue."""
