@@ -139,7 +139,7 @@ paths:
               schema:
                 $ref: '#/components/schemas/OpenAIError'
         '429':
-          description: The server that has the model is limiting its callers.
+          description: The key is past a limit, or the server is limiting its callers. See `Retry-After`.
           content:
             application/json:
               schema:
@@ -487,7 +487,7 @@ paths:
               schema:
                 $ref: '#/components/schemas/OpenAIError'
         '429':
-          description: The server that has the model is limiting its callers.
+          description: The key is past a limit, or the server is limiting its callers. See `Retry-After`.
           content:
             application/json:
               schema:
@@ -632,7 +632,7 @@ paths:
               schema:
                 $ref: '#/components/schemas/OpenAIError'
         '429':
-          description: The server that has the model is limiting its callers.
+          description: The key is past a limit, or the server is limiting its callers. See `Retry-After`.
           content:
             application/json:
               schema:
@@ -829,7 +829,7 @@ paths:
               schema:
                 $ref: '#/components/schemas/OllamaError'
         '429':
-          description: The server that has the model is limiting its callers.
+          description: The key is past a limit, or the server is limiting its callers. See `Retry-After`.
           content:
             application/json:
               schema:
@@ -996,7 +996,7 @@ paths:
               schema:
                 $ref: '#/components/schemas/OllamaError'
         '429':
-          description: The server that has the model is limiting its callers.
+          description: The key is past a limit, or the server is limiting its callers. See `Retry-After`.
           content:
             application/json:
               schema:
@@ -1147,7 +1147,7 @@ paths:
               schema:
                 $ref: '#/components/schemas/OllamaError'
         '429':
-          description: The server that has the model is limiting its callers.
+          description: The key is past a limit, or the server is limiting its callers. See `Retry-After`.
           content:
             application/json:
               schema:
@@ -1272,7 +1272,7 @@ paths:
               schema:
                 $ref: '#/components/schemas/OllamaError'
         '429':
-          description: The server that has the model is limiting its callers.
+          description: The key is past a limit, or the server is limiting its callers. See `Retry-After`.
           content:
             application/json:
               schema:
@@ -1468,7 +1468,7 @@ paths:
               schema:
                 $ref: '#/components/schemas/OpenAIError'
         '429':
-          description: The server that has the model is limiting its callers.
+          description: The key is past a limit, or the server is limiting its callers. See `Retry-After`.
           content:
             application/json:
               schema:
@@ -1634,7 +1634,7 @@ paths:
               schema:
                 $ref: '#/components/schemas/OpenAIError'
         '429':
-          description: The server that has the model is limiting its callers.
+          description: The key is past a limit, or the server is limiting its callers. See `Retry-After`.
           content:
             application/json:
               schema:
@@ -1827,7 +1827,7 @@ paths:
               schema:
                 $ref: '#/components/schemas/OpenAIError'
         '429':
-          description: The server that has the model is limiting its callers.
+          description: The key is past a limit, or the server is limiting its callers. See `Retry-After`.
           content:
             application/json:
               schema:
@@ -1989,7 +1989,7 @@ paths:
               schema:
                 $ref: '#/components/schemas/OpenAIError'
         '429':
-          description: The server that has the model is limiting its callers.
+          description: The key is past a limit, or the server is limiting its callers. See `Retry-After`.
           content:
             application/json:
               schema:
@@ -2133,7 +2133,7 @@ paths:
               schema:
                 $ref: '#/components/schemas/OpenAIError'
         '429':
-          description: The server that has the model is limiting its callers.
+          description: The key is past a limit, or the server is limiting its callers. See `Retry-After`.
           content:
             application/json:
               schema:
@@ -2467,7 +2467,7 @@ paths:
               schema:
                 $ref: '#/components/schemas/AnthropicError'
         '429':
-          description: The server that has the model is limiting its callers.
+          description: The key is past a limit, or the server is limiting its callers. See `Retry-After`.
           content:
             application/json:
               schema:

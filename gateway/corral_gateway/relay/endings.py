@@ -36,8 +36,12 @@ def denial(call: Call, ticket: Ticket) -> Refusal:
             cause="queue_full",
         )
     if ticket.denial is Denial.REVOKED:
-        return Refusal(401, "the API key was revoked while this request waited")
+        return revoked()
     return call.failure or unavailable(call)
+
+
+def revoked() -> Refusal:
+    return Refusal(401, "the API key was revoked, or lost this model, while this request waited")
 
 
 def unavailable(call: Call) -> Refusal:

@@ -114,6 +114,9 @@ class _Exchange:
     def on_behalf_of(self, client: Client) -> Client:
         inner = Client({"path": route_of(client), "headers": []}, self.receive, self.send)
         inner.caller, inner.passed_on, inner.id = client.caller, client.passed_on, client.id
+        inner.reply_headers = (
+            client.reply_headers
+        )  # one list, so that the client sees what is left of its quota
         return inner
 
     async def receive(self) -> Message:

@@ -26,6 +26,7 @@ Demands = tuple[tuple[tuple[str, float], ...], float]
 # Not OpenAI's own, but llama.cpp and vLLM take most of them under Ollama's names.
 EXTRA_SAMPLING = ("top_k", "min_p", "typical_p", "repeat_penalty", "repeat_last_n")
 
+_RIVAL_LIMITS = ("max_completion_tokens", "n_predict")  # which win over max_tokens on some servers
 _NO_LIMIT = 2**31 - 1  # /v1/messages refuses a negative one
 _MODEL_FIELD = re.compile(rb'"model": ?"[^"\\]*(?:\\.[^"\\]*)*"')
 _EMPTY = (Raw(b"null"), Raw(b'""'), Raw(b"[]"))
@@ -189,7 +190,9 @@ class Operation:
         return {name: value for name, value in options.items() if name not in self.option_fields}
 
     def demands(self, ask: Ask) -> Demands:
-        return (), most_output(ask.fields.get(self.option_fields.get("num_predict", "")))
+        rivals = [name for name in _RIVAL_LIMITS if name in ask.fields]
+        names = [self.option_fields.get("num_predict", ""), *rivals]
+        return (), max(most_output(ask.fields.get(name)) for name in names)
 
     def unloads(self, ask: Ask) -> bool:
         return False
@@ -202,7 +205,7 @@ def with_options(fields: Fields, option_fields: Mapping[str, str], to: Destinati
         names |= {name: name for name in EXTRA_SAMPLING}
     fields = fields | {names[name]: value for name, value in to.options.items() if name in names}
     if isinstance(longest := to.options.get("num_predict"), int) and "num_predict" in names:
-        for rival in ("max_completion_tokens", "n_predict"):  # which would win on some servers
+        for rival in _RIVAL_LIMITS:
             fields.pop(rival, None)
         if longest < 0 and names["num_predict"] in fields:
             fields[names["num_predict"]] = _NO_LIMIT if to.protocol == "Ollama" else None
@@ -211,7 +214,7 @@ def with_options(fields: Fields, option_fields: Mapping[str, str], to: Destinati
 
 def most_output(limit: Raw | None) -> float:
     tokens = number(limit)
-    return tokens if tokens and tokens > 0 else math.inf
+    return tokens if tokens and tokens >= 1 else math.inf  # Ollama cuts 0.5 to 0, which is no limit
 
 
 def error_text(error: object) -> str:
