@@ -175,6 +175,24 @@ def check(
     typer.echo(f"OK. Endpoints: {len(pool.endpoints)}, routes: {len(pool.routes)}, keys: {len(pool.keys)}")
 
 
+@app.command()
+def status(
+    admin_url: Annotated[
+        str, _option("admin-url", "The gateway's admin port.")
+    ] = f"http://{Settings.admin_host}:{Settings.admin_port}",
+    admin_key: Annotated[str | None, _option("admin-key", "Needed whenever keys are on.")] = None,
+    watch: Annotated[bool, typer.Option("--watch", "-w", help="Refresh every 2 seconds.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, one line for each reading.")] = False,
+) -> None:
+    """Show one gateway's problems, servers, callers and latest requests."""
+    from corral_gateway.terminal.command import NoStatus, run
+
+    try:
+        run(admin_url, admin_key, watch=watch, as_json=as_json)
+    except NoStatus as error:
+        _fail(str(error))
+
+
 app.add_typer(issuing.app, name="key")
 
 sessions_app = typer.Typer(no_args_is_help=True, help="Work on stored chats.")

@@ -1,19 +1,24 @@
-"""The admin port: metrics, health, status, and the operator's push."""
+"""The admin port: metrics, health, the status and its page, and the operator's push."""
 
 from collections.abc import Callable
 
 from fastapi import FastAPI, Request, Response
-from fastapi.responses import JSONResponse, PlainTextResponse
+from fastapi.responses import HTMLResponse, JSONResponse, PlainTextResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from pydantic import ValidationError
 
 from corral_gateway import limits
+from corral_gateway.admin.page import status_page
 from corral_gateway.admin.report import build_report
+from corral_gateway.admin.status import build_status
 from corral_gateway.client import Client
 from corral_gateway.config.pushed import PushedSource, StaleSnapshot
 from corral_gateway.errors import Refusal
 from corral_gateway.gateway import Gateway
 from corral_pool.sealing import CHALLENGE_HEADER, SealError
+
+_ASK_FOR_KEY = {"WWW-Authenticate": 'Basic realm="Corral: an admin key as the password", charset="UTF-8"'}
+_PRIVATE = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 
 
 def admin_app(gateway: Gateway, is_stopping: Callable[[], bool]) -> FastAPI:
@@ -27,7 +32,8 @@ def admin_app(gateway: Gateway, is_stopping: Callable[[], bool]) -> FastAPI:
 
     @app.exception_handler(Refusal)
     async def refused(request: Request, refusal: Refusal) -> Response:
-        return JSONResponse({"error": refusal.message}, refusal.status)
+        headers = _ASK_FOR_KEY if refusal.status == 401 else None
+        return JSONResponse({"error": refusal.message}, refusal.status, headers)
 
     @app.exception_handler(SealError)
     async def forged(request: Request, error: SealError) -> Response:
@@ -54,6 +60,18 @@ def admin_app(gateway: Gateway, is_stopping: Callable[[], bool]) -> FastAPI:
             gateway.recorder.scrape(gateway.door.keyring.callers), media_type=CONTENT_TYPE_PLAIN_0_0_4
         )
 
+    @app.get("/")
+    async def page(request: Request) -> Response:
+        try:
+            gateway.door.admit_admin(_client(request))
+        except Refusal:
+            if not gateway.door.keyring.required:
+                raise
+            # After a 403, a browser would keep sending the key that is no admin's, and not ask again.
+            raise Refusal(401, "this page needs an admin key as the password, with any user name") from None
+        html, headers = status_page()
+        return HTMLResponse(html, headers=headers | _PRIVATE)
+
     @app.get("/status")
     async def status(request: Request) -> Response:
         if challenge := request.headers.get(CHALLENGE_HEADER):
@@ -61,7 +79,9 @@ def admin_app(gateway: Gateway, is_stopping: Callable[[], bool]) -> FastAPI:
             seal.check_challenge(challenge)
             return Response(seal.seal_report(build_report(gateway), challenge))
         gateway.door.admit_admin(_client(request))
-        return Response(build_report(gateway).model_dump_json(), media_type="application/json")
+        return Response(
+            build_status(gateway).model_dump_json(), headers=_PRIVATE, media_type="application/json"
+        )
 
     @app.put("/config", status_code=204)
     async def config(request: Request) -> None:

@@ -19,6 +19,7 @@ from corral_gateway.relay.dispatcher import Dispatcher
 from corral_gateway.telemetry.counters import Counters
 from corral_gateway.telemetry.entry import Entry, call_entry, refused_entry
 from corral_gateway.telemetry.gauges import Gauges
+from corral_gateway.telemetry.history import History
 from corral_gateway.telemetry.request_log import RequestLog
 from corral_gateway.telemetry.tracing import open_tracer
 
@@ -32,6 +33,7 @@ class Recorder:
         self.counters = Counters()
         self.latest: deque[Entry] = deque(maxlen=_LATEST)
         self.tracer = open_tracer(os.environ)
+        self.history = History()
         self._inventory = inventory
         self._log = RequestLog() if settings.request_log else None
         self._registry = CollectorRegistry()
@@ -77,5 +79,6 @@ class Recorder:
     def _keep(self, entry: Entry, call: Call | None, now: float) -> None:
         self.counters.ended(entry, call, now)
         self.latest.append(entry)
+        self.history.add(entry, now)
         if self._log:
             self._log.add(entry)

@@ -1,0 +1,80 @@
+"""What people are told on `GET /status`: the operator's report, and all that changes by the second."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+from corral_pool.report import Report, ServerReport
+
+# Worst first. `asleep` is down, on an optional endpoint.
+State = Literal["down", "degraded", "probing", "draining", "asleep", "up"]
+
+
+class Slots(BaseModel):
+    model: str
+    busy: int
+    total: int
+    loading: bool
+
+
+class ServerStatus(ServerReport):
+    state: State
+    slots: list[Slots]  # busiest first
+
+
+class QueueStatus(BaseModel):
+    name: str
+    waiting: int
+    limit: int
+    longest_wait_ms: int
+
+
+class CallerStatus(BaseModel):
+    name: str
+    requests: int  # those that ended
+    tokens: int
+    waiting: int  # for a slot, now
+
+
+class Plots(BaseModel):
+    """One value for each step, oldest first."""
+
+    step_seconds: int
+    tokens_per_second: list[float]
+    mean_first_token_ms: list[int | None]
+    worst_first_token_ms: list[int | None]
+
+
+class RequestStatus(BaseModel, from_attributes=True):
+    time: float
+    id: str
+    caller: str
+    status: int
+    refusal: str
+    route: str
+    model: str
+    endpoint: str
+    server: str
+    reason: str
+    attempts: int
+    prompt_tokens: int
+    completion_tokens: int
+    estimated: bool
+    wait_ms: int
+    load_ms: int | None
+    prompt_ms: int | None
+    output_ms: int | None
+    first_token_ms: int | None
+    total_ms: int
+
+
+class Status(Report):
+    replica: str
+    problems: list[str]  # worst first
+    servers: list[ServerStatus]  # type: ignore[assignment]  # worst first
+    queues: list[QueueStatus]  # those in which requests wait
+    # These three cover the last five minutes.
+    callers: list[CallerStatus]  # most tokens first
+    plots: Plots
+    slowest: list[RequestStatus]
+    latest: list[RequestStatus]  # newest first
