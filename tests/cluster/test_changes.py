@@ -65,8 +65,8 @@ def test_forged_and_older_pushes_are_refused(pool):
                 pool.client.request(f"{url}/config", body, method="PUT").status for url in pool.admin_urls()
             ]
 
-        assert push(forged) == [403, 403]
-        assert push(older) == [409, 409]
+        assert push(forged) == [403] * 3
+        assert push(older) == [409] * 3
         assert pool.metric("corral_config_revision") == revisions
         assert "newer:latest" in pool.models()
 
