@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from corral_gateway.access.workloads import WorkloadTokens
 from corral_gateway.errors import Refusal
 from corral_pool.sealing import Seal, new_seal_key
-from corral_pool.snapshot import Endpoint, Server, Snapshot, Workloads
+from corral_pool.snapshot import Endpoint, Grant, Limits, Server, Snapshot, Workloads
 from tests.gateway.pools import HELLO
 from tests.lab.corral import Gateway, Sidecar
 from tests.lab.fake_ollama import FakeOllama
@@ -64,8 +64,10 @@ def pool(cluster, tmp_path_factory):
     ):
         endpoints = (Endpoint(name="a", servers=(Server(name="s", url=server.url),), forward_client=True),)
 
-        def push(workloads):
-            snapshot = Snapshot(revision=time.time_ns() // 1000, endpoints=endpoints, workloads=workloads)
+        def push(workloads, *grants):
+            snapshot = Snapshot(
+                revision=time.time_ns() // 1000, endpoints=endpoints, workloads=workloads, grants=grants
+            )
             sealed = Seal(seal_key).seal_snapshot(snapshot)
             http.put(f"{gateway.admin_url}/config", content=sealed).raise_for_status()
 
@@ -91,6 +93,19 @@ def test_an_app_behind_a_sidecar_is_its_serviceaccount(cluster, pool):
     assert pool.call(cluster.token("batch"), f"/v1/sessions/{chat}", None).status_code == 200
     assert pool.call(cluster.good, f"/v1/sessions/{chat}", None).status_code == 404
     assert pool.call(cluster.good, f"{pool.gateway.admin_url}/status", None).status_code == 403
+
+
+def test_a_secret_for_a_namespace_gives_its_serviceaccounts_one_quota(cluster, pool):
+    web, batch = cluster.good, cluster.token("batch")
+    shared = Grant(name="apps", service_account="tokens-apps/*", limits=Limits(tokens_per_minute=1))
+    try:
+        pool.push(cluster.workloads, shared)
+        assert [pool.call(token).status_code for token in (web, batch)] == [200, 429]
+        assert pool.gateway.metric("corral_requests_total", key="apps") == 0
+        pool.push(cluster.workloads, Grant(name="bad", service_account="tokens-apps/web", broken=True))
+        assert [pool.call(token).status_code for token in (web, batch)] == [401, 200]
+    finally:
+        pool.push(cluster.workloads)
 
 
 def test_no_token_for_a_corral_goes_upstream(cluster, pool):
