@@ -92,7 +92,7 @@ function serverCard(server, isNamed) {
   const name = make("strong", server.endpoint, isNamed ? make("small", ` ${server.name}`) : "");
   const cause = server.problem || server.degraded;
   const models = server.slots.slice(0, MOST_MODELS).map(({ model, busy, total, loading }) => {
-    const slots = make(busy >= total ? "span.full" : "span.faint", `${loading ? "loading, " : ""}${busy}/${total}`);
+    const slots = make(busy >= total ? "span.full" : busy ? "strong" : "span.faint", `${loading ? "loading, " : ""}${busy}/${total}`);
     return pair(make("span.model", model), slots);
   });
   const rest = server.slots.slice(MOST_MODELS).map((slots) => slots.model);

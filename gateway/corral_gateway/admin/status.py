@@ -1,5 +1,6 @@
 """Gathers what the status page and `corral status` show."""
 
+import re
 import socket
 from collections import Counter
 from time import monotonic
@@ -33,7 +34,7 @@ def build_status(gateway: Gateway) -> Status:
         ServerStatus(**dict(said), state=_state(server, said), slots=_slots(server, scheduler))
         for server, said in zip(gateway.inventory.servers, report.servers, strict=True)
     ]
-    servers.sort(key=lambda server: get_args(State).index(server.state))
+    servers.sort(key=_worst_first)
     queues = _queues(scheduler, now)
     slowest = sorted((step.slowest for step in steps if step.slowest), key=lambda entry: -entry.total_ms)
     return Status(
@@ -48,6 +49,12 @@ def build_status(gateway: Gateway) -> Status:
     )
 
 
+def _worst_first(server: ServerStatus) -> tuple[int, str]:
+    """Then by name, with gpu-2 before gpu-10."""
+    name = re.sub(r"\d+", lambda digits: digits[0].zfill(9), f"{server.endpoint} {server.name}")
+    return get_args(State).index(server.state), name
+
+
 def _state(server: LiveServer, said: ServerReport) -> State:
     if said.health == "unknown":
         return "probing"
@@ -60,15 +67,17 @@ def _state(server: LiveServer, said: ServerReport) -> State:
 
 def _slots(server: LiveServer, scheduler: Scheduler) -> list[Slots]:
     total = server.endpoint.parallel_on(server.config)
+    # An OpenAI-style server holds all that it lists.
+    loaded = server.loaded if server.endpoint.protocol == "Ollama" else server.models
     found: dict[str, Slots] = {}
     # Names that share weights share their slots. The one that the server calls loaded stands for them.
-    for key, model in sorted(server.models.items(), key=lambda item: item[0] not in server.loaded):
+    for key, model in sorted(server.models.items(), key=lambda item: item[0] not in loaded):
         lane = scheduler.find_lane(server.title, model.weights)
         if runner := lane.host.runners.get(lane.model) if lane else None:
-            loading = runner.loading_since is not None and key not in server.loaded
+            loading = runner.loading_since is not None and key not in loaded
             slots = Slots(model=model.listed, busy=len(runner.busy), total=runner.parallel, loading=loading)
             found.setdefault(model.weights, slots)
-        elif key in server.loaded:
+        elif key in loaded:
             found.setdefault(model.weights, Slots(model=model.listed, busy=0, total=total, loading=False))
     return sorted(found.values(), key=lambda slots: (-slots.busy, slots.model))
 

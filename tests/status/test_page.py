@@ -1,0 +1,74 @@
+import pytest
+
+from tests.gateway.pools import bearer, endpoint, key, key_of
+from tests.lab.browser import browser, fetched
+from tests.lab.processes import wait_for
+
+TAG = "<img src=x onerror=document.title=1>"
+
+
+@pytest.fixture(scope="module")
+def driver(tmp_path_factory):
+    with browser(tmp_path_factory.mktemp("browser")) as driver:
+        yield driver
+
+
+def texts(driver, selector):
+    """Of what is visible. In one step, as the page redraws itself."""
+    script = "return [...document.querySelectorAll(arguments[0])].filter(n => n.checkVisibility())"
+    return driver.execute_script(script + ".map(n => n.innerText)", selector)
+
+
+def test_it_shows_a_server_going_down_and_then_the_gateway(driver, fake, serve):
+    sick = fake()
+    pool = serve(endpoint("a", fake()), endpoint("b", sick))
+    driver.get(pool.admin_url)
+    wait_for(lambda: texts(driver, "#problems") == ["No problems"], "the page")
+    assert texts(driver, ".state") == ["up", "up"]
+    assert "One replica" in texts(driver, "header")[0]
+
+    sick.stop()
+    wait_for(lambda: texts(driver, ".state") == ["down", "up"], "the server to show as down")
+    assert texts(driver, "#problems li")[0].startswith(f"b/127.0.0.1:{sick.port} is down")
+    assert (driver.title, texts(driver, "#lost")) == ("(1) Corral", [])
+
+    pool.kill()
+    assert "does not answer" in wait_for(lambda: texts(driver, "#lost"), "the warning")[0]
+    pool.start()
+    wait_for(lambda: not texts(driver, "#lost"), "the warning to go")
+    assert set(fetched(driver)) == {f"{pool.admin_url}/status"}
+
+
+def test_a_model_named_like_a_tag_stays_text(driver, listing, serve):
+    server = listing(TAG)
+    pool = serve(endpoint("a", server, protocol="OpenAI"))
+    assert pool.chat(TAG, "/v1/chat/completions").status_code == 200
+    driver.get(pool.admin_url)
+    wait_for(lambda: texts(driver, "#latest td"), "the request")
+    assert TAG in texts(driver, ".model")[0]
+    assert TAG in texts(driver, "#latest")[0]
+    server.stop()
+    wait_for(lambda: TAG in texts(driver, "#problems")[0], "the model among the problems")
+    assert driver.execute_script("return document.images.length") == 0
+
+
+def test_the_browser_keeps_using_the_key_that_opened_the_page(driver, fake, serve):
+    pool = serve(endpoint("a", fake()), key("boss", admin="true"))
+    pool.chat(headers=bearer("boss"))
+    # WebDriver cannot type into the password dialog. Firefox answers the 401 with these instead.
+    driver.get(pool.admin_url.replace("//", f"//any:{key_of('boss')}@"))
+    wait_for(lambda: "boss" in texts(driver, "#callers td"), "the caller")
+    assert key_of("boss") not in driver.page_source + str(fetched(driver))
+    driver.get("about:blank")
+
+
+def test_fifty_servers_fit_on_a_screen_with_the_sick_one_first(driver, fake, serve):
+    sound, sick = fake(loaded=["m:latest"]), fake()
+    pool = serve(*(endpoint(f"gpu-{n}", f"{sound.url}/{n}") for n in range(49)), endpoint("last", sick))
+    sick.stop()
+    driver.get(pool.admin_url)
+    wait_for(lambda: texts(driver, ".state") == ["down"] + ["up"] * 49, "all the servers")
+    assert driver.execute_script(
+        "return document.getElementById('servers').offsetHeight < innerHeight"
+        " && document.body.scrollWidth <= innerWidth"
+    )
