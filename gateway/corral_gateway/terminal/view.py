@@ -87,7 +87,7 @@ def _requests(title: str, requests: Iterable[RequestStatus], width: int) -> Rend
     def cell(*parts: str) -> Text:
         return Text(" " if width >= _WIDE else "\n").join(map(_text, parts))
 
-    names = ["Ended, status", "Caller, model", "Server, reason", "Wait", "Load", "Prompt", "Output", "Total"]
+    names = ["Ended", "Caller, model", "Server, reason", "Wait", "Load", "Prompt", "Output", "Total"]
     rows = (
         [
             cell(time.strftime("%H:%M:%S", time.localtime(r.time)), str(r.status)),
