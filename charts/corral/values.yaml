@@ -48,6 +48,21 @@ networkPolicy:
 metrics:
   # Puts `prometheus.io/*` annotations on the Pods: port 2331 on gateways, 2332 on the operator.
   scrapeAnnotations: true
+  podMonitor:
+    # Makes a PodMonitor for the Prometheus Operator, in place of the annotations.
+    enabled: false
+    # Labels by which your Prometheus selects PodMonitors.
+    labels: {}
+  prometheusRule:
+    # Makes a PrometheusRule with the [alerts](alerts.md) for this pool.
+    enabled: false
+    # Labels by which your Prometheus selects rules.
+    labels: {}
+  dashboard:
+    # Makes a ConfigMap with the Grafana dashboard.
+    enabled: false
+    # Labels by which Grafana's sidecar finds it.
+    labels: {grafana_dashboard: "1"}
 
 podDisruptionBudget:
   # Lets a node drain take one gateway at a time, and one operator of two.

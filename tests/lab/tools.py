@@ -54,6 +54,7 @@ GROUPS = {
         ),
     ),
     "valkey": Group(packages=("valkey-server ==9.1.0",), programs=("valkey-server",)),
+    "prometheus": Group(packages=("prometheus ==2.34.0",), programs=("prometheus",)),
     "node": Group(
         packages=("buildah ==1.43.0", "coredns ==1.8.4", "runc ==1.4.1"),
         programs=("buildah", "coredns", "runc"),

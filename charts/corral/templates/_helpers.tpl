@@ -31,7 +31,7 @@ labels:
 {{- define "corral.podMetadata" -}}
 {{- $values := get .root.Values .component -}}
 {{- $annotations := dict -}}
-{{- if .root.Values.metrics.scrapeAnnotations -}}
+{{- if and .root.Values.metrics.scrapeAnnotations (not .root.Values.metrics.podMonitor.enabled) -}}
 {{- $annotations = dict "prometheus.io/scrape" "true" "prometheus.io/port" .metricsPort "prometheus.io/path" "/metrics" -}}
 {{- end -}}
 labels:
