@@ -80,7 +80,7 @@ def test_the_log_can_be_turned_off(serve, fake):
 
 async def test_lines_that_nobody_reads_are_dropped_and_counted(monkeypatch):
     reading, writing = os.pipe()
-    with open(reading, "rb") as reader, open(writing, "w") as stdout:
+    with os.fdopen(reading, "rb") as reader, os.fdopen(writing, "w") as stdout:
         monkeypatch.setattr(sys, "stdout", stdout)
         log = RequestLog()
         for count in (40_000, 7):
