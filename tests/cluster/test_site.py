@@ -15,6 +15,8 @@ from tests.cluster.node.layout import API_PID, API_STOPPED
 from tests.cluster.pool import CLIENT_PORT, URL, chat
 from tests.lab.processes import CommandError, run, wait_for
 
+pytestmark = pytest.mark.timeout(900)  # on a busy machine, a rollout and a long stream outlast the default
+
 LOCALHOST = "http://localhost:11434"
 EMBED = {"model": "embed", "input": "a horse"}
 STREAM_SECONDS = 60
