@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from corral_operator.kube import PODS, Kube, KubeError, Manifest
-from corral_pool.resources_base import DNS_LABEL
+from corral_pool.resources.base import DNS_LABEL
 
 _PATIENCE_SECONDS = 2.0  # for all the reads of one pass
 _RETRY_SECONDS = 20.0

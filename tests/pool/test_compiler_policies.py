@@ -7,7 +7,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from corral_pool.compiler import compile_pool
 from corral_pool.probe import tls_context
-from corral_pool.resources_duration import Duration, DurationOrForever
+from corral_pool.resources.duration import Duration, DurationOrForever
 from corral_pool.snapshot import Endpoint, Snapshot
 from tests.lab.certificates import Authority
 from tests.pool.builders import endpoint, problems, route, secret

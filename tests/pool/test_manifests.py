@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from corral_pool.compiler import compile_pool
 from corral_pool.manifests import load_pool
-from corral_pool.manifests_yaml import MAX_DEPTH, MAX_FILE_BYTES
+from corral_pool.manifests.documents import MAX_DEPTH, MAX_FILE_BYTES
 from corral_pool.snapshot import hash_key
 from tests.pool.builders import endpoint, manifest, route, secret, service
 

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import BaseModel, Field, ValidationError
 
 from corral_pool.resources import API_VERSION, ENDPOINT_KIND, ROUTE_KIND, SECRET_LABEL, ObjectName
-from corral_pool.resources_errors import problems_in
+from corral_pool.resources.errors import problems_in
 from corral_pool.verdicts import Problem
 
 Manifest = Mapping[str, Any]

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, ConfigDict, Field
 
-from corral_pool.resources_base import Count, Size, Spec, whole
+from corral_pool.resources.base import Count, Size, Spec, whole
 
 _EXACT = 2**53 - 1  # Ollama reads every number as a float first
 _Integer = Annotated[int, Field(ge=-_EXACT, le=_EXACT), BeforeValidator(whole)]

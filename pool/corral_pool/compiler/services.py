@@ -8,10 +8,10 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 from pydantic.alias_generators import to_camel
 
-from corral_pool.compiler_index import Index, Manifest, name_of, namespace_of, unresolved
-from corral_pool.compiler_pods import pod_parallel
+from corral_pool.compiler.index import Index, Manifest, name_of, namespace_of, unresolved
+from corral_pool.compiler.pods import pod_parallel
 from corral_pool.resources import ServiceRef
-from corral_pool.resources_errors import problems_in, shown
+from corral_pool.resources.errors import problems_in, shown
 from corral_pool.snapshot import Server
 
 _NAME_FIELD, _PORT_FIELD = "spec.service.name", "spec.service.port"

@@ -8,7 +8,7 @@ from typing import Any
 
 import yaml
 
-from corral_pool.resources_errors import shown
+from corral_pool.resources.errors import shown
 
 MAX_FILE_BYTES = 16 * 2**20
 MAX_DEPTH = 100

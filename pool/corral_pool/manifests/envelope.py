@@ -5,9 +5,9 @@ They keep a typo in `kind`, `apiVersion` or `metadata` from making a resource va
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from corral_pool.compiler_index import Manifest, is_pool_input, labels_of, section
+from corral_pool.compiler.index import Manifest, is_pool_input, labels_of, section
 from corral_pool.resources import API_VERSION, ENDPOINT_KIND, GROUP, ROUTE_KIND, SECRET_LABEL
-from corral_pool.resources_errors import closest, shown, unknown_field
+from corral_pool.resources.errors import closest, shown, unknown_field
 
 _KINDS = (ENDPOINT_KIND, ROUTE_KIND)
 _RESOURCE_FIELDS = ("apiVersion", "kind", "metadata", "spec", "status")

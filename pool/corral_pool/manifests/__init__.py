@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from corral_pool.compiler import compile_pool
-from corral_pool.compiler_index import Manifest, is_pool_input, name_of
-from corral_pool.manifests_envelope import envelope_faults
-from corral_pool.manifests_yaml import UnreadableFile, read_documents
+from corral_pool.compiler.index import Manifest, is_pool_input, name_of
+from corral_pool.manifests.documents import UnreadableFile, read_documents
+from corral_pool.manifests.envelope import envelope_faults
 from corral_pool.resources import ENDPOINT_KIND, ROUTE_KIND
-from corral_pool.resources_errors import shown
+from corral_pool.resources.errors import shown
 from corral_pool.snapshot import Snapshot
 from corral_pool.verdicts import Compiled
 

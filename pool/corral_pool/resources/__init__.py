@@ -9,11 +9,11 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, WithJsonSchema, model_validator
 
-from corral_pool.resources_base import DNS_LABEL, Count, Matches, Size, Spec, whole
-from corral_pool.resources_duration import Duration, DurationOrForever, PositiveDuration
-from corral_pool.resources_labels import LabelSelector
-from corral_pool.resources_options import OptionsSpec
-from corral_pool.resources_url import LONGEST_URL, URL_RULES, check_url
+from corral_pool.resources.base import DNS_LABEL, Count, Matches, Size, Spec, whole
+from corral_pool.resources.duration import Duration, DurationOrForever, PositiveDuration
+from corral_pool.resources.labels import LabelSelector
+from corral_pool.resources.options import OptionsSpec
+from corral_pool.resources.url import LONGEST_URL, URL_RULES, check_url
 from corral_pool.snapshot import Protocol
 
 GROUP = "corral.dev"

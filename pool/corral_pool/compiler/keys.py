@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from corral_pool.compiler_index import Index, Manifest, Refused, labels_of, name_of, section
-from corral_pool.compiler_secrets import BadValue, credential, home_of, is_upstream, text_of
+from corral_pool.compiler.index import Index, Manifest, Refused, labels_of, name_of, section
+from corral_pool.compiler.secrets import BadValue, credential, home_of, is_upstream, text_of
 from corral_pool.resources import KEY_SECRET, SECRET_LABEL, UPSTREAM_SECRET
-from corral_pool.resources_errors import unknown_field
+from corral_pool.resources.errors import unknown_field
 from corral_pool.snapshot import Grant, Key, Limits, hash_key
 from corral_pool.verdicts import Problem, Verdict
 

@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, WithJsonSchema, model_validator
 
-from corral_pool.resources_base import DNS_LABEL, Matches, Spec
+from corral_pool.resources.base import DNS_LABEL, Matches, Spec
 
 _MOST_TERMS = 32
 _NAME = "[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?"

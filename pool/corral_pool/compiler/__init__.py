@@ -10,10 +10,10 @@ from urllib.parse import urlsplit
 
 from pydantic import BaseModel, Field, ValidationError
 
-from corral_pool.compiler_index import Index, Manifest, Refused, labels_of, namespace_of
-from corral_pool.compiler_keys import compile_keys
-from corral_pool.compiler_secrets import upstream_ca, upstream_token
-from corral_pool.compiler_services import service_servers
+from corral_pool.compiler.index import Index, Manifest, Refused, labels_of, namespace_of
+from corral_pool.compiler.keys import compile_keys
+from corral_pool.compiler.secrets import upstream_ca, upstream_token
+from corral_pool.compiler.services import service_servers
 from corral_pool.names import listed_name, normal_name, shown_name
 from corral_pool.resources import (
     ENDPOINT_KIND,
@@ -27,9 +27,9 @@ from corral_pool.resources import (
     ModelSpec,
     RouteSpec,
 )
-from corral_pool.resources_base import Spec
-from corral_pool.resources_errors import problems_in
-from corral_pool.resources_labels import Labels, LabelSelector
+from corral_pool.resources.base import Spec
+from corral_pool.resources.errors import problems_in
+from corral_pool.resources.labels import Labels, LabelSelector
 from corral_pool.snapshot import (
     Agent,
     Backend,

@@ -5,7 +5,7 @@ import re
 import ssl
 from collections.abc import Callable
 
-from corral_pool.compiler_index import Index, Manifest, labels_of, section, unresolved
+from corral_pool.compiler.index import Index, Manifest, labels_of, section, unresolved
 from corral_pool.resources import SECRET_LABEL, UPSTREAM_SECRET, SecretRef
 
 _LONGEST_CREDENTIAL = 8000  # with its header's name, inside the 8 KiB line that proxies allow

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from corral_pool.compiler_index import Manifest, section
+from corral_pool.compiler.index import Manifest, section
 from corral_pool.resources import MOST_PARALLEL
 
 _VARIABLE = "OLLAMA_NUM_PARALLEL"
