@@ -58,15 +58,19 @@ class Client:
         declared = self.headers.get(b"content-length")
         if declared is not None and int(declared) > limit:
             raise too_large(limit)
-        try:
-            async with asyncio.timeout(limits.BODY_SECONDS):
-                body = await self._read(limit)
-        except TimeoutError:
-            raise Refusal(400, f"the request body took over {limits.BODY_SECONDS:g} s to arrive") from None
+        is_here = self._outlet is not None and self._outlet.has_whole_request()  # so it needs no timer
+        body = await (self._read(limit) if is_here else self._read_in_time(limit))
         encoding = self.headers.get(b"content-encoding", b"").lower()
         if encoding in (b"", b"identity"):
             return body
         return await asyncio.to_thread(_decompress, body, encoding, limit)
+
+    async def _read_in_time(self, limit: int) -> bytes:
+        try:
+            async with asyncio.timeout(limits.BODY_SECONDS):
+                return await self._read(limit)
+        except TimeoutError:
+            raise Refusal(400, f"the request body took over {limits.BODY_SECONDS:g} s to arrive") from None
 
     async def _read(self, limit: int) -> bytes:
         body = bytearray()

@@ -1,11 +1,10 @@
-"""Two shortcuts past ASGI, for the relay: a head and a body in one write, and a chunk with no await."""
+"""Shortcuts past ASGI, for the relay, such as a head and a body in one write and a chunk with no await."""
 
 import asyncio
 import contextlib
 import socket
 from typing import Any, cast
 
-from uvicorn.protocols.http.flow_control import FlowControl
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 STATE_KEY = "corral.outlet"
@@ -15,14 +14,18 @@ _FLUSH_CHECK_SECONDS = 0.1
 class Outlet:
     """Stands between uvicorn and a client's socket."""
 
-    __slots__ = ("_flow", "_held", "_transport", "hold_next", "is_closing")
+    __slots__ = ("_flow", "_held", "_protocol", "_transport", "hold_next", "is_closing")
 
-    def __init__(self, transport: asyncio.Transport, flow: FlowControl) -> None:
+    def __init__(self, transport: asyncio.Transport, protocol: HttpToolsProtocol) -> None:
         self._transport = transport
-        self._flow = flow
+        self._protocol = protocol
+        self._flow = protocol.flow
         self._held = b""
         self.hold_next = False  # keep the next write back, to go out with the one after it
         self.is_closing = transport.is_closing
+
+    def has_whole_request(self) -> bool:
+        return not self._protocol.cycle.more_body
 
     def write(self, data: bytes) -> None:
         if self.hold_next:
@@ -72,6 +75,6 @@ def _close_tls(transport: asyncio.Transport) -> None:
 class OutletProtocol(HttpToolsProtocol):
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        outlet = Outlet(transport, self.flow)
+        outlet = Outlet(transport, self)
         self.transport = cast(asyncio.Transport, outlet)
         self.app_state = {STATE_KEY: outlet}

@@ -143,8 +143,9 @@ class Relay:
         while True:
             if call.trace is not None:
                 call.trace.waiting()
-            with guard.waiting(call.timeouts.queue - call.waited):
-                lease = await self._dispatcher.lease(ticket)
+            if (lease := ticket.lease) is None or self._dispatcher.sharing.confirms_leases:
+                with guard.waiting(call.timeouts.queue - call.waited):
+                    lease = await self._dispatcher.lease(ticket)
             # A revocation finds only those that are in the queue at that moment.
             if (call.waited or call.attempts) and not self._door.keyring.still_allows(
                 call.client.caller, call.ask.model

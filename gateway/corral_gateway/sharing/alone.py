@@ -11,6 +11,8 @@ from corral_pool.snapshot import Limits
 
 
 class Alone:
+    confirms_leases = False
+
     def __init__(self) -> None:
         self.connected = False
         # How many gateways split each limit without talking. 1 while they do talk.

@@ -33,6 +33,8 @@ _MISSED = 10.0
 
 
 class Shared(Alone):
+    confirms_leases = True
+
     def __init__(self, url: str, scheduler: Scheduler, replicas: int) -> None:
         """`replicas` is how many there are taken to be until Valkey has said."""
         super().__init__()
