@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import re
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -69,53 +68,41 @@ def _host_name(value: str | None) -> str | None:
 def main(
     namespace: Annotated[
         str,
-        typer.Option(
-            envvar="CORRAL_OPERATOR_NAMESPACE",
-            callback=_dns_label,
-            help="The namespace whose resources make the pool.",
-        ),
+        _option("namespace", "The namespace whose resources make the pool.", callback=_dns_label),
     ],
     gateway: Annotated[
         list[str] | None,
-        typer.Option(
-            envvar="CORRAL_OPERATOR_GATEWAY",
-            metavar="URL",
-            help="Admin URL of a gateway that is not a Pod. Repeat it for more.",
-        ),
+        _option("gateway", "Admin URL of a gateway that is not a Pod. Repeat it for more.", metavar="URL"),
     ] = None,
     kubeconfig: Annotated[
         Path | None,
-        typer.Option(
-            envvar="CORRAL_OPERATOR_KUBECONFIG",
+        _option(
+            "kubeconfig",
+            "Needed outside a Pod: $KUBECONFIG and ~/.kube/config are never read.",
             exists=True,
             dir_okay=False,
-            help="Needed outside a Pod: $KUBECONFIG and ~/.kube/config are never read.",
         ),
     ] = None,
     name: Annotated[
         str,
-        typer.Option(
-            envvar="CORRAL_OPERATOR_NAME",
-            callback=_dns_label,
-            help="Prefix of the Secrets and the ConfigMap that the operator creates.",
+        _option(
+            "name", "Prefix of the Secrets and the ConfigMap that the operator creates.", callback=_dns_label
         ),
     ] = "corral",
     service_namespace: Annotated[
         list[str] | None,
-        typer.Option(
-            envvar="CORRAL_OPERATOR_SERVICE_NAMESPACE",
+        _option(
+            "service-namespace",
+            "Another namespace whose Services endpoints may name. Repeat it for more.",
             metavar="NAMESPACE",
             callback=lambda names: [_dns_label(name) for name in names or ()],
-            help="Another namespace whose Services endpoints may name. Repeat it for more.",
         ),
     ] = None,
     metrics_host: Annotated[
         str,
-        typer.Option(envvar="CORRAL_OPERATOR_METRICS_HOST", help="Address of /metrics, /livez and /readyz."),
+        _option("metrics-host", "Address of /metrics, /livez and /readyz."),
     ] = "127.0.0.1",
-    metrics_port: Annotated[
-        int, typer.Option(envvar="CORRAL_OPERATOR_METRICS_PORT", min=1, max=65535, help="Their port.")
-    ] = 2332,
+    metrics_port: Annotated[int, _option("metrics-port", "Their port.", min=1, max=65535)] = 2332,
     sidecar_namespace: Annotated[
         list[str] | None,
         _option(
@@ -171,8 +158,6 @@ def main(
 ) -> None:
     """Keep a namespace's gateways in step with its OllamaEndpoints, ModelRoutes and keys."""
     urls = tuple(_admin_url(url) for url in gateway or ())
-    settings = Settings(namespace, name, urls, kubeconfig, metrics_host, metrics_port)
-    settings = replace(settings, service_namespaces=tuple(dict.fromkeys(service_namespace or ())))
     sidecar = None
     if sidecar_namespace:
         if not sidecar_image.strip():
@@ -192,9 +177,20 @@ def main(
         )
     elif sidecar_tls or sidecar_ca_file or sidecar_tls_name:
         raise typer.BadParameter("the sidecar's TLS flags need it", param_hint="'--sidecar-namespace'")
+    settings = Settings(
+        namespace=namespace,
+        name=name,
+        gateway_urls=urls,
+        kubeconfig=kubeconfig,
+        metrics_host=metrics_host,
+        metrics_port=metrics_port,
+        service_namespaces=tuple(dict.fromkeys(service_namespace or ())),
+        sidecar=sidecar,
+        leader_elect=leader_elect,
+        valkey_secret=valkey_secret,
+    )
     if valkey_secret in (settings.snapshot_secret, settings.first_key_secret, CERTIFICATE_SECRET):
         raise typer.BadParameter("the operator has another use for that name", param_hint="'--valkey-secret'")
-    settings = replace(settings, sidecar=sidecar, leader_elect=leader_elect, valkey_secret=valkey_secret)
 
     # The Kubernetes client is slow to import, and --help should not wait for it.
     from corral_operator.kube import CredentialsError

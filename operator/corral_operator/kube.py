@@ -3,8 +3,9 @@
 The generated models are skipped: the compiler wants manifests, and typed objects cost time and memory.
 """
 
+import base64
 import json
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,10 @@ class Kind:
     api_version: str
     name: str
     plural: str
+
+    def path(self, namespace: str) -> str:
+        root = "apis" if "/" in self.api_version else "api"
+        return f"/{root}/{self.api_version}/namespaces/{namespace}/{self.plural}"
 
     def reference(self, metadata: Manifest) -> Manifest:
         """Enough of an object for an Event about it, even if it could not be created."""
@@ -92,10 +97,9 @@ class Kube:
 
     async def watch(self, kind: Kind, selector: str = "") -> AsyncIterator[Manifest | None]:
         """None once it has begun, then the metadata of every match and of each change, for some minutes."""
-        root = "apis" if "/" in kind.api_version else "api"
         request = await self._api.param_serialize(
             "GET",
-            f"/{root}/{kind.api_version}/namespaces/{self.namespace}/{kind.plural}",
+            kind.path(self.namespace),
             query_params=[("watch", "1"), ("labelSelector", selector), ("timeoutSeconds", _WATCH_SECONDS)],
             header_params={"Accept": _METADATA_ONLY},
             auth_settings=["BearerToken"],
@@ -109,7 +113,7 @@ class Kube:
                 rest = b""
                 async for chunk in reply.content.iter_any():
                     *lines, rest = (rest + chunk).split(b"\n")
-                    for event in map(json.loads, lines):
+                    for event in (_parsed(line, f"watch {kind.plural}") for line in lines):
                         if event["type"] == "ERROR":
                             return
                         yield event["object"]
@@ -168,8 +172,7 @@ class Kube:
         body: Manifest | None = None,
         accept: str = _JSON,
     ) -> Manifest:
-        root = "apis" if "/" in kind.api_version else "api"
-        path = f"/{root}/{kind.api_version}/namespaces/{self.namespace}/{kind.plural}{suffix}"
+        path = kind.path(self.namespace) + suffix
         return await self.request(method, path, query, body, accept, shown=f"{kind.plural}{suffix}")
 
     async def request(
@@ -199,8 +202,25 @@ class Kube:
             raise KubeError(f"{what}: no answer from the API server: {str(error) or 'timed out'}") from None
         if response.status >= 300:
             raise KubeError(f"{what}: {response.status} {_explanation(content)}", response.status)
+        return _parsed(content, what)
+
+
+def secret_entries(secret: Manifest | None) -> dict[str, bytes]:
+    return {name: base64.b64decode(value) for name, value in (secret or {}).get("data", {}).items()}
+
+
+def with_entries(secret: Manifest, entries: Mapping[str, bytes]) -> Manifest:
+    """The Secret with these entries and no others."""
+    return {**secret, "data": {name: base64.b64encode(value).decode() for name, value in entries.items()}}
+
+
+def _parsed(content: bytes, what: str) -> Manifest:
+    """A proxy in front of the API server may answer with a page of its own. That counts as an outage."""
+    try:
         answer: Manifest = json.loads(content)
-        return answer
+    except ValueError:
+        raise KubeError(f"{what}: the answer is not JSON") from None
+    return answer
 
 
 def _explanation(content: bytes) -> str:

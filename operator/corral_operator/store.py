@@ -1,7 +1,6 @@
 """The Secret that holds the seal key and the sealed snapshot, which gateways mount."""
 
 import asyncio
-import base64
 import logging
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -10,7 +9,7 @@ from dataclasses import dataclass, field
 from pydantic import ValidationError
 
 from corral_operator.conditions import Finding, Reason
-from corral_operator.kube import SECRETS, Kube, KubeError, Manifest
+from corral_operator.kube import SECRETS, Kube, KubeError, Manifest, secret_entries, with_entries
 from corral_operator.settings import MANAGED_LABELS
 from corral_operator.unstored import with_access_of
 from corral_pool.report import Report
@@ -74,7 +73,7 @@ class SnapshotStore:
         """Make `secret`, as last read, hold this snapshot. Writes nothing if it already does."""
         secret = secret or {"metadata": {"name": self._name, "labels": MANAGED_LABELS}}
         self._version = secret["metadata"].get("resourceVersion", "")
-        data = _decoded(secret)
+        data = secret_entries(secret)
         key, sealed = self._choose_key(data.get("seal-key", b"")), data.get("snapshot", b"")
         unchanged = self._last and (self._last.seal_key, self._last.sealed) == (key, sealed)
         known = [edition for edition in (None if unchanged else _open(key, sealed), self._last) if edition]
@@ -111,14 +110,13 @@ class SnapshotStore:
     async def _save(self, secret: Manifest, edition: Edition) -> Finding | None:
         """Returns the refusal, if there is one."""
         wanted = {"seal-key": edition.seal_key, "snapshot": edition.sealed}
-        if _decoded(secret) == wanted:
+        if secret_entries(secret) == wanted:
             return None
         if sum(map(len, wanted.values())) > _LARGEST_SECRET:
             message = f"The pool's config is over the 1 MiB that Secret {self._name} can hold"
             return Finding("False", Reason.SNAPSHOT_TOO_LARGE, message)
-        encoded = {name: base64.b64encode(value).decode() for name, value in wanted.items()}
         try:
-            saved = await self._kube.save(SECRETS, {**secret, "data": encoded})
+            saved = await self._kube.save(SECRETS, with_entries(secret, wanted))
         except KubeError as error:
             if not error.is_refusal:
                 raise
@@ -135,8 +133,10 @@ class SnapshotStore:
         return self._last.seal_key if self._last else new_seal_key()
 
 
-def _decoded(secret: Manifest) -> dict[str, bytes]:
-    return {name: base64.b64decode(value) for name, value in secret.get("data", {}).items()}
+def stored_snapshot(secret: Manifest | None) -> Snapshot | None:
+    data = secret_entries(secret)
+    edition = _open(data.get("seal-key", b""), data.get("snapshot", b""))
+    return edition.open() if edition else None
 
 
 def _edition(snapshot: Snapshot, key: bytes, last: Edition | None, reports: list[Report]) -> Edition:

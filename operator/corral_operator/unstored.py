@@ -3,7 +3,7 @@
 from corral_pool.resources import ENDPOINT_KIND, ROUTE_KIND
 from corral_pool.snapshot import Endpoint, Route, Snapshot
 
-_ACCESS = ("keys", "keys_required", "workloads")
+_ACCESS = ("keys", "keys_required", "workloads", "grants")
 
 
 def with_access_of(wanted: Snapshot, last_good: Snapshot) -> Snapshot:

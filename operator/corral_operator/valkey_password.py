@@ -1,12 +1,11 @@
 """The password of the chart's Valkey. Made here, so that the chart renders the same every time."""
 
 import asyncio
-import base64
 import logging
 import re
 import secrets
 
-from corral_operator.kube import SECRETS, Kube, KubeError
+from corral_operator.kube import SECRETS, Kube, KubeError, secret_entries, with_entries
 from corral_operator.settings import MANAGED_LABELS
 
 _CHECK_SECONDS = 2.0
@@ -33,9 +32,9 @@ async def keep_valkey_password(kube: Kube, name: str) -> None:
 
 async def _stored(kube: Kube, name: str, otherwise: bytes) -> bytes:
     secret = await kube.get(SECRETS, name) or {"metadata": {"name": name, "labels": MANAGED_LABELS}}
-    data = secret.get("data", {})
+    data = secret_entries(secret)
     if data.get("password"):
-        return base64.b64decode(data["password"])
-    await kube.save(SECRETS, {**secret, "data": data | {"password": base64.b64encode(otherwise).decode()}})
+        return data["password"]
+    await kube.save(SECRETS, with_entries(secret, data | {"password": otherwise}))
     logger.info("Stored Valkey's password in Secret %s", name)
     return otherwise

@@ -82,12 +82,12 @@ async def watch(settings: Settings, lister: Lister, ring: Callable[[], None], st
     async def cleanup(**_: Any) -> None:
         stop.set()  # kopf takes over the signals, and then waits for our tasks too
 
-    elsewhere = [
-        asyncio.create_task(namespace.watch(kind, ring))
-        for namespace in lister.other_namespaces
-        for kind in (SERVICES, SLICES)
-    ]
-    try:
+    async with asyncio.TaskGroup() as tasks:
+        elsewhere = [
+            tasks.create_task(namespace.watch(kind, ring))
+            for namespace in lister.other_namespaces
+            for kind in (SERVICES, SLICES)
+        ]
         await kopf.operator(
             registry=registry,
             settings=_kopf_settings(),
@@ -95,7 +95,6 @@ async def watch(settings: Settings, lister: Lister, ring: Callable[[], None], st
             standalone=True,
             identity=Identity(settings.name),  # the default needs a passwd entry
         )
-    finally:
         for task in elsewhere:
             task.cancel()
 

@@ -13,7 +13,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from corral_operator.kube import SECRETS, Kube, KubeError, Manifest
+from corral_operator.kube import SECRETS, Kube, KubeError, Manifest, secret_entries, with_entries
 from corral_operator.settings import MANAGED_LABELS
 from corral_operator.sidecar.certificates import Certificate, Handover, issue, still_good
 from corral_operator.sidecar.settings import CERTIFICATE_SECRET, WEBHOOK_SERVICE, SidecarSettings
@@ -66,13 +66,11 @@ class TrustKeeper:
             "metadata": {"name": CERTIFICATE_SECRET, "labels": MANAGED_LABELS},
             "type": "kubernetes.io/tls",
         }
-        files = {name: base64.b64decode(value) for name, value in secret.get("data", {}).items()}
         now = datetime.now(UTC)
-        if certificate := still_good(files, hosts, now):
+        if certificate := still_good(secret_entries(secret), hosts, now):
             return certificate
         certificate = issue(hosts, now)
-        data = {name: base64.b64encode(value).decode() for name, value in certificate.files().items()}
-        await self._kube.save(SECRETS, {**secret, "data": data})
+        await self._kube.save(SECRETS, with_entries(secret, certificate.files()))
         logger.info("Stored a new certificate in Secret %s", CERTIFICATE_SECRET)
         return certificate
 

@@ -1,16 +1,13 @@
 """What gateways need to verify ServiceAccount tokens: the cluster's issuer and public keys."""
 
 import asyncio
-import base64
 import json
 import logging
 from collections.abc import Callable
 
-from pydantic import ValidationError
-
 from corral_operator.kube import Kube, KubeError, Manifest
 from corral_operator.sidecar.settings import SidecarSettings
-from corral_pool.sealing import Seal, SealError
+from corral_operator.store import stored_snapshot
 from corral_pool.snapshot import Snapshot, Workloads
 
 _REFRESH_SECONDS = 10.0  # the longest that tokens of a new signing key are refused
@@ -64,10 +61,6 @@ class WorkloadSource:
 
 
 def _stored(secret: Manifest | None) -> tuple[str, str] | None:
-    data = (secret or {}).get("data", {})
-    key, sealed = (base64.b64decode(data.get(name, "")) for name in ("seal-key", "snapshot"))
-    try:
-        workloads = Seal(key).open_snapshot(sealed).workloads
-    except (SealError, ValidationError):
-        return None
+    snapshot = stored_snapshot(secret)
+    workloads = snapshot.workloads if snapshot else None
     return (workloads.issuer, workloads.jwks) if workloads else None
