@@ -13,7 +13,7 @@ def banner(gateway: Gateway, client_socket: socket.socket, admin_socket: socket.
     scheme = "https" if gateway.settings.tls_cert else "http"
     lines = [
         f"Corral is serving. Give clients this URL: {_url(client_socket, scheme)} ({access})",
-        f"Metrics: {_url(admin_socket)}/metrics",
+        f"Status page: {_url(admin_socket)}, metrics: {_url(admin_socket)}/metrics",
     ]
     if gateway.inventory.snapshot is None:
         lines.append("Waiting for the operator's config.")
