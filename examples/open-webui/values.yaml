@@ -1,0 +1,3 @@
+# Values for Corral's chart; open-webui.yaml has the commands. This list replaces any that the release has.
+sidecar:
+  namespaces: [apps]
