@@ -3,7 +3,7 @@ image:
   repository: localhost/corral
   # Empty means the chart's appVersion. Pass a tag of digits alone with `--set-string`.
   tag: ""
-  # Also that of sidecars.
+  # Also that of sidecars and Valkey.
   pullPolicy: IfNotPresent
 # For the chart's own Pods, such as `[{name: registry}]`.
 imagePullSecrets: []
@@ -13,6 +13,14 @@ service:
   type: ClusterIP
   # Annotations on that Service.
   annotations: {}
+
+tls:
+  # A Secret with `tls.crt` and `tls.key`, which puts the client port on TLS. Empty means plain HTTP.
+  secretName: ""
+  # The Secret has the issuer in `ca.crt`. `false` is for one without: callers then trust the system's roots.
+  privateCA: true
+  # The name that the chart's Pods and sidecars expect in the certificate. Empty means `corral.<namespace>.svc`.
+  serverName: ""
 
 ingress:
   # Makes an Ingress to the Service.
@@ -33,11 +41,13 @@ httpRoute:
   parentRefs: []
   # The gateways accept these names as `gateway.allowHosts`. Empty means those of the Gateway's listeners.
   hosts: []
+  # With `tls`, a ConfigMap with the `ca.crt` to trust, for a Gateway that cannot read it from the Secret.
+  caConfigMap: ""
   # Annotations on the HTTPRoute.
   annotations: {}
 
 networkPolicy:
-  # Keeps the gateways' admin port, 2331, to the operator and `monitoring`.
+  # Keeps the gateways' admin port, 2331, to the operator and `monitoring`, and Valkey to the gateways.
   enabled: true
   # NetworkPolicy peers that may scrape the gateways.
   monitoring:
@@ -104,6 +114,8 @@ gateway:
   defaultModel: ""
   # The largest request body, in MiB, also after decompression.
   maxBodyMiB: 100
+  # Prints [a line for each request](logs.md).
+  requestLog: true
   shutdown:
     # A stopping gateway takes requests for this long, while the cluster takes it out of the Service.
     delaySeconds: 5
@@ -151,6 +163,38 @@ sessions:
       name: ""
       # The entry that holds the URL.
       key: url
+
+valkey:
+  # Gateways [share slots and quotas](scaling.md) there. With `false`, each fills every slot and grants every quota.
+  enabled: true
+  external:
+    secretRef:
+      # A Secret with the `valkey://` or `valkeys://` URL of your own Valkey. The chart then runs none.
+      name: ""
+      # The entry that holds the URL.
+      key: url
+  image:
+    # It needs `sh` and `valkey-server`.
+    repository: docker.io/valkey/valkey
+    # Its version.
+    tag: "9.1.0"
+  # Unless `podSecurityContext` names a user. Set it to null where the cluster assigns users, as OpenShift does.
+  runAsUser: 999
+  # Requests and limits of Valkey.
+  resources:
+    requests: {cpu: 20m, memory: 32Mi}
+  # Annotations on its Pod.
+  podAnnotations: {}
+  # More labels on it. The chart's own cannot be changed.
+  podLabels: {}
+  # As in a Pod's spec.
+  nodeSelector: {}
+  # As in a Pod's spec.
+  tolerations: []
+  # As in a Pod's spec.
+  affinity: {}
+  # As in a Pod's spec.
+  priorityClassName: ""
 
 operator:
   # Requests and limits of each operator.

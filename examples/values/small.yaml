@@ -11,3 +11,6 @@ operator:
 # Remove this to have /v1/chat, which takes a third Pod and a volume.
 sessions:
   enabled: false
+# One gateway has nobody to share with. Remove this if you add replicas or /v1/chat.
+valkey:
+  enabled: false

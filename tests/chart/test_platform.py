@@ -4,11 +4,9 @@ import json
 import re
 
 import pytest
-import typer
 import yaml
 
-from corral_operator.cli import app as operator_app
-from tests.chart.test_render import CHART, gateway_settings, pod, render
+from tests.chart.test_render import CHART, gateway_settings, operator_settings, pod, render
 from tests.lab.processes import CommandError, run
 from tests.lab.tools import ROOT, program
 
@@ -21,6 +19,7 @@ EVERYTHING = {
         "resources": {"limits": {"memory": "128Mi"}},
     },
     "serviceNamespaces": ["default"],
+    "tls": {"secretName": "pool-tls"},
     "gateway": {"autoscaling": {"enabled": True}, "maxBodyMiB": 250},
     "ingress": {"enabled": True, "hosts": ["llm.example"], "className": "nginx", "tlsSecretName": "tls"},
     "networkPolicy": {"clients": [EDGE]},
@@ -63,13 +62,12 @@ def test_two_releases_share_no_object_and_no_pod(everything):
     for objects, name in ((everything, "llm"), (other, "other")):
         [webhook] = objects["MutatingWebhookConfiguration", f"corral-{name}"]["webhooks"]
         assert webhook["objectSelector"] == {"matchLabels": {"corral.dev/inject": name}}
-        assert webhook["namespaceSelector"]["matchExpressions"][0]["values"] == ["apps", "123"]
+        assert "namespaceSelector" not in webhook  # so that it can refuse Pods of other namespaces
         assert (webhook["failurePolicy"], webhook["clientConfig"]["service"]["namespace"]) == ("Fail", name)
 
 
 def test_the_operator_is_told_of_sidecars_and_namespaces(everything):
-    arguments = pod(everything, "corral-operator")["spec"]["containers"][0]["args"]
-    given = typer.main.get_command(operator_app).make_context("operator", list(arguments)).params
+    given = operator_settings(everything)
     assert list(given["sidecar_namespace"]) == ["apps", "123"]
     assert list(given["service_namespace"]) == ["default"]
     assert list(given["sidecar_pull_secret"]) == ["pull"]

@@ -9,6 +9,7 @@ import typer
 import yaml
 
 from corral_gateway.cli import app
+from corral_operator.cli import app as operator_app
 from tests.lab.processes import CommandError, run
 from tests.lab.tools import ROOT, program
 
@@ -38,6 +39,7 @@ def test_names_do_not_depend_on_the_release(default):
     assert default.keys() == {
         *((kind, "corral") for kind in ("Deployment", "Service", "PodDisruptionBudget", "NetworkPolicy")),
         ("Pod", "corral-test"),
+        *((kind, "corral-valkey") for kind in ("Deployment", "Service", "NetworkPolicy")),
         *((kind, "corral-sessions") for kind in ("StatefulSet", "Service", "PersistentVolumeClaim")),
         *((kind, "corral-operator") for kind in ("Deployment", "ServiceAccount", "Role", "RoleBinding")),
     }
@@ -146,6 +148,16 @@ def gateway_settings(objects, monkeypatch, workload="corral"):
     return command.make_context("serve", pod(objects, workload)["spec"]["containers"][0]["args"][1:]).params
 
 
+def operator_settings(objects):
+    arguments = pod(objects, "corral-operator")["spec"]["containers"][0]["args"]
+    return typer.main.get_command(operator_app).make_context("operator", list(arguments)).params
+
+
+def test_the_request_log_can_be_turned_off(default, monkeypatch):
+    assert not gateway_settings(default, monkeypatch)["no_request_log"]
+    assert gateway_settings(render({"gateway": {"requestLog": False}}), monkeypatch)["no_request_log"]
+
+
 def test_access_values_reach_the_gateway(default, monkeypatch):
     names = ("allow_origin", "allow_host", "allow_delete", "ollama_version", "max_body_mib")
     values = {
@@ -189,6 +201,8 @@ def test_names_that_look_like_numbers_stay_text():
         ({"sessions": {"ttl": "0h"}}, "sessions/ttl"),
         ({"sessions": {"storage": {"size": "1GB"}}}, "sessions/storage/size"),
         ({"sessions": {"database": {"url": "postgresql://db/chats"}}}, "sessions/database"),
+        ({"tls": {"serverName": "https://llm.example"}}, "tls/serverName"),
+        ({"valkey": {"external": {"url": "valkey://mine"}}}, "valkey/external"),
         ({"service": {"type": "Nodeport"}}, "service/type"),
         ({"image": {"tag": 1.10}}, "image/tag"),
         ({"gateway": {"shutdown": {"graceSeconds": "15m"}}}, "gateway/shutdown/graceSeconds"),

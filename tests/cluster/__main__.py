@@ -66,23 +66,24 @@ def main():
 
     install("kubernetes")
     images.prepare()
-    corral, ollama = images.corral(), images.ollama()
+    built = images.corral(), images.ollama(), images.valkey()
+    names = [image.name for image in built]
     # Setting testpaths, and not naming the folder, lets the arguments name single files.
     command = [sys.executable, "-m", "pytest", "-o", "testpaths=tests/cluster", "--verbose", *for_pytest]
     if options.shell:
         command = ["bash"]
 
     if options.kubeconfig:
-        for image in (corral, ollama):
+        for image in built:
             if subprocess.run([*options.load, image.archive]).returncode:
                 sys.exit(f"--load: {shlex.join(options.load)} failed for {image.archive}")
-        return run_against(Target(str(options.kubeconfig.resolve()), corral.name, ollama.name), command)
+        return run_against(Target(str(options.kubeconfig.resolve()), *names), command)
 
     with running_node(images.pause()) as node:
         say("Loading the images")
-        for image in (corral, ollama):
+        for image in built:
             node.load(image.archive)
-        target = Target(str(KUBECONFIG), corral.name, ollama.name, disposable=True)
+        target = Target(str(KUBECONFIG), *names, disposable=True)
         # The machine's proxies cannot be reached from the node.
         inside = {"HOME": str(STATE), "no_proxy": "*", "NO_PROXY": "*"}
         return run_against(target, node.inside(*command), inside)

@@ -35,6 +35,13 @@ COPY --chown=10001:10001 . /ollama
 ENV PATH=/ollama/bin:$PATH HOME=/tmp OLLAMA_HOST=0.0.0.0 OLLAMA_MODELS=/ollama/models OLLAMA_NO_CLOUD=1
 USER 10001:10001
 """
+# As in valkey/valkey: sh, valkey-server on the PATH, and root as the user unless the Pod names one.
+_VALKEY_FILE = f"""
+FROM {BASE}
+COPY . /valkey
+ENV PATH=/valkey/bin:$PATH
+WORKDIR /data
+"""
 
 
 @dataclass(frozen=True)
@@ -76,6 +83,13 @@ def ollama():
         copy_models(MODELS, store(), context / "models")
 
     return _helper_image("ollama", _OLLAMA_FILE, fill, GROUPS["ollama"], MODELS, RECIPES, PARAMETERS)
+
+
+def valkey():
+    def fill(context):
+        shutil.copytree(install("valkey"), context, symlinks=True, dirs_exist_ok=True)
+
+    return _helper_image("valkey", _VALKEY_FILE, fill, GROUPS["valkey"])
 
 
 def corral():

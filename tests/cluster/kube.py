@@ -13,6 +13,11 @@ CRDS = ROOT / "crds"
 PATIENCE = 120
 
 
+def _image_values(name):
+    repository, _, tag = name.rpartition(":")
+    return {"repository": repository, "tag": tag}
+
+
 class Cluster:
     def __init__(self, target):
         self.target = target
@@ -56,10 +61,10 @@ class Namespace:
 
     def install_chart(self, values=None, timeout=PATIENCE):
         """Installs or upgrades the release `corral` with the image under test."""
-        repository, _, tag = self.cluster.target.image.rpartition(":")
         scrapers = {"monitoring": [{"podSelector": {}}]}  # the tests scrape from a Pod of the namespace
         values = {
-            "image": {"repository": repository, "tag": tag},
+            "image": _image_values(self.cluster.target.image),
+            "valkey": {"image": _image_values(self.cluster.target.valkey_image)},
             "networkPolicy": scrapers,
             **(values or {}),
         }

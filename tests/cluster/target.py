@@ -12,6 +12,7 @@ class Target:
     kubeconfig: str
     image: str
     ollama_image: str
+    valkey_image: str
     disposable: bool = False  # true: the cluster is ours, so a test may delete what all namespaces share
 
     def as_environment(self):

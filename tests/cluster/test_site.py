@@ -87,7 +87,9 @@ def test_only_labelled_pods_of_admitted_namespaces_get_the_sidecar(site):
     assert injected(site.apps, site.label)
     assert not injected(site.apps, {})
     assert not injected(site.apps, {"corral.dev/inject": "another-pool"})
-    assert not injected(site.servers, site.label)
+    assert not injected(site.servers, {})
+    with pytest.raises(CommandError, match=f"does not admit namespace {site.servers.name}"):
+        injected(site.servers, site.label)
 
 
 def test_a_misspelt_model_is_explained_and_the_rest_serve(site):

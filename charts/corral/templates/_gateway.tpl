@@ -4,6 +4,8 @@
 {{- $sessions := .root.Values.sessions -}}
 {{- $secret := $sessions.database.secretRef -}}
 {{- $hasVolume := eq .serves "sessions" -}}
+{{- $tls := .root.Values.tls -}}
+{{- $valkey := .root.Values.valkey -}}
 {{- $hosts := $values.allowHosts | default list -}}
 {{- range list .root.Values.ingress .root.Values.httpRoute -}}
 {{- if .enabled }}{{ $hosts = concat $hosts .hosts }}{{ end -}}
@@ -41,16 +43,40 @@ spec:
         {{- with $values.defaultModel }}
         - {{ printf "--default-model=%s" . | quote }}
         {{- end }}
+        {{- if not $values.requestLog }}
+        - --no-request-log
+        {{- end }}
+        {{- if $valkey.enabled }}
+        {{- $replicas := ternary $values.autoscaling.minReplicas $values.replicas $values.autoscaling.enabled }}
+        {{- $keepers := ternary 1 0 (and $sessions.enabled (not $secret.name)) }}
+        - --replicas={{ add $replicas $keepers | max 1 }}
+        {{- end }}
+        {{- if $tls.secretName }}
+        - --tls-cert=/etc/corral-tls/tls.crt
+        - --tls-key=/etc/corral-tls/tls.key
+        {{- end }}
         {{- if not $sessions.enabled }}
         - --no-sessions
         {{- else if not (or $hasVolume $secret.name) }}
-        - --sessions-url=http://corral-sessions:2330
+        - --sessions-url={{ include "corral.scheme" .root }}://corral-sessions:2330
+        {{- if $tls.secretName }}
+        - --forward-tls-name={{ include "corral.tlsName" .root }}
+        {{- if $tls.privateCA }}
+        - --forward-ca=/etc/corral-tls/ca.crt
+        {{- end }}
+        {{- end }}
         {{- else if $sessions.ttl }}
         - --session-ttl={{ $sessions.ttl }}
         {{- end }}
       {{- $env := list }}
       {{- if and $sessions.enabled $secret.name }}
       {{- $env = list (dict "name" "CORRAL_DATABASE" "valueFrom" (dict "secretKeyRef" $secret)) }}
+      {{- end }}
+      {{- if include "corral.runsValkey" .root }}
+      {{- $env = append $env (include "corral.valkeyPassword" .root | fromYaml) }}
+      {{- $env = append $env (dict "name" "CORRAL_VALKEY" "value" "valkey://:$(VALKEY_PASSWORD)@corral-valkey:6379") }}
+      {{- else if $valkey.enabled }}
+      {{- $env = append $env (dict "name" "CORRAL_VALKEY" "valueFrom" (dict "secretKeyRef" $valkey.external.secretRef)) }}
       {{- end }}
       {{- with concat $env ($values.extraEnv | default list) }}
       env:
@@ -61,6 +87,9 @@ spec:
         - {name: admin, containerPort: 2331}
       volumeMounts:
         - {name: snapshot, mountPath: /etc/corral, readOnly: true}
+        {{- if $tls.secretName }}
+        - {name: tls, mountPath: /etc/corral-tls, readOnly: true}
+        {{- end }}
         {{- if $hasVolume }}
         - {name: chats, mountPath: /data}
         {{- end }}
@@ -71,6 +100,10 @@ spec:
     # Not optional: the Pod waits for the operator to create it, and never starts without a key.
     - name: snapshot
       secret: {secretName: corral-snapshot}
+    {{- with $tls.secretName }}
+    - name: tls
+      secret: {secretName: {{ . | quote }}}
+    {{- end }}
     {{- if $hasVolume }}
     - name: chats
       persistentVolumeClaim: {claimName: corral-sessions}

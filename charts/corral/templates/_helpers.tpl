@@ -127,3 +127,28 @@ livenessProbe:
   timeoutSeconds: 5
   failureThreshold: 6
 {{- end }}
+
+{{/* The rest take the top context. This one is empty for "no". */}}
+{{- define "corral.runsValkey" -}}
+{{- if and .Values.valkey.enabled (not .Values.valkey.external.secretRef.name) }}yes{{ end -}}
+{{- end }}
+
+{{/* Not optional: a Pod that started before the operator made it would never get the password. */}}
+{{- define "corral.valkeyPassword" -}}
+{name: VALKEY_PASSWORD, valueFrom: {secretKeyRef: {name: corral-valkey, key: password}}}
+{{- end }}
+
+{{- define "corral.scheme" -}}
+{{ ternary "http" "https" (empty .Values.tls.secretName) }}
+{{- end }}
+
+{{- define "corral.tlsName" -}}
+{{ .Values.tls.serverName | default (printf "corral.%s.svc" .Release.Namespace) }}
+{{- end }}
+
+{{/* A volume with the CA and without the private key. Empty if there is no CA to mount. */}}
+{{- define "corral.caVolume" -}}
+{{- if and .Values.tls.secretName .Values.tls.privateCA -}}
+{name: ca, secret: {secretName: {{ .Values.tls.secretName | quote }}, items: [{key: ca.crt, path: ca.crt}]}}
+{{- end -}}
+{{- end }}

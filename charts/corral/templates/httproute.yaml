@@ -27,4 +27,25 @@ spec:
         - {group: "", kind: Service, name: corral, port: 2330, weight: 1}
       # None: the gateway has its own, and a proxy's default would cut long answers.
       timeouts: {request: 0s}
+{{- if .Values.tls.secretName }}
+---
+apiVersion: gateway.networking.k8s.io/v1
+kind: BackendTLSPolicy
+metadata:
+  {{- include "corral.metadata" (dict "root" . "component" "gateway" "name" "corral") | nindent 2 }}
+spec:
+  targetRefs:
+    - {group: "", kind: Service, name: corral}
+  validation:
+    hostname: {{ include "corral.tlsName" . | quote }}
+    {{- if $route.caConfigMap }}
+    caCertificateRefs:
+      - {group: "", kind: ConfigMap, name: {{ $route.caConfigMap | quote }}}
+    {{- else if .Values.tls.privateCA }}
+    caCertificateRefs:
+      - {group: "", kind: Secret, name: {{ .Values.tls.secretName | quote }}}
+    {{- else }}
+    wellKnownCACertificates: System
+    {{- end }}
+{{- end }}
 {{- end }}

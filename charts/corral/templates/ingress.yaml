@@ -11,12 +11,24 @@
   "nginx.ingress.kubernetes.io/proxy-send-timeout" "4000"
   "nginx.ingress.kubernetes.io/proxy-body-size" (printf "%dm" (int .Values.gateway.maxBodyMiB))
 }}
+{{- $toBackend := dict }}
+{{- with .Values.tls.secretName }}
+{{- $_ := set $toBackend "nginx.ingress.kubernetes.io/backend-protocol" "HTTPS" }}
+{{- if $.Values.tls.privateCA }}
+{{- $toBackend = merge $toBackend (dict
+  "nginx.ingress.kubernetes.io/proxy-ssl-secret" (printf "%s/%s" $.Release.Namespace .)
+  "nginx.ingress.kubernetes.io/proxy-ssl-name" (include "corral.tlsName" $)
+  "nginx.ingress.kubernetes.io/proxy-ssl-verify" "on"
+  "nginx.ingress.kubernetes.io/proxy-ssl-verify-depth" "3"
+) }}
+{{- end }}
+{{- end }}
 apiVersion: networking.k8s.io/v1
 kind: Ingress
 metadata:
   {{- include "corral.metadata" (dict "root" . "component" "gateway" "name" "corral") | nindent 2 }}
   annotations:
-    {{- mergeOverwrite $forStreams ($ingress.annotations | default dict) | toYaml | nindent 4 }}
+    {{- mergeOverwrite $forStreams $toBackend ($ingress.annotations | default dict) | toYaml | nindent 4 }}
 spec:
   {{- with $ingress.className }}
   ingressClassName: {{ . | quote }}

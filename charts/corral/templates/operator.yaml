@@ -1,5 +1,6 @@
 {{- $operator := dict "root" . "component" "operator" "name" "corral-operator" "probePort" "metrics" "metricsPort" "2332" }}
 {{- $sidecar := .Values.sidecar }}
+{{- $caVolume := and $sidecar.namespaces (include "corral.caVolume" .) }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -31,6 +32,9 @@ spec:
           args:
             - --namespace={{ .Release.Namespace }}
             - --metrics-host=0.0.0.0
+            {{- if include "corral.runsValkey" . }}
+            - --valkey-secret=corral-valkey
+            {{- end }}
             {{- range without .Values.serviceNamespaces .Release.Namespace }}
             - --service-namespace={{ . }}
             {{- end }}
@@ -46,6 +50,15 @@ spec:
             - {{ printf "--sidecar-pull-secret=%s" .name | quote }}
             {{- end }}
             - {{ printf "--sidecar-resources=%s" ($sidecar.resources | default dict | toJson) | quote }}
+            {{- if .Values.tls.secretName }}
+            - --sidecar-tls
+            {{- with .Values.tls.serverName }}
+            - --sidecar-tls-name={{ . }}
+            {{- end }}
+            {{- end }}
+            {{- if $caVolume }}
+            - --sidecar-ca-file=/etc/corral-ca/ca.crt
+            {{- end }}
             {{- end }}
           env:
             # Without it kopf asks for the user's name, which a cluster-assigned UID does not have.
@@ -62,12 +75,18 @@ spec:
             {{- end }}
           volumeMounts:
             - {name: scratch, mountPath: /tmp}
+            {{- if $caVolume }}
+            - {name: ca, mountPath: /etc/corral-ca, readOnly: true}
+            {{- end }}
             {{- with .Values.operator.extraVolumeMounts }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
       volumes:
         - name: scratch
           emptyDir: {medium: Memory, sizeLimit: 16Mi}
+        {{- with $caVolume }}
+        - {{ . }}
+        {{- end }}
         {{- with .Values.operator.extraVolumes }}
         {{- toYaml . | nindent 8 }}
         {{- end }}

@@ -12,5 +12,6 @@ spec:
   selector:
     {{- include "corral.selector" $gateway | nindent 4 }}
   ports:
-    - {name: http-ollama, port: 11434, targetPort: http}
-    - {name: http, port: 2330, targetPort: http}
+    {{- /* Meshes and some ingress controllers read the protocol from a port's name. */}}
+    - {name: {{ include "corral.scheme" . }}-ollama, port: 11434, targetPort: http}
+    - {name: {{ include "corral.scheme" . }}, port: 2330, targetPort: http}

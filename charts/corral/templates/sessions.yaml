@@ -40,5 +40,5 @@ spec:
   selector:
     {{- include "corral.selector" $keeper | nindent 4 }}
   ports:
-    - {name: http, port: 2330, targetPort: http}
+    - {name: {{ include "corral.scheme" . }}, port: 2330, targetPort: http}
 {{- end }}

@@ -1,3 +1,4 @@
+{{- $caVolume := include "corral.caVolume" . }}
 apiVersion: v1
 kind: Pod
 metadata:
@@ -10,6 +11,10 @@ spec:
   {{- omit (include "corral.podSpec" (dict "root" . "component" "gateway") | fromYaml) "topologySpreadConstraints" | toYaml | nindent 2 }}
   automountServiceAccountToken: false
   restartPolicy: Never
+  {{- with $caVolume }}
+  volumes:
+    - {{ . }}
+  {{- end }}
   containers:
     - name: test
       image: {{ include "corral.image" . | quote }}
@@ -22,6 +27,10 @@ spec:
       resources:
         {{- toYaml . | nindent 8 }}
       {{- end }}
+      {{- if $caVolume }}
+      volumeMounts:
+        - {name: ca, mountPath: /etc/corral-ca, readOnly: true}
+      {{- end }}
       env:
         - name: KEY
           valueFrom:
@@ -30,10 +39,15 @@ spec:
         - python
         - -c
         - |
-          import http.client, os, sys
+          import http.client, os, ssl, sys
 
           def expect(status, key):
               connection = http.client.HTTPConnection("corral", 11434, timeout=30)
+              {{- if .Values.tls.secretName }}
+              connection.connect()
+              trust = ssl.create_default_context({{ if $caVolume }}cafile="/etc/corral-ca/ca.crt"{{ end }})
+              connection.sock = trust.wrap_socket(connection.sock, server_hostname={{ include "corral.tlsName" . | quote }})
+              {{- end }}
               connection.request("GET", "/api/tags", headers={"Authorization": f"Bearer {key}"})
               reply = connection.getresponse()
               if reply.status != status:

@@ -1,7 +1,7 @@
 {{- if .Values.sidecar.namespaces }}
 {{- $operator := dict "root" . "component" "operator" "name" "corral-webhook" }}
 {{- $name := include "corral.outsideName" . }}
-{{- range list .Values.gateway .Values.operator }}
+{{- range list .Values.gateway .Values.operator .Values.valkey }}
 {{- if hasKey (.podLabels | default dict) "corral.dev/inject" }}
 {{- fail "podLabels must not have corral.dev/inject: the pool's own Pods would wait for themselves" }}
 {{- end }}
@@ -33,12 +33,10 @@ webhooks:
     # The operator sets caBundle. Rendered here, even empty, every sync would wipe it.
     clientConfig:
       service: {name: corral-webhook, namespace: {{ .Release.Namespace | quote }}, path: /inject, port: 443}
+    # No namespaceSelector: a labelled Pod of another namespace is to be refused, not to start without a sidecar.
     objectSelector:
       matchLabels:
         corral.dev/inject: {{ .Release.Namespace | quote }}
-    namespaceSelector:
-      matchExpressions:
-        - {key: kubernetes.io/metadata.name, operator: In, values: {{ toJson .Values.sidecar.namespaces }}}
     rules:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods], scope: Namespaced}
 ---
