@@ -41,7 +41,7 @@ async def test_a_warm_model_is_not_renewed_on_a_draining_server(drain):
     bench.sees("a", "m")
     lane = bench.lane("a")
     lane.host.runners[lane.model].expires = bench.now + 1
-    loads = BackgroundLoads(errands, print)
+    loads = BackgroundLoads(errands, AsyncMock(), print)
     loads.renew(Option(lane), bench.now)
     await asyncio.sleep(0)
     await loads.aclose()

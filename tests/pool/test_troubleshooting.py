@@ -9,7 +9,7 @@ _ALL_WELL = {"Accepted", "ResolvedRefs", "Programmed", "Ready", "ModelsPulled", 
 
 
 def compiler_reasons():
-    for file in (ROOT / "pool/corral_pool").glob("*.py"):
+    for file in (ROOT / "pool/corral_pool").rglob("*.py"):
         for node in ast.walk(ast.parse(file.read_text())):
             if isinstance(node, ast.Call) and (name := ast.unparse(node.func)) in _REASON_ARGUMENT:
                 reason = node.args[_REASON_ARGUMENT[name]]
