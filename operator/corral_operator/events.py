@@ -27,7 +27,11 @@ def transitions(before: Status, after: Status, *, may_sleep: bool = False) -> It
     for server in _servers(after):
         name = server["name"]
         if _is_down(server) and name not in were_down:
-            yield Event("Normal" if may_sleep else "Warning", "ServerDown", f"Server {name} is down: {server['message']}")
+            yield Event(
+                "Normal" if may_sleep else "Warning",
+                "ServerDown",
+                f"Server {name} is down: {server['message']}",
+            )
         elif server["ready"] and name in were_down:
             yield Event("Normal", "ServerUp", f"Server {name} is up")
         if "degraded" in server and name not in were_degraded:

@@ -77,7 +77,7 @@ class Reconciler:
         if self.store.was_changed(secret):  # perhaps by an operator whose watches are ahead of ours
             self.lister.mirror.doubt()
         listing = await self.lister.read()
-        compiled = compile_pool(listing.manifests(), listing.unreadable)
+        compiled = compile_pool(listing.manifests(), listing.unreadable, pruned=True)
         snapshot = self.workloads.added_to(compiled.snapshot, secret)
         outcome = await self.store.write(secret, snapshot, self._fleet.last_reports())
         edition, refusal = outcome.edition, outcome.refusal

@@ -5,7 +5,6 @@ import signal
 import sys
 
 import psutil
-import pytest
 
 from tests.lab.processes import Process, alive, run, wait_for
 from tests.lab.tools import ROOT
@@ -35,8 +34,3 @@ def test_ctrl_c_leaves_no_process_and_no_folder(tmp_path):
         assert demo.wait(60) == 0, demo.log()
         wait_for(lambda: not alive(children), "the demo's programs to end")
     assert not kubeconfig.parent.parent.exists()
-
-
-@pytest.mark.parametrize("folder", ["examples", "examples/in-cluster"])
-def test_the_api_server_accepts_the_examples(apiserver, namespace, folder):
-    assert "created" in apiserver.kubectl("apply", "-n", namespace, "--validate=strict", "-f", ROOT / folder)

@@ -52,15 +52,20 @@ _T = TypeVar("_T")
 
 
 def compile_pool(
-    manifests: Iterable[Mapping[str, Any]], unreadable: Mapping[str, str] | None = None
+    manifests: Iterable[Mapping[str, Any]],
+    unreadable: Mapping[str, str] | None = None,
+    *,
+    pruned: bool = False,
 ) -> Compiled:
     """Takes both kinds, Secrets, Services, EndpointSlices and Pods, in any order, and skips the rest.
 
     `unreadable` says, by namespace, why its Services are not among the manifests.
+    `pruned` says that an API server has dropped misspelt fields. An unknown one is then a newer CRD's,
+    perhaps its default, and must not take the resource out of service during an upgrade.
     """
     index = Index(manifests, unreadable or {})
-    endpoints, endpoint_verdicts = _endpoints(index)
-    routes, route_verdicts = _routes(index)
+    endpoints, endpoint_verdicts = _endpoints(index, pruned)
+    routes, route_verdicts = _routes(index, pruned)
     access = compile_keys(index)
     snapshot = Snapshot(
         endpoints=tuple(sorted(endpoints, key=lambda endpoint: endpoint.name)),
@@ -73,20 +78,20 @@ def compile_pool(
     return Compiled(snapshot, tuple(sorted(verdicts, key=lambda verdict: (verdict.kind, verdict.name))))
 
 
-def _spec(model: type[_S], manifest: Manifest) -> _S:
+def _spec(model: type[_S], manifest: Manifest, pruned: bool) -> _S:
     if manifest.get("spec") is None:
         raise Refused(Problem("Accepted", "InvalidSpec", "spec", "is required"))
     try:
-        return model.model_validate(manifest["spec"])
+        return model.model_validate(manifest["spec"], extra="ignore" if pruned else None)
     except ValidationError as error:
         raise Refused(*problems_in(error, model, "spec")) from None
 
 
-def _endpoints(index: Index) -> tuple[list[Endpoint], list[Verdict]]:
+def _endpoints(index: Index, pruned: bool) -> tuple[list[Endpoint], list[Verdict]]:
     endpoints, verdicts = [], []
     for name in index.oldest_first(ENDPOINT_KIND):
         try:
-            endpoint, problems = _endpoint(name, index.only(ENDPOINT_KIND, name), index)
+            endpoint, problems = _endpoint(name, index.only(ENDPOINT_KIND, name), index, pruned)
             endpoints.append(endpoint)
         except Refused as refusal:
             problems = refusal.problems
@@ -94,9 +99,11 @@ def _endpoints(index: Index) -> tuple[list[Endpoint], list[Verdict]]:
     return endpoints, verdicts
 
 
-def _endpoint(name: str, manifest: Manifest, index: Index) -> tuple[Endpoint, tuple[Problem, ...]]:
+def _endpoint(
+    name: str, manifest: Manifest, index: Index, pruned: bool
+) -> tuple[Endpoint, tuple[Problem, ...]]:
     """With a broken reference it stays, with no servers, so that its metrics read 0."""
-    spec = _spec(EndpointSpec, manifest)
+    spec = _spec(EndpointSpec, manifest, pruned)
     endpoint = Endpoint(
         name=name,
         labels=_labels(manifest),
@@ -163,13 +170,13 @@ def _url_server(url: str, protocol: Protocol) -> Server:
     return Server(name=parts.netloc.lower() + default_port, url=f"{parts.scheme}://{parts.netloc}{path}")
 
 
-def _routes(index: Index) -> tuple[list[Route], list[Verdict]]:
+def _routes(index: Index, pruned: bool) -> tuple[list[Route], list[Verdict]]:
     routes, verdicts = [], []
     owners: dict[str, str] = {}
     default: str | None = None
     for name in index.oldest_first(ROUTE_KIND):
         try:
-            spec = _spec(RouteSpec, index.only(ROUTE_KIND, name))
+            spec = _spec(RouteSpec, index.only(ROUTE_KIND, name), pruned)
             route, problems = _route(name, spec, owners)
             agent, broken = _agent(spec.agent or AgentSpec(), index)
             problems += broken
