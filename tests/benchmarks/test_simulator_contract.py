@@ -116,7 +116,9 @@ def test_a_request_for_the_loaded_model_overtakes_a_swap_that_waits(tmp_path):
             http.post(path, json=body).raise_for_status()
             order.append(name)
 
-        endless = {"model": "smol-q8", "prompt": "1, 2, 3, 4, 5,", "raw": True, "options": {"temperature": 0}}
+        # The schema keeps the model from stopping.
+        numbers = {"type": "array", "items": {"enum": [1, 2, 3]}, "minItems": 900}
+        endless = {"model": "smol-q8", "prompt": "Count.", "format": numbers}
         with http.stream("POST", "/api/generate", json=endless):
             swap = threads.submit(call, "swap", "/api/embed", model="minilm", input="x")
             wait_for(lambda: "waiting for pending requests to complete" in ollama.log(), "the swap to wait")

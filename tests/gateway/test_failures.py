@@ -74,10 +74,7 @@ def test_nothing_but_the_routes_deadline_limits_the_wait_for_a_first_byte(fake):
         asyncio.get_running_loop().ahead = 14 * 60
         await asyncio.sleep(0.1)
         server.script.gate.set()
-        try:
-            return await (await post).read_all(2**20)
-        finally:
-            await upstream.aclose()
+        return await (await post).read_all(2**20)
 
     with asyncio.Runner(loop_factory=lambda: Loop(selectors.DefaultSelector())) as runner:
         assert b'"done": true' in runner.run(call())

@@ -127,7 +127,8 @@ def show_state(pool: Pool) -> None:
     say(f"From {pool.gateway.admin_url}/metrics")
     pool.gateway.wait_for(lambda: pool.gateway.metric("corral_tokens_total"), "the token counts")
     for line in pool.gateway.metrics().splitlines():
-        if line.startswith(("corral_tokens_total", "corral_endpoint_up")):
+        is_count = line.startswith("corral_tokens_total") and not line.endswith(" 0.0")
+        if is_count or line.startswith("corral_endpoint_up"):
             print(line)
 
 
