@@ -34,7 +34,11 @@ class Replicas(ExitStack):
             self.swapper = stack.enter_context(
                 FakeOllama(models=["x:latest", "y:latest"], loaded=["x:latest"])
             )
-            twins = [stack.enter_context(FakeOllama(["chat:latest"], ["chat:latest"])) for _ in range(2)]
+            # A prompt must cost something there, or its cache would be worth nothing.
+            twins = [
+                stack.enter_context(FakeOllama(["chat:latest"], ["chat:latest"], script=Script(delay=0.3)))
+                for _ in range(2)
+            ]
             manifests = [
                 endpoint("one", self.server, parallel=PARALLEL),
                 endpoint("swapper", self.swapper, parallel=2, maxLoadedModels=1),

@@ -72,6 +72,13 @@ def test_a_freed_slot_goes_to_the_gateway_that_waited_longest(exchange):
     assert [exchange(name, 2.5, slot(wanted=1))[0] for name in "abc"] == ["0", "0", "1"]
 
 
+def test_two_loads_do_not_begin_on_one_server_at_once(exchange):
+    def load(model, server):
+        return (f"{server} {model}", 2, 0, 1, False, server)
+
+    assert exchange("a", 0, [load("x", "one"), load("y", "one"), load("y", "two")])[0] == "1,0,1"
+
+
 def test_joining_again_voids_what_a_gateway_held(exchange):
     assert exchange("a", 0, slot(wanted=1))[0] == "1"
     exchange("a", 1, joins=2)

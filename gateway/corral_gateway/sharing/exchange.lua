@@ -50,14 +50,21 @@ local function ahead_of_me(turns)
   return ahead
 end
 
+-- Two gateways may choose one server for two models at once. The second must hear of the first, and choose again.
+local function may_load(server, name)
+  local key = 'corral:loading:' .. server
+  return redis.call('SET', key, name, 'NX', 'PX', 100) or redis.call('GET', key) == name
+end
+
 -- Slots. A free one is kept for each gateway that has waited longer.
 local granted = {}
 for i, counter in ipairs(counters) do
-  local name, limit, held, wanted, waits = unpack(counter)
+  local name, limit, held, wanted, waits, loads_on = unpack(counter)
   local key, turns, given = 'corral:held:' .. name, 'corral:turns:' .. name, 0
   if wanted > 0 then
     given = math.max(0, math.min(wanted, limit - held - held_by_others(key) - ahead_of_me(turns)))
   end
+  if given > 0 and loads_on and not may_load(loads_on, name) then given = 0 end
   hold(key, held + given)
   if given > 0 or not (waits or wanted > 0) then redis.call('ZREM', turns, me) end
   if waits or given < wanted then

@@ -212,6 +212,7 @@ class Shared(Alone):
                 slots.held[lane],
                 len(holds),
                 lane in slots.in_turn,
+                any(hold.cold for hold in holds) and lane.host.name,
             )
             for lane, holds in wanted.items()
         ]

@@ -16,6 +16,7 @@ class Hold:
     lane: Lane
     news: Took
     answer: asyncio.Future[bool]
+    cold: bool
     held: bool = False
     ended: bool = False
 
@@ -42,7 +43,7 @@ class Slots:
             ticket.output,
             lease.evicts.model.weights if lease.evicts else None,
         )
-        hold = self.holds[ticket] = Hold(lane, news, asyncio.get_running_loop().create_future())
+        hold = self.holds[ticket] = Hold(lane, news, asyncio.get_running_loop().create_future(), lease.cold)
         self.wanted.setdefault(lane, []).append(hold)
         return hold
 
