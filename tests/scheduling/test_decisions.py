@@ -46,6 +46,12 @@ def test_a_request_stops_waiting_behind_an_answer_that_goes_on_and_on():
     assert where(second) == "b"
 
 
+def test_a_lease_that_only_loaded_the_model_leaves_no_prefix():
+    bench = _warm("a")
+    bench.done(bench.ask(prompt=_text(1)), load=1)
+    assert bench.ask(prompt=_text(1)).lease.reason == "loaded"
+
+
 def test_a_slow_server_gets_only_what_helps():
     bench = _warm("gpu", "cpu")
     for ticket in [bench.ask(), bench.ask()]:

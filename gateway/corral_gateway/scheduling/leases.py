@@ -163,7 +163,9 @@ def learn(ticket: Ticket, lease: Lease, output: int, timing: Timing, now: float)
     if writing is not None and output > 1:
         pace.learn(OUTPUT, writing, output)
     lease.slot.tokens = ticket.tokens + output
-    if ticket.tokens and (timing.load is None or timing.prompt is not None):  # not just a load
+    if not ticket.tokens or (timing.load is not None and timing.prompt is None):  # it was just a load
+        lease.slot.prefix, lease.slot.tokens, lease.slot.pause = lease.before
+    else:
         model.served += 1
         model.demand.served(lease.uncached, output, max(1 / model.served, 0.05))
     if model.served < 64 or model.served % 8 == 0:

@@ -62,6 +62,8 @@ class Mirror:
     def _freed(self, peer: _Peer, news: Freed, now: float) -> None:
         if (ticket := peer.tickets.pop(news.id, None)) and ticket.lease:
             self.touched.add(ticket.lease.option.lane)
+            if news.first_byte_after is not None:
+                ticket.lease.first_byte = min(ticket.lease.began + news.first_byte_after, now)
             ending, timing = (
                 Ending.DONE if news.done else Ending.NEUTRAL,
                 Timing(*news.timing) if news.timing else None,

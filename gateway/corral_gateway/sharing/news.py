@@ -23,6 +23,7 @@ class Freed(msgspec.Struct, array_like=True):
     done: bool
     output: int = 0
     timing: tuple[float | None, float | None, float | None] | None = None
+    first_byte_after: float | None = None
 
 
 class Claim(msgspec.Struct, array_like=True):

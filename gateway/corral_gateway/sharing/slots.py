@@ -69,7 +69,9 @@ class Slots:
             if not self.held[hold.lane]:
                 del self.held[hold.lane]
             times = (timing.load, timing.prompt, timing.output) if timing else None
-            self.freed.append(Freed(hold.news.id, ending is Ending.DONE, output, times))
+            lease = ticket.lease
+            first_byte = lease.first_byte - lease.began if lease and lease.first_byte else None
+            self.freed.append(Freed(hold.news.id, ending is Ending.DONE, output, times, first_byte))
             self.restate(hold.lane)
         return hold.held
 
