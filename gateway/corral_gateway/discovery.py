@@ -67,7 +67,7 @@ def discovery_routes(inventory: Inventory, settings: Settings) -> APIRouter:
         target, verbose = listings.representative(offer), bool(get(fields, "verbose", bool))
         server, answer = target.server, target.model.show
         # The verbose form holds the whole vocabulary, too much to keep for every model.
-        if answer is None or (verbose and server.endpoint.protocol == "Ollama" and not server.unlisted):
+        if answer is None or (verbose and server.is_ollama):
             try:
                 async with aclosing(probe_for(server.endpoint, server.config)) as probe:
                     answer = await probe.show(target.model.name, verbose=verbose)

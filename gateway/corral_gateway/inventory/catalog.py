@@ -104,7 +104,7 @@ def mixed_digests(models: Iterable[tuple[LiveServer, StoredModel]]) -> list[str]
     """The models whose content differs between these servers."""
     digests = defaultdict(set)
     for server, model in models:
-        if server.endpoint.protocol == "Ollama" and not server.unlisted:
+        if server.is_ollama:
             digests[model_key(model.name)].add((model.digest, model.listed))
     return sorted(min(found)[1] for found in digests.values() if len({digest for digest, _ in found}) > 1)
 

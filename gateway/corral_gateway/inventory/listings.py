@@ -57,7 +57,7 @@ def show(offer: Offer, target: Target, answer: dict[str, Raw]) -> dict[str, Any]
     route, model = offer.route, target.model
     if route is None:
         return answer
-    if target.server.endpoint.protocol != "Ollama" or target.server.unlisted:
+    if not target.server.is_ollama:
         return bare_show(route.context_length or model.longest_context, route.capabilities)
     info: dict[str, Any] = msgspec.json.decode(answer.get("model_info", b"{}")) or {}
     info["general.basename"] = offer.name.removesuffix(":latest")

@@ -19,7 +19,7 @@ _SPARE_MARGIN = 4.0
 
 
 class Search:
-    """One look at the waiting requests, oldest first. Each that waits books the slot that it waits for."""
+    """One look at the waiting requests, in turn. Each that waits books the slot that it waits for."""
 
     __slots__ = ("booked", "loads", "now", "spare")
 
@@ -36,7 +36,8 @@ class Search:
             bid = self._best_in(ticket, tier, behind)
             if bid is not None and (found is None or bid.cost < found[0].cost):
                 found = bid, tier
-            if (found[0].wait if found else 0.0) <= (max(patience, 0.0) if found else patience):
+            wait = found[0].wait if found else 0.0
+            if wait <= patience or (found and not wait):  # else it overflows to the next tier
                 break
         return found
 
