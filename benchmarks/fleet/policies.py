@@ -10,11 +10,11 @@ from functools import partial
 from benchmarks.fleet.clock import Clock
 from benchmarks.fleet.server import Request, Server
 from corral_gateway.scheduling.fleet import HostConfig
-from corral_gateway.scheduling.pace import Timing
+from corral_gateway.scheduling.loaded_models import LoadedModel
 from corral_gateway.scheduling.prefix import Prefix
 from corral_gateway.scheduling.scheduler import TICK, Scheduler
-from corral_gateway.scheduling.sightings import Sighting
-from corral_gateway.scheduling.ticket import Ending, Option, Plan, Ticket
+from corral_gateway.scheduling.speed import Timing
+from corral_gateway.scheduling.ticket import Candidate, Ending, Plan, Ticket
 
 _PROBE_INTERVAL = 2.0
 _BYTES_PER_TOKEN = 4
@@ -96,7 +96,7 @@ class Corral(Policy):
         self._plans = {}
         for model in servers[0].load_seconds:
             options = [
-                Option(scheduler.lane(host, model, server.parallel), target=server)
+                Candidate(scheduler.server_model(host, model, server.parallel), target=server)
                 for host, server in zip(hosts, servers, strict=True)
             ]
             self._plans[model] = Plan(model, (tuple(options),), max_waiting=10**9)
@@ -118,7 +118,10 @@ class Corral(Policy):
 
     def _probe(self, number: int) -> None:
         server, host = self.servers[number], self.scheduler.hosts[str(number)]
-        seen = {self.scheduler.lane(host, model, server.parallel): Sighting() for model in server.loaded()}
+        seen = {
+            self.scheduler.server_model(host, model, server.parallel): LoadedModel()
+            for model in server.loaded()
+        }
         self._event(partial(self.scheduler.observe, host, seen, self.clock.now))
 
     def _event(self, event: Callable[[float], list[Ticket]]) -> None:
@@ -130,8 +133,8 @@ class Corral(Policy):
 
     def _start(self, ticket: Ticket) -> None:
         assert ticket.lease is not None
-        option = ticket.lease.option
-        request: Request = ticket.owner or Request(option.lane.model.weights, -1, 0, 0)
+        candidate = ticket.lease.candidate
+        request: Request = ticket.owner or Request(candidate.server_model.model.weights, -1, 0, 0)
         on_first_token, on_done = request.on_first_token, request.on_done
 
         def first_token() -> None:
@@ -146,8 +149,8 @@ class Corral(Policy):
         request.on_first_token, request.on_done = first_token, done
         self.placed += 1
         if ticket.lease.unload:
-            option.target.unload(ticket.lease.unload.model.weights)
-        option.target.send(request)
+            candidate.target.unload(ticket.lease.unload.model.weights)
+        candidate.target.send(request)
 
 
 BASELINES: dict[str, type[Policy]] = {

@@ -11,12 +11,12 @@ from statistics import median
 from tempfile import TemporaryDirectory
 
 from benchmarks.common.report import add_names, positive, print_table
-from corral_gateway.sessions.database import Database
-from corral_gateway.sessions.location import locate
-from corral_gateway.sessions.queries import Queries
-from corral_gateway.sessions.records import Chat, Message, new_id
-from corral_gateway.sessions.store import Store
-from corral_gateway.sessions.tables import chats
+from corral_gateway.api.sessions.database import Database
+from corral_gateway.api.sessions.location import locate
+from corral_gateway.api.sessions.queries import Queries
+from corral_gateway.api.sessions.records import Chat, Message, new_id
+from corral_gateway.api.sessions.store import Store
+from corral_gateway.api.sessions.tables import chats
 from tests.lab.postgres import Postgres
 from tests.lab.tools import say
 

@@ -1,7 +1,7 @@
 """The ways in which a request ends badly, laid out by what can be done about each."""
 
 
-class Refusal(Exception):
+class GatewayError(Exception):
     """The answer for the client. Its dialect gives it a shape."""
 
     def __init__(
@@ -21,26 +21,26 @@ class Refusal(Exception):
         self.body = body  # a server's own error, kept when it is in the client's dialect
 
 
-class ServerFault(Refusal):
+class UpstreamError(GatewayError):
     """The server failed. Another may succeed, as long as the client has had no byte."""
 
 
-class Unreachable(ServerFault):
+class Unreachable(UpstreamError):
     """The request did not get there."""
 
 
-class Cut(ServerFault):
+class ConnectionLost(UpstreamError):
     """The connection ended before the answer did."""
 
 
-class Hung(ServerFault):
+class UpstreamTimeout(UpstreamError):
     """A deadline passed."""
 
 
-class Unsupported(ServerFault):
+class Unsupported(UpstreamError):
     """The server is sound, but has no such route or model."""
 
 
-class ClientLeft(Refusal):
+class ClientLeft(GatewayError):
     def __init__(self) -> None:
         super().__init__(499, "the client left")

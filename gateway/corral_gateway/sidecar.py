@@ -14,15 +14,15 @@ from time import monotonic
 
 from starlette.types import Receive, Scope, Send
 
-from corral_gateway.access.door import PATH_KEY, Door, answer_preflight, is_preflight
 from corral_gateway.access.origins import is_loopback
-from corral_gateway.client import Client
 from corral_gateway.config.settings import CannotStart, Settings
-from corral_gateway.errors import Cut, Refusal, Unreachable
-from corral_gateway.farewell import SHUTTING_DOWN, end_with
-from corral_gateway.forwarding import Forwarder
-from corral_gateway.server import Server, listen, refuse_open_network, run_loop
-from corral_gateway.tls import Trust, server_context
+from corral_gateway.errors import ConnectionLost, GatewayError, Unreachable
+from corral_gateway.http.abort_response import SHUTTING_DOWN, end_with
+from corral_gateway.http.authenticator import PATH_KEY, Authenticator, answer_preflight, is_preflight
+from corral_gateway.http.exchange import HttpExchange
+from corral_gateway.http.forwarding import Forwarder
+from corral_gateway.http.server import Server, listen, refuse_open_network, run_loop
+from corral_gateway.http.tls import Trust, server_context
 from corral_gateway.wire.operations import OPERATIONS
 
 log = logging.getLogger(__name__)
@@ -66,53 +66,53 @@ class _AsItself(Forwarder):
         self._file = TokenFile(settings.token_file) if settings.token_file else None
         self._token = settings.token
 
-    def _request(self, client: Client) -> tuple[str, list[tuple[str, str]]]:
+    def _request(self, exchange: HttpExchange) -> tuple[str, list[tuple[str, str]]]:
         if not (token := self._file.current() if self._file else self._token):
-            return super()._request(client)
-        client.scope.pop(PATH_KEY, None)
-        url, headers = super()._request(client)
+            return super()._request(exchange)
+        exchange.scope.pop(PATH_KEY, None)
+        url, headers = super()._request(exchange)
         headers = [header for header in headers if header[0] not in ("authorization", "x-api-key", "host")]
-        if apps_own := client.passed_on.get("authorization"):
+        if apps_own := exchange.upstream_headers.get("authorization"):
             headers.append(("authorization", apps_own))
         return url, [*headers, ("x-api-key", token)]
 
-    async def _exchange(self, client: Client, body: bytes) -> None:
+    async def _exchange(self, exchange: HttpExchange, body: bytes) -> None:
         """While gateways roll, the next connection reaches another."""
         deadline, pause, repeats = monotonic() + _CONNECTING_SECONDS, 0.05, 0
         while True:
             try:
-                return await super()._exchange(client, body)
+                return await super()._exchange(exchange, body)
             except Unreachable:
                 if monotonic() + pause > deadline:
                     raise
-            except Cut:
+            except ConnectionLost:
                 repeats += 1
-                if client.started or repeats > _MOST_REPEATS or not _changes_nothing(client):
+                if exchange.started or repeats > _MOST_REPEATS or not _changes_nothing(exchange):
                     raise
                 deadline = monotonic() + _CONNECTING_SECONDS
             await asyncio.sleep(pause)
             pause = min(pause * 2, 1)
 
 
-def _changes_nothing(client: Client) -> bool:
-    return client.scope["method"] in ("GET", "HEAD") or client.path in (*OPERATIONS, "/api/show")
+def _changes_nothing(exchange: HttpExchange) -> bool:
+    return exchange.scope["method"] in ("GET", "HEAD") or exchange.path in (*OPERATIONS, "/api/show")
 
 
 class _App:
-    def __init__(self, door: Door, forwarder: Forwarder) -> None:
-        self._door = door
+    def __init__(self, authenticator: Authenticator, forwarder: Forwarder) -> None:
+        self._door = authenticator
         self._forwarder = forwarder
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        client = Client(scope, receive, send)
-        client.reply_headers.clear()  # the request id worth having is the pool's
+        exchange = HttpExchange(scope, receive, send)
+        exchange.reply_headers.clear()  # the request id worth having is the pool's
         try:
-            self._door.admit(client)
-            await (answer_preflight if is_preflight(client) else self._forwarder.forward)(client)
-        except Refusal as refusal:
-            await end_with(client, refusal)
+            self._door.admit(exchange)
+            await (answer_preflight if is_preflight(exchange) else self._forwarder.forward)(exchange)
+        except GatewayError as refusal:
+            await end_with(exchange, refusal)
         except asyncio.CancelledError:
-            await end_with(client, SHUTTING_DOWN)
+            await end_with(exchange, SHUTTING_DOWN)
 
 
 def run(settings: Settings) -> None:
@@ -123,11 +123,11 @@ async def _serve(settings: Settings) -> None:
     assert settings.forward_to is not None
     # On loopback, a token that is our credential is there to spare the apps a key.
     is_open = is_loopback(settings.host) and not settings.token_file
-    door = Door(replace(settings, token=None) if is_open else settings)
-    refuse_open_network(settings, has_keys=door.keyring.required)
+    authenticator = Authenticator(replace(settings, token=None) if is_open else settings)
+    refuse_open_network(settings, has_keys=authenticator.keyring.required)
     async with contextlib.aclosing(_AsItself(settings.forward_to, settings)) as forwarder:
         tls = server_context(settings)
-        server = Server(_App(door, forwarder), settings.shutdown_delay, settings.shutdown_grace, tls)
+        server = Server(_App(authenticator, forwarder), settings.shutdown_delay, settings.shutdown_grace, tls)
         server.stop_on_signals()
         listener = listen(settings.host, settings.port, "--port")
         log.info("Forwarding %s:%d to %s", *listener.getsockname()[:2], settings.forward_to)

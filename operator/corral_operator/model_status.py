@@ -8,7 +8,7 @@ from corral_operator.conditions import Finding, Reason
 from corral_pool.pulls import Pull, cause_of
 from corral_pool.snapshot import Endpoint
 
-Pulls = Callable[[str, str], Sequence[Pull] | None]  # as `Keeper.pulls`
+Pulls = Callable[[str, str], Sequence[Pull] | None]  # as `ModelPuller.pulls`
 Entry = dict[str, Any]
 
 

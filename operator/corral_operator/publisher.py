@@ -14,7 +14,7 @@ from corral_operator.kube import ENDPOINTS, ROUTES, Kube, KubeError, Manifest
 from corral_operator.metrics import Metrics
 from corral_operator.status import StatusDeriver
 from corral_operator.waking import Alarm
-from corral_pool.keeper import Keeper
+from corral_pool.puller import ModelPuller
 from corral_pool.verdicts import Compiled
 
 _WRITERS = 8
@@ -36,7 +36,7 @@ class Publisher:
         self._metrics = metrics
         self._alarm = alarm
         self._on_stale = on_stale
-        self._keeper = Keeper(alarm.ring)
+        self._puller = ModelPuller(alarm.ring)
         self._resources: dict[str, Manifest] = {}  # by uid
         self._compiled: Compiled | None = None
         self._unstored: Mapping[tuple[str, str], Finding] = {}
@@ -46,12 +46,12 @@ class Publisher:
     ) -> None:
         self._resources = {resource["metadata"]["uid"]: self._later(resource) for resource in resources}
         self._compiled, self._unstored = compiled, unstored
-        self._keeper.follow(compiled.snapshot)
+        self._puller.follow(compiled.snapshot)
         self._alarm.ring()
 
     async def run(self) -> None:
         failed = False
-        async with aclosing(self._keeper):
+        async with aclosing(self._puller):
             while True:
                 await self._alarm.wait(_RETRY_SECONDS if failed else None)
                 failed = not await self._publish()
@@ -62,7 +62,7 @@ class Publisher:
         if self._compiled is None or consensus.pending:
             return True
         deriver = StatusDeriver(
-            self._compiled, consensus, datetime.now(UTC), self._unstored, self._keeper.pulls
+            self._compiled, consensus, datetime.now(UTC), self._unstored, self._puller.pulls
         )
         queue = iter(list(self._resources.values()))
         errors: list[Exception] = []

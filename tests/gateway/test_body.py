@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from corral_gateway import limits
-from corral_gateway.errors import Refusal
+from corral_gateway.errors import GatewayError
 from corral_gateway.wire.body import encode, read_fields
 
 values = st.recursive(
@@ -27,7 +27,7 @@ def test_unknown_fields_pass_unchanged(fields, ascii_only):
 def test_any_bytes_are_read_or_refused(body):
     try:
         assert isinstance(reread(body), dict)
-    except Refusal as refusal:
+    except GatewayError as refusal:
         assert refusal.status == 400
 
 
@@ -54,12 +54,12 @@ def test_nesting_is_limited_whatever_the_strings_hold(text):
         return b'{"a":%s,"b":%s}' % (json.dumps(text).encode(), b"[" * (depth - 1) + b"]" * (depth - 1))
 
     assert read_fields(nested(limits.BODY_NESTING))
-    with pytest.raises(Refusal, match="nested deeper"):
+    with pytest.raises(GatewayError, match="nested deeper"):
         read_fields(nested(limits.BODY_NESTING + 1))
 
 
 def test_fields_and_containers_are_limited():
-    with pytest.raises(Refusal, match="fields"):
+    with pytest.raises(GatewayError, match="fields"):
         read_fields(b"{%s}" % b",".join([b'"a":1'] * (limits.BODY_FIELDS + 1)))
-    with pytest.raises(Refusal, match="objects and arrays"):
+    with pytest.raises(GatewayError, match="objects and arrays"):
         read_fields(b'{"a":[%s[]]}' % (b"[]," * limits.BODY_CONTAINERS))

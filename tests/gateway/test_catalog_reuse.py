@@ -27,7 +27,10 @@ def routes(draw):
 
 
 def described(catalog):
-    return {key: (offer.name, offer.route, offer.servers, offer.model_keys) for key, offer in catalog.items()}
+    return {
+        key: (served_model.name, served_model.route, served_model.servers, served_model.model_keys)
+        for key, served_model in catalog.items()
+    }
 
 
 @given(routes(), routes())

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from corral_gateway.relay.connection import Origin
+from corral_gateway.upstream.connection import Origin
 
 REQUEST = b"POST / HTTP/1.1\r\n\r\n"
 SIZED = b"HTTP/1.1 200 OK\r\nContent-Length: 5\r\n\r\nhello"

@@ -11,8 +11,8 @@ import openai
 import pytest
 from aiohttp import web
 
-from corral_gateway.errors import Refusal
-from corral_gateway.wire.dialect import Ask, Destination
+from corral_gateway.errors import GatewayError
+from corral_gateway.wire.dialect import Destination, ParsedRequest
 from corral_gateway.wire.operations import OPERATIONS
 from tests.gateway import streams
 from tests.gateway.pools import HELLO, Pool, bearer, endpoint, key, key_of, route
@@ -85,7 +85,7 @@ def charged(pool, source):
 
 
 def reader(path, server_model="m"):
-    return OPERATIONS[path].reply(Ask({}, "m", True, b""), server_model)
+    return OPERATIONS[path].reply(ParsedRequest({}, "m", True, b""), server_model)
 
 
 def outbound(path, body, content_type=b"", protocol="Ollama", **options):
@@ -320,6 +320,6 @@ def test_subtitles_and_a_fixed_temperature_on_an_openai_backend():
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_bad_form_is_refused_with_its_cause(body, content_type, cause):
-    with pytest.raises(Refusal, match=cause) as refused:
+    with pytest.raises(GatewayError, match=cause) as refused:
         OPERATIONS[AUDIO].read(body, content_type)
     assert refused.value.status == 400

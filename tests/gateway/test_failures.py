@@ -9,7 +9,7 @@ import httpx
 from aiohttp import web
 
 from corral_gateway.inventory.servers import LiveServer
-from corral_gateway.relay.upstream import Upstream
+from corral_gateway.upstream.client import Upstream
 from corral_pool.snapshot import Endpoint, Server, Timeouts
 from tests.gateway.pools import endpoint, lines, route, served_by
 from tests.lab.fake_ollama import Script

@@ -9,13 +9,13 @@ import httpx
 import pytest
 import uvicorn
 
-from corral_gateway.access.door import Door
-from corral_gateway.client import Client
 from corral_gateway.config.settings import Settings
-from corral_gateway.errors import Refusal
-from corral_gateway.forwarding import Forwarder
+from corral_gateway.errors import GatewayError
+from corral_gateway.http.authenticator import Authenticator
+from corral_gateway.http.exchange import HttpExchange
+from corral_gateway.http.forwarding import Forwarder
+from corral_gateway.http.uvicorn_transport import ClientProtocol
 from corral_gateway.limits import MIB
-from corral_gateway.outlet import OutletProtocol
 from corral_gateway.wire.operations import dialect_of
 from tests.gateway.pools import bearer, endpoint, key
 from tests.lab.processes import free_port, wait_for
@@ -60,19 +60,19 @@ class Bench(AsyncExitStack):
         """A client of a gateway that hands everything to `url`, or to itself."""
         listener = socket.create_server(("127.0.0.1", 0))
         own_url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        door = Door(Settings(endpoints=(own_url,), **settings))
+        authenticator = Authenticator(Settings(endpoints=(own_url,), **settings))
         forwarder = await self.enter_async_context(aclosing(Forwarder(url or own_url, MIB)))
 
         async def app(scope, receive, send):
-            client = Client(scope, receive, send)
+            client = HttpExchange(scope, receive, send)
             try:
-                door.admit(client)
+                authenticator.admit(client)
                 await forwarder.forward(client)
-            except Refusal as refusal:
+            except GatewayError as refusal:
                 await dialect_of(client.path).refuse(client, refusal)
 
         config = uvicorn.Config(
-            app, http=OutletProtocol, lifespan="off", log_config=None, server_header=False
+            app, http=ClientProtocol, lifespan="off", log_config=None, server_header=False
         )
         server = uvicorn.Server(config)
         serving = asyncio.create_task(server.serve([listener]))

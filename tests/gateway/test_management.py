@@ -8,7 +8,7 @@ from aiohttp import web
 from hypothesis import given
 from hypothesis import strategies as st
 
-from corral_gateway.management.progress import MergedProgress
+from corral_gateway.api.management.progress import MergedProgress
 from corral_pool.names import listed_name
 from corral_pool.store import Progress
 from tests.gateway.pools import bearer, endpoint, key, key_of, lines, route

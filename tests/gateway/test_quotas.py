@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from corral_gateway.access.keys import Caller, Keyring
 from corral_gateway.access.quota import Account, over_limit, reservation
-from corral_gateway.errors import Refusal
-from corral_gateway.relay.metering import tokens_used
+from corral_gateway.errors import GatewayError
+from corral_gateway.inference.metering import tokens_used
 from corral_gateway.wire.usage import Usage
 from corral_pool.snapshot import Grant, Limits
 from tests.gateway.pools import bearer, endpoint, key, key_of, route
@@ -35,7 +35,7 @@ def test_neither_parallel_requests_nor_leaving_early_gets_round_a_quota(at_once,
             usage, written = Usage(), int(longest * share)
             for _ in range(written):
                 usage.saw("t")
-            call = SimpleNamespace(usage=usage, ask=SimpleNamespace(stream=True))
+            call = SimpleNamespace(usage=usage, request=SimpleNamespace(stream=True))
             running.append(tokens_used(call, SimpleNamespace(tokens=prompt, lease=None)) - reserved)
             requests, spent = requests + 1, spent + prompt + written
         assert len(running) <= at_once
@@ -75,7 +75,7 @@ def test_the_serviceaccounts_of_a_namespace_share_a_quota_unless_they_have_their
         ("apps/batch", "own", 2),
         ("x/a", "x/a", 0),
     ]
-    with pytest.raises(Refusal, match="Secret bad"):
+    with pytest.raises(GatewayError, match="Secret bad"):
         keyring.identify({b"x-api-key": b"apps/typo"})
 
 

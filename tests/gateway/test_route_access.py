@@ -4,10 +4,10 @@ import pytest
 from aiohttp import web
 from fastapi.routing import iter_route_contexts
 
-from corral_gateway.admin.app import admin_app
-from corral_gateway.app import ClientApp
+from corral_gateway.api.admin.app import admin_app
+from corral_gateway.app.client_app import ClientApp
+from corral_gateway.app.gateway import Gateway
 from corral_gateway.config.settings import Settings
-from corral_gateway.gateway import Gateway
 from corral_gateway.wire.operations import OPERATIONS
 from tests.gateway.pools import HELLO, Pool, bearer, endpoint, key
 from tests.lab.fake_ollama import FakeOllama

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from corral_gateway.wire.body import read_fields
-from corral_gateway.wire.dialect import Ask
+from corral_gateway.wire.dialect import ParsedRequest
 from corral_gateway.wire.operations import OPERATIONS
 from tests.gateway.streams import BY_PATH, PROMPT_TOKENS
 
@@ -24,7 +24,7 @@ def split(stream, shares):
 
 def read(path, pieces, server_model="m"):
     fields = read_fields(b'{"stream_options":{"include_usage":true}}')
-    reply = OPERATIONS[path].reply(Ask(fields, "m", True, b""), server_model)
+    reply = OPERATIONS[path].reply(ParsedRequest(fields, "m", True, b""), server_model)
     out = b"".join(reply.feed(piece) for piece in [*pieces, reply.frame_end])
     usage = reply.usage
     return {

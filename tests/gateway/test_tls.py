@@ -11,7 +11,7 @@ import pytest
 from cryptography.hazmat.primitives import serialization
 
 from corral_gateway.config.settings import CannotStart, Settings
-from corral_gateway.tls import Trust, server_context
+from corral_gateway.http.tls import Trust, server_context
 from tests.gateway.pools import HELLO, bearer, endpoint, key, lines
 from tests.lab.certificates import Authority
 from tests.lab.corral import COMMANDS, Sidecar

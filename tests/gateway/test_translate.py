@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from corral_gateway import limits
-from corral_gateway.errors import Refusal, ServerFault
+from corral_gateway.errors import GatewayError, UpstreamError
 from corral_gateway.wire import operations
 from corral_gateway.wire.dialect import Destination
 from tests.gateway.pools import HELLO
@@ -161,7 +161,7 @@ def test_think(think, effort):
     ],
 )
 def test_what_cannot_be_translated_is_named(fields, named):
-    with pytest.raises(Refusal, match=named) as refused:
+    with pytest.raises(GatewayError, match=named) as refused:
         outbound("/api/generate", **fields)
     assert refused.value.status == 400
 
@@ -217,7 +217,7 @@ def test_a_failed_stream_never_ends_in_done(frame, failure):
 
 def test_an_endless_tool_call_is_cut_off():
     reply, piece = outbound().reply, fragment(0, "x" * limits.MIB)
-    with pytest.raises(ServerFault, match="exceed"):
+    with pytest.raises(UpstreamError, match="exceed"):
         translated(reply, *[piece] * (limits.UPSTREAM_LINE_BYTES // limits.MIB + 1))
 
 
@@ -226,7 +226,7 @@ def test_vectors_are_ordered_cut_and_normalised():
     body = json.dumps({"data": data}).encode()
     answer = outbound("/api/embed", input=["a", "b"], dimensions=2).reply.plain(body)
     assert json.loads(answer) == {"model": "Asked", "embeddings": [[0.6, 0.8], [0, 1]]}
-    with pytest.raises(ServerFault, match="2 vectors for 1 inputs"):
+    with pytest.raises(UpstreamError, match="2 vectors for 1 inputs"):
         outbound("/api/embed", input="a").reply.plain(body)
 
 

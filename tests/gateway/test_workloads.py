@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from corral_gateway.access.workloads import WorkloadTokens
-from corral_gateway.errors import Refusal
+from corral_gateway.errors import GatewayError
 from corral_pool.sealing import Seal, new_seal_key
 from corral_pool.snapshot import Endpoint, Grant, Limits, Server, Snapshot, Workloads
 from tests.gateway.pools import HELLO
@@ -154,7 +154,7 @@ def test_a_remembered_token_falls_with_its_namespace_or_key(cluster, pool):
 def test_a_remembered_token_expires(cluster):
     tokens, expiry = WorkloadTokens(cluster.workloads), cluster.claims["exp"]
     assert tokens.identify(cluster.good.encode(), expiry - 1).name == "tokens-apps/web"
-    with pytest.raises(Refusal, match="expired"):
+    with pytest.raises(GatewayError, match="expired"):
         tokens.identify(cluster.good.encode(), expiry)
 
 

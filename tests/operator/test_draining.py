@@ -5,8 +5,8 @@ from unittest.mock import AsyncMock
 
 import pytest
 
-from corral_gateway.relay.background import BackgroundLoads
-from corral_gateway.scheduling.ticket import Option
+from corral_gateway.inference.background import BackgroundLoads
+from corral_gateway.scheduling.ticket import Candidate
 from corral_operator.consensus import Consensus, GatewayView
 from corral_pool.report import Report
 from tests.gateway import pools
@@ -37,15 +37,15 @@ def test_every_gateway_must_confirm_even_a_terminating_one(other):
 
 @pytest.mark.parametrize("drain", [False, True])
 async def test_a_warm_model_is_not_renewed_on_a_draining_server(drain):
-    bench, errands = Bench("a", drain=drain), AsyncMock()
+    bench, model_control = Bench("a", drain=drain), AsyncMock()
     bench.sees("a", "m")
-    lane = bench.lane("a")
-    lane.host.runners[lane.model].expires = bench.now + 1
-    loads = BackgroundLoads(errands, AsyncMock(), print)
-    loads.renew(Option(lane), bench.now)
+    server_model = bench.server_model("a")
+    server_model.host.runners[server_model.model].expires = bench.now + 1
+    loads = BackgroundLoads(model_control, AsyncMock(), print)
+    loads.renew(Candidate(server_model), bench.now)
     await asyncio.sleep(0)
     await loads.aclose()
-    assert errands.load.await_count == (0 if drain else 1)
+    assert model_control.load.await_count == (0 if drain else 1)
 
 
 def test_kubectl_wait_passes_only_once_the_last_stream_has_ended(pool):

@@ -6,9 +6,9 @@ import sys
 import schemathesis
 from fastapi.routing import iter_route_contexts
 
-from corral_gateway.app import ClientApp
+from corral_gateway.app.client_app import ClientApp
+from corral_gateway.app.gateway import Gateway
 from corral_gateway.config.settings import Settings
-from corral_gateway.gateway import Gateway
 from corral_gateway.reference.document import entries
 from corral_gateway.wire.operations import OPERATIONS
 from tests.lab.tools import ROOT
@@ -39,6 +39,6 @@ def test_every_body_has_an_example():
 
 
 def test_starting_the_app_builds_no_reference():
-    script = "import sys, corral_gateway.app; print(*[m for m in sys.modules if 'gateway.reference.' in m])"
+    script = "import sys, corral_gateway.app.serve; print(*[m for m in sys.modules if 'way.reference.' in m])"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True)
     assert loaded.split() == ["corral_gateway.reference.routes"]

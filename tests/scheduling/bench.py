@@ -3,11 +3,11 @@
 import math
 
 from corral_gateway.scheduling.fleet import HostConfig
-from corral_gateway.scheduling.pace import Timing
+from corral_gateway.scheduling.loaded_models import LoadedModel
 from corral_gateway.scheduling.prefix import Prefix
 from corral_gateway.scheduling.scheduler import TICK, Scheduler
-from corral_gateway.scheduling.sightings import Sighting
-from corral_gateway.scheduling.ticket import Ending, Option, Plan, Ticket
+from corral_gateway.scheduling.speed import Timing
+from corral_gateway.scheduling.ticket import Candidate, Ending, Plan, Ticket
 
 
 class Bench:
@@ -17,19 +17,24 @@ class Bench:
         self.spares = []
         self._plans = {}
 
-    def lane(self, host, model="m"):
-        return self.scheduler.lane(self.hosts[host], model, self.parallel)
+    def server_model(self, host, model="m"):
+        return self.scheduler.server_model(self.hosts[host], model, self.parallel)
 
-    def plan(self, model="m", priorities=None, contexts=None, shape=(), **fields):
+    def plan(self, model="m", priorities=None, contexts=None, load_options=(), **fields):
         options = tuple(
-            Option(self.lane(name, model), shape, (contexts or {}).get(name), (priorities or {}).get(name, 0))
+            Candidate(
+                self.server_model(name, model),
+                load_options,
+                (contexts or {}).get(name),
+                (priorities or {}).get(name, 0),
+            )
             for name in self.hosts
         )
         return Plan(model, (options,), **fields)
 
-    def sees(self, host, *models, **sighting):
+    def sees(self, host, *models, **loaded):
         self.now += 0.001
-        seen = {self.lane(host, model): Sighting(**sighting) for model in models}
+        seen = {self.server_model(host, model): LoadedModel(**loaded) for model in models}
         self._note(self.scheduler.observe(self.hosts[host], seen, self.now, self.now))
 
     def ask(self, plan="m", prompt=b"hello", most_output=math.inf, size=0, **fields):
@@ -49,9 +54,9 @@ class Bench:
 
     def warm(self, host, model):
         """Returns the load that this starts, if any."""
-        lane = self.lane(host, model)
-        lane.warm = True
-        return next(iter(self.scheduler.warm(Option(lane), self.now)), None)
+        server_model = self.server_model(host, model)
+        server_model.warm = True
+        return next(iter(self.scheduler.warm(Candidate(server_model), self.now)), None)
 
     def fails(self, ticket, ending=Ending.FAILED):
         self._note(self.scheduler.retry(ticket, ending, self.now))
@@ -66,4 +71,4 @@ class Bench:
 
 
 def where(ticket):
-    return ticket.lease and ticket.lease.option.lane.host.name
+    return ticket.lease and ticket.lease.candidate.server_model.host.name

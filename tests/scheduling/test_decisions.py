@@ -87,7 +87,7 @@ def test_a_load_takes_the_place_of_the_model_that_is_missed_least():
     bench = Bench("a", max_loaded=2)
     bench.sees("a", "busy", "stale")
     bench.done(bench.ask("busy"))
-    assert bench.ask("new").lease.unload is bench.lane("a", "stale")
+    assert bench.ask("new").lease.unload is bench.server_model("a", "stale")
 
 
 def test_how_many_models_fit_is_learned_from_an_eviction():
@@ -124,7 +124,7 @@ def test_a_model_that_expired_teaches_no_limit():
 
 def test_another_num_ctx_is_a_reload():
     bench = Bench("a", "b", parallel=2)
-    large = bench.plan(shape=(("num_ctx", 8192),), contexts={"a": 8192, "b": 8192})
+    large = bench.plan(load_options=(("num_ctx", 8192),), contexts={"a": 8192, "b": 8192})
     first = bench.done(bench.ask())
     ticket = bench.ask(large)
     assert (where(ticket) != first, ticket.lease.reason) == (True, "cold load")

@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 
 from corral_gateway.scheduling.breaker import STRIKES, Breaker
 from corral_gateway.scheduling.fleet import HostConfig
-from corral_gateway.scheduling.pace import Timing
+from corral_gateway.scheduling.loaded_models import LoadedModel
 from corral_gateway.scheduling.prefix import Prefix
 from corral_gateway.scheduling.scheduler import Scheduler
-from corral_gateway.scheduling.sightings import Sighting
-from corral_gateway.scheduling.ticket import Ending, Option, Plan, Ticket, foreign_ticket
+from corral_gateway.scheduling.speed import Timing
+from corral_gateway.scheduling.ticket import Candidate, Ending, Plan, Ticket, foreign_ticket
 
 MODELS = "xyz"
 SHAPES = ((), (("num_ctx", 8192),))
@@ -32,15 +32,21 @@ class Chaos:
             if ticket.owner is not None:
                 self.waiting.remove(ticket)  # which also shows that none is decided twice
             if ticket.lease:
-                lane = ticket.lease.option.lane
+                server_model = ticket.lease.candidate.server_model
                 self.running.append(ticket)
-                assert lane.host.config.up
-                assert not lane.host.config.drain
-                assert sum(other.lease.option.lane is lane for other in self.running) <= lane.parallel
+                assert server_model.host.config.up
+                assert not server_model.host.config.drain
+                assert (
+                    sum(other.lease.candidate.server_model is server_model for other in self.running)
+                    <= server_model.parallel
+                )
 
     def swap_config(self):
         rng, scheduler = self.rng, self.scheduler
-        names, lanes = rng.sample(self.names, rng.randint(max(1, len(self.names) - 2), len(self.names))), []
+        names, server_models = (
+            rng.sample(self.names, rng.randint(max(1, len(self.names) - 2), len(self.names))),
+            [],
+        )
         for name in names:
             config = HostConfig(
                 up=rng.random() < 0.9,
@@ -49,19 +55,25 @@ class Chaos:
                 loads=name != "2",
             )
             host, parallel = scheduler.set_host(name, config), rng.randint(1, 3)
-            lanes += [scheduler.lane(host, model, parallel) for model in MODELS if rng.random() < 0.9]
-        scheduler.keep_only(names, lanes)
+            server_models += [
+                scheduler.server_model(host, model, parallel) for model in MODELS if rng.random() < 0.9
+            ]
+        scheduler.keep_only(names, server_models)
         for model in MODELS:
-            for shape in SHAPES:
+            for load_options in SHAPES:
                 backends = tuple(
                     tuple(
-                        Option(lane, shape, 8192 if shape else None, rng.choice([0, 0, 1]))
-                        for lane in lanes
-                        if lane.model.weights == wanted
+                        Candidate(
+                            server_model, load_options, 8192 if load_options else None, rng.choice([0, 0, 1])
+                        )
+                        for server_model in server_models
+                        if server_model.model.weights == wanted
                     )
                     for wanted in dict.fromkeys([model, rng.choice(MODELS)])
                 )
-                self.plans[model, shape] = Plan(model, tuple(filter(None, backends)), 20, rng.choice([0, 10]))
+                self.plans[model, load_options] = Plan(
+                    model, tuple(filter(None, backends)), 20, rng.choice([0, 10])
+                )
         self.take(scheduler.replan(lambda ticket: self.plans[ticket.owner], self.now))
 
     def arrive(self):
@@ -104,17 +116,21 @@ class Chaos:
             self.take(decided)
 
     def peer_takes(self):
-        if lanes := [lane for host in self.scheduler.hosts.values() for lane in host.lanes.values()]:
-            lane = self.rng.choice(lanes)
+        if server_models := [
+            server_model
+            for host in self.scheduler.hosts.values()
+            for server_model in host.server_models.values()
+        ]:
+            server_model = self.rng.choice(server_models)
             self.running.append(ticket := foreign_ticket())
-            evicts = self.rng.choice([None, *lane.host.lanes.values()])
-            self.scheduler.adopt(ticket, Option(lane, self.rng.choice(SHAPES)), evicts, self.now)
+            evicts = self.rng.choice([None, *server_model.host.server_models.values()])
+            self.scheduler.adopt(ticket, Candidate(server_model, self.rng.choice(SHAPES)), evicts, self.now)
 
     def probe(self):
         host = self.rng.choice(list(self.scheduler.hosts.values()))
         seen = {
-            lane: Sighting(self.rng.choice([4096, 8192]))
-            for lane in host.lanes.values()
+            server_model: LoadedModel(self.rng.choice([4096, 8192]))
+            for server_model in host.server_models.values()
             if self.rng.random() < 0.5
         }
         self.take(self.scheduler.observe(host, seen, self.now - self.rng.random(), self.now))
@@ -127,8 +143,8 @@ class Chaos:
         runners = [runner for host in hosts for runner in host.runners.values()]
         assert {slot for runner in runners for slot in runner.busy} == {t.lease.slot for t in self.running}
         assert sum(host.running for host in hosts) == len(self.running)
-        assert set(self.scheduler.lines) == set(self.waiting)
-        assert self.scheduler.lines.lengths == Counter(ticket.plan.queue for ticket in self.waiting)
+        assert set(self.scheduler.queues) == set(self.waiting)
+        assert self.scheduler.queues.lengths == Counter(ticket.plan.queue for ticket in self.waiting)
         assert all(runner.claim is None or runner.claim in self.waiting for runner in runners)
 
 
@@ -161,7 +177,7 @@ def test_no_slot_leaks_or_is_oversold_and_nothing_waits_for_ever(seed):
         chaos.complete()
         chaos.tick()
     chaos.check_books()
-    assert (chaos.waiting, chaos.running, chaos.scheduler.lines.bytes) == ([], [], 0)
+    assert (chaos.waiting, chaos.running, chaos.scheduler.queues.bytes) == ([], [], 0)
 
 
 @given(st.integers(0, 60_000), st.integers(1, 60_000), st.integers(1, 60_000))

@@ -4,11 +4,11 @@ from contextlib import AsyncExitStack, contextmanager
 
 import pytest
 
-from corral_gateway.errors import Refusal
-from corral_gateway.sessions.database import Database
-from corral_gateway.sessions.location import locate
-from corral_gateway.sessions.records import Chat, Message, new_id
-from corral_gateway.sessions.store import Store
+from corral_gateway.api.sessions.database import Database
+from corral_gateway.api.sessions.location import locate
+from corral_gateway.api.sessions.records import Chat, Message, new_id
+from corral_gateway.api.sessions.store import Store
+from corral_gateway.errors import GatewayError
 from tests.lab.postgres import Postgres
 
 ODD_TEXT = "nul \0, lone \ud800 and \udfff, halves \ud83d\ude00, 😀, \ufeff\r\n'; DROP TABLE x; -- %s :a \\"
@@ -59,7 +59,7 @@ async def go_on(store, chat, text, **changes):
 
 @contextmanager
 def refused(status, match=None):
-    with pytest.raises(Refusal, match=match) as caught:
+    with pytest.raises(GatewayError, match=match) as caught:
         yield caught
     assert caught.value.status == status
 

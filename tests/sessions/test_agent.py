@@ -13,11 +13,11 @@ from hypothesis import strategies as st
 from mcp import MCPError, types
 from starlette.responses import JSONResponse, RedirectResponse, Response
 
-from corral_gateway.agent import limits
-from corral_gateway.agent.loop import Step, run_agent
-from corral_gateway.agent.toolbox import shown_names
-from corral_gateway.errors import Refusal
-from corral_gateway.relay.models import Completion
+from corral_gateway.api.agent import limits
+from corral_gateway.api.agent.loop import Step, run_agent
+from corral_gateway.api.agent.toolbox import shown_names
+from corral_gateway.errors import GatewayError
+from corral_gateway.inference.models import Completion
 from corral_pool import snapshot
 from tests.lab import processes
 from tests.lab.mcp_server import McpServer, weather
@@ -60,7 +60,7 @@ def run(model, *servers, asked=None, **fields):
 
 async def refusal(*servers):
     model = Model()
-    with pytest.raises(Refusal) as raised:
+    with pytest.raises(GatewayError) as raised:
         await run(model, *servers)
     assert not model.asked
     return raised.value.status, raised.value.message
@@ -88,7 +88,7 @@ async def test_with_no_servers_a_run_is_one_call():
 
 
 def test_the_loop_alone_imports_no_sdk():
-    script = "import sys, corral_gateway.agent.loop; print('mcp' in sys.modules)"
+    script = "import sys, corral_gateway.api.agent.loop; print('mcp' in sys.modules)"
     assert processes.run([sys.executable, "-c", script]).strip() == "False"
 
 
@@ -190,7 +190,7 @@ async def test_a_call_a_run_and_a_connection_each_have_a_deadline(mcp, monkeypat
         assert (done.output, "no result in 0.2 seconds" in done.steps[0].result) == ("Mild.", True)
     with monkeypatch.context() as patch:
         patch.setattr(limits, "RUN_SECONDS", 0.5)
-        with pytest.raises(Refusal, match=r"did not finish within 0\.5 seconds"):
+        with pytest.raises(GatewayError, match=r"did not finish within 0\.5 seconds"):
             await run(Model("hang"), at(server))
     monkeypatch.setattr(limits, "CONNECT_SECONDS", 0.2)
     server.reply = lambda *_: hang("")
@@ -234,9 +234,9 @@ async def test_a_proxy_in_the_environment_is_not_used(mcp, monkeypatch):
 
 async def test_a_refusal_of_the_model_passes_unchanged(mcp):
     async def complete(messages, tools):
-        raise Refusal(429, "busy")
+        raise GatewayError(429, "busy")
 
-    with pytest.raises(Refusal, match="busy"):
+    with pytest.raises(GatewayError, match="busy"):
         await run(complete, at(mcp()))
 
 

@@ -7,7 +7,7 @@ from importlib.metadata import version
 
 import pytest
 
-from corral_gateway.sessions.fit import CUT_MARK
+from corral_gateway.api.sessions.fit import CUT_MARK
 from tests.gateway.pools import Pool, bearer, endpoint, key, route
 from tests.lab.fake_ollama import FakeOllama, Script
 from tests.lab.mcp_server import McpServer

@@ -5,8 +5,8 @@ import json
 
 from aiohttp import web
 
-from corral_gateway.client import Client
-from corral_gateway.sessions.replies import SlowReply
+from corral_gateway.api.sessions.replies import SlowReply
+from corral_gateway.http.exchange import HttpExchange
 from tests.gateway.pools import endpoint
 from tests.sessions.chats import refusal, said, say
 
@@ -45,7 +45,7 @@ def test_an_unexpected_error_is_logged_without_its_text(caplog):
         sent.append(message)
 
     scope, receive = {"path": "/v1/chat", "method": "POST", "headers": []}, asyncio.Event().wait
-    asyncio.run(SlowReply(Client(scope, receive, send), fail)(scope, receive, send))
+    asyncio.run(SlowReply(HttpExchange(scope, receive, send), fail)(scope, receive, send))
     assert sent[0]["status"] == 500
     assert "ValueError" in caplog.text
     assert text not in caplog.text

@@ -2,12 +2,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from corral_gateway.api.sessions import fit
+from corral_gateway.api.sessions.chat_model import to_wire
+from corral_gateway.api.sessions.records import Message
+from corral_gateway.api.sessions.titles import title_of
 from corral_gateway.config.settings import CannotStart, Settings, read_ttl
-from corral_gateway.errors import Refusal
-from corral_gateway.sessions import fit
-from corral_gateway.sessions.records import Message
-from corral_gateway.sessions.titles import title_of
-from corral_gateway.sessions.voice import to_wire
+from corral_gateway.errors import GatewayError
 
 texts = st.text(st.sampled_from("ab \nü語🐎"), max_size=200)
 turns = st.builds(
@@ -72,7 +72,7 @@ def test_only_tool_results_are_shortened_and_they_say_so(history, size):
     ],
 )
 def test_a_servers_words_for_a_long_prompt(status, message, expected):
-    assert fit.says_too_long(Refusal(status, message)) is expected
+    assert fit.says_too_long(GatewayError(status, message)) is expected
 
 
 def test_results_carry_the_ids_of_their_calls():

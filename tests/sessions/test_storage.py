@@ -15,11 +15,11 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 
+from corral_gateway.api.sessions import migrations, tables
+from corral_gateway.api.sessions.records import Chat, Message, new_id
+from corral_gateway.api.sessions.store import Store
 from corral_gateway.config.settings import CannotStart
-from corral_gateway.errors import Refusal
-from corral_gateway.sessions import migrations, tables
-from corral_gateway.sessions.records import Chat, Message, new_id
-from corral_gateway.sessions.store import Store
+from corral_gateway.errors import GatewayError
 from tests.lab.processes import run, wait_for
 from tests.sessions.storage import ODD_TEXT, begin, connected, go_on, pair, refused, sql
 
@@ -54,7 +54,7 @@ async def test_a_turn_adds_messages_and_changes_only_what_it_names(store):
 
 async def test_a_turn_that_fails_halfway_leaves_nothing(store):
     chat = await begin(store)
-    with pytest.raises(Refusal) as caught:
+    with pytest.raises(GatewayError) as caught:
         await go_on(store, chat, "private words", tokens=None)  # fails after the messages were written
     assert "private" not in caught.value.message
     assert await store.messages("ann", chat.id) == pair("first")
@@ -101,7 +101,7 @@ async def test_of_many_turns_at_once_one_gets_the_chat(store, open_store, url):
             async with store.turn("ann", chat.id) as turn:
                 await asyncio.to_thread(wait_for, lambda: len(refusals) == 7, "the others to be refused")
                 await turn.commit(pair("winner"))
-        except Refusal as refusal:
+        except GatewayError as refusal:
             refusals.append(refusal.status)
 
     await asyncio.gather(*map(attempt, [open_store(url, hold=600) for _ in range(2)] * 4))
@@ -186,8 +186,8 @@ async def test_only_unused_chats_expire_and_only_with_a_ttl(store, open_store, u
 def test_processes_that_start_at_once_all_open_a_new_database(url, tmp_path):
     script = """
 import asyncio, os, pathlib, sys, time
-import alembic.command, psycopg, corral_gateway.sessions.database
-from corral_gateway.sessions.store import Store
+import alembic.command, psycopg, corral_gateway.api.sessions.database
+from corral_gateway.api.sessions.store import Store
 gate = pathlib.Path(sys.argv[2])
 (gate / str(os.getpid())).touch()
 while len(list(gate.iterdir())) < 3:

@@ -9,7 +9,7 @@ import pytest
 
 from corral_gateway.access.quota import Account
 from corral_gateway.sharing.link import Link, LinkLost
-from corral_gateway.sharing.news import News
+from corral_gateway.sharing.peer_messages import News
 from corral_pool.snapshot import Limits
 from tests.lab.valkey import Valkey
 

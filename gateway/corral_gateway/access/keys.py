@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
-from corral_gateway.errors import Refusal
+from corral_gateway.errors import GatewayError
 from corral_pool.names import model_key
 from corral_pool.snapshot import Grant, Key, Limits, hash_key
 
@@ -85,7 +85,7 @@ class Keyring:
             if self._tokens and (caller := self._tokens.identify(key, time.time())):
                 return self._granted(caller.name)
         if any(offered):
-            raise Refusal(401, "invalid API key")
+            raise GatewayError(401, "invalid API key")
         return self._keyless
 
     def renewed(self, caller: Caller) -> Caller:
@@ -98,12 +98,12 @@ class Keyring:
                 return self._keyless
         elif self._tokens and caller.name.partition("/")[0] in self._tokens.workloads.namespaces:
             return self._granted(caller.name)
-        raise Refusal(401, "the API key was revoked")
+        raise GatewayError(401, "the API key was revoked")
 
     def still_allows(self, caller: Caller, model: str) -> bool:
         try:
             return self.renewed(caller).may_use(model_key(model))
-        except Refusal:
+        except GatewayError:
             return False
 
     def _granted(self, service_account: str) -> Caller:
@@ -113,7 +113,9 @@ class Keyring:
             return Caller(service_account)
         grant, rights = found
         if grant.broken:
-            raise Refusal(401, f"the Secret {grant.name} for this ServiceAccount is invalid; see its Events")
+            raise GatewayError(
+                401, f"the Secret {grant.name} for this ServiceAccount is invalid; see its Events"
+            )
         return replace(rights, name=service_account, secret=grant.name)
 
     def holds_key(self, header: bytes) -> bool:
@@ -123,8 +125,8 @@ class Keyring:
         return any(hash_key(part) in self._callers or _is_corral_token(part) for part in parts)
 
 
-def key_needed() -> Refusal:
-    return Refusal(401, "an API key is required: send it as 'Authorization: Bearer KEY'")
+def key_needed() -> GatewayError:
+    return GatewayError(401, "an API key is required: send it as 'Authorization: Bearer KEY'")
 
 
 def _is_corral_token(text: bytes) -> bool:

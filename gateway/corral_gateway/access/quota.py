@@ -6,7 +6,7 @@ sharing/exchange.lua does the same sums for all replicas at once.
 import math
 from dataclasses import dataclass
 
-from corral_gateway.errors import Refusal
+from corral_gateway.errors import GatewayError
 from corral_pool.snapshot import Limits
 
 # Reserved for an answer whose length the client did not bound.
@@ -87,7 +87,7 @@ def rate_headers(limits: Limits, balance: Balance) -> list[tuple[bytes, bytes]]:
     return headers
 
 
-def over_limit(limits: Limits, balance: Balance, tokens: int, replicas: int) -> Refusal:
+def over_limit(limits: Limits, balance: Balance, tokens: int, replicas: int) -> GatewayError:
     rpm, tpm = limits.requests_per_minute, limits.tokens_per_minute
     waits = {
         f"{rpm} requests a minute": 60 * (replicas - balance.requests) / rpm if rpm else 0.0,
@@ -96,4 +96,4 @@ def over_limit(limits: Limits, balance: Balance, tokens: int, replicas: int) -> 
     limit, wait = max(waits.items(), key=lambda item: item[1])
     if wait <= 0:
         limit = f"{limits.max_concurrent} requests at once"
-    return Refusal(429, f"this key is limited to {limit}", retry_after=max(1, math.ceil(wait)))
+    return GatewayError(429, f"this key is limited to {limit}", retry_after=max(1, math.ceil(wait)))

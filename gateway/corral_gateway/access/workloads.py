@@ -7,7 +7,7 @@ import re
 import jwt
 
 from corral_gateway.access.keys import Caller
-from corral_gateway.errors import Refusal
+from corral_gateway.errors import GatewayError
 from corral_pool.snapshot import Workloads
 
 log = logging.getLogger(__name__)
@@ -71,8 +71,8 @@ class WorkloadTokens:
         return Caller(f"{subject[1]}/{subject[2]}"), expiry
 
 
-def _refusal(fault: str) -> Refusal:
-    return Refusal(401, f"the ServiceAccount token {fault}")
+def _refusal(fault: str) -> GatewayError:
+    return GatewayError(401, f"the ServiceAccount token {fault}")
 
 
 def _public_keys(jwks: str) -> dict[str | None, jwt.PyJWK]:

@@ -32,7 +32,7 @@ class Target:
 
 
 @dataclass(frozen=True, eq=False)
-class Offer:
+class ServedModel:
     name: str  # as listed
     route: Route | None
     choices: tuple[tuple[Target, ...], ...]  # of each backend that has any, by priority
@@ -55,8 +55,8 @@ class Offer:
 
 
 def build_catalog(
-    routes: Sequence[Route], servers: Sequence[LiveServer], earlier: Mapping[str, Offer] | None = None
-) -> dict[str, Offer]:
+    routes: Sequence[Route], servers: Sequence[LiveServer], earlier: Mapping[str, ServedModel] | None = None
+) -> dict[str, ServedModel]:
     """By normal name. A route wins over a model of the same name.
 
     `earlier` is a catalog of these same servers and models, whose unchanged routes are taken over.
@@ -69,7 +69,7 @@ def build_catalog(
     for key, found in holders.items():
         if public := [server for server in found if not server.endpoint.routes_only]:
             name = public[0].models[key].listed
-            catalog[key] = Offer(name, None, (_targets(Backend(model=name), public),))
+            catalog[key] = ServedModel(name, None, (_targets(Backend(model=name), public),))
     unlisted = [server for server in servers if server.unlisted]
     for route in routes:
         if (
@@ -89,15 +89,15 @@ def build_catalog(
                 or _guessed_targets(backend, unlisted, backend.model)
             )
         )
-        catalog |= {model_key(name): Offer(name, route, choices) for name in route.names}
+        catalog |= {model_key(name): ServedModel(name, route, choices) for name in route.names}
     return catalog
 
 
-def guessed_offer(model: str, servers: Iterable[LiveServer]) -> Offer | None:
+def guessed_model(model: str, servers: Iterable[LiveServer]) -> ServedModel | None:
     """A name that no server lists may still be on one that refuses our probes."""
     unlisted = [server for server in servers if server.unlisted and not server.endpoint.routes_only]
     targets = _guessed_targets(Backend(model=model), unlisted, UNLISTED)
-    return Offer(UNLISTED, None, (targets,)) if targets else None
+    return ServedModel(UNLISTED, None, (targets,)) if targets else None
 
 
 def mixed_digests(models: Iterable[tuple[LiveServer, StoredModel]]) -> list[str]:

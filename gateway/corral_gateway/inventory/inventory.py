@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Callable, Iterator
 
 from corral_gateway.access.keys import Caller
-from corral_gateway.errors import Refusal
-from corral_gateway.inventory.catalog import Offer, build_catalog, guessed_offer
+from corral_gateway.errors import GatewayError
+from corral_gateway.inventory.catalog import ServedModel, build_catalog, guessed_model
 from corral_gateway.inventory.servers import LiveServer
 from corral_gateway.inventory.watcher import Watcher
 from corral_pool.names import InvalidModelName, model_key, normal_name
@@ -19,14 +19,14 @@ class Inventory:
         self.on_change: Callable[[LiveServer | None, bool], None] = lambda server, models_changed: None
         self._watchers: dict[tuple[str, str], Watcher] = {}
         self._tasks: set[asyncio.Task[None]] = set()
-        self._catalog: dict[str, Offer] | None = None
+        self._catalog: dict[str, ServedModel] | None = None
 
     @property
     def servers(self) -> Iterator[LiveServer]:
         return (watcher.server for watcher in self._watchers.values())
 
     @property
-    def catalog(self) -> dict[str, Offer]:
+    def catalog(self) -> dict[str, ServedModel]:
         if self._catalog is None:
             self._catalog = build_catalog(self.snapshot.routes if self.snapshot else (), [*self.servers])
         return self._catalog
@@ -58,28 +58,36 @@ class Inventory:
         self._catalog = build_catalog(snapshot.routes, [*self.servers], earlier) if earlier else None
         self.on_change(None, True)
 
-    def offers_for(self, caller: Caller) -> list[Offer]:
-        return [offer for name, offer in self.catalog.items() if offer.choices and caller.may_use(name)]
+    def served_models_for(self, caller: Caller) -> list[ServedModel]:
+        return [
+            served_model
+            for name, served_model in self.catalog.items()
+            if served_model.choices and caller.may_use(name)
+        ]
 
-    async def find(self, model: str, caller: Caller) -> Offer:
+    async def find(self, model: str, caller: Caller) -> ServedModel:
         """A model that the caller may not use gets the answer of one that does not exist."""
         name = model_key(model)
         if caller.may_use(name):
-            offer = self.catalog.get(name)
-            if offer is None or not offer.choices or offer.choices[0][0].server.health == "unknown":
+            served_model = self.catalog.get(name)
+            if (
+                served_model is None
+                or not served_model.choices
+                or served_model.choices[0][0].server.health == "unknown"
+            ):
                 await self.first_probes()  # a server that has just joined may have it
-                offer = self.catalog.get(name) or guessed_offer(model, self.servers)
-            if offer is not None:
-                return offer
+                served_model = self.catalog.get(name) or guessed_model(model, self.servers)
+            if served_model is not None:
+                return served_model
         try:
             normal_name(model)
         except InvalidModelName:
-            raise Refusal(400, "invalid model name") from None
+            raise GatewayError(400, "invalid model name") from None
         if self.snapshot is None:
-            raise Refusal(503, "the gateway has no config yet", retry_after=2)
+            raise GatewayError(503, "the gateway has no config yet", retry_after=2)
         # Until some server has answered, "not found" would be a guess, and makes the CLI pull.
         if self._watchers and not any(server.health == "up" or server.models for server in self.servers):
-            raise Refusal(503, "no server of the pool can be reached", retry_after=2)
+            raise GatewayError(503, "no server of the pool can be reached", retry_after=2)
         raise not_found(model)
 
     def watcher_of(self, server: LiveServer) -> Watcher | None:
@@ -110,8 +118,8 @@ class Inventory:
         self.on_change(server, models_changed)
 
 
-def not_found(model: str) -> Refusal:
-    return Refusal(404, f"model '{model}' not found")
+def not_found(model: str) -> GatewayError:
+    return GatewayError(404, f"model '{model}' not found")
 
 
 def _access(endpoint: Endpoint, config: Server) -> tuple[object, ...]:

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from corral_gateway.inventory.catalog import Offer, Target
+from corral_gateway.inventory.catalog import ServedModel, Target
 from corral_gateway.inventory.servers import LiveServer
 from corral_pool.probe import bare_show
 
@@ -24,43 +24,56 @@ def lowest_version(servers: Iterable[LiveServer]) -> str:
     return ".".join(map(str, min(known))) if known else DEFAULT_OLLAMA_VERSION
 
 
-def representative(offer: Offer) -> Target:
+def representative(served_model: ServedModel) -> Target:
     """The target that describes an offer: of its first backend, and if possible shown and up."""
-    return min(offer.choices[0], key=lambda target: (target.model.show is None, target.server.health != "up"))
+    return min(
+        served_model.choices[0], key=lambda target: (target.model.show is None, target.server.health != "up")
+    )
 
 
-def tags(offers: Iterable[Offer]) -> list[dict[str, Any]]:
-    return [_named(representative(offer).model.entry, offer) for offer in newest_first(offers)]
+def tags(served_models: Iterable[ServedModel]) -> list[dict[str, Any]]:
+    return [
+        _named(representative(served_model).model.entry, served_model)
+        for served_model in newest_first(served_models)
+    ]
 
 
-def newest_first(offers: Iterable[Offer]) -> list[Offer]:
-    return sorted(offers, key=lambda offer: (-representative(offer).model.modified, offer.name))
+def newest_first(served_models: Iterable[ServedModel]) -> list[ServedModel]:
+    return sorted(
+        served_models,
+        key=lambda served_model: (-representative(served_model).model.modified, served_model.name),
+    )
 
 
-def running(offers: Iterable[Offer]) -> list[dict[str, Any]]:
+def running(served_models: Iterable[ServedModel]) -> list[dict[str, Any]]:
     entries = []
-    for offer in offers:
-        loaded = (target.server.loaded.get(target.key) for target in offer.targets)
+    for served_model in served_models:
+        loaded = (target.server.loaded.get(target.key) for target in served_model.targets)
         if entry := next(filter(None, loaded), None):
-            entries.append(_named(entry, offer))
+            entries.append(_named(entry, served_model))
     return entries
 
 
-def openai_model(offer: Offer, name: str) -> dict[str, Any]:
+def openai_model(served_model: ServedModel, name: str) -> dict[str, Any]:
     parts = name.split("/")
     owner = parts[-2] if len(parts) > 1 else "library"
-    return {"id": name, "object": "model", "created": representative(offer).model.modified, "owned_by": owner}
+    return {
+        "id": name,
+        "object": "model",
+        "created": representative(served_model).model.modified,
+        "owned_by": owner,
+    }
 
 
-def show(offer: Offer, target: Target, answer: dict[str, Raw]) -> dict[str, Any]:
+def show(served_model: ServedModel, target: Target, answer: dict[str, Raw]) -> dict[str, Any]:
     """A server's /api/show answer, with what the route changes."""
-    route, model = offer.route, target.model
+    route, model = served_model.route, target.model
     if route is None:
         return answer
     if not target.server.is_ollama:
         return bare_show(route.context_length or model.longest_context, route.capabilities)
     info: dict[str, Any] = msgspec.json.decode(answer.get("model_info", b"{}")) or {}
-    info["general.basename"] = offer.name.removesuffix(":latest")
+    info["general.basename"] = served_model.name.removesuffix(":latest")
     fixed = target.backend.options.get("num_ctx")
     # Ollama caps num_ctx at the trained length.
     length = min(fixed, model.longest_context or fixed) if isinstance(fixed, int) else route.context_length
@@ -69,5 +82,5 @@ def show(offer: Offer, target: Target, answer: dict[str, Raw]) -> dict[str, Any]
     return {**answer, "model_info": info}
 
 
-def _named(entry: dict[str, Any], offer: Offer) -> dict[str, Any]:
-    return entry | {"name": offer.name, "model": offer.name}
+def _named(entry: dict[str, Any], served_model: ServedModel) -> dict[str, Any]:
+    return entry | {"name": served_model.name, "model": served_model.name}

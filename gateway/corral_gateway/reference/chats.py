@@ -1,9 +1,9 @@
 """Corral's own routes. Their shapes come from the models that read and write them."""
 
+from corral_gateway.api.sessions import schemas
 from corral_gateway.reference.entry import EVENTS, JSON, MODEL_ERRORS, QUESTION, Entry, Parameter
 from corral_gateway.reference.openai import ERROR
 from corral_gateway.reference.shapes import Shape, either, event, of_model, text, whole
-from corral_gateway.sessions import schemas
 
 _ID = (
     Parameter("id", text("The chat's `session_id`. The example reads it from `$SID`.", minLength=1), "$SID"),

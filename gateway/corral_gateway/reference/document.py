@@ -9,7 +9,7 @@ from typing import Any
 
 import yaml
 
-from corral_gateway.access.door import OPEN_PATHS
+from corral_gateway.http.authenticator import OPEN_PATHS
 from corral_gateway.reference import anthropic, chats, curl, ollama, openai, pool
 from corral_gateway.reference.entry import EVENTS, EXAMPLE_EMBEDDER, EXAMPLE_MODEL, JSON, LINES, Entry
 from corral_gateway.reference.shapes import NAME, Shape

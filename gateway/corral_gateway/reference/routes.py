@@ -7,8 +7,8 @@ import shlex
 from fastapi import APIRouter, Response
 from fastapi.responses import HTMLResponse
 
-from corral_gateway.client import Client
-from corral_gateway.injected import TheClient
+from corral_gateway.api.dependencies import Exchange
+from corral_gateway.http.exchange import HttpExchange
 
 _POLICY = {"Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; img-src data:"}
 _LONGEST_HOST = 260  # a DNS name and a port
@@ -18,9 +18,9 @@ def reference_routes() -> APIRouter:
     router = APIRouter()
 
     @router.get("/api")  # the door has taken the slash off
-    def page(client: TheClient) -> Response:
+    def page(exchange: Exchange) -> Response:
         # It lands in a command within a page, and must be text to both.
-        address = html.escape(shlex.quote(_address(client)))
+        address = html.escape(shlex.quote(_address(exchange)))
         return HTMLResponse(address.join(_page_around_addresses()), headers=_POLICY)
 
     @router.get("/api/openapi.yaml")
@@ -30,10 +30,10 @@ def reference_routes() -> APIRouter:
     return router
 
 
-def _address(client: Client) -> str:
-    scheme = "https" if client.headers.get(b"x-forwarded-proto") == b"https" else "http"
-    host = client.headers.get(b"host", b"")[:_LONGEST_HOST].decode("latin-1")
-    return f"{scheme}://{host or 'localhost:' + str(client.scope['server'][1])}"
+def _address(exchange: HttpExchange) -> str:
+    scheme = "https" if exchange.headers.get(b"x-forwarded-proto") == b"https" else "http"
+    host = exchange.headers.get(b"host", b"")[:_LONGEST_HOST].decode("latin-1")
+    return f"{scheme}://{host or 'localhost:' + str(exchange.scope['server'][1])}"
 
 
 @functools.cache

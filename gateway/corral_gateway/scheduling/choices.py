@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from corral_gateway.scheduling.fleet import Host, Model
-from corral_gateway.scheduling.ticket import Option, Ticket
+from corral_gateway.scheduling.ticket import Candidate, Ticket
 
 TRIES_PER_BACKEND = 3
 TRIES = 6
@@ -17,8 +17,8 @@ _MOST_BLIND_LOOKS = 3
 
 @dataclass(slots=True, eq=False)
 class Tier:
-    options: list[Option]
-    by_host: dict[Host, Option]
+    options: list[Candidate]
+    by_host: dict[Host, Candidate]
     models: tuple[Model, ...]
     preferred: bool  # the plan has nothing that comes before it
     cursor: int = 0  # where the next sample of its options begins
@@ -54,44 +54,53 @@ def choices_for(ticket: Ticket, epoch: int, now: float) -> Choices:
     return by_floor[floor]
 
 
-def may_be_cut_unseen(ticket: Ticket, option: Option) -> bool:
+def may_be_cut_unseen(ticket: Ticket, candidate: Candidate) -> bool:
     """Whether a long prompt is bound for a context that nobody has seen yet, while there are others."""
     if ticket.tokens * TOKEN_MARGIN <= _SMALLEST_CONTEXT:
         return False
-    return _can_be_measured(option) and sum(map(len, ticket.plan.backends)) > 1
+    return _can_be_measured(candidate) and sum(map(len, ticket.plan.backends)) > 1
 
 
-def _can_be_measured(option: Option) -> bool:
-    lane, config = option.lane, option.lane.host.config
-    return option.context is None and config.loads and config.errands and lane.blind_looks < _MOST_BLIND_LOOKS
+def _can_be_measured(candidate: Candidate) -> bool:
+    server_model, config = candidate.server_model, candidate.server_model.host.config
+    return (
+        candidate.context is None
+        and config.loads
+        and config.accepts_control
+        and server_model.blind_looks < _MOST_BLIND_LOOKS
+    )
 
 
-def _usable(ticket: Ticket, now: float) -> list[list[Option]]:
+def _usable(ticket: Ticket, now: float) -> list[list[Candidate]]:
     backends = []
     for options in ticket.plan.backends:
-        spent = sum(option.lane in ticket.spent for option in options)
+        spent = sum(candidate.server_model in ticket.spent for candidate in options)
         has_budget = spent < TRIES_PER_BACKEND and len(ticket.spent) < TRIES
-        backends.append([o for o in options if has_budget and _is_up(o) and o.lane not in ticket.tried])
+        backends.append(
+            [o for o in options if has_budget and _is_up(o) and o.server_model not in ticket.tried]
+        )
     sound = [
-        [o for o in options if o.lane.breaker.allows(now) and o.lane.host.breaker.allows(now)]
+        [o for o in options if o.server_model.breaker.allows(now) and o.server_model.host.breaker.allows(now)]
         for options in backends
     ]
     # A server that has been failing is still better than none.
     return sound if any(sound) else backends
 
 
-def _is_up(option: Option) -> bool:
-    config = option.lane.host.config
+def _is_up(candidate: Candidate) -> bool:
+    config = candidate.server_model.host.config
     return config.up and not config.drain
 
 
-def _tiers(ticket: Ticket, usable: list[list[Option]], floor: int) -> Choices:
+def _tiers(ticket: Ticket, usable: list[list[Candidate]], floor: int) -> Choices:
     tiers = []
-    first = min((option.priority for options in ticket.plan.backends[:1] for option in options), default=0)
+    first = min(
+        (candidate.priority for options in ticket.plan.backends[:1] for candidate in options), default=0
+    )
     for number, options in enumerate(usable):
         roomy = sorted((o for o in options if (o.context or floor) >= floor), key=lambda o: o.priority)
-        for priority, group in groupby(roomy, key=lambda option: option.priority):
-            by_host = {option.lane.host: option for option in group}
-            models = tuple({option.lane.model: None for option in by_host.values()})
+        for priority, group in groupby(roomy, key=lambda candidate: candidate.priority):
+            by_host = {candidate.server_model.host: candidate for candidate in group}
+            models = tuple({candidate.server_model.model: None for candidate in by_host.values()})
             tiers.append(Tier([*by_host.values()], by_host, models, number == 0 and priority == first))
     return Choices(tuple(tiers), frozenset(model for tier in tiers for model in tier.models))

@@ -6,9 +6,9 @@ from itertools import islice
 
 from corral_gateway.scheduling.demand import queue_length
 from corral_gateway.scheduling.fairness import may_overtake, rank
-from corral_gateway.scheduling.fleet import Lane, Model, Runner, Slot
-from corral_gateway.scheduling.pace import LOAD, OUTPUT, PROMPT
-from corral_gateway.scheduling.ticket import Option, Ticket
+from corral_gateway.scheduling.fleet import Model, Runner, ServerModel, Slot
+from corral_gateway.scheduling.speed import LOAD, OUTPUT, PROMPT
+from corral_gateway.scheduling.ticket import Candidate, Ticket
 
 # People wait for the first token, and read along with the rest.
 OUTPUT_WEIGHT = 0.25
@@ -24,7 +24,7 @@ Bookings = dict[Slot, float]
 
 @dataclass(slots=True)
 class Bid:
-    option: Option
+    candidate: Candidate
     cost: float
     wait: float  # for a slot; 0 if it can start now
     runner: Runner | None  # None for a load
@@ -34,61 +34,63 @@ class Bid:
     harm: float = 0.0  # of a load
 
 
-def work(ticket: Ticket, lane: Lane, cached: float, output_weight: float = 1.0) -> float:
-    pace = lane.pace
-    return (ticket.tokens - cached) * pace.seconds(PROMPT) + output_weight * ticket.output * pace.seconds(
+def work(ticket: Ticket, server_model: ServerModel, cached: float, output_weight: float = 1.0) -> float:
+    speed = server_model.speed
+    return (ticket.tokens - cached) * speed.seconds(PROMPT) + output_weight * ticket.output * speed.seconds(
         OUTPUT
     )
 
 
 def bid_loaded(
-    ticket: Ticket, option: Option, runner: Runner, now: float, booked: Bookings, backlog: float
+    ticket: Ticket, candidate: Candidate, runner: Runner, now: float, booked: Bookings, backlog: float
 ) -> Bid | None:
-    lane = option.lane
+    server_model = candidate.server_model
     extra = 0.0 if runner.loading_since is None else _load_left(runner, now)
-    if ticket.home is not None and ticket.home is not lane.host:
-        extra += _away(ticket, lane)
+    if ticket.home is not None and ticket.home is not server_model.host:
+        extra += _away(ticket, server_model)
     if runner.claim is not None and runner.claim is not ticket:
-        if not may_overtake(ticket, runner.claim, lane.pace.seconds(LOAD)):
+        if not may_overtake(ticket, runner.claim, server_model.speed.seconds(LOAD)):
             return None
-        extra += work(ticket, lane, 0)  # by which it would hold up the swap
+        extra += work(ticket, server_model, 0)  # by which it would hold up the swap
     if len(runner.busy) < runner.parallel and not _blocks_a_load(runner, now):
         slot, cached = runner.slot_for(ticket.prefix, ticket.tokens)
-        cost = extra + work(ticket, lane, cached, OUTPUT_WEIGHT)
+        cost = extra + work(ticket, server_model, cached, OUTPUT_WEIGHT)
         if slot is not None:
-            cost += _cache_value(lane, slot, cached, now)
-        return Bid(option, cost, 0.0, runner, slot, cached)
+            cost += _cache_value(server_model, slot, cached, now)
+        return Bid(candidate, cost, 0.0, runner, slot, cached)
     best = None
     for slot in islice(runner.busy, 8):
         wait = (booked.get(slot) or slot.remaining(now)) + backlog + 1e-6
         cached = 0.0 if slot in booked else slot.cached(ticket.prefix, ticket.tokens)
         cost = max(wait, extra) + _IMPATIENCE * (now - ticket.arrived)
-        cost += work(ticket, lane, cached, OUTPUT_WEIGHT) + _cache_value(lane, slot, cached, now)
+        cost += work(ticket, server_model, cached, OUTPUT_WEIGHT) + _cache_value(
+            server_model, slot, cached, now
+        )
         if best is None or cost < best.cost:
-            best = Bid(option, cost, wait, runner, slot, cached)
+            best = Bid(candidate, cost, wait, runner, slot, cached)
     return best
 
 
-def bid_load(ticket: Ticket, option: Option, now: float, *, may_wait: bool) -> Bid | None:
+def bid_load(ticket: Ticket, candidate: Candidate, now: float, *, may_wait: bool) -> Bid | None:
     """Loading the model, in free memory or in place of the one that would be missed least."""
-    lane, host = option.lane, option.lane.host
-    cost = work(ticket, lane, 0, OUTPUT_WEIGHT)
+    server_model, host = candidate.server_model, candidate.server_model.host
+    cost = work(ticket, server_model, 0, OUTPUT_WEIGHT)
     if not host.config.loads:
-        return Bid(option, cost, 0.0, None, None, 0.0)
-    cost += lane.pace.seconds(LOAD) + (_load_left(host.loading, now) if host.loading else 0.0)
+        return Bid(candidate, cost, 0.0, None, None, 0.0)
+    cost += server_model.speed.seconds(LOAD) + (_load_left(host.loading, now) if host.loading else 0.0)
     if ticket.home is not None and ticket.home is not host:
-        cost += _away(ticket, lane)
-    other_shape, room = host.runners.get(lane.model), host.room
-    if other_shape is None and (room is None or room > 0):
+        cost += _away(ticket, server_model)
+    other_options, room = host.runners.get(server_model.model), host.room
+    if other_options is None and (room is None or room > 0):
         harm = wait = 0.0
         if room is None and len(host.runners) >= max(host.most_held, 1):  # it may not fit
             harm = min(_loss(runner, now) + _drain(runner, now) for runner in host.runners.values())
             # One such load at a time, or no probe would ever see what each evicts.
             if host.loading or (host.seen_at < host.changed_at and now < host.changed_at + _PROBE_WAIT):
                 wait = 1e-6
-        return Bid(option, cost + harm, wait, None, None, 0.0, harm=harm)
+        return Bid(candidate, cost + harm, wait, None, None, 0.0, harm=harm)
     best = None
-    for victim in [other_shape] if other_shape else host.runners.values():
+    for victim in [other_options] if other_options else host.runners.values():
         claim = victim.claim
         if claim is not None and claim is not ticket and rank(claim) <= rank(ticket):
             continue
@@ -97,34 +99,34 @@ def bid_load(ticket: Ticket, option: Option, now: float, *, may_wait: bool) -> B
         wait, harm = _drain(victim, now), _loss(victim, now)
         total = cost + harm + (wait and wait + _IMPATIENCE * (now - ticket.arrived))
         if best is None or total < best.cost:
-            best = Bid(option, total, wait, None, None, 0.0, victim, harm)
+            best = Bid(candidate, total, wait, None, None, 0.0, victim, harm)
     return best
 
 
-def gain(lane: Lane, victim: Runner | None, now: float) -> float:
+def gain(server_model: ServerModel, victim: Runner | None, now: float) -> float:
     """The waiting that one more runner would save."""
-    model = lane.model
+    model = server_model.model
     rate = _rate(model, now)
-    after = queue_length(rate, model.capacity + lane.capacity(), model.slots + lane.parallel)
+    after = queue_length(rate, model.capacity + server_model.capacity(), model.slots + server_model.parallel)
     saved = HORIZON * (queue_length(rate, model.capacity, model.slots) - after)
-    if victim is not None and victim.lane.model.slots == victim.parallel:
+    if victim is not None and victim.server_model.model.slots == victim.parallel:
         # In place of a model's only runner, it lasts just until that model is asked for.
-        return saved * math.exp(-_rate(victim.lane.model, now) * HORIZON)
+        return saved * math.exp(-_rate(victim.server_model.model, now) * HORIZON)
     return saved
 
 
 def _loss(runner: Runner, now: float) -> float:
     """What others would pay if this runner went."""
-    lane, model = runner.lane, runner.lane.model
-    caches = sum(_cache_value(lane, slot, 0.0, now) for slot in (*runner.idle, *runner.busy))
-    if lane.warm:  # it would be loaded again
-        caches += 2 * lane.pace.seconds(LOAD)
+    server_model, model = runner.server_model, runner.server_model.model
+    caches = sum(_cache_value(server_model, slot, 0.0, now) for slot in (*runner.idle, *runner.busy))
+    if server_model.warm:  # it would be loaded again
+        caches += 2 * server_model.speed.seconds(LOAD)
     rate = _rate(model, now)
     if model.slots > runner.parallel:
         left = queue_length(rate, max(model.capacity - runner.capacity, 1e-6), model.slots - runner.parallel)
         return caches + HORIZON * (left - queue_length(rate, model.capacity, model.slots))
     # Its next request would load it again, hold up those behind, and evict something in turn.
-    load = lane.pace.seconds(LOAD)
+    load = server_model.speed.seconds(LOAD)
     wanted = 1 - math.exp(-rate * HORIZON)
     return caches + wanted * (load * (2 + rate * load) + HORIZON * wanted * min(rate / runner.capacity, 1.0))
 
@@ -133,17 +135,17 @@ def _rate(model: Model, now: float) -> float:
     return model.demand.rate(now) + model.waiting / HORIZON
 
 
-def _cache_value(lane: Lane, slot: Slot, kept: float, now: float) -> float:
+def _cache_value(server_model: ServerModel, slot: Slot, kept: float, now: float) -> float:
     """The time to read a conversation again, times the chance that it goes on."""
     if slot.tokens <= kept:
         return 0.0
-    chance = lane.model.demand.returns * math.exp(min(0.0, slot.ends - now) / (3 * slot.pause))
-    return chance * (slot.tokens - kept) * lane.pace.seconds(PROMPT)
+    chance = server_model.model.demand.returns * math.exp(min(0.0, slot.ends - now) / (3 * slot.pause))
+    return chance * (slot.tokens - kept) * server_model.speed.seconds(PROMPT)
 
 
-def _away(ticket: Ticket, lane: Lane) -> float:
+def _away(ticket: Ticket, server_model: ServerModel) -> float:
     """The conversation's other turns, which other gateways placed, have left its cache at its home."""
-    return 0.1 + ticket.tokens * lane.pace.seconds(PROMPT)
+    return 0.1 + ticket.tokens * server_model.speed.seconds(PROMPT)
 
 
 def _drain(runner: Runner, now: float) -> float:
@@ -156,7 +158,7 @@ def _load_left(runner: Runner, now: float) -> float:
 
 def _blocks_a_load(runner: Runner, now: float) -> bool:
     """Where a load may not fit, Ollama holds it until another model is idle, however long that takes."""
-    host = runner.lane.host
+    host = runner.server_model.host
     loading = host.loading
     if loading is None or loading is runner or loading.loading_since is None or not runner.busy:
         return False

@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING
 from corral_gateway.scheduling.breaker import Breaker
 from corral_gateway.scheduling.demand import Demand
 from corral_gateway.scheduling.fairness import Share
-from corral_gateway.scheduling.pace import OUTPUT, PROMPT, Pace, Traits
 from corral_gateway.scheduling.prefix import NO_PREFIX, Prefix
+from corral_gateway.scheduling.speed import OUTPUT, PROMPT, SpeedEstimate, Traits
 
 if TYPE_CHECKING:
     from corral_gateway.scheduling.ticket import Ticket
 
 # The options that Ollama fixes when it loads a model, sorted. Any change means a reload.
-Shape = tuple[tuple[str, float], ...]
+LoadOptions = tuple[tuple[str, float], ...]
 
 USUAL_PAUSE = 20.0  # between the turns of a chat
 _number = attrgetter("number")
@@ -29,7 +29,7 @@ class HostConfig:
     drain: bool = False
     max_loaded: int | None = None
     loads: bool = True  # false for a server that holds all its models at all times
-    errands: bool = True  # it takes calls that no client sent
+    accepts_control: bool = True  # it takes calls that no client sent
 
 
 @dataclass(slots=True, eq=False)
@@ -37,7 +37,7 @@ class Host:
     name: str
     config: HostConfig
     runners: dict["Model", "Runner"] = field(default_factory=dict)  # loaded or loading
-    lanes: dict["Model", "Lane"] = field(default_factory=dict)
+    server_models: dict["Model", "ServerModel"] = field(default_factory=dict)
     breaker: Breaker = field(default_factory=Breaker)
     traits: Traits = field(default_factory=lambda: Traits((1.0, 1.0, 1.0)))
     loading: "Runner | None" = None
@@ -77,12 +77,12 @@ class Model:
 
 
 @dataclass(slots=True, eq=False)
-class Lane:
+class ServerModel:
     """One model on one server, loaded or not."""
 
     host: Host
     model: Model
-    pace: Pace
+    speed: SpeedEstimate
     parallel: int = 1
     trained_context: int | None = None
     context: int | None = None  # what it was seen to run with when nothing set num_ctx
@@ -91,9 +91,9 @@ class Lane:
     warm: bool = False  # declared so
 
     def capacity(self) -> float:
-        usual, pace = self.model.demand, self.pace
+        usual, speed = self.model.demand, self.speed
         return self.parallel / (
-            usual.prompt * pace.seconds(PROMPT) + usual.output * pace.seconds(OUTPUT) + 1e-3
+            usual.prompt * speed.seconds(PROMPT) + usual.output * speed.seconds(OUTPUT) + 1e-3
         )
 
 
@@ -122,8 +122,8 @@ class Slot:
 class Runner:
     """A loaded model."""
 
-    lane: Lane
-    shape: Shape | None  # None if someone else loaded it
+    server_model: ServerModel
+    load_options: LoadOptions | None  # None if someone else loaded it
     context: int | None
     ready_at: float  # expected, or past
     idle_at: float  # when it last had no work
@@ -137,12 +137,12 @@ class Runner:
     capacity: float = 0.0
 
     def attach(self) -> None:
-        lane = self.lane
-        lane.host.runners[lane.model] = self
+        server_model = self.server_model
+        server_model.host.runners[server_model.model] = self
         self.measure()
 
     def detach(self) -> None:
-        host, model = self.lane.host, self.lane.model
+        host, model = self.server_model.host, self.server_model.model
         del host.runners[model]
         model.open.pop(self, None)
         model.full.pop(self, None)
@@ -156,11 +156,11 @@ class Runner:
 
     def measure(self) -> None:
         """Brings its part in the model's totals up to date."""
-        lane, model = self.lane, self.lane.model
-        capacity = lane.capacity()
-        model.slots += lane.parallel - self.parallel
+        server_model, model = self.server_model, self.server_model.model
+        capacity = server_model.capacity()
+        model.slots += server_model.parallel - self.parallel
         model.capacity += capacity - self.capacity
-        self.parallel, self.capacity = lane.parallel, capacity
+        self.parallel, self.capacity = server_model.parallel, capacity
         self._file()
 
     def slot_for(self, prefix: Prefix, tokens: float) -> tuple[Slot | None, float]:
@@ -175,7 +175,7 @@ class Runner:
                 if cached >= tokens:
                     break
         has_empty = len(self.idle) + len(self.busy) < self.parallel
-        if best is None and self.idle and (self.lane.host.config.loads or not has_empty):
+        if best is None and self.idle and (self.server_model.host.config.loads or not has_empty):
             best = self.idle[0]
         return best, most
 
@@ -193,7 +193,7 @@ class Runner:
         del self.busy[slot]
         slot.ends = now
         if len(self.idle) + len(self.busy) < self.parallel:
-            if self.lane.host.config.loads:
+            if self.server_model.host.config.loads:
                 insort(self.idle, slot, key=_number)
             else:
                 self.idle.append(slot)
@@ -203,7 +203,7 @@ class Runner:
             self._file()
 
     def _file(self) -> None:
-        model = self.lane.model
+        model = self.server_model.model
         into, out_of = (
             (model.open, model.full) if len(self.busy) < self.parallel else (model.full, model.open)
         )

@@ -3,9 +3,9 @@
 from corral_gateway.scheduling.breaker import STRIKES
 from corral_gateway.scheduling.costs import Bid, work
 from corral_gateway.scheduling.fairness import Charge
-from corral_gateway.scheduling.fleet import Lane, Model, Runner
-from corral_gateway.scheduling.pace import LOAD, OUTPUT, PROMPT, Timing
-from corral_gateway.scheduling.ticket import BLAMELESS, Ending, Lease, Option, Ticket, foreign_ticket
+from corral_gateway.scheduling.fleet import Model, Runner, ServerModel
+from corral_gateway.scheduling.speed import LOAD, OUTPUT, PROMPT, Timing
+from corral_gateway.scheduling.ticket import BLAMELESS, Candidate, Ending, Lease, Ticket, foreign_ticket
 
 _RECENT_PROMPTS = 1024  # for each model
 _FEWEST_TOKENS = 32  # below this, a prompt's time is all overhead
@@ -22,24 +22,24 @@ def recognise(ticket: Ticket, model: Model, now: float) -> None:
 
 
 def grant(ticket: Ticket, bid: Bid, now: float) -> Lease:
-    lane, runner, victim = bid.option.lane, bid.runner, bid.victim
-    host, unload = lane.host, None
+    server_model, runner, victim = bid.candidate.server_model, bid.runner, bid.victim
+    host, unload = server_model.host, None
     if runner is None:
         if victim is not None:
             victim.detach()
-            if victim.lane is not lane and host.runners and host.config.errands:
-                unload = victim.lane
+            if victim.server_model is not server_model and host.runners and host.config.accepts_control:
+                unload = victim.server_model
         runner = _load(bid, now)
     slot = runner.take(bid.slot)
     before = slot.prefix, slot.tokens, slot.pause
     slot.prefix, slot.tokens, slot.pause = ticket.prefix, ticket.tokens + ticket.output, ticket.pause
-    slot.began, slot.ends = now, max(now, runner.ready_at) + work(ticket, lane, bid.cached)
+    slot.began, slot.ends = now, max(now, runner.ready_at) + work(ticket, server_model, bid.cached)
     host.running += 1
     runner.unused = ticket.owner is None
     cold = runner.loading_since is not None
     reason = "cold load" if cold else "cached prefix" if 2 * bid.cached > ticket.tokens else "loaded"
     ticket.lease = lease = Lease(
-        bid.option,
+        bid.candidate,
         runner,
         slot,
         now,
@@ -47,7 +47,7 @@ def grant(ticket: Ticket, bid: Bid, now: float) -> Lease:
         cold,
         ticket.tokens - bid.cached,
         before,
-        victim.lane if victim else None,
+        victim.server_model if victim else None,
         unload,
     )
     lease.loads = cold and bid.runner is None
@@ -58,24 +58,24 @@ def grant(ticket: Ticket, bid: Bid, now: float) -> Lease:
 
 def begin_trials(lease: Lease, now: float) -> bool:
     """Returns whether this is the one request that a half-open breaker lets through."""
-    lane = lease.option.lane
-    for breaker in (lane.breaker, lane.host.breaker):
+    server_model = lease.candidate.server_model
+    for breaker in (server_model.breaker, server_model.host.breaker):
         if breaker.strikes and breaker.state(now) == "half-open":
             breaker.trial = lease.trial = True
     return lease.trial
 
 
-def adopt(ticket: Ticket, option: Option, evicts: Lane | None, now: float) -> None:
+def adopt(ticket: Ticket, candidate: Candidate, evicts: ServerModel | None, now: float) -> None:
     """Another gateway has sent it, so it runs, whatever we believed about the slots."""
-    runners = option.lane.host.runners
-    runner = runners.get(option.lane.model)
-    recognise(ticket, option.lane.model, now)
+    runners = candidate.server_model.host.runners
+    runner = runners.get(candidate.server_model.model)
+    recognise(ticket, candidate.server_model.model, now)
     ticket.output = ticket.most_output
-    if runner is not None and (runner.busy or option.runs_on(runner)):
-        bid = Bid(option, 0.0, 0.0, runner, *runner.slot_for(ticket.prefix, ticket.tokens))
+    if runner is not None and (runner.busy or candidate.runs_on(runner)):
+        bid = Bid(candidate, 0.0, 0.0, runner, *runner.slot_for(ticket.prefix, ticket.tokens))
     else:
         victim = runner or (runners.get(evicts.model) if evicts else None)
-        bid = Bid(option, 0.0, 0.0, None, None, 0.0, None if victim is None or victim.busy else victim)
+        bid = Bid(candidate, 0.0, 0.0, None, None, 0.0, None if victim is None or victim.busy else victim)
     grant(ticket, bid, now)
 
 
@@ -92,10 +92,12 @@ def hand_over(ticket: Ticket) -> Ticket:
 
 
 def _load(bid: Bid, now: float) -> Runner:
-    lane, host = bid.option.lane, bid.option.lane.host
-    runner = Runner(lane, bid.option.shape, None, ready_at=now, idle_at=now)
+    server_model, host = bid.candidate.server_model, bid.candidate.server_model.host
+    runner = Runner(server_model, bid.candidate.load_options, None, ready_at=now, idle_at=now)
     if host.config.loads:
-        runner.ready_at = max(now, host.loading.ready_at if host.loading else now) + lane.pace.seconds(LOAD)
+        runner.ready_at = max(
+            now, host.loading.ready_at if host.loading else now
+        ) + server_model.speed.seconds(LOAD)
         runner.loading_since = host.changed_at = now
         host.loading = runner
     runner.attach()
@@ -105,22 +107,26 @@ def _load(bid: Bid, now: float) -> Runner:
 def answered(lease: Lease, now: float) -> None:
     """An answer proves that the model is loaded, and with which options."""
     runner = lease.runner
-    if runner.shape is None:
-        runner.shape, runner.context, runner.lane.host.changed_at = lease.option.shape, None, now
+    if runner.load_options is None:
+        runner.load_options, runner.context, runner.server_model.host.changed_at = (
+            lease.candidate.load_options,
+            None,
+            now,
+        )
     mark_loaded(runner, now)
 
 
 def mark_loaded(runner: Runner, now: float) -> None:
     if runner.loading_since is not None:
-        host = runner.lane.host
+        host = runner.server_model.host
         runner.loading_since, runner.ready_at, host.changed_at = None, now, now
         if host.loading is runner:
             host.loading = next((r for r in host.runners.values() if r.loading_since is not None), None)
 
 
 def release(ticket: Ticket, lease: Lease, ending: Ending, now: float) -> None:
-    runner, lane = lease.runner, lease.runner.lane
-    host, model = lane.host, lane.model
+    runner, server_model = lease.runner, lease.runner.server_model
+    host, model = server_model.host, server_model.model
     runner.give_back(lease.slot, now)
     if lease.charge is not None:
         lease.charge.settle(now - lease.began)
@@ -145,10 +151,10 @@ def release(ticket: Ticket, lease: Lease, ending: Ending, now: float) -> None:
 
 def learn(ticket: Ticket, lease: Lease, output: int, timing: Timing, now: float) -> None:
     """From the server's own timings where it gives them, and else from the clock."""
-    model, pace = lease.runner.lane.model, lease.runner.lane.pace
+    model, speed = lease.runner.server_model.model, lease.runner.server_model.speed
     load, prompt, writing = timing.load, timing.prompt, timing.output
     if prompt is None and load is None:
-        reading = lease.uncached * pace.seconds(PROMPT)
+        reading = lease.uncached * speed.seconds(PROMPT)
         if lease.first_byte is not None:
             waited, writing = lease.first_byte - lease.began, now - lease.first_byte
             load, prompt = (max(waited - reading, waited / 4), None) if lease.cold else (None, waited)
@@ -157,11 +163,11 @@ def learn(ticket: Ticket, lease: Lease, output: int, timing: Timing, now: float)
         elif not lease.cold:
             writing = max(now - lease.began - reading, (now - lease.began) / 4)
     if load is not None and lease.cold:
-        pace.learn(LOAD, load, 1)
+        speed.learn(LOAD, load, 1)
     if prompt is not None and lease.uncached >= _FEWEST_TOKENS:
-        pace.learn(PROMPT, prompt, lease.uncached)
+        speed.learn(PROMPT, prompt, lease.uncached)
     if writing is not None and output > 1:
-        pace.learn(OUTPUT, writing, output)
+        speed.learn(OUTPUT, writing, output)
     lease.slot.tokens = ticket.tokens + output
     if not ticket.tokens or (timing.load is not None and timing.prompt is None):  # it was just a load
         lease.slot.prefix, lease.slot.tokens, lease.slot.pause = lease.before
@@ -174,23 +180,23 @@ def learn(ticket: Ticket, lease: Lease, output: int, timing: Timing, now: float)
 
 def blame(lease: Lease, ending: Ending, now: float) -> bool:
     """Tells the breakers. Returns whether that may have changed where requests can go."""
-    lane, host = lease.runner.lane, lease.runner.lane.host
-    breakers = lane.breaker, host.breaker
-    if ending is Ending.DONE and not (lane.breaker.strikes or host.breaker.strikes or lease.trial):
+    server_model, host = lease.runner.server_model, lease.runner.server_model.host
+    breakers = server_model.breaker, host.breaker
+    if ending is Ending.DONE and not (server_model.breaker.strikes or host.breaker.strikes or lease.trial):
         return False
     before = [breaker.allows(now) for breaker in breakers]
     if lease.trial:
-        lane.breaker.trial = host.breaker.trial = False
+        server_model.breaker.trial = host.breaker.trial = False
     if ending is Ending.DONE:
-        lane.breaker.succeeded()
+        server_model.breaker.succeeded()
         host.breaker.succeeded()
     elif ending in (Ending.UNREACHABLE, Ending.CUT):
         host.breaker.failed(now, STRIKES if ending is Ending.UNREACHABLE else 1)
     elif ending not in BLAMELESS:
         hung = ending is Ending.HUNG
         pause = min(10 * (now - lease.began), 600.0) if hung else 0.0
-        lane.breaker.failed(now, STRIKES if hung else 1, pause)
+        server_model.breaker.failed(now, STRIKES if hung else 1, pause)
         # One broken model says nothing about the others. Two do.
-        if sum(other.breaker.state(now) == "open" for other in host.lanes.values()) > 1:
+        if sum(other.breaker.state(now) == "open" for other in host.server_models.values()) > 1:
             host.breaker.failed(now, STRIKES, pause)
     return before != [breaker.allows(now) for breaker in breakers] or lease.trial

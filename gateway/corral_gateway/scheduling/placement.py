@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from corral_gateway.scheduling.choices import Choices, Tier
 from corral_gateway.scheduling.costs import OUTPUT_WEIGHT, Bid, Bookings, bid_load, bid_loaded, gain
 from corral_gateway.scheduling.fleet import Host, Runner
-from corral_gateway.scheduling.pace import LOAD, OUTPUT, PROMPT
-from corral_gateway.scheduling.ticket import Option, Ticket
+from corral_gateway.scheduling.speed import LOAD, OUTPUT, PROMPT
+from corral_gateway.scheduling.ticket import Candidate, Ticket
 
 _SAMPLE = 8
 _FULL_SAMPLE = 4
@@ -45,17 +45,17 @@ class Search:
         now, best, model = self.now, None, tier.models[0]
         backlog = behind / model.capacity if behind and model.slots else 0.0
         all_loaded = len(tier.options) <= _SAMPLE
-        for option in tier.options if all_loaded else _loaded_sample(ticket, tier):
-            runner = option.lane.host.runners.get(option.lane.model)
-            if runner is None or not option.runs_on(runner):
+        for candidate in tier.options if all_loaded else _loaded_sample(ticket, tier):
+            runner = candidate.server_model.host.runners.get(candidate.server_model.model)
+            if runner is None or not candidate.runs_on(runner):
                 all_loaded = False
-            elif (bid := bid_loaded(ticket, option, runner, now, self.booked, backlog)) and (
+            elif (bid := bid_loaded(ticket, candidate, runner, now, self.booked, backlog)) and (
                 best is None or bid.cost < best.cost
             ):
                 best = bid
         if all_loaded or not self.loads:
             return best
-        if best is not None and best.option.lane.host.config.loads:
+        if best is not None and best.candidate.server_model.host.config.loads:
             usual = model.traits.values
             ideal = (ticket.tokens - best.cached) * usual[PROMPT] + OUTPUT_WEIGHT * ticket.output * usual[
                 OUTPUT
@@ -66,20 +66,30 @@ class Search:
 
     def _with_loads(self, ticket: Ticket, tier: Tier, best: Bid | None) -> Bid | None:
         now, has_runner, most_gained = self.now, best is not None, 0.0
-        for option in _load_sample(ticket, tier):
-            lane = option.lane
-            runner = lane.host.runners.get(lane.model)
-            if runner is not None and option.runs_on(runner):
+        for candidate in _load_sample(ticket, tier):
+            server_model = candidate.server_model
+            runner = server_model.host.runners.get(server_model.model)
+            if runner is not None and candidate.runs_on(runner):
                 continue
             # A claim that could move from one busy model to another might never come due.
-            if (bid := bid_load(ticket, option, now, may_wait=ticket.claim is None)) is None:
+            if (bid := bid_load(ticket, candidate, now, may_wait=ticket.claim is None)) is None:
                 continue
             if best is None or bid.cost < best.cost:
                 best = bid
-            if bid.victim is not None and bid.victim.lane.warm:
+            if bid.victim is not None and bid.victim.server_model.warm:
                 continue
-            if has_runner and runner is None and not bid.wait and lane.model.slots and _takes_spare(option):
-                gained = gain(lane, bid.victim, now) - bid.harm - _SPARE_MARGIN * lane.pace.seconds(LOAD)
+            if (
+                has_runner
+                and runner is None
+                and not bid.wait
+                and server_model.model.slots
+                and _takes_spare(candidate)
+            ):
+                gained = (
+                    gain(server_model, bid.victim, now)
+                    - bid.harm
+                    - _SPARE_MARGIN * server_model.speed.seconds(LOAD)
+                )
                 if gained > most_gained:
                     self.spare, most_gained = bid, gained
         return best
@@ -87,25 +97,29 @@ class Search:
 
 def agreed_host(tier: Tier, affinity: int) -> Host:
     """The same on every gateway: by conversation among the servers with the model loaded, else by model."""
-    loaded = [option for option in tier.options if option.lane.model in option.lane.host.runners]
+    loaded = [
+        candidate
+        for candidate in tier.options
+        if candidate.server_model.model in candidate.server_model.host.runners
+    ]
 
-    def draw(option: Option) -> bytes:
-        lane = option.lane
+    def draw(candidate: Candidate) -> bytes:
+        server_model = candidate.server_model
         return hashlib.sha256(
-            f"{lane.host.name} {affinity if loaded else lane.model.weights}".encode()
+            f"{server_model.host.name} {affinity if loaded else server_model.model.weights}".encode()
         ).digest()
 
-    return max(loaded or tier.options, key=draw).lane.host
+    return max(loaded or tier.options, key=draw).server_model.host
 
 
-def _takes_spare(option: Option) -> bool:
+def _takes_spare(candidate: Candidate) -> bool:
     """Only where we know what a load would evict."""
-    host = option.lane.host
+    host = candidate.server_model.host
     is_known = host.room is not None or not host.runners
-    return host.config.loads and host.config.errands and host.loading is None and is_known
+    return host.config.loads and host.config.accepts_control and host.loading is None and is_known
 
 
-def _loaded_sample(ticket: Ticket, tier: Tier) -> list[Option]:
+def _loaded_sample(ticket: Ticket, tier: Tier) -> list[Candidate]:
     options = [tier.by_host[host] for host in (ticket.last_host, ticket.home) if host in tier.by_host]
     for model in tier.models:
         free = _some(model.open, tier, _SAMPLE, rotate=True)
@@ -114,11 +128,13 @@ def _loaded_sample(ticket: Ticket, tier: Tier) -> list[Option]:
     return options
 
 
-def _some(runners: OrderedDict[Runner, None], tier: Tier, most: int, *, rotate: bool) -> list[Option]:
+def _some(runners: OrderedDict[Runner, None], tier: Tier, most: int, *, rotate: bool) -> list[Candidate]:
     found = {}
     for runner in runners:
-        if (option := tier.by_host.get(runner.lane.host)) and option.lane is runner.lane:
-            found[runner] = option
+        if (
+            candidate := tier.by_host.get(runner.server_model.host)
+        ) and candidate.server_model is runner.server_model:
+            found[runner] = candidate
             if len(found) == most:
                 break
     if rotate and len(found) == most:
@@ -127,12 +143,12 @@ def _some(runners: OrderedDict[Runner, None], tier: Tier, most: int, *, rotate: 
     return [*found.values()]
 
 
-def _load_sample(ticket: Ticket, tier: Tier) -> Iterable[Option]:
+def _load_sample(ticket: Ticket, tier: Tier) -> Iterable[Candidate]:
     options = tier.options
     if len(options) <= _SAMPLE:
         return options
     start, tier.cursor = tier.cursor, (tier.cursor + _SAMPLE) % len(options)
     sample = [options[(start + step) % len(options)] for step in range(_SAMPLE)]
-    if ticket.claim is not None and (claimed := tier.by_host.get(ticket.claim.lane.host)):
+    if ticket.claim is not None and (claimed := tier.by_host.get(ticket.claim.server_model.host)):
         sample.append(claimed)
     return sample

@@ -14,13 +14,13 @@ from corral_gateway.scheduling import leases
 from corral_gateway.scheduling.choices import Choices, Tier, choices_for
 from corral_gateway.scheduling.costs import Bid, work
 from corral_gateway.scheduling.fairness import rank
-from corral_gateway.scheduling.fleet import Host, HostConfig, Lane, Model, Runner
-from corral_gateway.scheduling.lines import Line, Lines, in_turn
-from corral_gateway.scheduling.pace import Pace, Timing
+from corral_gateway.scheduling.fleet import Host, HostConfig, Model, Runner, ServerModel
+from corral_gateway.scheduling.loaded_models import LoadedModel, reconcile
 from corral_gateway.scheduling.placement import Search, agreed_host
 from corral_gateway.scheduling.prefix import NO_PREFIX
-from corral_gateway.scheduling.sightings import Sighting, reconcile
-from corral_gateway.scheduling.ticket import Denial, Ending, Option, Plan, Ticket, foreign_ticket
+from corral_gateway.scheduling.queues import Queues, WaitQueue, in_turn
+from corral_gateway.scheduling.speed import SpeedEstimate, Timing
+from corral_gateway.scheduling.ticket import Candidate, Denial, Ending, Plan, Ticket, foreign_ticket
 from corral_gateway.scheduling.warming import bid_warm
 
 TICK = 0.25  # how often `tick` is due while requests wait
@@ -32,12 +32,12 @@ _arrival = attrgetter("arrived")
 class Scheduler:
     def __init__(self, most_bytes: float = math.inf) -> None:
         self.hosts: dict[str, Host] = {}
-        self.lines = Lines()
+        self.queues = Queues()
         self._models: dict[str, Model] = {}
         self._most_bytes = most_bytes
         self._epoch = 0
         self._reopen_at: list[float] = []  # a heap of the times at which breakers turn half open
-        self._stranded: dict[Line, None] = {}  # those that found not even a slot to wait for
+        self._stranded: dict[WaitQueue, None] = {}  # those that found not even a slot to wait for
         self._decided: list[Ticket] = []
         self._stale = False
 
@@ -56,48 +56,54 @@ class Scheduler:
                     runner.detach()
         return host
 
-    def lane(self, host: Host, weights: str, parallel: int) -> Lane:
+    def server_model(self, host: Host, weights: str, parallel: int) -> ServerModel:
         model = self._models.get(weights) or self._models.setdefault(weights, Model(weights))
-        if (lane := host.lanes.get(model)) is None:
-            lane = host.lanes[model] = Lane(host, model, Pace(model.traits, host.traits))
-        lane.parallel = parallel
+        if (server_model := host.server_models.get(model)) is None:
+            server_model = host.server_models[model] = ServerModel(
+                host, model, SpeedEstimate(model.traits, host.traits)
+            )
+        server_model.parallel = parallel
         if runner := host.runners.get(model):
             runner.measure()
-        return lane
+        return server_model
 
-    def find_lane(self, host_name: str, weights: str) -> Lane | None:
+    def find_server_model(self, host_name: str, weights: str) -> ServerModel | None:
         host, model = self.hosts.get(host_name), self._models.get(weights)
-        return host.lanes.get(model) if host and model else None
+        return host.server_models.get(model) if host and model else None
 
-    def keep_only(self, names: Iterable[str], lanes: Iterable[Lane]) -> None:
+    def keep_only(self, names: Iterable[str], server_models: Iterable[ServerModel]) -> None:
         """Forgets the rest, but for what is still running."""
-        kept_names, kept = set(names), set(lanes)
+        kept_names, kept = set(names), set(server_models)
         for name, host in [*self.hosts.items()]:
             if name not in kept_names:
                 self.set_host(name, HostConfig(up=False))
                 if not host.running:
                     del self.hosts[name]
-            host.lanes = {
-                model: lane for model, lane in host.lanes.items() if lane in kept or model in host.runners
+            host.server_models = {
+                model: server_model
+                for model, server_model in host.server_models.items()
+                if server_model in kept or model in host.runners
             }
-        self._models = {model.weights: model for host in self.hosts.values() for model in host.lanes}
+        self._models = {model.weights: model for host in self.hosts.values() for model in host.server_models}
 
     def replan(self, plan_for: Callable[[Ticket], Plan], now: float) -> list[Ticket]:
         """After a change of config: gives every waiting request its new plan."""
         self._reline(now, plan_for)
         return self._results(now)
 
-    def observe(self, host: Host, seen: Mapping[Lane, Sighting], asked_at: float, now: float) -> list[Ticket]:
+    def observe(
+        self, host: Host, seen: Mapping[ServerModel, LoadedModel], asked_at: float, now: float
+    ) -> list[Ticket]:
         is_news = host.seen_at < host.changed_at <= asked_at
         self._stale |= reconcile(host, seen, asked_at, now)
         if is_news and not host.config.max_loaded and host.config.loads:  # a load may have waited for this
             self._review(now)
         return self._results(now)
 
-    def warm(self, option: Option, now: float) -> list[Ticket]:
+    def warm(self, candidate: Candidate, now: float) -> list[Ticket]:
         """Loads the model there, if that is in nobody's way."""
-        if bid := bid_warm(option, now):
-            ticket = Ticket(Plan("", ((option,),)), NO_PREFIX, 0, 0, arrived=now)
+        if bid := bid_warm(candidate, now):
+            ticket = Ticket(Plan("", ((candidate,),)), NO_PREFIX, 0, 0, arrived=now)
             choices = choices_for(ticket, self._epoch, now)
             self._grant(ticket, bid, choices.tiers[0], choices, now)
         return self._results(now)
@@ -113,8 +119,8 @@ class Scheduler:
             if ticket.affinity is not None:
                 ticket.home = agreed_host(choices.tiers[0], ticket.affinity)
         self._enter(ticket, choices, now)
-        while ticket.line and (excess := self.lines.excess(ticket, self._most_bytes)):
-            is_alone = self.lines.lengths[ticket.plan.queue] == 1
+        while ticket.line and (excess := self.queues.excess(ticket, self._most_bytes)):
+            is_alone = self.queues.lengths[ticket.plan.queue] == 1
             if not (is_alone and self._start_anywhere(ticket, choices, now)):
                 self._deny(excess, Denial.QUEUE_FULL)
         return self._results(now)
@@ -139,8 +145,8 @@ class Scheduler:
         runner = self._release(ticket, ending, now, 0, timing)
         assert runner is not None
         if ending is not Ending.NEUTRAL:
-            ticket.tried += (runner.lane,)
-            ticket.spent += () if ending in (Ending.UNREACHABLE, Ending.UNFIT) else (runner.lane,)
+            ticket.tried += (runner.server_model,)
+            ticket.spent += () if ending in (Ending.UNREACHABLE, Ending.UNFIT) else (runner.server_model,)
         ticket.crashes += ending is Ending.CRASHED
         self._catch_up(now)
         if ticket.crashes >= MOST_CRASHES:
@@ -151,7 +157,7 @@ class Scheduler:
         return self._results(now)
 
     def revoke(self, is_revoked: Callable[[Ticket], bool], now: float) -> list[Ticket]:
-        for ticket in [*filter(is_revoked, self.lines)]:
+        for ticket in [*filter(is_revoked, self.queues)]:
             self._deny(ticket, Denial.REVOKED)
         return self._results(now)
 
@@ -162,8 +168,8 @@ class Scheduler:
 
     # Other gateways. Each of their tickets must be given to `finish` too.
 
-    def adopt(self, ticket: Ticket, option: Option, evicts: Lane | None, now: float) -> None:
-        leases.adopt(ticket, option, evicts, now)
+    def adopt(self, ticket: Ticket, candidate: Candidate, evicts: ServerModel | None, now: float) -> None:
+        leases.adopt(ticket, candidate, evicts, now)
 
     def refuse(self, ticket: Ticket, now: float) -> tuple[Ticket, list[Ticket]]:
         """Its slot is taken, so it waits again. Also returns the ticket that stands in that slot."""
@@ -173,8 +179,8 @@ class Scheduler:
             self._enter(ticket, choices_for(ticket, self._epoch, now), now)
         return stand_in, self._results(now)
 
-    def claim_for_peer(self, lane: Lane, since: float) -> Ticket:
-        ticket, runner = foreign_ticket(), lane.host.runners.get(lane.model)
+    def claim_for_peer(self, server_model: ServerModel, since: float) -> Ticket:
+        ticket, runner = foreign_ticket(), server_model.host.runners.get(server_model.model)
         ticket.arrived = since
         if runner is not None and (runner.claim is None or since < rank(runner.claim)):
             _claim(ticket, runner)
@@ -186,22 +192,22 @@ class Scheduler:
         if not choices.tiers:
             self._deny(ticket, Denial.UNAVAILABLE)
             return
-        if not self.lines.all:  # the usual case, which needs no line
+        if not self.queues.all:  # the usual case, which needs no line
             search = Search(now)
             found = search.best(ticket, choices)
             if found and not found[0].wait:
                 self._grant(ticket, *found, choices, now)
                 self._load_spare(search, ticket, choices, now)
                 return
-        line = self.lines.add(ticket, choices)
+        line = self.queues.add(ticket, choices)
         if line.length <= _LOOKAHEAD or ticket.tried:
             self._serve(self._rivals(line), now)
 
     def _start_anywhere(self, ticket: Ticket, choices: Choices, now: float) -> bool:
         """For a request that may not wait for its best place: any free slot is better than a refusal."""
         for tier in choices.tiers:
-            for host, option in tier.by_host.items():
-                only = Tier([option], {host: option}, (option.lane.model,), tier.preferred)
+            for host, candidate in tier.by_host.items():
+                only = Tier([candidate], {host: candidate}, (candidate.server_model.model,), tier.preferred)
                 found = Search(now).best(ticket, Choices((only,), choices.models))
                 if found and not found[0].wait:
                     self._leave(ticket)
@@ -209,17 +215,17 @@ class Scheduler:
                     return True
         return False
 
-    def _rivals(self, line: Line) -> list[Line]:
+    def _rivals(self, line: WaitQueue) -> list[WaitQueue]:
         """The lines that want the same slots."""
-        return [*self.lines.by_model[line.model]]
+        return [*self.queues.by_model[line.model]]
 
-    def _serve(self, lines: list[Line], now: float, freed: Runner | None = None) -> None:
+    def _serve(self, queues: list[WaitQueue], now: float, freed: Runner | None = None) -> None:
         """Looks at the front of each line. With `freed`, stops once that runner is full again."""
         search, granted = Search(now), []
-        fronts = {line: line.length for line in lines}  # how many each has that were not looked at
-        waiting = dict.fromkeys(lines, 0)
-        enough: set[Line] = set()
-        for ticket in in_turn(lines, enough):
+        fronts = {line: line.length for line in queues}  # how many each has that were not looked at
+        waiting = dict.fromkeys(queues, 0)
+        enough: set[WaitQueue] = set()
+        for ticket in in_turn(queues, enough):
             line = ticket.line
             assert line is not None
             fronts[line] -= 1
@@ -238,7 +244,7 @@ class Scheduler:
         for ticket in granted:
             self._leave(ticket)
 
-    def _wait(self, ticket: Ticket, line: Line, bid: Bid | None, search: Search) -> None:
+    def _wait(self, ticket: Ticket, line: WaitQueue, bid: Bid | None, search: Search) -> None:
         victim = bid.victim if bid else None
         if victim is not ticket.claim:
             _drop_claim(ticket)
@@ -251,7 +257,7 @@ class Scheduler:
         elif bid.slot is None:
             search.loads = False
         else:
-            search.booked[bid.slot] = bid.wait + work(ticket, bid.option.lane, bid.cached)
+            search.booked[bid.slot] = bid.wait + work(ticket, bid.candidate.server_model, bid.cached)
 
     def _grant(self, ticket: Ticket, bid: Bid, tier: Tier, choices: Choices, now: float) -> None:
         _drop_claim(ticket)
@@ -267,7 +273,7 @@ class Scheduler:
         spare, search.spare = search.spare, None
         if spare is None or ticket.claim or (ticket.lease and ticket.lease.cold):
             return
-        is_first_choice = choices.tiers[0].by_host.get(spare.option.lane.host) is spare.option
+        is_first_choice = choices.tiers[0].by_host.get(spare.candidate.server_model.host) is spare.candidate
         if is_first_choice and not (spare.victim and spare.victim.busy):
             self._grant(
                 Ticket(ticket.plan, NO_PREFIX, 0, 0, arrived=now), spare, choices.tiers[0], choices, now
@@ -284,16 +290,16 @@ class Scheduler:
         leases.release(ticket, lease, ending, now)
         if leases.blame(lease, ending, now):
             self._stale = True
-            for breaker in (lease.runner.lane.breaker, lease.runner.lane.host.breaker):
+            for breaker in (lease.runner.server_model.breaker, lease.runner.server_model.host.breaker):
                 heapq.heappush(self._reopen_at, breaker.until)
         return lease.runner
 
     def _refill(self, runner: Runner, now: float) -> None:
         """Requests for the model that is loaded go first. A swap gets its turn when none of them may."""
-        if not self.lines.all or self._catch_up(now):
+        if not self.queues.all or self._catch_up(now):
             return
-        if lines := self.lines.by_model.get(runner.lane.model):
-            self._serve([*lines], now, runner)
+        if queues := self.queues.by_model.get(runner.server_model.model):
+            self._serve([*queues], now, runner)
         if runner.busy:
             return
         self._stranded = {line: None for line in self._stranded if line.length}
@@ -305,8 +311,8 @@ class Scheduler:
 
     def _review(self, now: float) -> None:
         self._stranded.clear()
-        done: set[Line] = set()
-        for line in sorted(self.lines.all.values(), key=attrgetter("rank")):
+        done: set[WaitQueue] = set()
+        for line in sorted(self.queues.all.values(), key=attrgetter("rank")):
             if line.length and line not in done and not self._stale:
                 rivals = [rival for rival in self._rivals(line) if rival not in done]
                 done.update(rivals)
@@ -325,14 +331,14 @@ class Scheduler:
     def _reline(self, now: float, plan_for: Callable[[Ticket], Plan]) -> None:
         self._stale = False
         self._epoch += 1
-        tickets = sorted(self.lines, key=_arrival)
+        tickets = sorted(self.queues, key=_arrival)
         for ticket in tickets:
             self._leave(ticket)
         for ticket in tickets:
             ticket.plan = plan_for(ticket)
             choices = choices_for(ticket, self._epoch, now)
             if choices.tiers:
-                self.lines.add(ticket, choices)
+                self.queues.add(ticket, choices)
             else:
                 self._deny(ticket, Denial.UNAVAILABLE)
         self._review(now)
@@ -346,7 +352,7 @@ class Scheduler:
         if ticket.claim is not None:
             _drop_claim(ticket)
         if ticket.line is not None:
-            self.lines.remove(ticket)
+            self.queues.remove(ticket)
 
     def _results(self, now: float) -> list[Ticket]:
         if self._stale:

@@ -5,17 +5,17 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from corral_gateway.scheduling.fairness import Charge, Flow
-from corral_gateway.scheduling.fleet import USUAL_PAUSE, Host, Lane, Runner, Shape, Slot
+from corral_gateway.scheduling.fleet import USUAL_PAUSE, Host, LoadOptions, Runner, ServerModel, Slot
 from corral_gateway.scheduling.prefix import NO_PREFIX, Prefix
 
 if TYPE_CHECKING:
-    from corral_gateway.scheduling.lines import Line
+    from corral_gateway.scheduling.queues import WaitQueue
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Option:
-    lane: Lane
-    shape: Shape = ()
+class Candidate:
+    server_model: ServerModel
+    load_options: LoadOptions = ()
     num_ctx: int | None = None  # if the model, the route or the client sets it
     priority: int = 0  # the endpoint's
     target: Any = None  # the caller's own
@@ -23,16 +23,16 @@ class Option:
     @property
     def context(self) -> int | None:
         """None until the server's default has been seen."""
-        lane = self.lane
-        length = self.num_ctx or lane.context or lane.host.default_context
-        return length and min(length, lane.trained_context or length)
+        server_model = self.server_model
+        length = self.num_ctx or server_model.context or server_model.host.default_context
+        return length and min(length, server_model.trained_context or length)
 
     def runs_on(self, runner: Runner) -> bool:
-        if runner.shape is not None:
-            return runner.shape == self.shape or not self.lane.host.config.loads
+        if runner.load_options is not None:
+            return runner.load_options == self.load_options or not self.server_model.host.config.loads
         return (
             runner.context is None
-            or not self.lane.host.config.loads
+            or not self.server_model.host.config.loads
             or self.context in (None, runner.context)
         )
 
@@ -42,7 +42,7 @@ class Plan:
     """Where the requests for one name may run."""
 
     queue: str  # the plans of one route share its limit
-    backends: tuple[tuple[Option, ...], ...]  # in the order to try them
+    backends: tuple[tuple[Candidate, ...], ...]  # in the order to try them
     max_waiting: int = 512
     overflow_after: float = 10.0
     views: dict[object, Any] = field(default_factory=dict)  # see `choices_for`
@@ -73,7 +73,7 @@ class Denial(enum.Enum):
 class Lease:
     """A slot, held until the ticket ends."""
 
-    option: Option
+    candidate: Candidate
     runner: Runner
     slot: Slot
     began: float
@@ -81,8 +81,8 @@ class Lease:
     cold: bool
     uncached: float  # prompt tokens
     before: tuple[Prefix, float, float]  # what the slot held
-    evicts: Lane | None = None
-    unload: Lane | None = None  # the same, if we must see to it, as the server might evict another
+    evicts: ServerModel | None = None
+    unload: ServerModel | None = None  # the same, if we must see to it, as the server might evict another
     charge: Charge | None = None
     loads: bool = False  # it began the load, which has not been counted yet
     trial: bool = False
@@ -107,10 +107,10 @@ class Ticket:
     last_host: Host | None = None  # of the conversation's previous turn
     home: Host | None = None  # where `affinity` points
     flow: Flow | None = None
-    tried: tuple[Lane, ...] = ()
-    spent: tuple[Lane, ...] = ()  # those of `tried` that count against its retries
+    tried: tuple[ServerModel, ...] = ()
+    spent: tuple[ServerModel, ...] = ()  # those of `tried` that count against its retries
     crashes: int = 0
-    line: "Line | None" = None
+    line: "WaitQueue | None" = None
     claim: Runner | None = None
     lease: Lease | None = None
     denial: Denial | None = None

@@ -2,29 +2,34 @@
 
 from corral_gateway.scheduling.costs import Bid
 from corral_gateway.scheduling.fleet import Runner
-from corral_gateway.scheduling.ticket import Option
+from corral_gateway.scheduling.ticket import Candidate
 
 # A model that was used within this time is live work.
 LIVE_SECONDS = 300.0
 
 
-def bid_warm(option: Option, now: float) -> Bid | None:
-    lane, host = option.lane, option.lane.host
+def bid_warm(candidate: Candidate, now: float) -> Bid | None:
+    server_model, host = candidate.server_model, candidate.server_model.host
     config = host.config
-    if not config.up or config.drain or not (config.loads and config.errands) or lane.model in host.runners:
+    if (
+        not config.up
+        or config.drain
+        or not (config.loads and config.accepts_control)
+        or server_model.model in host.runners
+    ):
         return None
-    if host.loading or host.seen_at < host.changed_at or any(model.waiting for model in host.lanes):
+    if host.loading or host.seen_at < host.changed_at or any(model.waiting for model in host.server_models):
         return None
-    if lane.breaker.state(now) == "open" or host.breaker.state(now) != "closed":
+    if server_model.breaker.state(now) == "open" or host.breaker.state(now) != "closed":
         return None
     room, spare = host.room, [runner for runner in host.runners.values() if _is_spare(runner, now)]
     if room is None:
         # If it does not fit, Ollama chooses what goes, so all must be idle.
         fits = len(host.runners) < host.most_held or all(_is_idle(r, now) for r in host.runners.values())
-        return Bid(option, 0.0, 0.0, None, None, 0.0) if fits else None
+        return Bid(candidate, 0.0, 0.0, None, None, 0.0) if fits else None
     if room > 0 or spare:
         victim = None if room > 0 else min(spare, key=lambda runner: runner.idle_at)
-        return Bid(option, 0.0, 0.0, None, None, 0.0, victim)
+        return Bid(candidate, 0.0, 0.0, None, None, 0.0, victim)
     return None
 
 
@@ -33,4 +38,4 @@ def _is_idle(runner: Runner, now: float) -> bool:
 
 
 def _is_spare(runner: Runner, now: float) -> bool:
-    return _is_idle(runner, now) and not runner.lane.warm
+    return _is_idle(runner, now) and not runner.server_model.warm

@@ -11,7 +11,7 @@ import msgspec
 from valkey.asyncio import Valkey
 from valkey.exceptions import AuthenticationError, ResponseError, ValkeyError
 
-from corral_gateway.sharing.news import Beat, Freed, News, Took
+from corral_gateway.sharing.peer_messages import Beat, Freed, News, Took
 
 # A gateway that is silent for this long has lost what it held.
 LIFETIME = 3.0

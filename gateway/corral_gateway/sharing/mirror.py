@@ -3,12 +3,12 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from corral_gateway.scheduling.fleet import Lane
-from corral_gateway.scheduling.pace import Timing
+from corral_gateway.scheduling.fleet import ServerModel
 from corral_gateway.scheduling.prefix import Prefix
 from corral_gateway.scheduling.scheduler import Scheduler
-from corral_gateway.scheduling.ticket import Ending, Option, Ticket, foreign_ticket
-from corral_gateway.sharing.news import Beat, Freed, Took
+from corral_gateway.scheduling.speed import Timing
+from corral_gateway.scheduling.ticket import Candidate, Ending, Ticket, foreign_ticket
+from corral_gateway.sharing.peer_messages import Beat, Freed, Took
 
 
 @dataclass
@@ -24,7 +24,7 @@ class Mirror:
     def __init__(self, scheduler: Scheduler) -> None:
         self._scheduler = scheduler
         self._peers: defaultdict[bytes, _Peer] = defaultdict(_Peer)
-        self.touched: set[Lane] = set()
+        self.touched: set[ServerModel] = set()
         self.decided: list[Ticket] = []
 
     def hear(self, name: bytes, took: list[Took], freed: list[Freed], beat: Beat | None, now: float) -> None:
@@ -40,8 +40,8 @@ class Mirror:
                 self._freed(peer, Freed(missed, done=False), now)
             self._drop_claims(peer, now)
             for claim in beat.claims:
-                if lane := self._scheduler.find_lane(*claim.place):
-                    peer.claims.append(self._scheduler.claim_for_peer(lane, now - claim.waited))
+                if server_model := self._scheduler.find_server_model(*claim.place):
+                    peer.claims.append(self._scheduler.claim_for_peer(server_model, now - claim.waited))
 
     def forget(self, silent_since: float, now: float) -> None:
         for name in [name for name, peer in self._peers.items() if peer.heard_at <= silent_since]:
@@ -49,19 +49,21 @@ class Mirror:
             del self._peers[name]
 
     def _took(self, peer: _Peer, news: Took, now: float) -> None:
-        if (lane := self._scheduler.find_lane(*news.place)) is None:
+        if (server_model := self._scheduler.find_server_model(*news.place)) is None:
             return
         ticket = peer.tickets[news.id] = foreign_ticket(
             Prefix.known(news.chain, news.size), news.tokens, news.output
         )
-        evicts = self._scheduler.find_lane(news.place[0], news.evicts) if news.evicts else None
-        num_ctx = int(dict(news.shape).get("num_ctx", 0))
-        self._scheduler.adopt(ticket, Option(lane, news.shape, num_ctx or None), evicts, now)
-        self.touched.add(lane)
+        evicts = self._scheduler.find_server_model(news.place[0], news.evicts) if news.evicts else None
+        num_ctx = int(dict(news.load_options).get("num_ctx", 0))
+        self._scheduler.adopt(
+            ticket, Candidate(server_model, news.load_options, num_ctx or None), evicts, now
+        )
+        self.touched.add(server_model)
 
     def _freed(self, peer: _Peer, news: Freed, now: float) -> None:
         if (ticket := peer.tickets.pop(news.id, None)) and ticket.lease:
-            self.touched.add(ticket.lease.option.lane)
+            self.touched.add(ticket.lease.candidate.server_model)
             if news.first_byte_after is not None:
                 ticket.lease.first_byte = min(ticket.lease.began + news.first_byte_after, now)
             ending, timing = (

@@ -5,15 +5,15 @@ import itertools
 from collections import Counter
 from dataclasses import dataclass, field
 
-from corral_gateway.scheduling.fleet import Lane
-from corral_gateway.scheduling.pace import Timing
+from corral_gateway.scheduling.fleet import ServerModel
+from corral_gateway.scheduling.speed import Timing
 from corral_gateway.scheduling.ticket import Ending, Lease, Ticket
-from corral_gateway.sharing.news import Freed, Took
+from corral_gateway.sharing.peer_messages import Freed, Took
 
 
 @dataclass(slots=True, eq=False)
 class Hold:
-    lane: Lane
+    server_model: ServerModel
     news: Took
     answer: asyncio.Future[bool]
     cold: bool
@@ -24,27 +24,31 @@ class Hold:
 @dataclass(slots=True)
 class Slots:
     holds: dict[Ticket, Hold] = field(default_factory=dict)
-    held: Counter[Lane] = field(default_factory=Counter)
-    in_turn: set[Lane] = field(default_factory=set)  # those for whose next free slot we are in line
+    held: Counter[ServerModel] = field(default_factory=Counter)
+    in_turn: set[ServerModel] = field(default_factory=set)  # those for whose next free slot we are in line
     # To be sent.
-    wanted: dict[Lane, list[Hold]] = field(default_factory=dict)  # also with none, where `held` changed
+    wanted: dict[ServerModel, list[Hold]] = field(
+        default_factory=dict
+    )  # also with none, where `held` changed
     freed: list[Freed] = field(default_factory=list)
     _ids: "itertools.count[int]" = field(default_factory=itertools.count)
 
     def want(self, ticket: Ticket, lease: Lease) -> Hold:
-        lane, prefix = lease.option.lane, ticket.prefix
+        server_model, prefix = lease.candidate.server_model, ticket.prefix
         news = Took(
             next(self._ids),
-            (lane.host.name, lane.model.weights),
-            lease.option.shape,
+            (server_model.host.name, server_model.model.weights),
+            lease.candidate.load_options,
             prefix.chain,
             prefix.size,
             ticket.tokens,
             ticket.output,
             lease.evicts.model.weights if lease.evicts else None,
         )
-        hold = self.holds[ticket] = Hold(lane, news, asyncio.get_running_loop().create_future(), lease.cold)
-        self.wanted.setdefault(lane, []).append(hold)
+        hold = self.holds[ticket] = Hold(
+            server_model, news, asyncio.get_running_loop().create_future(), lease.cold
+        )
+        self.wanted.setdefault(server_model, []).append(hold)
         return hold
 
     def answer(self, hold: Hold, *, granted: bool) -> None:
@@ -54,10 +58,10 @@ class Slots:
             hold.answer.set_result(granted)
         if granted and hold.ended:  # its client left meanwhile
             self.freed.append(Freed(hold.news.id, done=False))
-            self.restate(hold.lane)
+            self.restate(hold.server_model)
         elif granted:
             hold.held = True
-            self.held[hold.lane] += 1
+            self.held[hold.server_model] += 1
 
     def give_back(self, ticket: Ticket, ending: Ending, output: int, timing: Timing | None) -> bool:
         """Returns whether there is something to tell."""
@@ -65,23 +69,23 @@ class Slots:
             return False
         hold.ended = True
         if hold.held:
-            self.held[hold.lane] -= 1
-            if not self.held[hold.lane]:
-                del self.held[hold.lane]
+            self.held[hold.server_model] -= 1
+            if not self.held[hold.server_model]:
+                del self.held[hold.server_model]
             times = (timing.load, timing.prompt, timing.output) if timing else None
             lease = ticket.lease
             first_byte = lease.first_byte - lease.began if lease and lease.first_byte else None
             self.freed.append(Freed(hold.news.id, ending is Ending.DONE, output, times, first_byte))
-            self.restate(hold.lane)
+            self.restate(hold.server_model)
         return hold.held
 
-    def restate(self, lane: Lane) -> None:
-        self.wanted.setdefault(lane, [])
+    def restate(self, server_model: ServerModel) -> None:
+        self.wanted.setdefault(server_model, [])
 
-    def set_in_turn(self, lane: Lane, waits: bool) -> bool:
+    def set_in_turn(self, server_model: ServerModel, waits: bool) -> bool:
         """Returns whether that is a change."""
-        if waits == (lane in self.in_turn):
+        if waits == (server_model in self.in_turn):
             return False
-        self.in_turn ^= {lane}
-        self.restate(lane)
+        self.in_turn ^= {server_model}
+        self.restate(server_model)
         return True

@@ -12,8 +12,8 @@ from dataclasses import dataclass, field
 from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from corral_gateway.inference.call import Call
 from corral_gateway.inventory.catalog import Target
-from corral_gateway.relay.call import Call
 from corral_gateway.telemetry.entry import Entry
 
 _SECONDS = (

@@ -4,9 +4,9 @@ import time
 
 import msgspec
 
-from corral_gateway.client import Client
-from corral_gateway.errors import Refusal
-from corral_gateway.relay.call import Call
+from corral_gateway.errors import GatewayError
+from corral_gateway.http.exchange import HttpExchange
+from corral_gateway.inference.call import Call
 from corral_gateway.wire.usage import estimate_tokens
 
 _CAUSES = {
@@ -47,19 +47,21 @@ class Entry(msgspec.Struct, gc=False):
     total_ms: int = 0
 
 
-def refused_entry(client: Client, refusal: Refusal) -> Entry:
+def refused_entry(exchange: HttpExchange, refusal: GatewayError) -> Entry:
     """For a request that never got as far as a model."""
     status = refusal.status
-    return Entry(time.time(), client.id.decode(), client.caller.name, client.path, status, _cause(refusal))
+    return Entry(
+        time.time(), exchange.id.decode(), exchange.caller.name, exchange.path, status, _cause(refusal)
+    )
 
 
 def call_entry(call: Call, now: float) -> Entry:
-    client, offer, target, usage = call.client, call.offer, call.target, call.usage
-    entry = Entry(time.time(), client.id.decode(), client.caller.name, client.path, call.status)
+    exchange, served_model, target, usage = call.exchange, call.served_model, call.target, call.usage
+    entry = Entry(time.time(), exchange.id.decode(), exchange.caller.name, exchange.path, call.status)
     entry.wait_ms, entry.total_ms = int(1000 * call.waited), int(1000 * (now - call.began))
-    entry.attempts, entry.route = call.attempts, offer.route.name if offer.route else ""
+    entry.attempts, entry.route = call.attempts, served_model.route.name if served_model.route else ""
     if target is None:
-        entry.model, entry.refusal = offer.name, _cause(call.refusal) if call.refusal else ""
+        entry.model, entry.refusal = served_model.name, _cause(call.refusal) if call.refusal else ""
     else:
         entry.model, entry.reason = target.label, call.reason
         entry.refusal = call.refusal.cause if call.refusal else ""  # it can time out in the queue for a retry
@@ -71,7 +73,7 @@ def call_entry(call: Call, now: float) -> Entry:
         entry.output_ms = int(1000 * (now - call.first_byte))
     if usage is not None:
         prompt, completion = usage.prompt, usage.completion
-        entry.prompt_tokens = estimate_tokens(call.ask.prompt) if prompt is None else prompt
+        entry.prompt_tokens = estimate_tokens(call.request.prompt) if prompt is None else prompt
         entry.completion_tokens = usage.estimated_completion if completion is None else completion
         entry.estimated = (prompt is None and entry.prompt_tokens > 0) or (
             completion is None and usage.pieces > 0
@@ -81,5 +83,5 @@ def call_entry(call: Call, now: float) -> Entry:
     return entry
 
 
-def _cause(refusal: Refusal) -> str:
+def _cause(refusal: GatewayError) -> str:
     return refusal.cause or _CAUSES.get(refusal.status, "")

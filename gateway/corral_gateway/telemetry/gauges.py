@@ -6,10 +6,10 @@ from time import monotonic
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from corral_gateway.inference.dispatcher import Dispatcher
+from corral_gateway.inference.plans import queue_name
 from corral_gateway.inventory.inventory import Inventory
-from corral_gateway.relay.dispatcher import Dispatcher
-from corral_gateway.relay.plans import queue_name
-from corral_gateway.scheduling.pace import OUTPUT
+from corral_gateway.scheduling.speed import OUTPUT
 from corral_pool.snapshot import Queue, Snapshot
 
 _BREAKER = {"closed": 0, "half-open": 1, "open": 2}
@@ -67,24 +67,26 @@ class Gauges(Collector):
                     loaded.add_metric([*labels, model.listed], 1)
                     size = entry.get("size_vram")
                     vram.add_metric([*labels, model.listed], size if isinstance(size, int) else 0)
-                if lane := scheduler.find_lane(server.title, model.weights):
-                    if state := _BREAKER[lane.breaker.state(now)]:
+                if server_model := scheduler.find_server_model(server.title, model.weights):
+                    if state := _BREAKER[server_model.breaker.state(now)]:
                         breaker.add_metric([*labels, model.listed], state)
-                    if lane.pace.is_measured(OUTPUT):
-                        speed.add_metric([*labels, model.listed], 1 / lane.pace.seconds(OUTPUT))
+                    if server_model.speed.is_measured(OUTPUT):
+                        speed.add_metric([*labels, model.listed], 1 / server_model.speed.seconds(OUTPUT))
         yield from (up, inflight, breaker, loaded, vram, speed)
 
     def _queues(self) -> Iterator[Metric]:
         depth = _gauge("queue_depth", "Requests that wait for a slot.", "model")
         limit = _gauge("queue_limit", "How many may wait.", "model")
         ready = _gauge("model_ready_servers", "The servers that are up and can serve it.", "model")
-        lengths = self._dispatcher.scheduler.lines.lengths
-        offers = {queue_name(offer): offer for offer in self._inventory.catalog.values()}
-        for name in offers.keys() | lengths.keys():
+        lengths = self._dispatcher.scheduler.queues.lengths
+        served_models = {
+            queue_name(served_model): served_model for served_model in self._inventory.catalog.values()
+        }
+        for name in served_models.keys() | lengths.keys():
             depth.add_metric([name], lengths[name])
-        for name, offer in offers.items():
-            limit.add_metric([name], (offer.route.queue if offer.route else Queue()).max_length)
-            servers = {target.server for target in offer.targets}
+        for name, served_model in served_models.items():
+            limit.add_metric([name], (served_model.route.queue if served_model.route else Queue()).max_length)
+            servers = {target.server for target in served_model.targets}
             count = sum(server.health == "up" and not server.endpoint.drain for server in servers)
             # A model that only sleeping hosts have is not missed.
             if count or not (servers and all(server.endpoint.optional for server in servers)):

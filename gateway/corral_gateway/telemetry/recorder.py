@@ -9,13 +9,13 @@ from time import monotonic
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 
 from corral_gateway.access.keys import Caller
-from corral_gateway.client import Client
 from corral_gateway.config.settings import Settings
-from corral_gateway.errors import Refusal
+from corral_gateway.errors import GatewayError
+from corral_gateway.http.exchange import HttpExchange
+from corral_gateway.inference.call import Call
+from corral_gateway.inference.dispatcher import Dispatcher
 from corral_gateway.inventory.catalog import Target
 from corral_gateway.inventory.inventory import Inventory
-from corral_gateway.relay.call import Call
-from corral_gateway.relay.dispatcher import Dispatcher
 from corral_gateway.telemetry.counters import Counters
 from corral_gateway.telemetry.entry import Entry, call_entry, refused_entry
 from corral_gateway.telemetry.gauges import Gauges
@@ -51,11 +51,11 @@ class Recorder:
         if call.trace is not None:
             call.trace.end(entry, call)
 
-    def refused(self, client: Client, refusal: Refusal) -> None:
-        entry = refused_entry(client, refusal)
+    def refused(self, exchange: HttpExchange, refusal: GatewayError) -> None:
+        entry = refused_entry(exchange, refusal)
         self._keep(entry, None, monotonic())
         if self.tracer is not None:
-            self.tracer.begin(client).end(entry, None)
+            self.tracer.begin(exchange).end(entry, None)
 
     def scrape(self, callers: Iterable[Caller]) -> bytes:
         uses = {
@@ -73,8 +73,8 @@ class Recorder:
 
     def _uses(self, callers: Iterable[Caller]) -> Iterator[tuple[Caller, Target]]:
         for caller in callers:
-            for offer in self._inventory.offers_for(caller):
-                yield from ((caller, target) for target in offer.targets)
+            for served_model in self._inventory.served_models_for(caller):
+                yield from ((caller, target) for target in served_model.targets)
 
     def _keep(self, entry: Entry, call: Call | None, now: float) -> None:
         self.counters.ended(entry, call, now)

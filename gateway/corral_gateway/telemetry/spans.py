@@ -15,9 +15,9 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.trace import Span, SpanKind, StatusCode
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from corral_gateway.client import Client
+from corral_gateway.http.exchange import HttpExchange
+from corral_gateway.inference.call import Call
 from corral_gateway.inventory.catalog import Target
-from corral_gateway.relay.call import Call
 from corral_gateway.telemetry.entry import Entry
 from corral_gateway.wire.dialect import Operation
 
@@ -40,8 +40,8 @@ class Tracer:
         self._provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
         self._tracer = self._provider.get_tracer("corral")
 
-    def begin(self, client: Client) -> "Trace":
-        return Trace(self._tracer, client)
+    def begin(self, exchange: HttpExchange) -> "Trace":
+        return Trace(self._tracer, exchange)
 
     def close(self) -> None:
         """The SDK would wait up to 30 s for a dead collector, and takes no shorter limit."""
@@ -53,14 +53,14 @@ class Tracer:
 class Trace:
     """Of one request. Each step ends where the next begins."""
 
-    def __init__(self, tracer: trace.Tracer, client: Client) -> None:
+    def __init__(self, tracer: trace.Tracer, exchange: HttpExchange) -> None:
         # A chat's or an agent's call has only the first, and one turned away at the door only the second.
-        parent = client.passed_on.get("traceparent") or client.headers.get(b"traceparent", b"").decode(
-            "latin-1"
-        )
+        parent = exchange.upstream_headers.get("traceparent") or exchange.headers.get(
+            b"traceparent", b""
+        ).decode("latin-1")
         self._tracer = tracer
         self._request = tracer.start_span(
-            f"POST {client.path}", _W3C.extract({"traceparent": parent}), SpanKind.SERVER
+            f"POST {exchange.path}", _W3C.extract({"traceparent": parent}), SpanKind.SERVER
         )
         self._context = trace.set_span_in_context(self._request)
         self._step: Span | None = None
@@ -78,7 +78,7 @@ class Trace:
             "gen_ai.operation.name": operation,
             "gen_ai.provider.name": server.endpoint.protocol.lower(),
             "gen_ai.request.model": target.label,
-            "gen_ai.request.stream": call.ask.stream,
+            "gen_ai.request.stream": call.request.stream,
             "server.address": url.hostname or "",
             "server.port": url.port or (443 if url.scheme == "https" else 80),
             "corral.endpoint": server.endpoint.name,
@@ -89,7 +89,7 @@ class Trace:
         self._step = self._tracer.start_span(name, self._context, SpanKind.CLIENT, attributes)
         self._is_attempt = True
         # A copy, as the calls of one agent run share theirs.
-        call.client.passed_on = headers = dict(call.client.passed_on)
+        call.exchange.upstream_headers = headers = dict(call.exchange.upstream_headers)
         _W3C.inject(headers, trace.set_span_in_context(self._step))
 
     def failed(self, status: int) -> None:

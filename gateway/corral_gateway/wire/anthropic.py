@@ -6,10 +6,10 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from corral_gateway.client import Client, Header
-from corral_gateway.errors import Refusal
+from corral_gateway.errors import GatewayError
+from corral_gateway.http.exchange import Header, HttpExchange
 from corral_gateway.wire.body import encode, get
-from corral_gateway.wire.dialect import Ask, Count, Dialect, Operation, Reply, error_text
+from corral_gateway.wire.dialect import Count, Dialect, Operation, ParsedRequest, Reply, error_text
 from corral_gateway.wire.frames import event_data, event_name, named_event
 from corral_gateway.wire.usage import estimate_tokens
 
@@ -26,19 +26,21 @@ _ERROR_TYPES = {
 }
 
 
-def _error(refusal: Refusal) -> dict[str, Any]:
+def _error(refusal: GatewayError) -> dict[str, Any]:
     kind = _ERROR_TYPES.get(refusal.status, "api_error")
     return {"type": "error", "error": {"type": kind, "message": refusal.message}}
 
 
 class _Anthropic(Dialect):
-    async def refuse(self, client: Client, refusal: Refusal, headers: Iterable[Header] = ()) -> None:
+    async def refuse(
+        self, exchange: HttpExchange, refusal: GatewayError, headers: Iterable[Header] = ()
+    ) -> None:
         """Adds the request's id, and reshapes a server's error that came in OpenAI's shape."""
         body = refusal.body
         if body is None or msgspec.json.decode(body).get("type") != "error":
-            body = encode(_error(refusal) | {"request_id": client.id.decode()})
-        shaped = Refusal(refusal.status, refusal.message, retry_after=refusal.retry_after, body=body)
-        await super().refuse(client, shaped, headers)
+            body = encode(_error(refusal) | {"request_id": exchange.id.decode()})
+        shaped = GatewayError(refusal.status, refusal.message, retry_after=refusal.retry_after, body=body)
+        await super().refuse(exchange, shaped, headers)
 
 
 DIALECT = _Anthropic(
@@ -90,8 +92,8 @@ _content = msgspec.json.Decoder(_Content)
 
 
 class AnthropicReply(Reply):
-    def __init__(self, ask: Ask, sent_model: str | None) -> None:
-        super().__init__(ask, sent_model)
+    def __init__(self, request: ParsedRequest, sent_model: str | None) -> None:
+        super().__init__(request, sent_model)
         self._prompt_parts: dict[str, int] = {}
 
     def read_frame(self, frame: bytes) -> bytes:
@@ -145,8 +147,8 @@ MESSAGES = Operation(
 OPERATIONS = (MESSAGES,)
 
 
-def token_count(ask: Ask) -> dict[str, int]:
+def token_count(request: ParsedRequest) -> dict[str, int]:
     """The answer to `count_tokens`. It is an estimate: Ollama has no way to count without running."""
-    if not get(ask.fields, "messages", list[Raw]):
-        raise Refusal(400, "messages is required")
-    return {"input_tokens": estimate_tokens(ask.prompt)}
+    if not get(request.fields, "messages", list[Raw]):
+        raise GatewayError(400, "messages is required")
+    return {"input_tokens": estimate_tokens(request.prompt)}

@@ -12,7 +12,7 @@ import msgspec
 from msgspec import Raw
 
 from corral_gateway import limits
-from corral_gateway.errors import Refusal
+from corral_gateway.errors import GatewayError
 
 T = TypeVar("T")
 Fields = dict[str, Any]  # Raw where it is the client's, plain values where we set one
@@ -43,7 +43,7 @@ class _Key:
     def __init__(self, _: type, text: str) -> None:
         _Key.left -= 1
         if _Key.left < 0:
-            raise Refusal(400, f"the request body has more than {limits.BODY_FIELDS} fields")
+            raise GatewayError(400, f"the request body has more than {limits.BODY_FIELDS} fields")
         self.text = text
 
 
@@ -53,7 +53,7 @@ _number = msgspec.json.Decoder(float | bool)
 
 def read_fields(body: bytes) -> Fields:
     if not body or body.isspace():
-        raise Refusal(400, "missing request body")
+        raise GatewayError(400, "missing request body")
     if not body.isascii():
         body = body.decode("utf-8-sig", "replace").encode()
     if body.count(b"[") + body.count(b"{") > limits.BODY_NESTING:
@@ -79,7 +79,7 @@ def get(fields: Fields, name: str, shape: type[T]) -> T | None:
     try:
         return msgspec.json.decode(raw, type=shape)
     except msgspec.DecodeError as error:
-        raise Refusal(400, f"invalid field '{name}': {error}") from None
+        raise GatewayError(400, f"invalid field '{name}': {error}") from None
 
 
 def get_object(fields: Fields, name: str) -> Fields:
@@ -103,7 +103,7 @@ def named_model(fields: Fields) -> str:
     """For the routes that also take the legacy `name`."""
     if model := get(fields, "model", str) or get(fields, "name", str):
         return model
-    raise Refusal(400, "model is required")
+    raise GatewayError(400, "model is required")
 
 
 def _decode(body: bytes) -> dict[_Key, Raw]:
@@ -118,7 +118,7 @@ def _decode(body: bytes) -> dict[_Key, Raw]:
             else:
                 mended = _ESCAPE.sub(lambda escape: escape[1] or rb"\ufffd", body)
             if mended == body:
-                raise Refusal(400, f"the request body is not a JSON object: {error}") from None
+                raise GatewayError(400, f"the request body is not a JSON object: {error}") from None
             body = mended
 
 
@@ -127,7 +127,9 @@ def _check_nesting(body: bytes) -> None:
     marks = (
         body.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE).replace(b'""', b"")
     )
-    too_many = Refusal(400, f"the request body has more than {limits.BODY_CONTAINERS:,} objects and arrays")
+    too_many = GatewayError(
+        400, f"the request body has more than {limits.BODY_CONTAINERS:,} objects and arrays"
+    )
     if marks.count(b'"') > 4 * limits.BODY_CONTAINERS:
         raise too_many
     brackets = b"".join(marks.split(b'"')[::2])
@@ -135,4 +137,4 @@ def _check_nesting(body: bytes) -> None:
         raise too_many
     steps = memoryview(brackets.translate(_DEPTH_STEP)).cast("b")
     if max(itertools.accumulate(steps), default=0) > limits.BODY_NESTING:
-        raise Refusal(400, f"the request body is nested deeper than {limits.BODY_NESTING} levels")
+        raise GatewayError(400, f"the request body is nested deeper than {limits.BODY_NESTING} levels")

@@ -10,8 +10,8 @@ from typing import Annotated, ClassVar
 import msgspec
 from msgspec import Raw
 
-from corral_gateway.client import Client, Header
-from corral_gateway.errors import Refusal, ServerFault
+from corral_gateway.errors import GatewayError, UpstreamError
+from corral_gateway.http.exchange import Header, HttpExchange
 from corral_gateway.wire.body import Fields, encode, get, number, read_fields
 from corral_gateway.wire.frames import Frames, event_data, event_name, named_event
 from corral_gateway.wire.usage import Usage
@@ -37,22 +37,24 @@ _object = msgspec.json.Decoder(dict[str, Raw])
 class Dialect:
     json_type: bytes
     stream_type: bytes
-    error_body: Callable[[Refusal], bytes]
-    error_frame: Callable[[Refusal], bytes]  # ends a stream so that the official SDK raises
+    error_body: Callable[[GatewayError], bytes]
+    error_frame: Callable[[GatewayError], bytes]  # ends a stream so that the official SDK raises
 
-    async def refuse(self, client: Client, refusal: Refusal, headers: Iterable[Header] = ()) -> None:
-        if client.started:
-            await client.write(self.error_frame(refusal), last=True)
+    async def refuse(
+        self, exchange: HttpExchange, refusal: GatewayError, headers: Iterable[Header] = ()
+    ) -> None:
+        if exchange.started:
+            await exchange.write(self.error_frame(refusal), last=True)
             return
         if refusal.retry_after is not None:
             headers = [*headers, (b"retry-after", b"%d" % refusal.retry_after)]
         if refusal.status == 401:
             headers = [*headers, (b"www-authenticate", b"Bearer")]
-        await client.reply(refusal.status, self.json_type, self.error_body(refusal), headers)
+        await exchange.reply(refusal.status, self.json_type, self.error_body(refusal), headers)
 
 
 @dataclass(slots=True)
-class Ask:
+class ParsedRequest:
     """What a client asked for."""
 
     fields: Fields
@@ -78,14 +80,14 @@ class Reply(ABC):
     frame_end: ClassVar[bytes] = b"\n\n"  # in the server's stream
     plain_type: bytes | None = None  # of a plain reply, if it is not the dialect's JSON
 
-    def __init__(self, ask: Ask, sent_model: str | None) -> None:
+    def __init__(self, request: ParsedRequest, sent_model: str | None) -> None:
         """`sent_model` is the name that the server will echo, if we know it."""
         self.usage = Usage()
         self.finished = False  # the dialect's end marker came
         self.failure: str | None = None  # the server's own error, inside its stream
         self._frames = Frames(self.frame_end)
-        self._model = ask.model
-        self._echo = None if sent_model == ask.model else b'"model":' + encode(ask.model)
+        self._model = request.model
+        self._echo = None if sent_model == request.model else b'"model":' + encode(request.model)
 
     def feed(self, data: bytes) -> bytes:
         """The next part of a stream, in whole frames. Nothing passes after its end or a failure."""
@@ -105,7 +107,7 @@ class Reply(ABC):
         except (ValueError, RecursionError):
             self.failure = "it sent a malformed reply"
         if self.failure is not None:
-            raise ServerFault(502, self.failure)
+            raise UpstreamError(502, self.failure)
         self.finished = True
         return out
 
@@ -154,7 +156,7 @@ class Operation:
 
     path: str
     dialect: Dialect
-    reply: Callable[[Ask, str | None], Reply]
+    reply: Callable[[ParsedRequest, str | None], Reply]
     prompt_fields: tuple[str, ...]
     # Where the body carries a route's options: Ollama's name, then the field's.
     option_fields: Mapping[str, str] = field(default_factory=dict)
@@ -163,38 +165,38 @@ class Operation:
     streams_by_default: bool = False
     no_model_status: int = 400  # Ollama's own differs by route
 
-    def read(self, body: bytes, content_type: bytes) -> Ask:
+    def read(self, body: bytes, content_type: bytes) -> ParsedRequest:
         fields = read_fields(body)
         model = get(fields, "model", str)
         if not model:
-            raise Refusal(self.no_model_status, "model is required")
+            raise GatewayError(self.no_model_status, "model is required")
         stream = False if self.embeds else get(fields, "stream", bool)
         parts = [fields[name] for name in self.prompt_fields if name in fields]
         prompt = b"".join([part for part in parts if part not in _EMPTY])
-        return Ask(fields, model, self.streams_by_default if stream is None else stream, prompt)
+        return ParsedRequest(fields, model, self.streams_by_default if stream is None else stream, prompt)
 
-    def outbound(self, ask: Ask, to: Destination) -> Outbound:
+    def outbound(self, request: ParsedRequest, to: Destination) -> Outbound:
         if to.protocol == "OpenAI":
             model, echoed = to.model, None
         else:
             # The client's spelling saves renaming the reply, where it cannot mean another model.
-            model = echoed = ask.model if to.model == ask.model + ":latest" else to.model
-        fields = self.upstream_fields(ask, to) | {"model": model}
-        return Outbound(self.path, encode(fields), self.reply(ask, echoed))
+            model = echoed = request.model if to.model == request.model + ":latest" else to.model
+        fields = self.upstream_fields(request, to) | {"model": model}
+        return Outbound(self.path, encode(fields), self.reply(request, echoed))
 
-    def upstream_fields(self, ask: Ask, to: Destination) -> Fields:
-        return with_options(ask.fields, self.option_fields, to) if to.options else ask.fields
+    def upstream_fields(self, request: ParsedRequest, to: Destination) -> Fields:
+        return with_options(request.fields, self.option_fields, to) if to.options else request.fields
 
     def uncarried(self, options: Options) -> Options:
         """The options that only a derived model can fix on Ollama."""
         return {name: value for name, value in options.items() if name not in self.option_fields}
 
-    def demands(self, ask: Ask) -> Demands:
-        rivals = [name for name in _RIVAL_LIMITS if name in ask.fields]
+    def demands(self, request: ParsedRequest) -> Demands:
+        rivals = [name for name in _RIVAL_LIMITS if name in request.fields]
         names = [self.option_fields.get("num_predict", ""), *rivals]
-        return (), max(most_output(ask.fields.get(name)) for name in names)
+        return (), max(most_output(request.fields.get(name)) for name in names)
 
-    def unloads(self, ask: Ask) -> bool:
+    def unloads(self, request: ParsedRequest) -> bool:
         return False
 
 

@@ -1,7 +1,7 @@
 """Cutting a stream into whole lines or events, wherever the network split it."""
 
 from corral_gateway import limits
-from corral_gateway.errors import ServerFault
+from corral_gateway.errors import UpstreamError
 
 
 class Frames:
@@ -23,7 +23,7 @@ class Frames:
             pending += data
             if pending.find(self._end, unsearched) < 0:
                 if len(pending) > limits.UPSTREAM_LINE_BYTES:
-                    raise ServerFault(502, f"it sent a line over {limits.UPSTREAM_LINE_BYTES >> 20} MiB")
+                    raise UpstreamError(502, f"it sent a line over {limits.UPSTREAM_LINE_BYTES >> 20} MiB")
                 return []
             data = bytes(pending)
             pending.clear()

@@ -7,15 +7,15 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from corral_gateway.errors import Refusal
+from corral_gateway.errors import GatewayError
 from corral_gateway.wire.body import Fields, encode, get_object, number
 from corral_gateway.wire.dialect import (
-    Ask,
     Count,
     Demands,
     Destination,
     Dialect,
     Operation,
+    ParsedRequest,
     Reply,
     error_text,
     most_output,
@@ -26,7 +26,7 @@ from corral_pool.snapshot import Options
 LOAD_OPTIONS = ("num_ctx", "num_batch", "num_gpu", "main_gpu", "use_mmap", "num_thread")
 
 
-def _error_body(refusal: Refusal) -> bytes:
+def _error_body(refusal: GatewayError) -> bytes:
     return encode({"error": refusal.message})
 
 
@@ -94,16 +94,16 @@ class OllamaReply(Reply):
 
 
 class _Native(Operation):
-    def upstream_fields(self, ask: Ask, to: Destination) -> Fields:
-        fields = ask.fields
+    def upstream_fields(self, request: ParsedRequest, to: Destination) -> Fields:
+        fields = request.fields
         if to.options:
             fields = fields | {"options": get_object(fields, "options") | to.options}
-        if to.keep_alive is not None and not self.unloads(ask):
+        if to.keep_alive is not None and not self.unloads(request):
             fields = fields | {"keep_alive": to.keep_alive}
         return fields
 
-    def demands(self, ask: Ask) -> Demands:
-        options = get_object(ask.fields, "options")
+    def demands(self, request: ParsedRequest) -> Demands:
+        options = get_object(request.fields, "options")
         if not options:
             return (), math.inf
         numbers = ((name, number(options.get(name))) for name in LOAD_OPTIONS)
@@ -116,8 +116,8 @@ class _Native(Operation):
 
 
 class _Generation(_Native):
-    def unloads(self, ask: Ask) -> bool:
-        return not ask.prompt and bool(_NO_TIME.fullmatch(ask.fields.get("keep_alive", b"")))
+    def unloads(self, request: ParsedRequest) -> bool:
+        return not request.prompt and bool(_NO_TIME.fullmatch(request.fields.get("keep_alive", b"")))
 
 
 CHAT = _Generation(

@@ -5,9 +5,17 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from corral_gateway.errors import Refusal
+from corral_gateway.errors import GatewayError
 from corral_gateway.wire.body import Fields, encode, get, get_struct
-from corral_gateway.wire.dialect import Ask, Count, Destination, Dialect, Operation, Reply, error_text
+from corral_gateway.wire.dialect import (
+    Count,
+    Destination,
+    Dialect,
+    Operation,
+    ParsedRequest,
+    Reply,
+    error_text,
+)
 from corral_gateway.wire.frames import event_data
 
 _ERROR_TYPES = {
@@ -21,12 +29,12 @@ _ERROR_TYPES = {
 }
 
 
-def error_object(refusal: Refusal) -> dict[str, Any]:
+def error_object(refusal: GatewayError) -> dict[str, Any]:
     kind = _ERROR_TYPES.get(refusal.status, "api_error")
     return {"message": refusal.message, "type": kind, "param": None, "code": None}
 
 
-def error_body(refusal: Refusal) -> bytes:
+def error_body(refusal: GatewayError) -> bytes:
     return refusal.body or encode({"error": error_object(refusal)})
 
 
@@ -68,10 +76,10 @@ _object = msgspec.json.Decoder(dict[str, Raw])
 
 
 class OpenAIReply(Reply):
-    def __init__(self, ask: Ask, sent_model: str | None) -> None:
-        super().__init__(ask, sent_model)
-        self._hide_usage = ask.stream and not get(
-            get_struct(ask.fields, "stream_options"), "include_usage", bool
+    def __init__(self, request: ParsedRequest, sent_model: str | None) -> None:
+        super().__init__(request, sent_model)
+        self._hide_usage = request.stream and not get(
+            get_struct(request.fields, "stream_options"), "include_usage", bool
         )
 
     def read_frame(self, frame: bytes) -> bytes:
@@ -118,10 +126,10 @@ def _is_empty(choices: list[_Choice]) -> bool:
 
 
 class _Completion(Operation):
-    def upstream_fields(self, ask: Ask, to: Destination) -> Fields:
+    def upstream_fields(self, request: ParsedRequest, to: Destination) -> Fields:
         """A stream has counts only when asked, so always ask."""
-        fields = super().upstream_fields(ask, to)
-        if not ask.stream:
+        fields = super().upstream_fields(request, to)
+        if not request.stream:
             return fields
         return fields | {"stream_options": get_struct(fields, "stream_options") | {"include_usage": True}}
 

@@ -1,7 +1,7 @@
 """Every route that runs a model, and the dialect of any path."""
 
 from corral_gateway.wire import anthropic, ollama, openai, responses, transcriptions, translate
-from corral_gateway.wire.dialect import Ask, Destination, Dialect, Operation, Outbound
+from corral_gateway.wire.dialect import Destination, Dialect, Operation, Outbound, ParsedRequest
 
 OPERATIONS: dict[str, Operation] = {
     operation.path: operation
@@ -18,8 +18,8 @@ def dialect_of(path: str) -> Dialect:
     return openai.DIALECT if path.startswith("/v1/") else ollama.DIALECT
 
 
-def outbound(operation: Operation, ask: Ask, to: Destination) -> Outbound | bytes:
+def outbound(operation: Operation, request: ParsedRequest, to: Destination) -> Outbound | bytes:
     """The request for the server, or the client's whole plain answer if the server has nothing to do."""
     if to.protocol == "OpenAI" and operation.dialect is ollama.DIALECT:
-        return translate.outbound(operation, ask, to)
-    return operation.outbound(ask, to)
+        return translate.outbound(operation, request, to)
+    return operation.outbound(request, to)

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from corral_gateway.errors import Refusal
+from corral_gateway.errors import GatewayError
 from corral_gateway.wire import openai
 from corral_gateway.wire.body import encode
 from corral_gateway.wire.dialect import Count, Operation, Reply, error_text
@@ -15,7 +15,7 @@ from corral_gateway.wire.frames import event_data, event_name, named_event
 _ENDS = ("response.completed", "response.incomplete", "response.failed")
 
 
-def _error_frame(refusal: Refusal) -> bytes:
+def _error_frame(refusal: GatewayError) -> bytes:
     """The API's own event has its fields at the top, but the SDK raises only on an `error` object."""
     error = openai.error_object(refusal)
     return named_event(b"error", encode(error | {"type": "error", "code": "server_error", "error": error}))

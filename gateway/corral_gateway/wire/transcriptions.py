@@ -16,10 +16,18 @@ from msgspec import Raw
 from python_multipart.multipart import Field, File, FormParser, parse_options_header
 
 from corral_gateway import limits
-from corral_gateway.errors import Refusal
+from corral_gateway.errors import GatewayError
 from corral_gateway.wire import openai
 from corral_gateway.wire.body import encode
-from corral_gateway.wire.dialect import Ask, Count, Destination, Operation, Outbound, Reply, error_text
+from corral_gateway.wire.dialect import (
+    Count,
+    Destination,
+    Operation,
+    Outbound,
+    ParsedRequest,
+    Reply,
+    error_text,
+)
 from corral_gateway.wire.frames import event_data
 
 _NAME = re.compile(rb"[\w.\[\]-]+")
@@ -36,7 +44,7 @@ class _Part:
 
 
 @dataclass(slots=True)
-class _Form(Ask):
+class _Form(ParsedRequest):
     parts: list[_Part]
     response_format: str
 
@@ -44,15 +52,15 @@ class _Form(Ask):
 def _read_form(body: bytes, content_type: bytes) -> list[_Part]:
     kind, parameters = parse_options_header(content_type)
     if kind.strip() != b"multipart/form-data":
-        raise Refusal(400, "the request body must be multipart/form-data")
+        raise GatewayError(400, "the request body must be multipart/form-data")
     parts: list[_Part] = []
     ended: list[bool] = []
 
     def add(name: bytes | None, content: bytes, filename: bytes | None, media_type: str | None) -> None:
         if len(parts) == limits.BODY_FIELDS:
-            raise Refusal(400, f"the request body has more than {limits.BODY_FIELDS} fields")
+            raise GatewayError(400, f"the request body has more than {limits.BODY_FIELDS} fields")
         if not name or not _NAME.fullmatch(name):
-            raise Refusal(400, "a form field's name may hold only letters, digits and _ . - [ ]")
+            raise GatewayError(400, "a form field's name may hold only letters, digits and _ . - [ ]")
         parts.append(_Part(name.decode(), content, filename or None, media_type))
 
     def on_field(field: Field) -> None:
@@ -73,9 +81,9 @@ def _read_form(body: bytes, content_type: bytes) -> list[_Part]:
             config={"MAX_MEMORY_FILE_SIZE": len(body)},  # audio never goes to disk
         ).write(body)
     except ValueError as error:
-        raise Refusal(400, f"the request body is not a valid form: {error}") from None
+        raise GatewayError(400, f"the request body is not a valid form: {error}") from None
     if not ended:
-        raise Refusal(400, "the request body is not a valid form: it ends early")
+        raise GatewayError(400, "the request body is not a valid form: it ends early")
     return parts
 
 
@@ -166,22 +174,22 @@ class _UnwrappedReply(TranscriptionReply):
 
 
 class _Transcription(Operation):
-    def read(self, body: bytes, content_type: bytes) -> Ask:
+    def read(self, body: bytes, content_type: bytes) -> ParsedRequest:
         parts = _read_form(body, content_type)
         if not (model := _value(parts, "model")):
-            raise Refusal(400, "model is required")
+            raise GatewayError(400, "model is required")
         audio = next((part for part in parts if part.name == "file" and part.filename), None)
         if audio is None:
-            raise Refusal(400, "file is required")
+            raise GatewayError(400, "file is required")
         # Weights divide requests by how they open, and here only the audio tells them apart.
         fields = {"input": Raw(encode([{"role": "user", "content": zlib.crc32(audio.content)}]))}
         prompt = b"".join(encode(text) for name in self.prompt_fields if (text := _value(parts, name)))
         stream = _value(parts, "stream").lower() in ("true", "1")
         return _Form(fields, model, stream, prompt, parts, _value(parts, "response_format"))
 
-    def outbound(self, ask: Ask, to: Destination) -> Outbound:
-        form, reader = cast(_Form, ask), self.reply
-        ours = {"model": to.model, "response_format": form.response_format, "stream": "true" * ask.stream}
+    def outbound(self, request: ParsedRequest, to: Destination) -> Outbound:
+        form, reader = cast(_Form, request), self.reply
+        ours = {"model": to.model, "response_format": form.response_format, "stream": "true" * request.stream}
         ours |= {
             field: str(to.options[name]) for name, field in self.option_fields.items() if name in to.options
         }
@@ -193,7 +201,7 @@ class _Transcription(Operation):
         body, content_type = _write_form(
             parts + [part for part in form.parts if part.name.lower() not in ours]
         )
-        return Outbound(self.path, body, reader(ask, None), content_type)
+        return Outbound(self.path, body, reader(request, None), content_type)
 
 
 TRANSCRIPTIONS = _Transcription(

@@ -1,7 +1,7 @@
 """Ollama's requests put to an OpenAI-style server, and its replies put back."""
 
 from corral_gateway.wire import ollama
-from corral_gateway.wire.dialect import Ask, Destination, Operation, Outbound
+from corral_gateway.wire.dialect import Destination, Operation, Outbound, ParsedRequest
 from corral_gateway.wire.translate import embeddings, requests
 
 _TRANSLATORS = {
@@ -12,5 +12,5 @@ _TRANSLATORS = {
 }
 
 
-def outbound(operation: Operation, ask: Ask, to: Destination) -> Outbound | bytes:
-    return _TRANSLATORS[operation.path](ask, to)
+def outbound(operation: Operation, request: ParsedRequest, to: Destination) -> Outbound | bytes:
+    return _TRANSLATORS[operation.path](request, to)

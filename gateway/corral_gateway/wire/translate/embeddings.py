@@ -5,10 +5,10 @@ from typing import Any
 
 import msgspec
 
-from corral_gateway.errors import Refusal
+from corral_gateway.errors import GatewayError
 from corral_gateway.wire import openai
 from corral_gateway.wire.body import Fields, encode, get
-from corral_gateway.wire.dialect import Ask, Destination, Outbound, Reply, error_text
+from corral_gateway.wire.dialect import Destination, Outbound, ParsedRequest, Reply, error_text
 from corral_gateway.wire.translate.replies import Counts
 
 Vector = list[float]
@@ -28,19 +28,19 @@ class _Embeddings(msgspec.Struct):
 _embeddings = msgspec.json.Decoder(_Embeddings)
 
 
-def embed(ask: Ask, to: Destination) -> Outbound | bytes:
-    given = get(ask.fields, "input", object)
+def embed(request: ParsedRequest, to: Destination) -> Outbound | bytes:
+    given = get(request.fields, "input", object)
     if given in (None, "", []):
-        return encode({"model": ask.model, "embeddings": []})
+        return encode({"model": request.model, "embeddings": []})
     texts: list[Any] = given if isinstance(given, list) else [given]
     if not all(isinstance(text, str) for text in texts):
-        raise Refusal(400, "invalid input type")
-    return _request(to, texts, _EmbedReply(ask, len(texts)))
+        raise GatewayError(400, "invalid input type")
+    return _request(to, texts, _EmbedReply(request, len(texts)))
 
 
-def legacy_embed(ask: Ask, to: Destination) -> Outbound | bytes:
-    prompt = get(ask.fields, "prompt", str)
-    return _request(to, [prompt], _LegacyReply(ask, 1)) if prompt else encode({"embedding": []})
+def legacy_embed(request: ParsedRequest, to: Destination) -> Outbound | bytes:
+    prompt = get(request.fields, "prompt", str)
+    return _request(to, [prompt], _LegacyReply(request, 1)) if prompt else encode({"embedding": []})
 
 
 def _request(to: Destination, texts: list[str], reply: Reply) -> Outbound:
@@ -49,8 +49,8 @@ def _request(to: Destination, texts: list[str], reply: Reply) -> Outbound:
 
 
 class _Vectors(Reply):
-    def __init__(self, ask: Ask, inputs: int) -> None:
-        super().__init__(ask, None)
+    def __init__(self, request: ParsedRequest, inputs: int) -> None:
+        super().__init__(request, None)
         self._inputs = inputs
 
     def read_frame(self, frame: bytes) -> bytes:
@@ -68,10 +68,10 @@ class _Vectors(Reply):
 
 
 class _EmbedReply(_Vectors):
-    def __init__(self, ask: Ask, inputs: int) -> None:
-        super().__init__(ask, inputs)
+    def __init__(self, request: ParsedRequest, inputs: int) -> None:
+        super().__init__(request, inputs)
         # Cut here, as Ollama cuts them: llama.cpp ignores `dimensions`.
-        self._dimensions = max(get(ask.fields, "dimensions", int) or 0, 0) or None
+        self._dimensions = max(get(request.fields, "dimensions", int) or 0, 0) or None
 
     def read_plain(self, body: bytes) -> bytes:
         vectors = [_unit(vector[: self._dimensions]) for vector in self._vectors(body)]

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from corral_gateway.errors import Refusal
+from corral_gateway.errors import GatewayError
 from corral_gateway.wire.body import Fields, encode, get
 
 T = TypeVar("T")
@@ -115,7 +115,7 @@ def _read(value: Object, shape: type[T], field: str) -> T:
             {key.casefold(): item for key, item in value.items() if item is not None}, shape
         )
     except msgspec.ValidationError as error:
-        raise Refusal(400, f"invalid field '{field}': {error}") from None
+        raise GatewayError(400, f"invalid field '{field}': {error}") from None
 
 
 def _tool_call(value: Object, calls: _OpenCalls) -> Object:
@@ -141,7 +141,7 @@ def _data_url(image: str) -> str:
     try:
         signature = _IMAGE_SIGNATURES.match(base64.b64decode(image, validate=True))
     except ValueError:
-        raise Refusal(400, "invalid field 'images': an image is not base64") from None
+        raise GatewayError(400, "invalid field 'images': an image is not base64") from None
     if signature is None:
-        raise Refusal(400, "invalid field 'images': an image is not PNG, JPEG, GIF or WebP")
+        raise GatewayError(400, "invalid field 'images': an image is not PNG, JPEG, GIF or WebP")
     return f"data:image/{signature.lastgroup};base64,{image}"

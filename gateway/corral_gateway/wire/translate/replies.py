@@ -9,9 +9,9 @@ import msgspec
 from msgspec import Raw
 
 from corral_gateway import limits
-from corral_gateway.errors import ServerFault
+from corral_gateway.errors import UpstreamError
 from corral_gateway.wire.body import Fields, encode
-from corral_gateway.wire.dialect import Ask, Count, Reply, error_text
+from corral_gateway.wire.dialect import Count, ParsedRequest, Reply, error_text
 from corral_gateway.wire.frames import event_data
 
 _Milliseconds = Annotated[float, msgspec.Meta(ge=0, le=1e12)]
@@ -88,9 +88,9 @@ _object = msgspec.json.Decoder(dict[str, Raw])
 
 
 class TranslatedReply(Reply):
-    def __init__(self, ask: Ask, top_logprobs: int | None = None, begun: str = "") -> None:
+    def __init__(self, request: ParsedRequest, top_logprobs: int | None = None, begun: str = "") -> None:
         """`begun` is the start of the answer, where the client wrote that itself."""
-        super().__init__(ask, None)
+        super().__init__(request, None)
         self._begun = begun
         self._top_logprobs = top_logprobs
         self._logprobs: list[_Logprob] = []  # not yet sent
@@ -180,7 +180,7 @@ class TranslatedReply(Reply):
     def _hold(self, size: int) -> None:
         self._held += size
         if self._held > limits.UPSTREAM_LINE_BYTES:
-            raise ServerFault(
+            raise UpstreamError(
                 502, f"its tool calls or logprobs exceed {limits.UPSTREAM_LINE_BYTES >> 20} MiB"
             )
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from corral_gateway.errors import Refusal
+from corral_gateway.errors import GatewayError
 from corral_gateway.wire.body import Fields, get
 from corral_gateway.wire.dialect import Destination
 
@@ -35,7 +35,7 @@ def sampling(fields: Fields, to: Destination) -> Fields:
     try:
         out: Fields = msgspec.to_builtins(msgspec.convert(options, _Sampling))
     except msgspec.ValidationError as error:
-        raise Refusal(400, f"invalid field 'options': {error}") from None
+        raise GatewayError(400, f"invalid field 'options': {error}") from None
     for name in out.keys() & {"num_predict", "seed", "top_k", "repeat_last_n"}:
         out[name] = int(out[name])
     if (longest := out.pop("num_predict", 0)) > 0:
@@ -55,7 +55,7 @@ def response_format(fields: Fields) -> Fields:
         # llama.cpp lets plain text through for json_object, and for an empty schema.
         wanted = {"type": "object", "additionalProperties": True}
     if not isinstance(wanted, dict):
-        raise Refusal(400, "invalid field 'format': expected \"json\" or a JSON Schema object")
+        raise GatewayError(400, "invalid field 'format': expected \"json\" or a JSON Schema object")
     schema = {"name": "response", "schema": wanted}
     return {"response_format": {"type": "json_schema", "json_schema": schema}}
 
@@ -69,7 +69,9 @@ def reasoning(fields: Fields, to: Destination) -> Fields:
     elif isinstance(think, str) and think in _EFFORTS:
         effort = _EFFORTS[think]
     else:
-        raise Refusal(400, f"invalid field 'think': expected true, false or one of {', '.join(_EFFORTS)}")
+        raise GatewayError(
+            400, f"invalid field 'think': expected true, false or one of {', '.join(_EFFORTS)}"
+        )
     # llama.cpp ignores reasoning_effort, and leaves the choice to the model's template.
     template: Fields = {"enable_thinking": bool(think)} | ({"reasoning_effort": effort} if think else {})
     return {"reasoning_effort": effort, "chat_template_kwargs": template}
@@ -79,5 +81,5 @@ def top_logprobs(fields: Fields) -> int | None:
     """How many alternatives to give for each token; None if the client wants no logprobs."""
     count = get(fields, "top_logprobs", int) or 0
     if not 0 <= count <= _MOST_LOGPROBS:
-        raise Refusal(400, f"top_logprobs must be between 0 and {_MOST_LOGPROBS}")
+        raise GatewayError(400, f"top_logprobs must be between 0 and {_MOST_LOGPROBS}")
     return count if get(fields, "logprobs", bool) else None

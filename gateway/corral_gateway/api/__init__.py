@@ -1,0 +1,1 @@
+"""The routes that clients and admins call."""

@@ -1,0 +1,71 @@
+"""What someone on call should read first, as sentences."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from corral_gateway.api.admin.schemas import QueueStatus, ServerStatus
+from corral_gateway.app.gateway import Gateway
+from corral_gateway.telemetry.history import Step
+from corral_pool.report import Report
+
+_LONG_WAIT_MS = 10_000
+_NEARLY_FULL = 0.8
+_MOST_NAMES = 5
+
+
+def find_problems(
+    gateway: Gateway,
+    report: Report,
+    servers: Sequence[ServerStatus],
+    queues: Sequence[QueueStatus],
+    steps: Sequence[Step],
+) -> Iterator[str]:
+    """Worst first. Things with one cause share a sentence, so a large outage stays short."""
+    if (snapshot := gateway.inventory.snapshot) is None:
+        yield "The gateway has no config yet"
+        return
+    if not snapshot.endpoints:
+        yield "The pool has no endpoints"
+    yield from _sick(servers)
+    if empty := [e.name for e in snapshot.endpoints if not (e.servers or e.optional or e.drain)]:
+        yield f"Endpoints with no servers: {_some(empty)}"
+    unserved = {
+        served_model.name
+        for served_model in gateway.inventory.catalog.values()
+        if not any(server.health != "down" and not server.endpoint.drain for server in served_model.servers)
+        # A model that only sleeping hosts have is not missed.
+        and not (served_model.servers and all(server.endpoint.optional for server in served_model.servers))
+    }
+    if unserved:
+        yield f"No server can run: {_some(sorted(unserved))}"
+    if missing := sorted({model for route in report.routes for model in route.missing}):
+        yield f"Routes name models that no server has: {_some(missing)}"
+    if failures := sum(step.failures for step in steps):
+        requests = sum(step.requests.total() for step in steps)
+        yield f"{failures:,} of {requests:,} requests failed in the last 5 minutes"
+    for queue in queues:
+        if queue.longest_wait_ms >= _LONG_WAIT_MS or queue.waiting >= _NEARLY_FULL * queue.limit:
+            seconds = queue.longest_wait_ms // 1000
+            yield f"Queue {queue.name}: {queue.waiting} of {queue.limit} waiting, for up to {seconds} s"
+    if gateway.settings.valkey is not None and not gateway.sharing.connected:
+        yield "Valkey is away: slots and quotas are not shared"
+    if report.mixed_digests:
+        yield f"Servers hold different content for: {_some(report.mixed_digests)}"
+
+
+def _sick(servers: Sequence[ServerStatus]) -> Iterator[str]:
+    by_cause = defaultdict(list)
+    for server in servers:
+        if server.state in ("down", "degraded"):
+            title = f"{server.endpoint}/{server.name}"
+            by_cause[server.state, server.problem or server.degraded].append(title)
+    for (state, cause), titles in by_cause.items():
+        if len(titles) == 1:
+            yield f"{titles[0]} is {state}: {cause}"
+        else:
+            yield f"{len(titles)} servers are {state} ({cause}): {_some(titles)}"
+
+
+def _some(names: Sequence[str]) -> str:
+    more = len(names) - _MOST_NAMES
+    return ", ".join(names[:_MOST_NAMES]) + (f" and {more} more" if more > 0 else "")

@@ -1,0 +1,118 @@
+"""Gathers what the status page and `corral status` show."""
+
+import re
+import socket
+from collections import Counter
+from time import monotonic
+from typing import get_args
+
+from corral_gateway.api.admin.problems import find_problems
+from corral_gateway.api.admin.report import build_report
+from corral_gateway.api.admin.schemas import (
+    CallerStatus,
+    Plots,
+    QueueStatus,
+    RequestStatus,
+    ServerStatus,
+    Slots,
+    State,
+    Status,
+)
+from corral_gateway.app.gateway import Gateway
+from corral_gateway.inventory.servers import LiveServer
+from corral_gateway.scheduling.scheduler import Scheduler
+from corral_gateway.telemetry.history import STEP, Step
+from corral_pool.report import ServerReport
+
+_SLOWEST = 3
+
+
+def build_status(gateway: Gateway) -> Status:
+    report, scheduler, now = build_report(gateway), gateway.dispatcher.scheduler, monotonic()
+    steps = gateway.recorder.history.steps(now)
+    servers = [
+        ServerStatus(**dict(said), state=_state(server, said), slots=_slots(server, scheduler))
+        for server, said in zip(gateway.inventory.servers, report.servers, strict=True)
+    ]
+    servers.sort(key=_worst_first)
+    queues = _queues(scheduler, now)
+    slowest = sorted((step.slowest for step in steps if step.slowest), key=lambda entry: -entry.total_ms)
+    return Status(
+        **dict(report, servers=servers),
+        replica=socket.gethostname(),
+        problems=[*find_problems(gateway, report, servers, queues, steps)],
+        queues=queues,
+        callers=_callers(steps, scheduler),
+        plots=_plots(steps[:-1]),
+        slowest=[*map(RequestStatus.model_validate, slowest[:_SLOWEST])],
+        latest=[*map(RequestStatus.model_validate, reversed(gateway.recorder.latest))],
+    )
+
+
+def _worst_first(server: ServerStatus) -> tuple[int, str]:
+    """Then by name, with gpu-2 before gpu-10."""
+    name = re.sub(r"\d+", lambda digits: digits[0].zfill(9), f"{server.endpoint} {server.name}")
+    return get_args(State).index(server.state), name
+
+
+def _state(server: LiveServer, said: ServerReport) -> State:
+    if said.health == "unknown":
+        return "probing"
+    if server.endpoint.drain or server.config.terminating:
+        return "draining"
+    if said.health == "down":
+        return "asleep" if server.endpoint.optional else "down"
+    return "degraded" if said.degraded else "up"
+
+
+def _slots(server: LiveServer, scheduler: Scheduler) -> list[Slots]:
+    total = server.endpoint.parallel_on(server.config)
+    # An OpenAI-style server holds all that it lists.
+    loaded = server.loaded if server.endpoint.protocol == "Ollama" else server.models
+    found: dict[str, Slots] = {}
+    # Names that share weights share their slots. The one that the server calls loaded stands for them.
+    for key, model in sorted(server.models.items(), key=lambda item: item[0] not in loaded):
+        server_model = scheduler.find_server_model(server.title, model.weights)
+        if runner := server_model.host.runners.get(server_model.model) if server_model else None:
+            loading = runner.loading_since is not None and key not in loaded
+            slots = Slots(model=model.listed, busy=len(runner.busy), total=runner.parallel, loading=loading)
+            found.setdefault(model.weights, slots)
+        elif key in loaded:
+            found.setdefault(model.weights, Slots(model=model.listed, busy=0, total=total, loading=False))
+    return sorted(found.values(), key=lambda slots: (-slots.busy, slots.model))
+
+
+def _queues(scheduler: Scheduler, now: float) -> list[QueueStatus]:
+    oldest_last = sorted(scheduler.queues, key=lambda ticket: -ticket.arrived)
+    queues = [
+        QueueStatus(
+            name=name,
+            waiting=scheduler.queues.lengths[name],
+            limit=oldest.plan.max_waiting,
+            longest_wait_ms=int(1000 * (now - oldest.arrived)),
+        )
+        for name, oldest in {ticket.plan.queue: ticket for ticket in oldest_last}.items()
+    ]
+    return sorted(queues, key=lambda queue: -queue.longest_wait_ms)
+
+
+def _callers(steps: list[Step], scheduler: Scheduler) -> list[CallerStatus]:
+    requests: Counter[str] = Counter()
+    tokens: Counter[str] = Counter()
+    for step in steps:
+        requests.update(step.requests)
+        tokens.update(step.tokens)
+    waiting = Counter(ticket.owner.exchange.caller.name for ticket in scheduler.queues)
+    return [
+        CallerStatus(name=name, requests=requests[name], tokens=tokens[name], waiting=waiting[name])
+        for name in sorted(requests.keys() | waiting.keys(), key=lambda name: (-tokens[name], name))
+    ]
+
+
+def _plots(steps: list[Step]) -> Plots:
+    return Plots(
+        step_seconds=STEP,
+        tokens_per_second=[round(step.output_tokens / STEP, 1) for step in steps],
+        mean_first_token_ms=[s.first_token_ms // s.first_tokens if s.first_tokens else None for s in steps],
+        worst_first_token_ms=[s.worst_first_token_ms if s.first_tokens else None for s in steps],
+    )

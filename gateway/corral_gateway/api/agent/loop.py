@@ -1,0 +1,95 @@
+"""Asks the model, runs the tools that it calls, and asks again until it answers."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from importlib import import_module
+from typing import Any
+
+from corral_gateway.api.agent import limits
+from corral_gateway.api.agent.toolbox import Toolbox
+from corral_gateway.errors import GatewayError
+from corral_gateway.inference.models import Completion
+from corral_pool.snapshot import Agent
+
+Messages = list[dict[str, Any]]
+Complete = Callable[[Messages, list[dict[str, Any]] | None], Awaitable[Completion]]
+
+
+@dataclass
+class Step:
+    tool: str
+    arguments: dict[str, Any]
+    result: str
+
+
+@dataclass
+class Run:
+    output: str = ""
+    steps: list[Step] = field(default_factory=list)
+    messages: Messages = field(default_factory=list)  # the new ones, in Ollama's form
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    context_tokens: int = 0  # of the last call, with its answer
+    notice: str = ""  # the end of `output` that the model did not write, so no stream has had it
+
+
+async def run_agent(
+    complete: Complete, agent: Agent, messages: Sequence[Mapping[str, Any]], max_steps: int | None = None
+) -> Run:
+    """A step is one tool call. Raises a Refusal."""
+    conversation = _Conversation(complete, messages)
+    if not agent.mcp_servers:
+        return conversation.end(await conversation.ask(None))
+    # The SDK takes a second to import, which would stall every stream.
+    await asyncio.to_thread(import_module, "corral_gateway.api.agent.servers")
+    from corral_gateway.api.agent.servers import connected
+
+    most = agent.max_steps if max_steps is None else min(max_steps, agent.max_steps)
+    try:
+        async with asyncio.timeout(limits.RUN_SECONDS) as deadline, connected(agent.mcp_servers) as servers:
+            return await conversation.use_tools(Toolbox(servers), most)
+    except TimeoutError:
+        if not deadline.expired():
+            raise
+        raise GatewayError(504, f"the agent did not finish within {limits.RUN_SECONDS:g} seconds") from None
+
+
+class _Conversation:
+    def __init__(self, complete: Complete, messages: Sequence[Mapping[str, Any]]) -> None:
+        self._complete = complete
+        self._start = [dict(message) for message in messages]
+        self._run = Run()
+
+    async def ask(self, tools: list[dict[str, Any]] | None) -> Completion:
+        run = self._run
+        said = await self._complete([*self._start, *run.messages], tools)
+        run.prompt_tokens += said.prompt_tokens
+        run.completion_tokens += said.completion_tokens
+        run.context_tokens = said.prompt_tokens + said.completion_tokens
+        return said
+
+    async def use_tools(self, toolbox: Toolbox, most: int) -> Run:
+        run = self._run
+        while (said := await self.ask(toolbox.definitions or None)).tool_calls:
+            # Calls past the limit are left out, so that every call in the transcript has its result.
+            calls = said.tool_calls[: most - len(run.steps)]
+            if calls:
+                run.messages.append({"role": "assistant", "content": said.text, "tool_calls": calls})
+            for call in calls:
+                name, arguments = call["function"]["name"], call["function"].get("arguments") or {}
+                result = await toolbox.call(name, arguments)
+                run.steps.append(Step(name, arguments, result))
+                answers = {"tool_call_id": call["id"]} if call.get("id") else {}
+                run.messages.append({"role": "tool", "content": result, "tool_name": name, **answers})
+            if len(calls) < len(said.tool_calls):
+                notice = f"[The agent ran out of steps (limit: {most}), so this answer may be incomplete.]"
+                return self.end(await self.ask(None), notice)
+        return self.end(said)
+
+    def end(self, said: Completion, notice: str = "") -> Run:
+        run = self._run
+        run.notice = f"\n\n{notice}" if notice and said.text else notice
+        run.output = said.text + run.notice
+        run.messages.append({"role": "assistant", "content": run.output})
+        return run

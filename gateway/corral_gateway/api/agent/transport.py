@@ -1,0 +1,61 @@
+"""HTTP to one MCP server: no proxy, no redirect, and no reply of unbounded size."""
+
+import ssl
+from collections.abc import AsyncIterator
+from functools import cache
+
+import httpx2
+
+from corral_gateway.api.agent import limits
+
+
+@cache
+def _trust() -> ssl.SSLContext:
+    return ssl.create_default_context()
+
+
+class Http(httpx2.AsyncClient):
+    def __init__(self, token: str | None) -> None:
+        super().__init__(
+            # A small compressed reply can be a huge one.
+            headers={"Accept-Encoding": "identity"} | ({"Authorization": f"Bearer {token}"} if token else {}),
+            verify=_trust(),
+            trust_env=False,
+            max_redirects=0,
+            timeout=None,  # the callers have deadlines
+            event_hooks={"response": [self._watch]},
+        )
+        self.received = 0  # bytes, in all replies
+        self.fault = ""  # of the last request's reply; the SDK's errors leave out the status
+
+    async def _watch(self, response: httpx2.Response) -> None:
+        if response.request.method == "POST":
+            self.fault = "" if response.is_success else f"it answered with HTTP {response.status_code}"
+            if response.is_redirect:
+                self.fault += ", and redirects are not followed"
+        if response.headers.get("content-encoding", "identity").lower() != "identity":
+            raise self.refuse("it compressed its reply without being asked to")
+        assert isinstance(response.stream, httpx2.AsyncByteStream)
+        response.stream = _Bounded(response.stream, self)
+
+    def refuse(self, fault: str) -> httpx2.ReadError:
+        self.fault = fault
+        return httpx2.ReadError(fault)
+
+
+class _Bounded(httpx2.AsyncByteStream):
+    def __init__(self, stream: httpx2.AsyncByteStream, http: Http) -> None:
+        self._stream = stream
+        self._http = http
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        size = 0
+        async for chunk in self._stream:
+            size += len(chunk)
+            self._http.received += len(chunk)
+            if size > limits.REPLY_BYTES:
+                raise self._http.refuse(f"its reply is over {limits.REPLY_BYTES // 2**20} MiB")
+            yield chunk
+
+    async def aclose(self) -> None:
+        await self._stream.aclose()

@@ -1,0 +1,86 @@
+"""The routes by which clients find out what the pool has. Listings never wait for a server."""
+
+from contextlib import aclosing
+
+from fastapi import APIRouter, Response
+from fastapi.responses import PlainTextResponse
+
+from corral_gateway import limits
+from corral_gateway.api.dependencies import Exchange
+from corral_gateway.config.settings import Settings
+from corral_gateway.errors import GatewayError
+from corral_gateway.http.exchange import HttpExchange
+from corral_gateway.inventory import listings
+from corral_gateway.inventory.catalog import ServedModel
+from corral_gateway.inventory.inventory import Inventory, not_found
+from corral_gateway.wire import anthropic, ollama, openai
+from corral_gateway.wire.body import encode, get, named_model, read_fields
+from corral_gateway.wire.dialect import Dialect
+from corral_pool.probe import ProbeFailed, probe_for
+
+
+def json_response(content: object, dialect: Dialect = ollama.DIALECT) -> Response:
+    return Response(encode(content), media_type=dialect.json_type.decode())
+
+
+def discovery_routes(inventory: Inventory, settings: Settings) -> APIRouter:
+    router = APIRouter()
+
+    async def listed_model(model: str, exchange: HttpExchange) -> ServedModel:
+        served_model = await inventory.find(model, exchange.caller)
+        if not served_model.choices:
+            raise not_found(model)
+        return served_model
+
+    @router.api_route("/", methods=["GET", "HEAD"])
+    async def root() -> Response:
+        return PlainTextResponse("Ollama is running")
+
+    @router.api_route("/api/version", methods=["GET", "HEAD"])
+    async def version() -> Response:
+        return json_response(
+            {"version": settings.ollama_version or listings.lowest_version(inventory.servers)}
+        )
+
+    @router.api_route("/api/tags", methods=["GET", "HEAD"])
+    async def tags(exchange: Exchange) -> Response:
+        return json_response({"models": listings.tags(inventory.served_models_for(exchange.caller))})
+
+    @router.get("/api/ps")
+    async def running(exchange: Exchange) -> Response:
+        return json_response({"models": listings.running(inventory.served_models_for(exchange.caller))})
+
+    @router.get("/v1/models")
+    async def models(exchange: Exchange) -> Response:
+        served_models = listings.newest_first(inventory.served_models_for(exchange.caller))
+        data = [listings.openai_model(served_model, served_model.name) for served_model in served_models]
+        return json_response({"object": "list", "data": data}, openai.DIALECT)
+
+    @router.get("/v1/models/{model:path}")
+    async def model(model: str, exchange: Exchange) -> Response:
+        return json_response(
+            listings.openai_model(await listed_model(model, exchange), model), openai.DIALECT
+        )
+
+    @router.post("/api/show")
+    async def show(exchange: Exchange) -> Response:
+        fields = read_fields(await exchange.read_body(limits.MIB))
+        served_model = await listed_model(named_model(fields), exchange)
+        target, verbose = listings.representative(served_model), bool(get(fields, "verbose", bool))
+        server, answer = target.server, target.model.show
+        # The verbose form holds the whole vocabulary, too much to keep for every model.
+        if answer is None or (verbose and server.is_ollama):
+            try:
+                async with aclosing(probe_for(server.endpoint, server.config)) as probe:
+                    answer = await probe.show(target.model.name, verbose=verbose)
+            except ProbeFailed as failure:
+                raise GatewayError(503, f"server {server.title} failed: {failure}", retry_after=2) from None
+        return json_response(listings.show(served_model, target, answer))
+
+    @router.post("/v1/messages/count_tokens")
+    async def count_tokens(exchange: Exchange) -> Response:
+        request = anthropic.MESSAGES.read(await exchange.read_body(settings.max_body_bytes), b"")
+        await inventory.find(request.model, exchange.caller)
+        return json_response(anthropic.token_count(request), anthropic.DIALECT)
+
+    return router

@@ -1,0 +1,51 @@
+"""The routes that change the servers' model stores. None reads a body before it knows the caller may."""
+
+from fastapi import APIRouter, Depends, Response
+
+from corral_gateway import limits
+from corral_gateway.api.dependencies import Exchange
+from corral_gateway.api.management.manager import Manager, no_uploads
+from corral_gateway.config.settings import Settings
+from corral_gateway.errors import GatewayError
+from corral_gateway.inventory.inventory import Inventory
+from corral_gateway.wire.body import read_fields
+
+
+async def _admin_only(exchange: Exchange) -> None:
+    if not exchange.caller.admin:
+        raise GatewayError(403, "changing the pool's models needs an admin key")
+
+
+def management_routes(inventory: Inventory, settings: Settings) -> APIRouter:
+    router = APIRouter(dependencies=[Depends(_admin_only)])
+    manager = Manager(inventory)
+
+    @router.post("/api/pull")
+    async def pull(exchange: Exchange) -> Response:
+        return await manager.pull(exchange, read_fields(await exchange.read_body(limits.MIB)))
+
+    @router.post("/api/create")
+    async def create(exchange: Exchange) -> Response:
+        return await manager.create(exchange, read_fields(await exchange.read_body(settings.max_body_bytes)))
+
+    @router.post("/api/copy")
+    async def copy(exchange: Exchange) -> Response:
+        return await manager.copy(exchange, read_fields(await exchange.read_body(limits.MIB)))
+
+    @router.delete("/api/delete")
+    async def delete(exchange: Exchange) -> Response:
+        if not settings.allow_delete:
+            raise GatewayError(403, "this would delete the model on every server; see --allow-delete")
+        return await manager.delete(exchange, read_fields(await exchange.read_body(limits.MIB)))
+
+    @router.api_route("/api/blobs/{digest}", methods=["HEAD", "POST"])
+    async def blob() -> Response:
+        raise no_uploads()
+
+    @router.post("/api/push")
+    async def push() -> Response:
+        raise GatewayError(
+            501, "the gateway does not push: each server signs with its own key, so push from one"
+        )
+
+    return router

@@ -1,0 +1,49 @@
+"""Having the model summarise a history of any length, a piece at a time."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from corral_gateway.api.sessions import fit
+from corral_gateway.api.sessions.chat_model import ChatModel, TooLong
+from corral_gateway.api.sessions.records import Message
+from corral_gateway.errors import GatewayError
+
+_SMALLEST_PIECE = 64  # bytes
+_TASK = (
+    "Summarise the conversation above in at most {words} words, in its own language. "
+    "Keep names, numbers, decisions and open questions. Write only the summary."
+)
+
+
+async def summarise(chat_model: ChatModel, summary: str, messages: Sequence[Message]) -> str:
+    """A summary of an earlier summary and the messages after it."""
+    # The earlier one is part of the text, as it may have been made for a larger context.
+    source = (f"Earlier: {summary}\n" if summary else "") + fit.transcript(messages)
+    longest = fit.summary_tokens(fit.text_tokens(source), chat_model.limit)
+    text, start, summary = source.encode(), 0, ""
+    size = chat_model.limit // 2 * fit.BYTES_PER_TOKEN
+    while start < len(text):
+        end = fit.piece_end(text, start, size)
+        try:
+            summary = await _fold(chat_model, summary, text[start:end].decode(), longest)
+            start = end
+        except TooLong:
+            size = min(size, end - start) // 2
+            if size < _SMALLEST_PIECE:
+                raise TooLong("even a small piece of the history", chat_model.limit) from None
+    return summary
+
+
+async def _fold(chat_model: ChatModel, summary: str, piece: str, longest: int) -> str:
+    earlier = f"Earlier: {summary}\n" if summary else ""
+    prompt = [Message("user", f"{earlier}{piece}\n{_TASK.format(words=longest // 2)}")]
+    fields: dict[str, Any] = {"think": False} if chat_model.thinks else {}
+    said = await chat_model.say(prompt, options={"num_predict": longest}, **fields)
+    if said.done_reason == "length" and not said.text.strip():
+        said = await chat_model.say(prompt, **fields)  # some models think whatever they are told
+    if said.done_reason == "length" and said.prompt_tokens + longest > chat_model.limit:
+        raise TooLong("the summary", chat_model.limit)
+    if not said.text.strip():
+        raise GatewayError(502, "the model gave an empty summary, so the chat was left as it was")
+    # A route's num_predict wins over ours.
+    return fit.head(said.text.strip(), longest * fit.BYTES_PER_TOKEN * 3 // 2)

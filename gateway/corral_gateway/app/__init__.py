@@ -1,0 +1,1 @@
+"""One gateway process: its parts, put together and served."""

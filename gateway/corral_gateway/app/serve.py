@@ -1,0 +1,47 @@
+"""Running a gateway: its two ports, its config source, and its end."""
+
+import asyncio
+import contextlib
+import gc
+
+from corral_gateway.api.admin.app import admin_app
+from corral_gateway.app.banner import banner
+from corral_gateway.app.client_app import ClientApp
+from corral_gateway.app.gateway import Gateway
+from corral_gateway.config.settings import Settings
+from corral_gateway.http.server import Server, listen, refuse_open_network, run_loop
+from corral_gateway.http.tls import server_context
+
+
+def run(settings: Settings) -> None:
+    run_loop(_serve(settings))
+
+
+async def _serve(settings: Settings) -> None:
+    tls = server_context(settings)
+    async with contextlib.aclosing(Gateway(settings)) as gateway:
+        refuse_open_network(settings, has_keys=gateway.authenticator.keyring.required)
+        client_socket = listen(settings.host, settings.port, "--port")
+        admin_socket = listen(settings.admin_host, settings.admin_port, "--admin-port")
+        clients = Server(ClientApp(gateway), settings.shutdown_delay, settings.shutdown_grace, tls)
+        admin = Server(admin_app(gateway, lambda: clients.should_exit))
+        clients.before_cut = gateway.relay.expect_cut
+        clients.stop_on_signals()
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(admin.serve([admin_socket]))
+            background = [
+                tasks.create_task(gateway.source.follow()),
+                tasks.create_task(gateway.sharing.run()),
+            ]
+            await gateway.inventory.first_probes()
+            print(banner(gateway, client_socket, admin_socket), flush=True)
+            # What start-up made lives for good, and a request's objects are freed by their counts.
+            gc.freeze()
+            gc.set_threshold(20_000, 20, 20)
+            if gateway.store:
+                background.append(tasks.create_task(gateway.store.run()))
+            await clients.serve([client_socket])
+            # Config and scrapes reach a gateway until its last request has ended.
+            for task in background:
+                task.cancel()
+            admin.should_exit = True

@@ -1,0 +1,115 @@
+"""A status, laid out for a terminal. Pure."""
+
+import time
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from corral_gateway.api.admin.schemas import RequestStatus, ServerStatus, Status
+
+_BLOCKS = "▁▂▃▄▅▆▇█"
+_TONES = {"up": "green", "degraded": "bold yellow", "down": "bold red"}
+_MOST_ROWS = 10
+_MOST_MODELS = 4
+_WIDE = 130  # columns that a request needs to fit on one line
+
+
+def harmless(text: str) -> str:
+    """A server chooses its models' names, and a terminal obeys control characters."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def view(status: Status, width: int) -> RenderableType:
+    plots = status.plots
+    states = Counter(server.state for server in status.servers)
+    return Group(
+        _text(f"One replica, {status.replica}: requests through other gateways are not shown", "dim"),
+        *([_text(f"! {text}", "bold red") for text in status.problems] or [_text("No problems", "green")]),
+        "",
+        _text(f"Output tokens a second, up to {max(plots.tokens_per_second):,.0f}", "bold"),
+        _sparkline(plots.tokens_per_second),
+        _text(f"Mean time to first token, up to {_duration(_peak(plots.mean_first_token_ms))}", "bold"),
+        _sparkline(plots.mean_first_token_ms),
+        _table(
+            "Callers, last 5 minutes",
+            ["Caller", "Tokens", "Requests", "Waiting"],
+            ([c.name, f"{c.tokens:,}", f"{c.requests:,}", c.waiting] for c in status.callers[:_MOST_ROWS]),
+        ),
+        _requests("Slow requests, last 5 minutes", status.slowest, width),
+        _table(
+            "Queues",
+            ["Queue", "Waiting", "Limit", "Longest wait"],
+            ([q.name, q.waiting, q.limit, _duration(q.longest_wait_ms)] for q in status.queues),
+        ),
+        _table(
+            "Servers" + "".join(f", {count} {state}" for state, count in states.items()),
+            ["Server", "State", "Loaded models, with busy and total slots"],
+            map(_server, status.servers),
+        ),
+        _table(
+            "Routes",
+            ["Route", "Servers up", "Missing models"],
+            ([route.name, route.servers, ", ".join(route.missing)] for route in status.routes),
+        ),
+        _requests("Latest requests", status.latest[:_MOST_ROWS], width),
+    )
+
+
+def _text(value: object, style: str = "") -> Text:
+    """Rich would read markup in a plain string."""
+    return value if isinstance(value, Text) else Text(harmless(str(value)), style)
+
+
+def _table(title: str, names: Sequence[str], rows: Iterable[Sequence[object]]) -> RenderableType:
+    table = Table(box=None, header_style="dim", pad_edge=False, collapse_padding=True)
+    for name in names:
+        table.add_column(name, overflow="fold")
+    for row in rows:
+        table.add_row(*map(_text, row))
+    return Group("", _text(title, "bold"), table if table.rows else _text("None", "dim"))
+
+
+def _server(server: ServerStatus) -> list[object]:
+    notes = [f"{s.model} {s.busy}/{s.total}{' loading' * s.loading}" for s in server.slots[:_MOST_MODELS]]
+    if len(server.slots) > _MOST_MODELS:
+        notes.append(f"and {len(server.slots) - _MOST_MODELS} more")
+    return [
+        f"{server.endpoint}/{server.name}",
+        _text(server.state, _TONES.get(server.state, "")),
+        ", ".join(filter(None, [server.problem, server.degraded, *notes])),
+    ]
+
+
+def _requests(title: str, requests: Iterable[RequestStatus], width: int) -> RenderableType:
+    def cell(*parts: str) -> Text:
+        return Text(" " if width >= _WIDE else "\n").join(map(_text, parts))
+
+    names = ["Ended", "Caller, model", "Server, reason", "Wait", "Load", "Prompt", "Output", "Total"]
+    rows = (
+        [
+            cell(time.strftime("%H:%M:%S", time.localtime(r.time)), str(r.status)),
+            cell(r.caller, r.model),
+            cell(f"{r.endpoint}/{r.server}" if r.endpoint else "-", r.refusal.replace("_", " ") or r.reason),
+            *map(_duration, (r.wait_ms, r.load_ms, r.prompt_ms, r.output_ms, r.total_ms)),
+        ]
+        for r in requests
+    )
+    return _table(title, names, rows)
+
+
+def _duration(ms: float | None) -> str:
+    if ms is None:
+        return "-"
+    return f"{ms:.0f}ms" if ms < 1000 else f"{ms / 1000:.1f}s"
+
+
+def _peak(values: Sequence[float | None]) -> float:
+    return max(value or 0 for value in values)
+
+
+def _sparkline(values: Sequence[float | None]) -> Text:
+    scale = (len(_BLOCKS) - 1) / (_peak(values) or 1)
+    return Text("".join("·" if value is None else _BLOCKS[round(value * scale)] for value in values), "cyan")

@@ -1,0 +1,1 @@
+"""Serving HTTP: connections, one request and its reply, and forwarding to another gateway."""

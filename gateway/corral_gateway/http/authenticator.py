@@ -1,0 +1,154 @@
+"""What every request passes before its body is read."""
+
+import logging
+import posixpath
+import re
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+from urllib.parse import quote, unquote, unquote_to_bytes
+
+from corral_gateway.access.keys import ANONYMOUS, LOCAL, TOKEN_NAME, Keyring, key_needed
+from corral_gateway.access.origins import host_name, is_local_host, is_local_origin, is_loopback, matches
+from corral_gateway.config.settings import Settings
+from corral_gateway.errors import GatewayError
+from corral_gateway.http.exchange import HttpExchange
+from corral_gateway.wire.operations import OPERATIONS
+from corral_pool.snapshot import Grant, Key, Workloads, hash_key
+
+if TYPE_CHECKING:
+    from corral_gateway.access.workloads import WorkloadTokens
+
+log = logging.getLogger(__name__)
+
+# Where the request's scope has the key that the door took off its path.
+PATH_KEY = "corral.path_key"
+# Clients call the first two to find out whether there is an Ollama at all. The rest is the reference.
+OPEN_PATHS = frozenset({"/", "/api/version", "/api", "/api/openapi.yaml"})
+_KEY_PREFIX = re.compile(rb"/k/([^/]+)(.*)")
+_PASSED_ON = {b"authorization", b"anthropic-version", b"anthropic-beta", b"openai-beta", b"traceparent"}
+
+
+class Authenticator:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._loopback = is_loopback(settings.host)
+        token = settings.token
+        self._own_keys = [Key(name=TOKEN_NAME, sha256=hash_key(token.encode()), admin=True)] if token else []
+        self._keys_required = bool(token) or settings.under_operator
+        self._tokens: WorkloadTokens | None = None
+        self.set_keys((), required=False)
+
+    def set_keys(
+        self,
+        keys: Sequence[Key],
+        *,
+        required: bool,
+        workloads: Workloads | None = None,
+        grants: Sequence[Grant] = (),
+    ) -> None:
+        if workloads is None:
+            self._tokens = None
+            for grant in grants:
+                log.warning("Secret %s has no effect: this pool admits no ServiceAccount tokens", grant.name)
+        elif self._tokens is None or self._tokens.workloads != workloads:
+            from corral_gateway.access.workloads import WorkloadTokens
+
+            self._tokens = WorkloadTokens(workloads)
+        # Never back to open: deleting the last key is meant to lock someone out.
+        self._keys_required = self._keys_required or required or bool(keys or workloads)
+        keyless = None
+        if self._loopback and not self._keys_required:
+            keyless = LOCAL
+        elif self._settings.allow_anonymous:
+            keyless = ANONYMOUS
+        self.keyring = Keyring(
+            [*keys, *self._own_keys],
+            required=self._keys_required,
+            keyless=keyless,
+            tokens=self._tokens,
+            grants=grants,
+        )
+
+    def admit(self, exchange: HttpExchange) -> None:
+        """Sets the client's caller, its path without a key, and the headers that may go upstream."""
+        path_key = None if exchange.path in OPERATIONS else _clean_path(exchange)
+        refusal = self._check_origin(exchange)
+        caller = self.keyring.identify(exchange.headers, path_key)
+        # A web page cannot borrow a key, so with one the Host and Origin rules add nothing.
+        if caller is None or not caller.has_key:
+            if refusal:
+                raise refusal
+            if caller is not None and (self._loopback or self._settings.allow_hosts):
+                self._check_host(exchange)
+            if caller is None and exchange.path not in OPEN_PATHS and not is_preflight(exchange):
+                raise key_needed()
+        exchange.caller = caller or ANONYMOUS
+        for name in _PASSED_ON & exchange.headers.keys():
+            value = exchange.headers[name]
+            # Alone, it can only have been our key.
+            is_our_key = (
+                name == b"authorization"
+                and exchange.caller.has_key
+                and not path_key
+                and b"x-api-key" not in exchange.headers
+            )
+            if not is_our_key and value.isascii() and not self.keyring.holds_key(value):
+                exchange.upstream_headers[name.decode()] = value.decode()
+
+    def _check_origin(self, exchange: HttpExchange) -> GatewayError | None:
+        if (header := exchange.headers.get(b"origin")) is None:
+            return None
+        origin, host = header.decode("latin-1"), exchange.headers.get(b"host", b"").decode("latin-1")
+        if not (is_local_origin(origin, host) or matches(origin, self._settings.allow_origins)):
+            return GatewayError(403, "this Origin may not call the gateway; see --allow-origin")
+        exchange.reply_headers += [
+            (b"access-control-allow-origin", header),
+            (b"access-control-expose-headers", b"*"),
+            (b"vary", b"Origin"),
+        ]
+        return None
+
+    def _check_host(self, exchange: HttpExchange) -> None:
+        name = host_name(exchange.headers.get(b"host", b"").decode("latin-1"))
+        if not (is_local_host(name) or matches(name, self._settings.allow_hosts)):
+            raise GatewayError(403, "this Host name is not one of the gateway's; see --allow-host")
+
+    def admit_admin(self, exchange: HttpExchange) -> None:
+        """For the admin port: an admin key whenever keys are on."""
+        if not self.keyring.required:
+            if is_loopback(self._settings.admin_host):
+                self._check_host(exchange)
+            return
+        caller = self.keyring.identify(exchange.headers)
+        if caller is None or not caller.has_key:
+            raise key_needed()
+        if not caller.admin:
+            raise GatewayError(403, "this needs an admin key")
+
+
+def _clean_path(exchange: HttpExchange) -> bytes | None:
+    """Takes `/k/KEY` off the path and returns the key. Ollama would redirect to the clean path."""
+    key, path = None, exchange.path
+    if found := _KEY_PREFIX.match(exchange.scope["raw_path"]):
+        key, path = unquote_to_bytes(found[1]), unquote(found[2].decode("latin-1"))
+    # An id keeps its slashes, as it may be a file's path.
+    if not path.startswith("/v1/models/") or path == "/v1/models/":
+        path = posixpath.normpath("/" + path.lstrip("/"))
+    exchange.path = exchange.scope["path"] = path
+    exchange.scope[PATH_KEY] = key
+    exchange.scope["raw_path"] = quote(path).encode()
+    return key
+
+
+def is_preflight(exchange: HttpExchange) -> bool:
+    return exchange.scope["method"] == "OPTIONS" and b"origin" in exchange.headers
+
+
+async def answer_preflight(exchange: HttpExchange) -> None:
+    headers = [
+        (b"access-control-allow-methods", b"GET,HEAD,POST,PATCH,DELETE"),
+        (b"access-control-allow-headers", exchange.headers.get(b"access-control-request-headers", b"*")),
+        (b"access-control-max-age", b"43200"),
+    ]
+    await exchange.send({"type": "http.response.start", "status": 204, "headers": headers})
+    await exchange.write(b"", last=True)

@@ -1,0 +1,118 @@
+"""One port: how it is opened, and how it ends."""
+
+import asyncio
+import contextlib
+import logging
+import signal
+import socket
+import ssl
+from collections.abc import Callable, Coroutine, Generator
+from time import monotonic
+from types import FrameType
+
+import uvicorn
+from starlette.types import ASGIApp
+
+from corral_gateway.access.origins import is_loopback
+from corral_gateway.config.settings import CannotStart, Settings
+from corral_gateway.http.uvicorn_transport import ClientProtocol
+
+log = logging.getLogger(__name__)
+
+_BACKLOG = 2048
+# Longer than any load balancer's, so that it never sends on a connection we are closing.
+_KEEP_ALIVE_SECONDS = 620
+# For the error frames to reach clients. One that does not read is then cut.
+_LAST_WORDS_SECONDS = 2.0
+
+
+class Server(uvicorn.Server):
+    """Told to exit, it accepts for `delay` more seconds, waits up to `grace`, and cancels what is left."""
+
+    def __init__(
+        self, app: ASGIApp, delay: float = 0, grace: float = 1, tls: ssl.SSLContext | None = None
+    ) -> None:
+        config = uvicorn.Config(
+            app,
+            interface="asgi3",
+            http=ClientProtocol,
+            ws="none",
+            lifespan="off",
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            backlog=_BACKLOG,
+            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+            workers=1,
+            ssl_context_factory=(lambda *_: tls) if tls else None,
+        )
+        config.timeout_lame_duck = delay  # type: ignore[assignment]  # fractions work too
+        super().__init__(config)
+        self._patience = delay + grace
+        self.before_cut: Callable[[], None] = lambda: None
+
+    def stop_on_signals(self) -> None:
+        def stop(number: int, frame: FrameType | None) -> None:
+            self.force_exit = self.should_exit  # a second signal does not wait
+            self.should_exit = True
+
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, stop)
+
+    @contextlib.contextmanager
+    def capture_signals(self) -> Generator[None, None, None]:
+        yield  # a gateway stops its two servers in order
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        """uvicorn's own limit would not wait for the cancelled requests to tell their clients."""
+        state = self.server_state
+        if state.tasks:
+            log.info("Stopping. Open requests: %d. A second signal ends them now", len(state.tasks))
+        closing = asyncio.create_task(super().shutdown(sockets))
+        await _until(lambda: closing.done() or self.force_exit, self._patience)
+        closing.cancel()
+        for listener in self.servers:
+            listener.close()
+        for connection in [*state.connections]:
+            connection.shutdown()
+        if state.tasks:
+            log.warning("Requests ended unfinished: %d", len(state.tasks))
+        self.before_cut()
+        for task in state.tasks:
+            task.cancel()
+        await _until(lambda: not (state.tasks or state.connections), _LAST_WORDS_SECONDS)
+        for connection in [*state.connections]:
+            connection.transport.abort()
+        await _until(lambda: not state.tasks, _LAST_WORDS_SECONDS)
+
+
+async def _until(happened: Callable[[], bool], seconds: float) -> None:
+    deadline = monotonic() + seconds
+    while not happened() and monotonic() < deadline:
+        await asyncio.sleep(0.05)
+
+
+def run_loop(main: Coroutine[None, None, None]) -> None:
+    loop_factory = uvicorn.Config("", log_config=None, workers=1).get_loop_factory()
+    with asyncio.Runner(loop_factory=loop_factory) as runner:
+        runner.run(main)
+
+
+def refuse_open_network(settings: Settings, *, has_keys: bool) -> None:
+    if not (is_loopback(settings.host) or has_keys or settings.allow_anonymous):
+        raise CannotStart(
+            f"Anyone who can reach {settings.host} could use the pool. Add a key:\n"
+            '  export OLLAMA_AGENT_TOKEN=$(python3 -c "import secrets; print(secrets.token_urlsafe())")\n'
+            "or pass --allow-anonymous."
+        )
+
+
+def listen(host: str, port: int, flag: str) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server(
+            (host, port), family=family, backlog=_BACKLOG, dualstack_ipv6=host == "::"
+        )
+    except (OSError, ValueError) as error:
+        raise CannotStart(f"Cannot listen on {host}:{port} (see {flag}): {error}") from None

@@ -1,0 +1,65 @@
+"""Our own calls to an Ollama: loading, unloading, and making a route's options hold on /v1."""
+
+import contextlib
+from collections.abc import Mapping
+
+from corral_gateway import limits
+from corral_gateway.errors import GatewayError, UpstreamError
+from corral_gateway.inventory.catalog import Target
+from corral_gateway.inventory.derived import derived_name
+from corral_gateway.inventory.servers import LiveServer
+from corral_gateway.scheduling.ticket import Candidate, Lease
+from corral_gateway.upstream.client import Upstream
+from corral_gateway.wire.body import Fields, encode
+from corral_pool.snapshot import Options
+
+
+class ModelControl:
+    def __init__(self, upstream: Upstream) -> None:
+        self._upstream = upstream
+
+    async def derive(self, target: Target, options: Options, upstream_headers: Mapping[str, str]) -> str:
+        """The name of the target's model with these options built in. It shares the base's weights."""
+        server, name = target.server, derived_name(target.model.digest, options)
+        if name not in server.derived:
+            # Ollama rewrites the manifest in place, which a request that is reading it would notice.
+            async with server.deriving:
+                if name not in server.derived:
+                    body = {"model": name, "from": target.model.name, "parameters": options, "stream": False}
+                    try:
+                        await self._call(server, "/api/create", body, upstream_headers)
+                    except GatewayError as refusal:
+                        raise UpstreamError(502, f"it cannot apply the route's options: {refusal}") from None
+                    server.derived.add(name)
+        return name
+
+    async def load(self, candidate: Candidate, keep_alive: float | None = None) -> None:
+        """With the options that its requests run with, so that they find it loaded."""
+        target: Target = candidate.target
+        options = {
+            name: bool(value) if name == "use_mmap" else int(value) for name, value in candidate.load_options
+        }
+        body = {"model": target.model.name, "options": options, "keep_alive": keep_alive}
+        path = "/api/embed" if "embedding" in target.model.capabilities else "/api/generate"
+        await self._call(target.server, path, body, {})
+
+    async def make_room(self, lease: Lease) -> None:
+        """Unloads the model that the scheduler chose. Ollama would choose by the names of the weights."""
+        if lease.unload is None:
+            return
+        server: LiveServer = lease.candidate.target.server
+        weights = lease.unload.model.weights
+        if name := next((model.name for model in server.models.values() if model.weights == weights), None):
+            with contextlib.suppress(GatewayError):  # the request itself will show what is wrong
+                await self._call(server, "/api/generate", {"model": name, "keep_alive": 0}, {})
+
+    async def _call(
+        self, server: LiveServer, path: str, body: Fields, upstream_headers: Mapping[str, str]
+    ) -> None:
+        response = await self._upstream.post(server, path, encode(body), upstream_headers)
+        try:
+            if response.status != 200:
+                raise await response.refusal()
+            await response.read_all(limits.MIB)
+        finally:
+            response.close()

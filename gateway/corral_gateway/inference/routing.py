@@ -1,0 +1,73 @@
+"""Which of a route's backends a request may use, and in what order."""
+
+import hashlib
+import math
+
+import msgspec
+from msgspec import Raw
+
+from corral_gateway.inventory.catalog import ServedModel, Target
+from corral_gateway.wire.dialect import ParsedRequest
+
+Tiers = tuple[tuple[Target, ...], ...]
+
+
+class _Turn(msgspec.Struct):
+    role: str = ""
+    content: Raw = Raw()
+
+
+def generation_tiers(served_model: ServedModel, request: ParsedRequest) -> Tiers:
+    """By priority. Within one, a weighted draw that is the same for every turn of a conversation."""
+    choices = served_model.choices
+    if len(choices) < 2 or len({choice[0].backend.priority for choice in choices}) == len(choices):
+        return choices
+    start = hashlib.blake2b(opening(request), digest_size=8)
+
+    def rank(numbered: tuple[int, tuple[Target, ...]]) -> tuple[int, float]:
+        # Rendezvous hashing: a change to one backend moves only the chats that it must.
+        backend, draw = numbered[1][0].backend, start.copy()
+        twins = sum(choice[0].backend.model == backend.model for choice in choices[: numbered[0]])
+        draw.update(f"{backend.model} {twins}".encode())
+        return backend.priority, -math.log((int.from_bytes(draw.digest()) + 1) / 2**64) / backend.weight
+
+    return tuple(choice for _, choice in sorted(enumerate(choices), key=rank))
+
+
+def embedding_tiers(served_model: ServedModel) -> Tiers:
+    """Only the first backend's model, in its oldest content, up or down: other vectors would not compare."""
+    backends = (
+        [backend for backend in served_model.route.backends if backend.weight] if served_model.route else []
+    )
+    first = min(backends, key=lambda backend: backend.priority).model.lower() if backends else None
+    same = [target for target in served_model.targets if first in (None, target.backend.model.lower())]
+    if not same:
+        return ()
+    digest = min(
+        same,
+        key=lambda target: (target.backend.priority, target.model.modified or math.inf, target.model.digest),
+    ).model.digest
+    tiers = (
+        tuple(t for t in choice if t in same and t.model.digest == digest) for choice in served_model.choices
+    )
+    return tuple(filter(None, tiers))
+
+
+def opening(request: ParsedRequest) -> bytes:
+    """Up to and including the first thing that the user said."""
+    try:
+        turns = msgspec.json.decode(
+            request.fields.get("messages") or request.fields.get("input", b""), type=list[_Turn]
+        )
+    except (ValueError, TypeError):
+        return request.prompt
+    end = next((number for number, turn in enumerate(turns, 1) if turn.role == "user"), len(turns))
+    return b"".join([_words(turn.content) for turn in turns[:end]])
+
+
+def _words(content: Raw) -> bytes:
+    """Without the cache marks that Anthropic's clients move from turn to turn."""
+    value = msgspec.json.decode(content or b"null")
+    if isinstance(value, list):
+        value = "".join(str(part.get("text", "")) for part in value if isinstance(part, dict))
+    return str(value).encode()

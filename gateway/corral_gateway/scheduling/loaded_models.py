@@ -1,0 +1,85 @@
+"""Squaring what we believe a server has loaded with what a probe saw."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from corral_gateway.scheduling.fleet import Host, Runner, ServerModel
+from corral_gateway.scheduling.leases import mark_loaded
+
+# What fits depends on the models' sizes, so a limit that we learned is tested again now and then.
+_FITS_FOR = 1800.0
+_DOUBT_AFTER = 900.0
+# A model that goes within this time of a load was evicted by it.
+_EVICTION_WINDOW = 10.0
+
+
+@dataclass(frozen=True, slots=True)
+class LoadedModel:
+    context: int | None = None
+    expires: float = math.inf
+
+
+def reconcile(host: Host, seen: Mapping[ServerModel, LoadedModel], asked_at: float, now: float) -> bool:
+    """Returns whether a context length was learned."""
+    if now > host.used_at + _DOUBT_AFTER:
+        host.used_at = now
+        for server_model in host.server_models.values():
+            server_model.speed.doubt()
+    if asked_at < host.changed_at or not host.config.loads:
+        return False
+    host.seen_at, host.most_held = asked_at, max(host.most_held, len(seen))
+    is_loading = host.loading is not None and host.loading.server_model not in seen
+    missing = [runner for runner in host.runners.values() if runner.server_model not in seen]
+    evicted = sum(_is_missing(runner, asked_at, now) for runner in missing)
+    if evicted and (is_loading or (seen and asked_at < host.changed_at + _EVICTION_WINDOW)):
+        host.fits = host.most_held = len(seen) + is_loading
+        host.fits_until = now + _FITS_FOR
+    elif host.fits is not None and (now > host.fits_until or len(seen) > host.fits):
+        host.fits = len(seen) if len(seen) > host.fits else None
+    return any([_is_present(server_model, loaded, now) for server_model, loaded in seen.items()])  # noqa: C419
+
+
+def _is_missing(runner: Runner, asked_at: float, now: float) -> bool:
+    """Returns whether it went before its time."""
+    if runner.loading_since is not None or (not runner.busy and runner.idle_at > asked_at):
+        return False
+    if not runner.busy:
+        runner.detach()
+    elif all(slot.began < asked_at for slot in runner.busy):
+        # Its requests wait inside the server for it to be loaded again.
+        runner.loading_since = runner.ready_at = now
+        runner.server_model.host.loading = runner
+        runner.idle.clear()
+    return runner.expires > now
+
+
+def _is_present(server_model: ServerModel, loaded: LoadedModel, now: float) -> bool:
+    host = server_model.host
+    runner = host.runners.get(server_model.model)
+    if runner is None:
+        # While we load, the server may still list the model that is making room.
+        if host.loading is not None:
+            return False
+        runner = Runner(server_model, None, None, ready_at=now, idle_at=now)
+        runner.attach()
+    elif runner.loading_since is not None:
+        if now < runner.ready_at:  # this may be the runner that it replaces
+            return False
+        mark_loaded(runner, now)
+        return False
+    elif runner.context not in (None, loaded.context):  # someone else reloaded it
+        runner.load_options = None
+        runner.idle.clear()
+    is_new, runner.context, runner.expires = runner.context is None, loaded.context, loaded.expires
+    is_default = (
+        is_new
+        and runner.load_options is not None
+        and all(name != "num_ctx" for name, _ in runner.load_options)
+    )
+    if not is_default or loaded.context in (None, server_model.context):
+        return False
+    server_model.context = loaded.context
+    if loaded.context != server_model.trained_context:
+        host.default_context = loaded.context
+    return True

@@ -1,0 +1,150 @@
+"""The byte pump's connection to servers. Every network error leaves here as a ServerFault."""
+
+import asyncio
+import contextlib
+import functools
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import msgspec
+
+from corral_gateway import limits
+from corral_gateway.errors import ConnectionLost, GatewayError, Unreachable, Unsupported, UpstreamError
+from corral_gateway.inventory.servers import LiveServer
+from corral_gateway.upstream.connection import Connection, Origin
+from corral_gateway.wire.dialect import error_text
+from corral_pool.names import model_key
+from corral_pool.probe import describe_failure
+
+# Ollama and llama.cpp report these mistakes of the client with status 500 or 501.
+_CLIENT_MISTAKE = re.compile(
+    r"the input length exceeds the context length|invalid format:|invalid JSON schema in format"
+    r'|option "\w+" must be of|failed to create new sequence|does not support embeddings'
+    r"|is too large to process|image input is not supported"
+    r"|failed to marshal data: json: unsupported value",  # an option too large for float32
+    re.IGNORECASE,
+)
+
+
+class UpstreamResponse:
+    """A server's reply, once its headers have come."""
+
+    __slots__ = ("_clients_credential", "_connection", "_path", "status", "streams")
+
+    def __init__(self, connection: Connection, path: str, clients_credential: bool) -> None:
+        self._path = path
+        self._clients_credential = clients_credential
+        self._connection = connection
+        self.status = connection.status
+        self.streams = not connection.is_json
+
+    async def read(self) -> bytes:
+        """What has arrived, or empty at the end."""
+        try:
+            return await self._connection.read()
+        except OSError:
+            raise ConnectionLost(502, "the connection was cut") from None
+
+    async def pipe(self, take: Callable[[bytes], bool]) -> bool:
+        """See `Connection.pipe`."""
+        try:
+            return await self._connection.pipe(take)
+        except OSError:
+            raise ConnectionLost(502, "the connection was cut") from None
+
+    async def read_all(self, limit: int) -> bytes:
+        parts, size = [], 0
+        while data := await self.read():
+            parts.append(data)
+            size += len(data)
+            if size > limit:
+                raise UpstreamError(502, f"its reply is larger than {limit >> 20} MiB")
+        return b"".join(parts)
+
+    async def finish(self) -> None:
+        """After the end marker, waits a moment for the end of the HTTP message, to keep the connection."""
+        if not self._connection.complete:
+            with contextlib.suppress(TimeoutError, UpstreamError):
+                async with asyncio.timeout(0.02):
+                    await self.read()
+
+    def close(self) -> None:
+        self._connection.release()
+
+    async def refusal(self, sent_model: str = "", asked_model: str = "") -> GatewayError:
+        """What an error status means: the client's mistake, or a reason to try elsewhere."""
+        status, body = self.status, await self.read_all(limits.UPSTREAM_ERROR_BYTES)
+        if sent_model and model_key(sent_model) != model_key(asked_model):
+            # The client may not be allowed to know what stands behind a route.
+            hidden = rb"(?<![\w/.-])(registry\.ollama\.ai/(library/)?)?%s(?![\w-])" % re.escape(
+                sent_model.encode()
+            )
+            body = re.sub(hidden, lambda _: msgspec.json.encode(asked_model)[1:-1], body)
+        try:
+            content = msgspec.json.decode(body, type=dict[str, Any])
+        except (ValueError, RecursionError):
+            content = {}
+        error = content.get("error") or content.get("message") or content.get("detail")
+        message = error_text(error) if error else f"it answered {status}"
+        if status in (404, 405) and "model" not in message.lower():
+            return Unsupported(501, f"it does not serve {self._path}")
+        if status in (404, 429) and self._clients_credential:  # which may be true of this client alone
+            return Unsupported(status, message, retry_after=2 if status == 429 else None)
+        if status in (401, 403) and not self._clients_credential:
+            return UpstreamError(502, f"it refused the gateway with {status}")
+        if status in (404, 408, 429) or (status >= 500 and not _CLIENT_MISTAKE.search(message)):
+            return UpstreamError(status, message, retry_after=2 if status in (429, 503) else None)
+        if status == 500:  # the client's mistake, which an SDK would send again if it kept this status
+            return GatewayError(400, message)
+        if status < 400:
+            return UpstreamError(502, f"it answered {status}")
+        return GatewayError(status, message, body=body if isinstance(content.get("error"), dict) else None)
+
+
+class Upstream:
+    def __init__(self) -> None:
+        self._origins = functools.lru_cache(maxsize=4096)(Origin)
+
+    async def post(
+        self,
+        server: LiveServer,
+        path: str,
+        body: bytes,
+        upstream_headers: Mapping[str, str],
+        content_type: str = "application/json",
+    ) -> UpstreamResponse:
+        """`upstream_headers` are the only headers of the client that can go along."""
+        endpoint = server.endpoint
+        origin = self._origins(server.config.url, endpoint.ca)
+        head = (
+            f"POST {origin.prefix}{path} HTTP/1.1\r\nhost: {origin.host_header}\r\n"
+            f"content-type: {content_type}\r\ncontent-length: {len(body)}\r\n"
+        )
+        # No value holds a line break: uvicorn has parsed the client's, and the compiler checks the token.
+        for name, value in upstream_headers.items():
+            if endpoint.forward_client or name != "authorization":
+                head += f"{name}: {value}\r\n"
+        clients_credential = endpoint.forward_client and (
+            "authorization" in upstream_headers or not endpoint.token
+        )
+        if endpoint.token and not clients_credential:
+            head += f"authorization: Bearer {endpoint.token}\r\n"
+        connection = origin.reuse()
+        while True:
+            is_new = connection is None
+            try:
+                connection = connection or await origin.connect()
+            except OSError as error:
+                raise Unreachable(503, describe_failure(error), retry_after=2) from None
+            try:
+                await connection.post(head.encode() + b"\r\n", body)
+                return UpstreamResponse(connection, path, clients_credential)
+            except BaseException as error:
+                connection.close()
+                if not isinstance(error, OSError):
+                    raise
+                # llama.cpp closes a connection after a stream without saying so.
+                if is_new or endpoint.protocol == "Ollama":
+                    raise ConnectionLost(503, "the connection was cut", retry_after=2) from None
+                connection = None
