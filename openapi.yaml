@@ -3973,7 +3973,7 @@ components:
     Health:
       properties:
         status:
-          description: '`degraded` if some server is not up; `down`, with 503, if none is.'
+          description: '`degraded` if a server or the chat store fails; `down`, with 503, if no server is up.'
           enum:
           - ok
           - degraded
@@ -3988,6 +3988,12 @@ components:
         models:
           description: How many models and routes the caller may use.
           type: integer
+        store_problem:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+          description: Why chats fail. Absent while they work.
       required:
       - status
       - version

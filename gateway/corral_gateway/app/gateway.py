@@ -1,5 +1,7 @@
 """The parts of one gateway, put together. All of them run on one event loop."""
 
+from collections.abc import Mapping
+
 from corral_gateway import limits
 from corral_gateway.api.sessions.store import Store
 from corral_gateway.config.files import FileSource
@@ -15,6 +17,7 @@ from corral_gateway.inference.models import Models
 from corral_gateway.inventory.inventory import Inventory
 from corral_gateway.scheduling.scheduler import Scheduler
 from corral_gateway.sharing.local import LocalCoordinator
+from corral_gateway.telemetry.gauges import ConfigErrors
 from corral_gateway.telemetry.recorder import Recorder
 from corral_gateway.upstream.client import Upstream
 from corral_pool.puller import ModelPuller
@@ -50,6 +53,7 @@ class Gateway:
             self.source = PushedSource(settings.seal_key_file, settings.snapshot_file, self._apply)
         else:
             self.source = FileSource(settings, self._apply)
+        self.recorder.registry.register(ConfigErrors(lambda: self.config_errors))
         self.relay = Relay(
             self.inventory,
             self.dispatcher,
@@ -62,6 +66,10 @@ class Gateway:
         self.store = Store(settings.database, settings.session_ttl) if settings.keeps_chats else None
         url = settings.sessions_url
         self.chat_forwarder = Forwarder(url, settings.max_body_bytes, trust) if url else None
+
+    @property
+    def config_errors(self) -> Mapping[str, str]:
+        return self.source.errors if isinstance(self.source, FileSource) else {}
 
     def _apply(self, snapshot: Snapshot) -> None:
         """Awaits nothing, so no request sees half a config."""

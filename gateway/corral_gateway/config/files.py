@@ -56,6 +56,7 @@ class FileSource:
             raise CannotStart("\n".join(loaded.problems))
         self._held = loaded.snapshot.model_copy(update={"revision": 1})
         self._problems: list[str] = []
+        self.errors: dict[str, str] = {}  # by file, why its latest content is not in use
         apply(self._held)
 
     async def follow(self) -> None:

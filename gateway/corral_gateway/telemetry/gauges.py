@@ -1,6 +1,6 @@
 """The pool's state, read at each scrape, so that the series of a removed server go with it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from time import monotonic
 
 from prometheus_client.core import GaugeMetricFamily, Metric
@@ -17,6 +17,20 @@ _BREAKER = {"closed": 0, "half-open": 1, "open": 2}
 
 def _gauge(name: str, text: str, *labels: str) -> GaugeMetricFamily:
     return GaugeMetricFamily(f"corral_{name}", text, labels=labels)
+
+
+class ConfigErrors(Collector):
+    """The manifest files whose latest content is not in use."""
+
+    def __init__(self, files: Callable[[], Iterable[str]]) -> None:
+        self._files = files
+
+    def collect(self) -> Iterator[Metric]:
+        errors = _gauge("config_errors", "1 for each manifest file that is broken.", "file")
+        errors.add_metric([""], 0)  # so that a sum over it is 0, not absent
+        for file in self._files():
+            errors.add_metric([file], 1)
+        yield errors
 
 
 class Gauges(Collector):

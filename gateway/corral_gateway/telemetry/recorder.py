@@ -36,12 +36,12 @@ class Recorder:
         self.history = History()
         self._inventory = inventory
         self._log = RequestLog() if settings.request_log else None
-        self._registry = CollectorRegistry()
-        ProcessCollector(registry=self._registry)
-        self._registry.register(self.counters)
-        self._registry.register(Gauges(inventory, dispatcher, has_valkey=settings.valkey is not None))
+        self.registry = CollectorRegistry()
+        ProcessCollector(registry=self.registry)
+        self.registry.register(self.counters)
+        self.registry.register(Gauges(inventory, dispatcher, has_valkey=settings.valkey is not None))
         if self._log:
-            self._registry.register(self._log)
+            self.registry.register(self._log)
         dispatcher.on_load = self.counters.loading
 
     def ended(self, call: Call) -> None:
@@ -63,7 +63,7 @@ class Recorder:
             for caller, target in itertools.islice(self._uses(callers), 16 * _MOST_ZEROS)
         }
         self.counters.start_at_zero(itertools.islice(((use[0], t) for use, t in uses.items()), _MOST_ZEROS))
-        return generate_latest(self._registry)
+        return generate_latest(self.registry)
 
     def close(self) -> None:
         if self._log:

@@ -171,9 +171,16 @@ class Operation:
         if not model:
             raise GatewayError(self.no_model_status, "model is required")
         stream = False if self.embeds else get(fields, "stream", bool)
-        parts = [fields[name] for name in self.prompt_fields if name in fields]
-        prompt = b"".join([part for part in parts if part not in _EMPTY])
+        prompt = self._prompt(fields)
         return ParsedRequest(fields, model, self.streams_by_default if stream is None else stream, prompt)
+
+    def _prompt(self, fields: Fields) -> bytes:
+        parts: list[bytes] = []
+        for name in self.prompt_fields:
+            if (part := fields.get(name)) is not None and part not in _EMPTY:
+                # Only their key tells images from text.
+                parts += (b'"images":', part) if name == "images" else (part,)
+        return b"".join(parts)
 
     def outbound(self, request: ParsedRequest, to: Destination) -> Outbound:
         if to.protocol == "OpenAI":

@@ -24,6 +24,10 @@ def find_problems(
     if (snapshot := gateway.inventory.snapshot) is None:
         yield "The gateway has no config yet"
         return
+    for file, cause in gateway.config_errors.items():
+        yield f"Changes to {file} are not in use: {cause}"
+    if gateway.store and gateway.store.problem:
+        yield f"Chats fail: {gateway.store.problem}"
     if not snapshot.endpoints:
         yield "The pool has no endpoints"
     yield from _sick(servers)

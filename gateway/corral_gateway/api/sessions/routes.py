@@ -44,10 +44,12 @@ def storeless_routes(gateway: Gateway) -> APIRouter:
         servers = [*gateway.inventory.servers]
         up = [server for server in servers if server.health == "up"]
         is_whole = len(up) == len(servers) and not any(map(gateway.dispatcher.degraded, up))
+        problem = gateway.store.problem if gateway.store else None
         answer = schemas.Health(
-            status="down" if not up else "ok" if is_whole else "degraded",
+            status="down" if not up else "ok" if is_whole and not problem else "degraded",
             version=own_version,
             servers=schemas.ServerCounts(up=len(up), total=len(servers)),
+            store_problem=problem,
             models=len(gateway.inventory.served_models_for(exchange.caller)),
         )
         return _json(answer, 200 if up else 503)

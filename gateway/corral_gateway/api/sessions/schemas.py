@@ -136,8 +136,13 @@ class ServerCounts(BaseModel):
 
 class Health(BaseModel):
     status: Literal["ok", "degraded", "down"] = Field(
-        description="`degraded` if some server is not up; `down`, with 503, if none is."
+        description="`degraded` if a server or the chat store fails; `down`, with 503, if no server is up."
     )
     version: str = Field(description="Corral's version.")
     servers: ServerCounts
     models: int = Field(description="How many models and routes the caller may use.")
+    store_problem: str | None = Field(
+        None,
+        exclude_if=lambda problem: problem is None,
+        description="Why chats fail. Absent while they work.",
+    )
