@@ -6,6 +6,8 @@ from hypothesis import HealthCheck, settings
 from tests.lab.kube import ApiServer
 from tests.lab.ollama import Ollama
 
+pytest_plugins = ["tests.tiers"]
+
 # The same examples on every run, and no verdict that depends on how busy the machine is.
 settings.register_profile(
     "corral", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow]

@@ -25,7 +25,7 @@ jobs:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
-      - run: scripts/test
+      - run: scripts/test --all
 
   chart:
     runs-on: ubuntu-24.04

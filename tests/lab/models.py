@@ -15,7 +15,7 @@ from pathlib import Path
 import httpx
 
 from tests.lab.ollama import Ollama, copy_models
-from tests.lab.tools import TOOLS, build_once, say
+from tests.lab.tools import TOOLS, build_once, install, say
 
 
 @dataclass(frozen=True)
@@ -74,6 +74,7 @@ PARAMETERS = {"num_thread": 1}
 
 def store() -> Path:
     """The shared Ollama store, built on first use. Servers work on copies of it."""
+    install("ollama")
     return build_once(TOOLS / "models", repr((RECIPES, PARAMETERS)), _build)
 
 

@@ -1,13 +1,16 @@
 """Child processes that cannot outlive the program that started them."""
 
+import fcntl
 import os
 import random
 import shlex
 import socket
 import subprocess
+import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -24,11 +27,27 @@ _random = random.SystemRandom()
 
 
 def free_port() -> int:
+    """A port that nothing listens on, and that no other caller gets while this process lives."""
     for port in _random.sample(_PORTS, 200):
-        if port not in _ports_given and is_free(port):
+        if port not in _ports_given and is_free(port) and _reserve(port):
             _ports_given.add(port)
             return port
     raise RuntimeError(f"found no free port in {_PORTS}")
+
+
+def _reserve(port: int) -> bool:
+    """Locks the port's byte in a file that all of this user's test processes share."""
+    try:
+        fcntl.lockf(_reservations(), fcntl.LOCK_EX | fcntl.LOCK_NB, 1, port)
+    except (BlockingIOError, PermissionError):
+        return False
+    return True
+
+
+@cache
+def _reservations() -> int:
+    path = Path(tempfile.gettempdir(), f"corral-test-ports-{os.getuid()}")
+    return os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
 
 
 def is_free(port: int) -> bool:

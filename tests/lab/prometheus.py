@@ -8,6 +8,7 @@ from typing import Any
 
 import httpx
 
+from tests.lab import tools
 from tests.lab.processes import Process, answers, free_port, run
 from tests.lab.tools import TOOLS, build_once, program, say
 
@@ -17,6 +18,7 @@ _DEBIAN_PACKAGES = "?or(?exact-name(prometheus),?exact-name(promtool))"
 
 def promtool(*args: str | Path, input: str | None = None) -> str:
     """conda-forge has no promtool, so Debian's is unpacked under `.tools`, with no need of root."""
+    tools.before_use("promtool")
     folder = build_once(TOOLS / "groups" / "promtool", _DEBIAN_PACKAGES, _unpack_promtool)
     return run([folder / "usr/bin/promtool", *args], input=input)
 

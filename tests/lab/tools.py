@@ -4,14 +4,16 @@ import asyncio
 import fcntl
 import shutil
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 ROOT = Path(__file__).resolve().parents[2]
 TOOLS = ROOT / ".tools"
 BIN = TOOLS / "bin"
+_CACHE = TOOLS / "cache"
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,10 @@ GROUPS = {
 }
 
 
+def before_use(group_name: str) -> None:
+    """A hook that is called before a group is fetched or used. `pytest --quick` replaces it."""
+
+
 def program(name: str) -> Path:
     """The path of a program in GROUPS, after installing its group if need be."""
     for group_name, group in GROUPS.items():
@@ -74,11 +80,11 @@ def program(name: str) -> Path:
 def install(group_name: str) -> Path:
     """Installs a group, links its programs into BIN, and returns the group's own folder."""
     group = GROUPS[group_name]
+    before_use(group_name)
 
     def build(prefix: Path) -> None:
         say(f"Installing {', '.join(group.packages)}")
-        with ThreadPoolExecutor() as thread:  # the caller may be inside an event loop
-            thread.submit(asyncio.run, _install_packages(group.packages, prefix)).result()
+        _complete(_install_packages(group.packages, prefix))
         BIN.mkdir(exist_ok=True)
         for name in group.programs:
             target = (prefix / "bin" / name).relative_to(TOOLS)
@@ -88,6 +94,19 @@ def install(group_name: str) -> Path:
             (BIN / name).symlink_to(".." / target)
 
     return build_once(TOOLS / "groups" / group_name, repr(group), build)
+
+
+def install_copy(group_name: str, prefix: Path) -> Path:
+    """Installs a group's packages once more, from the cache, into `prefix`.
+
+    A plain copy would not do: the folder that a package was installed to is written into its programs.
+    """
+    import rattler
+
+    installed = (install(group_name) / "conda-meta").glob("*.json")
+    records = [rattler.PrefixRecord.from_path(file) for file in installed]
+    _complete(rattler.install(records, prefix, cache_dir=_CACHE / "packages", show_progress=False))
+    return prefix
 
 
 def build_once(folder: Path, recipe: str, build: Callable[[Path], None]) -> Path:
@@ -109,14 +128,18 @@ def say(message: str) -> None:
     print(f"==> {message}", file=sys.stderr, flush=True)
 
 
+def _complete(work: Coroutine[Any, Any, None]) -> None:
+    with ThreadPoolExecutor() as thread:  # the caller may be inside an event loop
+        thread.submit(asyncio.run, work).result()
+
+
 async def _install_packages(packages: tuple[str, ...], prefix: Path) -> None:
     import rattler
 
-    cache = TOOLS / "cache"
     records = await rattler.solve(
         ["conda-forge"],
         packages,
-        gateway=rattler.Gateway(cache_dir=cache / "index"),
+        gateway=rattler.Gateway(cache_dir=_CACHE / "index"),
         virtual_packages=rattler.VirtualPackage.detect(),
     )
-    await rattler.install(records, prefix, cache_dir=cache / "packages")
+    await rattler.install(records, prefix, cache_dir=_CACHE / "packages")

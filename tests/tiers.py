@@ -1,0 +1,50 @@
+"""The pytest plugin behind `--quick`, which leaves out the slow tests. `scripts/test` passes it.
+
+A test is slow if it asks the lab for a program outside `QUICK_GROUPS`, needs an API server and is not one
+of the CRDs' tests, or has the mark `slow`. It is reported as skipped, with the reason.
+"""
+
+import inspect
+
+import pytest
+
+from tests.lab import tools
+
+# scripts/test names these too, to fetch them before any test's clock runs.
+QUICK_GROUPS = ("kubernetes", "valkey")
+# These hundreds of short tests share one API server. Most other users of one also start an operator.
+CRD_TESTS = tools.ROOT / "tests/pool/test_crds.py"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="skip the tests that need slow real parts")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "slow: runs only without --quick, as in `scripts/test --all`")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("quick"):
+        for item in items:
+            if item.get_closest_marker("slow") or (_needs_api_server(item) and item.path != CRD_TESTS):
+                item.add_marker(pytest.mark.skip(reason="slow: run scripts/test --all"))
+
+
+def _needs_api_server(item):
+    """The shared one, or one that the test starts itself."""
+    return "apiserver" in item.fixturenames or "ApiServer" in inspect.unwrap(item.function).__code__.co_names
+
+
+@pytest.fixture(scope="session", autouse=True)
+def only_quick_programs(request):
+    """Under `--quick`, skips a test at the moment that it asks for a slow program, so none is fetched."""
+
+    def skip_if_slow(group):
+        if group not in QUICK_GROUPS:
+            pytest.skip(f"needs {group}: run scripts/test --all")
+
+    with pytest.MonkeyPatch.context() as patch:
+        if request.config.getoption("quick"):
+            patch.setattr(tools, "before_use", skip_if_slow)
+        yield
