@@ -11,7 +11,7 @@ from typing import Self
 import psycopg
 
 from tests.lab.processes import Process, free_port, run
-from tests.lab.tools import install
+from tests.lab.tools import install, install_copy
 
 _NOBODY = 65534
 
@@ -29,8 +29,7 @@ class Postgres(Process):
             programs, user = install("postgresql"), []
             if os.geteuid() == 0:
                 os.chown(home, _NOBODY, _NOBODY)
-                run(["cp", "-a", programs, home / "programs"])
-                programs = home / "programs"
+                programs = install_copy("postgresql", home / "programs")
                 user = ["setpriv", f"--reuid={_NOBODY}", f"--regid={_NOBODY}", "--clear-groups"]
             data, password = home / "data", home / "password"
             password.write_text(self.password)
