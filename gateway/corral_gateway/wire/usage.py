@@ -1,56 +1,120 @@
-"""How many tokens a request used: the server's count, or else an estimate."""
+"""How many tokens a request used: the server's count, or else an estimate. This is the only estimator."""
 
 import re
 
-_BYTES_PER_TOKEN = 4
-_TOKENS_PER_IMAGE = 768
-_BASE64_RUN = re.compile(rb'[",][A-Za-z0-9+/\\]{1024,}+')
+import msgspec
+
+from corral_gateway.wire import attachments
+
+BYTES_PER_TOKEN = 4
+TOKENS_PER_ATTACHMENT = 768
+# Servers stream a token at a time, and few tokens are longer. A tool call or a plain reply is many.
+_LONGEST_TOKEN = 12  # bytes
 # Ollama gives up on an answer, with no end marker, once a token has repeated more often than this.
 _REPEAT_LIMIT = 30
 
+_TRAILING = re.compile(r"trailing characters \(byte (\d+)\)")
+# A \uXXXX escape is 3 bytes of UTF-8, less one for each of these that it starts with. The table
+# merges the hex digits that make no difference.
+_HEX_RANGES = bytes.maketrans(b"234567" + b"9abcef", b"111111" + b"888888")
+_SHORTER_ESCAPES = (rb"\u00", rb"\u01", rb"\u000", rb"\u001", rb"\ud8", rb"\udd")
+
+
+def text_tokens(text: str) -> int:
+    """The estimated tokens of plain text."""
+    return _tokens(_utf8_size(text))
+
 
 def estimate_tokens(prompt: bytes) -> int:
-    """From the prompt's JSON. An image counts as a fixed amount, not by its encoded length."""
-    size, images = len(prompt), 0
-    if size > 4096:
-        for run in _BASE64_RUN.finditer(prompt):
-            size -= run.end() - run.start()
-            images += 1
-    return -(-size // _BYTES_PER_TOKEN) + images * _TOKENS_PER_IMAGE
+    """The estimated tokens of a prompt, which is JSON values in a row, with `"images":` before that field's.
+
+    Neither escapes nor white space between JSON's tokens change it. An attachment counts as a fixed amount.
+    """
+    size = attached = 0
+    for value in _compact_values(prompt):
+        size += _unescaped_size(value)
+        if value.startswith(b"[{"):
+            found = attachments.in_messages(value)
+        elif value.startswith(b":"):
+            found = attachments.in_images(value[1:])
+        else:
+            continue
+        for count, encoded in found:
+            attached += count
+            size -= _unescaped_size(encoded)
+    return _tokens(size) + attached * TOKENS_PER_ATTACHMENT
+
+
+def _tokens(size: int) -> int:
+    return -(-size // BYTES_PER_TOKEN)
+
+
+def _utf8_size(text: str) -> int:
+    return len(text) if text.isascii() else len(text.encode("utf-8", "surrogatepass"))
+
+
+def _compact_values(prompt: bytes) -> list[bytes]:
+    """Each JSON value, with no white space and in lower case, as Ollama matches keys without case.
+
+    A value that follows a key keeps the colon. What is not JSON stays as it is.
+    """
+    values: list[bytes] = []
+    colon = b""
+    rest: bytes | memoryview = prompt
+    while rest:
+        try:
+            return [*values, colon + msgspec.json.format(rest, indent=-1).lower()]
+        except (msgspec.DecodeError, RecursionError) as error:
+            if (trailing := _TRAILING.search(str(error))) is None:
+                return [*values, colon + rest]
+        rest, end = memoryview(rest), int(trailing[1]) - 1
+        values.append(colon + msgspec.json.format(rest[:end], indent=-1).lower())
+        colon = b":" if rest[end] == ord(":") else b""
+        rest = rest[end + len(colon) :]
+    return values
+
+
+def _unescaped_size(json: bytes) -> int:
+    """The size of lower-case JSON with each escape as UTF-8. Decoding it could take five times its memory."""
+    if json.find(b"\\") < 0:
+        return len(json)
+    json = json.replace(b"\\\\", b"_")
+    size = len(json) - json.count(b"\\")
+    if escapes := json.count(b"\\u"):
+        size -= 2 * escapes + sum(map(json.translate(_HEX_RANGES).count, _SHORTER_ESCAPES))
+    return size
 
 
 class Usage:
-    """Filled in while a reply passes. A count stays None unless the server reported it."""
+    """The tokens of one reply, filled in while it passes. A count is None unless the server reported it."""
 
-    __slots__ = ("_characters", "_last", "_run", "completion", "durations", "pieces", "prompt")
+    __slots__ = ("_last", "_run", "completion", "durations", "estimated_completion", "pieces", "prompt")
 
     def __init__(self) -> None:
         self.prompt: int | None = None
         self.completion: int | None = None
         self.durations: tuple[float, float, float] | None = None  # seconds to load, to read and to write
         self.pieces = 0
-        self._characters = 0
+        self.estimated_completion = 0
         self._last = ""
         self._run = 0
 
     def saw(self, text: str) -> None:
+        """Counts one piece of the model's output."""
         if text:
+            size = len(text) if text.isascii() else _utf8_size(text)  # saves a call for each token
             self.pieces += 1
-            self._characters += len(text)
+            self.estimated_completion += 1 if size <= _LONGEST_TOKEN else _tokens(size)
             text = text.strip()
             self._run = self._run + 1 if text == self._last else 1
             self._last = text
 
     def report(self, prompt: int | None, completion: int | None) -> None:
-        """Ollama fills in zeros where it has no count."""
+        """Takes the server's counts, unless they are the zeros that some fill in where they have none."""
         if prompt or completion:
             self.prompt, self.completion = prompt, completion
 
     @property
     def repeating(self) -> bool:
+        """Whether the output ends in one token repeated so often that Ollama gives up."""
         return self._run >= _REPEAT_LIMIT
-
-    @property
-    def estimated_completion(self) -> int:
-        """A piece is at least one token; a tool call or a plain reply is many."""
-        return max(self.pieces, self._characters // (_BYTES_PER_TOKEN + 1))

@@ -1,4 +1,4 @@
-"""Having the model summarise a history of any length, a piece at a time."""
+"""Compaction: the model summarises a history of any length, a piece at a time."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,6 +7,7 @@ from corral_gateway.api.sessions import fit
 from corral_gateway.api.sessions.chat_model import ChatModel, TooLong
 from corral_gateway.api.sessions.records import Message
 from corral_gateway.errors import GatewayError
+from corral_gateway.wire.usage import BYTES_PER_TOKEN, text_tokens
 
 _SMALLEST_PIECE = 64  # bytes
 _TASK = (
@@ -19,13 +20,13 @@ async def summarise(chat_model: ChatModel, summary: str, messages: Sequence[Mess
     """A summary of an earlier summary and the messages after it."""
     # The earlier one is part of the text, as it may have been made for a larger context.
     source = (f"Earlier: {summary}\n" if summary else "") + fit.transcript(messages)
-    longest = fit.summary_tokens(fit.text_tokens(source), chat_model.limit)
+    longest = fit.summary_tokens(text_tokens(source), chat_model.limit)
     text, start, summary = source.encode(), 0, ""
-    size = chat_model.limit // 2 * fit.BYTES_PER_TOKEN
+    size = chat_model.limit // 2 * BYTES_PER_TOKEN
     while start < len(text):
         end = fit.piece_end(text, start, size)
         try:
-            summary = await _fold(chat_model, summary, text[start:end].decode(), longest)
+            summary = await _extend_summary(chat_model, summary, text[start:end].decode(), longest)
             start = end
         except TooLong:
             size = min(size, end - start) // 2
@@ -34,7 +35,7 @@ async def summarise(chat_model: ChatModel, summary: str, messages: Sequence[Mess
     return summary
 
 
-async def _fold(chat_model: ChatModel, summary: str, piece: str, longest: int) -> str:
+async def _extend_summary(chat_model: ChatModel, summary: str, piece: str, longest: int) -> str:
     earlier = f"Earlier: {summary}\n" if summary else ""
     prompt = [Message("user", f"{earlier}{piece}\n{_TASK.format(words=longest // 2)}")]
     fields: dict[str, Any] = {"think": False} if chat_model.thinks else {}
@@ -46,4 +47,4 @@ async def _fold(chat_model: ChatModel, summary: str, piece: str, longest: int) -
     if not said.text.strip():
         raise GatewayError(502, "the model gave an empty summary, so the chat was left as it was")
     # A route's num_predict wins over ours.
-    return fit.head(said.text.strip(), longest * fit.BYTES_PER_TOKEN * 3 // 2)
+    return fit.head(said.text.strip(), longest * BYTES_PER_TOKEN * 3 // 2)

@@ -1,4 +1,4 @@
-"""What fits into a context, and where to cut what does not. Pure.
+"""Pure functions that say what fits into a context, and where to cut what does not.
 
 Sizes are estimates, which decide when to compact. The server has the last word on a prompt.
 """
@@ -10,16 +10,12 @@ from dataclasses import replace
 from corral_gateway.api.sessions.records import Message
 from corral_gateway.errors import GatewayError
 from corral_gateway.wire.body import encode
+from corral_gateway.wire.usage import text_tokens as text_tokens
 
-BYTES_PER_TOKEN = 4
 CUT_MARK = "\n[The rest of this result does not fit into the context.]"
 _TOKENS_PER_MESSAGE = 4  # a template's marks
 # The words of Ollama, llama.cpp, vLLM and OpenAI.
 _TOO_LONG = re.compile(r"context[ _](length|size|window)|maximum model length", re.IGNORECASE)
-
-
-def text_tokens(text: str) -> int:
-    return -(-len(text.encode()) // BYTES_PER_TOKEN)
 
 
 def tokens_of(messages: Iterable[Message]) -> int:
@@ -27,7 +23,7 @@ def tokens_of(messages: Iterable[Message]) -> int:
 
 
 def room(limit: int) -> int:
-    """For a prompt. The rest is for the answer."""
+    """How many tokens of a context a prompt may take. The rest is for the answer."""
     return limit * 3 // 4
 
 
@@ -51,7 +47,7 @@ def older(history: Sequence[Message], keep_tokens: int) -> int:
 
 
 def summary_tokens(source_tokens: int, limit: int) -> int:
-    """The longest summary that is worth having."""
+    """The tokens of the longest summary that is worth having."""
     return max(16, min(source_tokens // 2, limit // 8, 1024))
 
 
@@ -82,7 +78,7 @@ def longest_result(messages: Iterable[Message]) -> int:
 
 
 def with_short_results(messages: Iterable[Message], size: int) -> list[Message]:
-    """Tool results of over `size` bytes are cut, and say so."""
+    """The messages, with each tool result of over `size` bytes cut and marked as cut."""
     return [
         replace(message, content=head(message.content, size) + CUT_MARK)
         if longest_result([message]) > size + len(CUT_MARK)
