@@ -5,7 +5,7 @@ from corral_gateway.errors import UpstreamError
 
 
 class Frames:
-    """NDJSON lines end in one newline, server-sent events in two."""
+    """Splits a stream into frames. NDJSON lines end in one newline, server-sent events in two."""
 
     __slots__ = ("_end", "_pending")
 
@@ -44,5 +44,5 @@ def event_name(event: bytes) -> bytes:
 
 
 def named_event(name: bytes, data: bytes) -> bytes:
-    """A whole event. `data` is JSON, where a line break is only white space."""
+    """Writes a server-sent event. `data` is JSON, where a line break is only white space."""
     return b"%sdata: %s\n\n" % (b"event: %s\n" % name if name else b"", data.replace(b"\n", b""))

@@ -7,16 +7,8 @@ from msgspec import Raw
 
 from corral_gateway.errors import GatewayError
 from corral_gateway.wire.body import Fields, encode, get, get_struct
-from corral_gateway.wire.dialect import (
-    Count,
-    Destination,
-    Dialect,
-    Operation,
-    ParsedRequest,
-    Reply,
-    error_text,
-)
-from corral_gateway.wire.frames import event_data
+from corral_gateway.wire.dialect import Destination, Dialect, Operation, ParsedRequest
+from corral_gateway.wire.openai_chunks import Chunk, ChunkReader
 
 _ERROR_TYPES = {
     400: "invalid_request_error",
@@ -29,69 +21,37 @@ _ERROR_TYPES = {
 }
 
 
-def error_object(refusal: GatewayError) -> dict[str, Any]:
-    kind = _ERROR_TYPES.get(refusal.status, "api_error")
-    return {"message": refusal.message, "type": kind, "param": None, "code": None}
+def error_object(error: GatewayError) -> dict[str, Any]:
+    kind = _ERROR_TYPES.get(error.status, "api_error")
+    return {"message": error.message, "type": kind, "param": None, "code": None}
 
 
-def error_body(refusal: GatewayError) -> bytes:
-    return refusal.body or encode({"error": error_object(refusal)})
+def error_body(error: GatewayError) -> bytes:
+    return error.body or encode({"error": error_object(error)})
 
 
 DIALECT = Dialect(
     json_type=b"application/json",
     stream_type=b"text/event-stream",
     error_body=error_body,
-    error_frame=lambda refusal: b"data: %s\n\n" % encode({"error": error_object(refusal)}),
+    error_frame=lambda error: b"data: %s\n\n" % encode({"error": error_object(error)}),
 )
 
 
-class _Message(msgspec.Struct):
-    content: Any = None
-    reasoning: str | None = None
-    reasoning_content: str | None = None
-    tool_calls: list[Any] | None = None
-
-
-class _Choice(msgspec.Struct):
-    delta: _Message | None = None
-    message: _Message | None = None
-    text: str | None = None
-
-
-class _Usage(msgspec.Struct):
-    prompt_tokens: Count | None = None
-    completion_tokens: Count | None = None
-
-
-class _Chunk(msgspec.Struct):
-    model: str | None = None
-    choices: list[_Choice] | None = None
-    usage: _Usage | None = None
-    error: Any = None
-
-
-_chunk = msgspec.json.Decoder(_Chunk)
 _object = msgspec.json.Decoder(dict[str, Raw])
 
 
-class OpenAIReply(Reply):
+class OpenAIReply(ChunkReader):
+    """Relays a reply as it came, but for the model's name and counts that the client did not ask for."""
+
     def __init__(self, request: ParsedRequest, sent_model: str | None) -> None:
         super().__init__(request, sent_model)
         self._hide_usage = request.stream and not get(
             get_struct(request.fields, "stream_options"), "include_usage", bool
         )
 
-    def read_frame(self, frame: bytes) -> bytes:
-        data = event_data(frame)
-        if not data:
-            return b""
-        if data == b"[DONE]":
-            self.finished = True
-            return b"data: [DONE]\n\n"
-        chunk = _chunk.decode(data)
-        self._count(chunk)
-        if chunk.model == "" and chunk.choices and self.usage.prompt is None and _is_empty(chunk.choices):
+    def write_chunk(self, chunk: Chunk, data: bytes) -> bytes:
+        if chunk.model == "" and self.usage.prompt is None and _has_only_empty_choices(chunk):
             self.failure = "its model runner stopped"  # all that is left of Ollama's error
         if self.failure:
             return b""
@@ -101,33 +61,20 @@ class OpenAIReply(Reply):
             data = encode({name: value for name, value in _object.decode(data).items() if name != "usage"})
         return b"data: %s\n\n" % self.echo_in_frame(data.replace(b"\n", b""))
 
-    def read_plain(self, body: bytes) -> bytes:
-        self._count(_chunk.decode(body))
+    def write_end(self) -> bytes:
+        return b"data: [DONE]\n\n"
+
+    def write_plain(self, chunk: Chunk, body: bytes) -> bytes:
         return self.echo_in_object(body)
 
-    def _count(self, chunk: _Chunk) -> None:
-        if chunk.error is not None:
-            self.failure = error_text(chunk.error)
-        for choice in chunk.choices or ():
-            self.usage.saw(_text(choice))
-        if chunk.usage is not None:
-            self.usage.report(chunk.usage.prompt_tokens, chunk.usage.completion_tokens)
 
-
-def _text(choice: _Choice) -> str:
-    message = choice.delta or choice.message
-    if message is None:
-        return choice.text or ""
-    return str(message.content or message.reasoning or message.reasoning_content or message.tool_calls or "")
-
-
-def _is_empty(choices: list[_Choice]) -> bool:
-    return not any(_text(choice) for choice in choices)
+def _has_only_empty_choices(chunk: Chunk) -> bool:
+    return bool(chunk.choices) and not any(choice.output() for choice in chunk.choices or ())
 
 
 class _Completion(Operation):
     def upstream_fields(self, request: ParsedRequest, to: Destination) -> Fields:
-        """A stream has counts only when asked, so always ask."""
+        """The client's fields, with a request for counts, which a stream otherwise lacks."""
         fields = super().upstream_fields(request, to)
         if not request.stream:
             return fields

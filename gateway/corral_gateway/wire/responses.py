@@ -15,10 +15,10 @@ from corral_gateway.wire.frames import event_data, event_name, named_event
 _ENDS = ("response.completed", "response.incomplete", "response.failed")
 
 
-def _error_frame(refusal: GatewayError) -> bytes:
-    """The API's own event has its fields at the top, but the SDK raises only on an `error` object."""
-    error = openai.error_object(refusal)
-    return named_event(b"error", encode(error | {"type": "error", "code": "server_error", "error": error}))
+def _error_frame(error: GatewayError) -> bytes:
+    """An error event, with its fields at the top for the API, and in `error` for the SDK to raise."""
+    fields = openai.error_object(error)
+    return named_event(b"error", encode(fields | {"type": "error", "code": "server_error", "error": fields}))
 
 
 DIALECT = replace(openai.DIALECT, error_frame=_error_frame)
@@ -46,7 +46,7 @@ class _Response(msgspec.Struct):
 
 
 class _Event(msgspec.Struct):
-    """Loosely typed, as an event that we do not know may use these names for anything."""
+    """One event of a stream. It is loosely typed, as an unknown event may use these names for anything."""
 
     type: str = ""
     response: Raw = Raw()

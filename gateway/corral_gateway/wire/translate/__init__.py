@@ -1,4 +1,4 @@
-"""Ollama's requests put to an OpenAI-style server, and its replies put back."""
+"""Translating Ollama's requests for an OpenAI-style server, and its replies back."""
 
 from corral_gateway.wire import ollama
 from corral_gateway.wire.dialect import Destination, Operation, Outbound, ParsedRequest

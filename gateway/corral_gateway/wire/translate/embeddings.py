@@ -1,4 +1,4 @@
-"""/api/embed and /api/embeddings on a server's /v1/embeddings."""
+"""Translating /api/embed and /api/embeddings to a server's /v1/embeddings."""
 
 import math
 from typing import Any
@@ -9,7 +9,7 @@ from corral_gateway.errors import GatewayError
 from corral_gateway.wire import openai
 from corral_gateway.wire.body import Fields, encode, get
 from corral_gateway.wire.dialect import Destination, Outbound, ParsedRequest, Reply, error_text
-from corral_gateway.wire.translate.replies import Counts
+from corral_gateway.wire.openai_chunks import TokenCounts
 
 Vector = list[float]
 
@@ -21,7 +21,7 @@ class _Embedding(msgspec.Struct):
 
 class _Embeddings(msgspec.Struct):
     data: list[_Embedding] = []
-    usage: Counts | None = None
+    usage: TokenCounts | None = None
     error: Any = None
 
 

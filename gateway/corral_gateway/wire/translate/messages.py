@@ -1,4 +1,4 @@
-"""A conversation and its tools, from Ollama's form to OpenAI's."""
+"""Translating a conversation and its tools from Ollama's form to OpenAI's."""
 
 import base64
 import re
@@ -46,7 +46,7 @@ class _OpenCalls:
     """The calls that still lack a result. OpenAI pairs the two by id, which Ollama's clients may not send."""
 
     def __init__(self) -> None:
-        self._made_up = 0
+        self._generated = 0
         self._ids: OrderedDict[str, None] = OrderedDict()
         self._by_name: defaultdict[str, deque[str]] = defaultdict(deque)
 
@@ -56,25 +56,25 @@ class _OpenCalls:
 
     def open(self, given: str, name: str) -> str:
         while not given or given in self._ids:
-            given = self._make_up()
+            given = self._generate_id()
         self._ids[given] = None
         self._by_name[name].append(given)
         return given
 
     def close(self, result: Message) -> str:
-        """By id, else by the tool's name, else in order."""
+        """The id of the call that a result answers, found by id, else by the tool's name, else in order."""
         found, named = result.tool_call_id, self._by_name[result.tool_name]
         while found not in self._ids and named:
             found = named.popleft()
         if found in self._ids:
             del self._ids[found]
             return found
-        return self._ids.popitem(last=False)[0] if self._ids else result.tool_call_id or self._make_up()
+        return self._ids.popitem(last=False)[0] if self._ids else result.tool_call_id or self._generate_id()
 
-    def _make_up(self) -> str:
+    def _generate_id(self) -> str:
         # The same on every turn, for the server's prompt cache. Mistral's templates want nine characters.
-        self._made_up += 1
-        return f"call{self._made_up:05}"
+        self._generated += 1
+        return f"call{self._generated:05}"
 
 
 def read_messages(fields: Fields) -> list[Message]:
@@ -109,7 +109,7 @@ def openai_tools(fields: Fields) -> list[Object]:
 
 
 def _read(value: Object, shape: type[T], field: str) -> T:
-    """As Go reads a struct: keys in any case, and null for absent."""
+    """Reads an object as Go reads a struct: keys in any case, and null for absent."""
     try:
         return msgspec.convert(
             {key.casefold(): item for key, item in value.items() if item is not None}, shape

@@ -1,4 +1,4 @@
-"""/api/chat and /api/generate as requests for a completion."""
+"""Translating /api/chat and /api/generate into requests for a completion."""
 
 from corral_gateway.errors import GatewayError
 from corral_gateway.wire import ollama, openai
@@ -49,8 +49,8 @@ def _chat_completion(
     if alternatives is not None:
         # Asked for no alternatives, llama.cpp gives no logprobs at all.
         body |= {"logprobs": True, "top_logprobs": max(alternatives, 1)}
-    begun = messages[-1].content if messages[-1].role.lower() == "assistant" else ""
-    return Outbound(openai.CHAT.path, encode(body), reply(request, alternatives, begun))
+    prefill = messages[-1].content if messages[-1].role.lower() == "assistant" else ""
+    return Outbound(openai.CHAT.path, encode(body), reply(request, alternatives, prefill))
 
 
 def _common(request: ParsedRequest, to: Destination) -> Fields:

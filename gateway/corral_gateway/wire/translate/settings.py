@@ -1,4 +1,4 @@
-"""`options`, `format`, `think` and `logprobs` as fields of an OpenAI request."""
+"""Translating `options`, `format`, `think` and `logprobs` into fields of an OpenAI request."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ _MOST_LOGPROBS = 20
 
 
 class _Sampling(msgspec.Struct, omit_defaults=True):
-    """Ollama's other options say how to load a model, which such a server has settled already."""
+    """Ollama's sampling options. The others say how to load a model, which such a server has settled."""
 
     num_predict: float | None = None
     seed: int | float | None = None

@@ -1,0 +1,160 @@
+"""The chunks of an OpenAI-style reply, and the reader that relaying and translating share.
+
+A plain reply is one chunk. Fields that only translation needs stay raw until it asks for them, so a relayed
+chunk neither pays for them nor fails on them.
+"""
+
+from abc import abstractmethod
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Raw
+
+from corral_gateway.wire.dialect import Count, Reply, error_text
+from corral_gateway.wire.frames import event_data
+
+_Milliseconds = Annotated[float, msgspec.Meta(ge=0, le=1e12)]
+
+
+class Function(msgspec.Struct, frozen=True):
+    name: str | None = None
+    arguments: str | None = None
+
+
+class ToolCallDelta(msgspec.Struct):
+    """A tool call, or the next part of one."""
+
+    index: int | None = None
+    id: str | None = None
+    function: Function | None = None
+
+
+class Logprob(msgspec.Struct, omit_defaults=True):
+    token: str
+    logprob: float | None
+    bytes: list[int] | None = None
+    top_logprobs: list["Logprob"] | None = None
+
+
+class _Logprobs(msgspec.Struct):
+    content: list[Logprob] | None = None
+
+
+class Timings(msgspec.Struct):
+    """The durations that llama.cpp adds to a reply."""
+
+    prompt_ms: _Milliseconds | None = None
+    predicted_ms: _Milliseconds | None = None
+
+
+class TokenCounts(msgspec.Struct):
+    prompt_tokens: Count | None = None
+    completion_tokens: Count | None = None
+
+
+_text = msgspec.json.Decoder(str | None)
+_tool_calls = msgspec.json.Decoder(list[ToolCallDelta] | None)
+_logprobs = msgspec.json.Decoder(_Logprobs | None)
+_timings = msgspec.json.Decoder(Timings | None)
+
+
+class Message(msgspec.Struct, frozen=True, gc=False):
+    content: Any = None  # some servers send a list of parts
+    reasoning: str | None = None
+    reasoning_content: str | None = None
+    refusal: Raw = Raw()
+    tool_calls: Raw = Raw()
+
+    def read_text(self) -> str:
+        if self.content is not None and not isinstance(self.content, str):
+            raise ValueError("the content is not text")
+        return self.content or (self.refusal and _text.decode(self.refusal)) or ""
+
+    def read_thinking(self) -> str:
+        return self.reasoning or self.reasoning_content or ""
+
+    def read_tool_calls(self) -> list[ToolCallDelta]:
+        return (self.tool_calls and _tool_calls.decode(self.tool_calls)) or []
+
+
+class Choice(msgspec.Struct, gc=False):
+    delta: Message | None = None
+    message: Message | None = None
+    text: str | None = None
+    logprobs: Raw = Raw()
+    finish_reason: Raw = Raw()
+
+    def read_logprobs(self) -> list[Logprob]:
+        logprobs = _logprobs.decode(self.logprobs or b"null")
+        return (logprobs and logprobs.content) or []
+
+    def read_finish_reason(self) -> str | None:
+        return _text.decode(self.finish_reason or b"null")
+
+    def output(self) -> str:
+        """All that the model wrote in this choice, for counting. It takes fields of any shape."""
+        if (message := self.delta or self.message) is None:
+            return self.text or ""
+        output = (message.reasoning or message.reasoning_content or "") + str(message.content or "")
+        if message.tool_calls or message.refusal:
+            try:
+                output += "" if message.content else message.read_text()
+                for call in message.read_tool_calls():
+                    if call.function:
+                        output += (call.function.name or "") + (call.function.arguments or "")
+            except ValueError:
+                output += str(message.tool_calls, "utf-8", "replace")
+        return output
+
+
+class Chunk(msgspec.Struct, gc=False):
+    model: Any = None
+    choices: list[Choice] | None = None
+    usage: TokenCounts | None = None
+    timings: Raw = Raw()
+    error: Any = None
+
+    def read_timings(self) -> Timings | None:
+        return _timings.decode(self.timings) if self.timings else None
+
+
+_chunk = msgspec.json.Decoder(Chunk)
+
+
+class ChunkReader(Reply):
+    """Parses and counts each chunk of a reply. A subclass writes what the client gets for it."""
+
+    def read_frame(self, frame: bytes) -> bytes:
+        data = event_data(frame)
+        if not data:
+            return b""
+        if data == b"[DONE]":
+            ending = self.write_end()
+            self.finished = self.failure is None
+            return ending
+        return self.write_chunk(self._parse(data), data)
+
+    def read_plain(self, body: bytes) -> bytes:
+        return self.write_plain(self._parse(body), body)
+
+    def _parse(self, data: bytes) -> Chunk:
+        chunk = _chunk.decode(data)
+        if chunk.error is not None:
+            self.failure = error_text(chunk.error)
+        for choice in chunk.choices or ():
+            self.usage.saw(choice.output())
+        if chunk.usage is not None:
+            self.usage.report(chunk.usage.prompt_tokens, chunk.usage.completion_tokens)
+        return chunk
+
+    @abstractmethod
+    def write_chunk(self, chunk: Chunk, data: bytes) -> bytes:
+        """The client's frames for one chunk of a stream, whose JSON is `data`."""
+
+    @abstractmethod
+    def write_end(self) -> bytes:
+        """The client's frames for the stream's end marker."""
+
+    @abstractmethod
+    def write_plain(self, chunk: Chunk, body: bytes) -> bytes:
+        """The client's body for a reply that was not streamed."""
