@@ -30,7 +30,7 @@ def create(
         str | None, typer.Option(help="Make no key, and limit this namespace/name or namespace/*.")
     ] = None,
 ) -> None:
-    """Print a Secret for `kubectl apply -f -`, and show its key on stderr."""
+    """Print a Secret for `kubectl apply -f -` or `>> keys.yaml`, and show its key on stderr."""
     import yaml
 
     from corral_pool.compiler import compile_pool
@@ -60,7 +60,8 @@ def create(
         for problem in problems:
             typer.echo(f"{_flag(problem.field)}: {problem.message}", err=True)
         raise typer.Exit(1)
-    typer.echo(yaml.safe_dump(secret, sort_keys=False), nl=False)
+    # With these first, it can be appended to a file, even one whose last line has no end.
+    typer.echo("\n---\n" + yaml.safe_dump(secret, sort_keys=False), nl=False)
     if key:
         typer.echo(f"The key of {name}: {key}", err=True)
 
