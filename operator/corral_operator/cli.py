@@ -11,7 +11,8 @@ import typer
 
 from corral_operator.settings import Settings
 from corral_operator.sidecar.settings import CERTIFICATE_SECRET, SidecarSettings, read_ca, read_resources
-from corral_pool.renewed import HOST_NAME, Renewed
+from corral_pool.certificates import HOST_NAME
+from corral_pool.reloading import Reloader
 
 _DNS_LABEL = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
 
@@ -51,9 +52,9 @@ def _resources(text: str) -> dict[str, Any]:
         raise typer.BadParameter(str(error), param_hint="'--sidecar-resources'") from None
 
 
-def _ca(path: Path) -> Renewed[str]:
+def _ca(path: Path) -> Reloader[str]:
     try:
-        return Renewed("--sidecar-ca-file", read_ca, path)
+        return Reloader("--sidecar-ca-file", read_ca, path)
     except (OSError, ValueError) as error:
         raise typer.BadParameter(str(error), param_hint="'--sidecar-ca-file'") from None
 

@@ -147,6 +147,15 @@ CASES = {
             Series("config_revision", "", lambda minute: minute + 1, SPELL, pods=(1,)),
         ],
     ),
+    "a manifest file is broken": (
+        "CorralConfigFileBroken",
+        'file="keys.yaml"',
+        [
+            Series("config_errors", 'file=""', 0),
+            Series("config_errors", 'file="keys.yaml"', "stale", 1),
+            Series("config_errors", 'file="saved.yaml"', lambda minute: "stale" if minute % 3 else 1),
+        ],
+    ),
     "the leader stops syncing": (
         "CorralOperatorStalled",
         "",

@@ -105,6 +105,14 @@ groups:
           summary: A gateway still runs revision {{ $value }} of the config, so it misses changes and revoked keys.
           runbook: Read the operator's log, and check that it can reach port 2331 of every gateway.
 
+      - alert: CorralConfigFileBroken
+        expr: max by (namespace, file) (corral_config_errors{namespace=~".*"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The manifest file {{ $labels.file }} is broken, so changes to it are not in use.
+          runbook: Read the cause in `corral status` or the gateway's log, and mend or delete the file.
+
       - alert: CorralOperatorStalled
         # A gateway outside Kubernetes has no namespace, and needs no operator.
         expr: |

@@ -7,18 +7,13 @@ from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from functools import lru_cache
 
+from corral_gateway.config.settings import is_loopback as is_loopback
+
 _HOST_AND_PORT = re.compile(r"\[?(.*?)\]?(?::\d+)?", re.DOTALL)
 _LOCAL_SUFFIXES = (".localhost", ".local", ".internal")
 _LOCAL_ORIGIN = re.compile(
     r"https?://(localhost|127\.0\.0\.1|0\.0\.0\.0)(:\d+)?|(app|file|tauri|vscode-webview|vscode-file)://.*"
 )
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"
 
 
 def host_name(header: str) -> str:
@@ -28,11 +23,13 @@ def host_name(header: str) -> str:
 
 @lru_cache(maxsize=256)
 def is_local_host(name: str) -> bool:
-    """False for a name that a stranger's DNS could point at this machine."""
+    """Whether a Host is local: false for a name that a stranger's DNS could point at this machine."""
     try:
         return ipaddress.ip_address(name).is_private
     except ValueError:
-        return name in ("", "localhost", socket.gethostname().lower()) or name.endswith(_LOCAL_SUFFIXES)
+        return (
+            is_loopback(name) or name in ("", socket.gethostname().lower()) or name.endswith(_LOCAL_SUFFIXES)
+        )
 
 
 def is_local_origin(origin: str, host_header: str) -> bool:
@@ -42,7 +39,7 @@ def is_local_origin(origin: str, host_header: str) -> bool:
 
 
 def matches(text: str, patterns: Iterable[str]) -> bool:
-    """A `*` in a pattern stands for any text."""
+    """Whether any pattern matches the text, in any case. A `*` stands for any text."""
     return any(
         fnmatchcase(text.lower(), pattern.lower().rstrip("/").replace("[", "[[]")) for pattern in patterns
     )

@@ -7,7 +7,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from corral_gateway.config.settings import CannotStart
-from corral_gateway.config.watch import changes
+from corral_pool.reloading import changes
 from corral_pool.sealing import Seal, SealError
 from corral_pool.snapshot import Snapshot
 
@@ -41,7 +41,7 @@ class PushedSource:
         log.info("Serving revision %d", snapshot.revision)
 
     async def follow(self) -> None:
-        async for _ in changes([path for path in (self._key_file, self._snapshot_file) if path]):
+        async for _ in changes(lambda: [path for path in (self._key_file, self._snapshot_file) if path]):
             self._reread()
 
     def _reread(self) -> None:

@@ -1,15 +1,15 @@
 """How one gateway process was started."""
 
+import ipaddress
 import json
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from corral_gateway.access.origins import is_loopback
 from corral_gateway.limits import MIB
-from corral_pool.manifests import GATEWAY_CONFIG
-from corral_pool.renewed import HOST_NAME
+from corral_pool.certificates import HOST_NAME
+from corral_pool.manifests.files import GATEWAY_CONFIG
 
 _FOR_A_POOL = (
     *("endpoints", "files", "seal_key_file", "snapshot_file", "admin_host", "admin_port", "allow_delete"),
@@ -128,6 +128,13 @@ class Settings:
     @property
     def under_operator(self) -> bool:
         return self.seal_key_file is not None
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
 
 
 def read_ttl(text: str) -> float:

@@ -5,13 +5,14 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from corral_gateway.config.settings import CannotStart, Settings
-from corral_pool.renewed import Renewed, read_certificates
+from corral_pool.certificates import read_certificates
+from corral_pool.reloading import Reloader
 
 
-class _Renewing(ssl.SSLContext):
+class _ReloadingContext(ssl.SSLContext):
     """A listener keeps one context for good, so this one hands each new connection to the latest."""
 
-    pair: Renewed[ssl.SSLContext]
+    pair: Reloader[ssl.SSLContext]
 
     def wrap_bio(self, *args: Any, **options: Any) -> ssl.SSLObject:
         return self.pair.current().wrap_bio(*args, **options)
@@ -20,9 +21,9 @@ class _Renewing(ssl.SSLContext):
 def server_context(settings: Settings) -> ssl.SSLContext | None:
     if not (settings.tls_cert and settings.tls_key):
         return None
-    context = _Renewing(ssl.PROTOCOL_TLS_SERVER)
+    context = _ReloadingContext(ssl.PROTOCOL_TLS_SERVER)
     try:
-        context.pair = Renewed("--tls-cert and --tls-key", _load_pair, settings.tls_cert, settings.tls_key)
+        context.pair = Reloader("--tls-cert and --tls-key", _load_pair, settings.tls_cert, settings.tls_key)
     except (OSError, ValueError) as error:
         raise CannotStart(f"Cannot use --tls-cert and --tls-key: {error}") from None
     return context
@@ -53,7 +54,7 @@ class Trust:
     def __init__(self, ca: Path | None = None, name: str | None = None) -> None:
         self.name = name  # None: the URL's host
         try:
-            self._ca = Renewed("--forward-ca", _load_ca, ca) if ca else None
+            self._ca = Reloader("--forward-ca", _load_ca, ca) if ca else None
         except (OSError, ValueError) as error:
             raise CannotStart(f"Cannot use --forward-ca: {error}") from None
 

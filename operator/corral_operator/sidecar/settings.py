@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from corral_pool.renewed import Renewed, read_certificates
+from corral_pool.certificates import read_certificates
+from corral_pool.reloading import Reloader
 
 WEBHOOK_SERVICE = "corral-webhook"
 CERTIFICATE_SECRET = "corral-webhook-tls"
@@ -27,7 +28,7 @@ class SidecarSettings:
     webhook_configuration: str
     tls: bool = False  # whether the pool's client port has it
     tls_name: str | None = None  # in its certificate; None: the Service's
-    ca: Renewed[str] | None = None  # None: the system's roots
+    ca: Reloader[str] | None = None  # None: the system's roots
 
     @property
     def audience(self) -> str:

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 from pydantic import BaseModel, Field, ValidationError
 
-from corral_pool.compiler.index import Index, Manifest, Refused, labels_of, namespace_of
+from corral_pool.compiler.index import Index, Manifest, Rejected, labels_of, namespace_of
 from corral_pool.compiler.keys import compile_keys
 from corral_pool.compiler.secrets import upstream_ca, upstream_token
 from corral_pool.compiler.services import service_servers
@@ -80,11 +80,11 @@ def compile_pool(
 
 def _spec(model: type[_S], manifest: Manifest, pruned: bool) -> _S:
     if manifest.get("spec") is None:
-        raise Refused(Problem("Accepted", "InvalidSpec", "spec", "is required"))
+        raise Rejected(Problem("Accepted", "InvalidSpec", "spec", "is required"))
     try:
         return model.model_validate(manifest["spec"], extra="ignore" if pruned else None)
     except ValidationError as error:
-        raise Refused(*problems_in(error, model, "spec")) from None
+        raise Rejected(*problems_in(error, model, "spec")) from None
 
 
 def _endpoints(index: Index, pruned: bool) -> tuple[list[Endpoint], list[Verdict]]:
@@ -93,8 +93,8 @@ def _endpoints(index: Index, pruned: bool) -> tuple[list[Endpoint], list[Verdict
         try:
             endpoint, problems = _endpoint(name, index.only(ENDPOINT_KIND, name), index, pruned)
             endpoints.append(endpoint)
-        except Refused as refusal:
-            problems = refusal.problems
+        except Rejected as rejection:
+            problems = rejection.problems
         verdicts.append(Verdict(ENDPOINT_KIND, name, problems))
     return endpoints, verdicts
 
@@ -121,8 +121,8 @@ def _endpoint(
     def resolve(find: Callable[[_S, Index], _T], reference: _S | None) -> _T | None:
         try:
             return find(reference, index) if reference else None
-        except Refused as refusal:
-            problems.extend(refusal.problems)
+        except Rejected as rejection:
+            problems.extend(rejection.problems)
             return None
 
     auth = spec.auth or Auth()
@@ -158,7 +158,7 @@ def _labels(manifest: Manifest) -> dict[str, str]:
     try:
         return dict(sorted(_Labelled(labels=dict(labels_of(manifest))).labels.items()))
     except ValidationError as error:
-        raise Refused(*problems_in(error, _Labelled, "metadata")) from None
+        raise Rejected(*problems_in(error, _Labelled, "metadata")) from None
 
 
 def _url_server(url: str, protocol: Protocol) -> Server:
@@ -187,8 +187,8 @@ def _routes(index: Index, pruned: bool) -> tuple[list[Route], list[Verdict]]:
                 default = name
             if route.names:
                 routes.append(route.model_copy(update={"default": default == name, "agent": agent}))
-        except Refused as refusal:
-            problems = refusal.problems
+        except Rejected as rejection:
+            problems = rejection.problems
         verdicts.append(Verdict(ROUTE_KIND, name, problems))
     return routes, verdicts
 
@@ -196,7 +196,7 @@ def _routes(index: Index, pruned: bool) -> tuple[list[Route], list[Verdict]]:
 def _route(name: str, spec: RouteSpec, owners: dict[str, str]) -> tuple[Route, tuple[Problem, ...]]:
     """Claims in `owners` the names that are still free. It serves those even if it loses others."""
     if spec.model is None and len(name) > LONGEST_MODEL_PART:
-        raise Refused(Problem("Accepted", "InvalidSpec", "metadata.name", LONG_ROUTE_NAME))
+        raise Rejected(Problem("Accepted", "InvalidSpec", "metadata.name", LONG_ROUTE_NAME))
     claims = {"spec.model": spec.model} if spec.model else {"metadata.name": name}
     claims |= {f"spec.aliases[{position}]": alias for position, alias in enumerate(spec.aliases)}
     names, problems = [], []
@@ -233,9 +233,9 @@ def _agent(spec: AgentSpec, index: Index) -> tuple[Agent, tuple[Problem, ...]]:
                 server.url,
                 upstream_token(server.secret_ref, index, field) if server.secret_ref else None,
             )
-        except Refused as refusal:
+        except Rejected as rejection:
             url, token = "", None
-            problems.extend(refusal.problems)
+            problems.extend(rejection.problems)
         tools = None if server.tools is None else tuple(server.tools)
         servers.append(McpServer(name=server.name, url=url, tools=tools, token=token))
     agent = Agent(system_prompt=spec.system_prompt, max_steps=spec.max_steps, mcp_servers=tuple(servers))

@@ -24,7 +24,7 @@ API_VERSIONS = {
 _SERVICE_LABEL = "kubernetes.io/service-name"
 
 
-class Refused(Exception):
+class Rejected(Exception):
     """Why a resource, or something it refers to, cannot be used."""
 
     def __init__(self, *problems: Problem) -> None:
@@ -32,8 +32,8 @@ class Refused(Exception):
         self.problems = problems
 
 
-def unresolved(reason: str, field: str, message: str) -> Refused:
-    return Refused(Problem("ResolvedRefs", reason, field, message))
+def unresolved(reason: str, field: str, message: str) -> Rejected:
+    return Rejected(Problem("ResolvedRefs", reason, field, message))
 
 
 def section(manifest: Manifest, name: str) -> Manifest:
@@ -93,14 +93,14 @@ class Index:
         """The manifest of this name, provided that there is one only and its metadata is sound."""
         first, *others = self.copies(kind, name)
         if others:
-            raise Refused(Problem("Accepted", "Duplicate", "metadata.name", "is defined more than once"))
+            raise Rejected(Problem("Accepted", "Duplicate", "metadata.name", "is defined more than once"))
         _metadata(first)
         return first
 
     def _created(self, kind: str, name: str) -> datetime:
         try:
             created = _metadata(self.only(kind, name)).created or datetime.max
-        except Refused:
+        except Rejected:
             created = datetime.max
         return created if created.tzinfo else created.replace(tzinfo=UTC)
 
@@ -109,4 +109,4 @@ def _metadata(manifest: Manifest) -> _Metadata:
     try:
         return _Metadata.model_validate(section(manifest, "metadata"))
     except ValidationError as error:
-        raise Refused(*problems_in(error, _Metadata, "metadata")) from None
+        raise Rejected(*problems_in(error, _Metadata, "metadata")) from None

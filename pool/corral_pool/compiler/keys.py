@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from corral_pool.compiler.index import Index, Manifest, Refused, labels_of, name_of, section
+from corral_pool.compiler.index import Index, Manifest, Rejected, labels_of, name_of, section
 from corral_pool.compiler.secrets import BadValue, credential, home_of, is_upstream, text_of
 from corral_pool.resources import KEY_SECRET, SECRET_LABEL, UPSTREAM_SECRET
 from corral_pool.resources.errors import unknown_field
@@ -42,8 +42,8 @@ def compile_keys(index: Index) -> Access:
         problems: tuple[Problem, ...]
         try:
             read = read_key_secret(index.only("Secret", name))
-        except Refused as refusal:
-            problems = refusal.problems
+        except Rejected as rejection:
+            problems = rejection.problems
             # Without its Secret a sidecar caller has no limits, so a broken one must not just be skipped.
             for account in (each for copy in index.copies("Secret", name) for each in _meant_for(copy)):
                 shut_out.setdefault(account, Grant(name=name, service_account=account, broken=True))
@@ -76,7 +76,7 @@ def _add(access: Access, owners: dict[str, str], read: Key | Grant) -> tuple[Pro
 def read_key_secret(secret: Manifest) -> Key | Grant:
     if labels_of(secret)[SECRET_LABEL] != KEY_SECRET:
         message = f"{SECRET_LABEL} must be {KEY_SECRET} or {UPSTREAM_SECRET}"
-        raise Refused(_invalid("metadata.labels", message))
+        raise Rejected(_invalid("metadata.labels", message))
     problems = _unknown_entries(secret)
     entries = {*section(secret, "data"), *section(secret, "stringData")}
     is_grant = "serviceAccount" in entries
@@ -90,7 +90,7 @@ def read_key_secret(secret: Manifest) -> Key | Grant:
             except BadValue as error:
                 problems.append(_invalid(f"{home_of(secret, entry)}.{entry}", str(error)))
     if problems:
-        raise Refused(*problems)
+        raise Rejected(*problems)
     limits = Limits(
         max_concurrent=values.get("maxConcurrent"),
         requests_per_minute=values.get("requestsPerMinute"),

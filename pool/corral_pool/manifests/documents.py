@@ -15,8 +15,8 @@ MAX_DEPTH = 100
 MAX_ALIASED_VALUES = 1_000_000  # what aliases add to a file, once expanded
 
 
-class UnreadableFile(Exception):
-    """The message follows the file's name."""
+class InvalidFile(Exception):
+    """A file is not YAML within the limits. The message follows the file's name."""
 
 
 class _Loader(yaml.CSafeLoader):
@@ -47,18 +47,16 @@ def _is_text_to_kubectl(node: yaml.Node) -> bool:
 
 
 def read_documents(path: Path) -> list[Any]:
-    try:
-        with path.open("rb") as file:
-            content = file.read(MAX_FILE_BYTES + 1)
-    except OSError as error:
-        raise UnreadableFile(f"cannot be read: {error.strerror}") from None
+    """The documents of a file. Raises OSError or InvalidFile."""
+    with path.open("rb") as file:
+        content = file.read(MAX_FILE_BYTES + 1)
     if len(content) > MAX_FILE_BYTES:
-        raise UnreadableFile(f"is larger than {MAX_FILE_BYTES // 2**20} MiB; split it")
+        raise InvalidFile(f"is larger than {MAX_FILE_BYTES // 2**20} MiB; split it")
     try:
         _check_shape(yaml.parse(content, _Loader))
         return list(yaml.load_all(content, _Loader))
     except yaml.reader.ReaderError as error:
-        raise UnreadableFile(f"byte {error.position}: {error.reason}; save the file as UTF-8") from None
+        raise InvalidFile(f"byte {error.position}: {error.reason}; save the file as UTF-8") from None
     except (yaml.constructor.ConstructorError, yaml.composer.ComposerError) as error:
         raise _at(error.problem_mark, "unusable tag, anchor or key; if this is text, quote it") from None
     except yaml.MarkedYAMLError as error:
@@ -69,8 +67,8 @@ def read_documents(path: Path) -> list[Any]:
         raise _at(error.problem_mark, f"not valid YAML: {error.problem}{context}") from None
 
 
-def _at(mark: Any, message: str) -> UnreadableFile:
-    return UnreadableFile(f"line {mark.line + 1}, column {mark.column + 1}: {message}")
+def _at(mark: Any, message: str) -> InvalidFile:
+    return InvalidFile(f"line {mark.line + 1}, column {mark.column + 1}: {message}")
 
 
 @dataclass
