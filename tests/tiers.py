@@ -9,6 +9,7 @@ import inspect
 import pytest
 
 from tests.lab import tools
+from tests.lab.corral import Gateway
 
 # scripts/test names these too, to fetch them before any test's clock runs.
 QUICK_GROUPS = ("kubernetes", "valkey")
@@ -37,8 +38,8 @@ def _needs_api_server(item):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def only_quick_programs(request):
-    """Under `--quick`, skips a test at the moment that it asks for a slow program, so none is fetched."""
+def quick_lab(request):
+    """Under `--quick`, the lab forks its gateways, and skips a test that asks for a slow program."""
 
     def skip_if_slow(group):
         if group not in QUICK_GROUPS:
@@ -47,4 +48,5 @@ def only_quick_programs(request):
     with pytest.MonkeyPatch.context() as patch:
         if request.config.getoption("quick"):
             patch.setattr(tools, "before_use", skip_if_slow)
+            patch.setattr(Gateway, "may_fork", True)
         yield

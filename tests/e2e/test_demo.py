@@ -5,9 +5,12 @@ import signal
 import sys
 
 import psutil
+import pytest
 
 from tests.lab.processes import Process, alive, run, wait_for
 from tests.lab.tools import ROOT
+
+pytestmark = pytest.mark.slow
 
 DEMO = [sys.executable, "-m", "tests.lab.demo"]
 

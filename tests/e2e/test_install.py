@@ -11,7 +11,7 @@ from tests.lab.corral import Gateway
 from tests.lab.processes import run
 from tests.lab.tools import ROOT
 
-pytestmark = pytest.mark.timeout(900)  # pip may have to download every dependency
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]  # pip may have to download every dependency
 
 
 @pytest.fixture(scope="module")

@@ -3,11 +3,13 @@
 import sys
 from collections.abc import Mapping
 from pathlib import Path
+from subprocess import Popen
 
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.lab.processes import Process, answers, free_port
+from tests.lab.forking import Fork
+from tests.lab.processes import Process, answers, environment, free_port
 
 COMMANDS = Path(sys.executable).parent
 
@@ -16,7 +18,8 @@ class _Scraped(Process):
     admin_url: str
 
     def metrics(self) -> str:
-        return httpx.get(f"{self.admin_url}/metrics", trust_env=False).raise_for_status().text
+        # This is plain HTTP, so `verify` only saves loading the CA bundle.
+        return httpx.get(f"{self.admin_url}/metrics", trust_env=False, verify=False).raise_for_status().text
 
     def metric(self, name: str, /, **labels: str) -> float:
         """The sum of the samples that have this name and these labels; 0 if there are none."""
@@ -30,6 +33,8 @@ class _Scraped(Process):
 
 class Gateway(_Scraped):
     """`corral serve`. Starting waits until it is ready or, under an operator, only until it is live."""
+
+    may_fork = False  # `pytest --quick` sets it
 
     def __init__(
         self,
@@ -53,6 +58,13 @@ class Gateway(_Scraped):
     def ready(self) -> bool:
         under_operator = "--seal-key-file" in self.command or "CORRAL_SEAL_KEY_FILE" in self.env
         return answers(self.admin_url + ("/livez" if under_operator else "/readyz"))
+
+    def _spawn(self, group: int) -> Popen[bytes] | Fork:
+        # A fork has missed the interpreter's start, and with it these settings.
+        own_interpreter = any(name.startswith(("PYTHON", "LD_", "MALLOC_", "LC_")) for name in self.env)
+        if self.may_fork and self.command[0] == str(COMMANDS / "corral") and not own_interpreter:
+            return Fork(self.command, self.log_file, environment(self.env), self.cwd, group)
+        return super()._spawn(group)
 
 
 class Sidecar(Process):

@@ -162,21 +162,25 @@ class Process:
         self.kill()
         self.log_file.parent.mkdir(parents=True, exist_ok=True)
         try:
-            with self.log_file.open("ab") as log:
-                self._child = subprocess.Popen(
-                    self.command,
-                    stdin=subprocess.DEVNULL,
-                    stdout=log,
-                    stderr=log,
-                    env=environment(self.env),
-                    cwd=self.cwd,
-                    process_group=self._tether.enter_context(_tethered_group()),
-                )
+            self.log_file.touch()
+            self._child = self._spawn(self._tether.enter_context(_tethered_group()))
             self.wait_for(self.ready, f"{self.name} to start", timeout)
         except BaseException:
             self.kill()
             raise
         return self
+
+    def _spawn(self, group: int) -> subprocess.Popen[bytes]:
+        with self.log_file.open("ab") as log:
+            return subprocess.Popen(
+                self.command,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                env=environment(self.env),
+                cwd=self.cwd,
+                process_group=group,
+            )
 
     def wait_for(self, check: Callable[[], T], what: str, timeout: float = 30) -> T:
         """Like the function, but gives up as soon as the program exits, and shows its log."""
