@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import httpx
+import httpx2
 import typer
 
 from corral_operator.settings import Settings
@@ -28,9 +28,9 @@ def _dns_label(value: str) -> str:
 
 def _admin_url(value: str) -> str:
     try:
-        url = httpx.URL(value)
+        url = httpx2.URL(value)
         usable = url.scheme in ("http", "https") and url.host and 0 <= (url.port or 0) <= 65535
-    except httpx.InvalidURL:
+    except httpx2.InvalidURL:
         usable = False
     if not usable or url.userinfo or "?" in value or "#" in value:
         raise typer.BadParameter(

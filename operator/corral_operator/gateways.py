@@ -7,7 +7,7 @@ import asyncio
 import logging
 from collections.abc import Callable, Iterable
 
-import httpx
+import httpx2
 from pydantic import ValidationError
 
 from corral_operator.consensus import GatewayView
@@ -124,7 +124,7 @@ class _Link:
         try:
             async with asyncio.timeout(_CALL_SECONDS):
                 response = await self._fleet.client.request(method, url, content=content, headers=headers)
-        except (httpx.HTTPError, TimeoutError):
+        except (httpx2.HTTPError, TimeoutError):
             raise _GatewayError("does not answer on its admin port", answered=False) from None
         if response.status_code == 403:
             raise _GatewayError("does not have this pool's seal key")
@@ -139,7 +139,7 @@ class Fleet:
     def __init__(
         self,
         tasks: asyncio.TaskGroup,
-        client: httpx.AsyncClient,
+        client: httpx2.AsyncClient,
         metrics: Metrics,
         on_change: Callable[[], None],
         on_outrun: Callable[[], None],

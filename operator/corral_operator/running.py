@@ -4,7 +4,7 @@ import asyncio
 import logging
 import signal
 
-import httpx
+import httpx2
 from kubernetes.aio.client import ApiClient
 
 from corral_operator.election import Election
@@ -36,7 +36,9 @@ async def run_operator(settings: Settings) -> None:
     async with (
         ApiClient(await load_credentials(settings.kubeconfig)) as api,
         # Each call has its own deadline. Gateways are reached directly, whatever HTTP_PROXY says.
-        httpx.AsyncClient(timeout=None, trust_env=False, limits=httpx.Limits(max_connections=None)) as client,
+        httpx2.AsyncClient(
+            timeout=None, trust_env=False, limits=httpx2.Limits(max_connections=None)
+        ) as client,
         serve_metrics(metrics, ready, settings.metrics_host, settings.metrics_port),
     ):
         logger.info("Running pool %s in namespace %s", settings.name, settings.namespace)

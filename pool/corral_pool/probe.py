@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, TypeVar
 
-import httpx
+import httpx2
 import msgspec
 
 from corral_pool.snapshot import Endpoint, Server
@@ -81,12 +81,12 @@ def describe_failure(error: BaseException) -> str:
 @lru_cache(maxsize=256)
 def tls_context(ca: str | None) -> ssl.SSLContext:
     """Shared, because loading the trust store takes tens of milliseconds and a megabyte."""
-    return ssl.create_default_context(cadata=ca) if ca else httpx.create_ssl_context()
+    return ssl.create_default_context(cadata=ca) if ca else httpx2.create_ssl_context()
 
 
-def server_client(endpoint: Endpoint, server: Server) -> httpx.AsyncClient:
+def server_client(endpoint: Endpoint, server: Server) -> httpx2.AsyncClient:
     """One for each server, so that cookies never cross. It has no timeout and follows no redirect."""
-    return httpx.AsyncClient(
+    return httpx2.AsyncClient(
         base_url=server.url,
         headers={"Authorization": f"Bearer {endpoint.token}"} if endpoint.token else {},
         verify=tls_context(endpoint.ca),
@@ -100,7 +100,7 @@ def probe_for(endpoint: Endpoint, server: Server) -> "Probe":
 
 
 class Probe:
-    def __init__(self, http: httpx.AsyncClient) -> None:
+    def __init__(self, http: httpx2.AsyncClient) -> None:
         self._http = http
 
     async def aclose(self) -> None:
@@ -137,7 +137,7 @@ class Probe:
             return msgspec.json.decode(bytes(content), type=shape)
         except TimeoutError:
             raise NoAnswer(f"no answer within {limit:g} s") from None
-        except (httpx.HTTPError, httpx.InvalidURL, OSError) as error:
+        except (httpx2.HTTPError, httpx2.InvalidURL, OSError) as error:
             why = describe_failure(error)
             raise (NoAnswer if why == _NO_ROUTE else ProbeFailed)(why) from error
         except (ValueError, RecursionError):
@@ -147,7 +147,7 @@ class Probe:
 class OpenAIProbe(Probe):
     """Answers in Ollama's terms from the one route that every OpenAI server has."""
 
-    def __init__(self, http: httpx.AsyncClient) -> None:
+    def __init__(self, http: httpx2.AsyncClient) -> None:
         super().__init__(http)
         self._listed: dict[str, _OpenAIModel] = {}
 

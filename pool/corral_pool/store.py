@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from typing import Any
 
-import httpx
+import httpx2
 import msgspec
 
 from corral_pool.probe import describe_failure
@@ -12,7 +12,7 @@ from corral_pool.probe import describe_failure
 MAX_LINE_BYTES = 2**20
 # Ollama says nothing while it checks the digests of a download, which may be hundreds of gigabytes.
 SILENCE_SECONDS = 1800.0
-_TIMEOUT = httpx.Timeout(SILENCE_SECONDS, connect=5.0)
+_TIMEOUT = httpx2.Timeout(SILENCE_SECONDS, connect=5.0)
 _LONGEST_ERROR = 1000
 
 
@@ -43,7 +43,7 @@ class _Line(Progress, frozen=True):
 class Store:
     """Takes a `probe.server_client`. Closing an iterator early stops the work on the server."""
 
-    def __init__(self, http: httpx.AsyncClient) -> None:
+    def __init__(self, http: httpx2.AsyncClient) -> None:
         self._http = http
 
     async def aclose(self) -> None:
@@ -80,7 +80,7 @@ class Store:
         raise StoreFailed(502, "its answer ended early")
 
     @contextlib.asynccontextmanager
-    async def _call(self, method: str, path: str, body: Mapping[str, Any]) -> AsyncIterator[httpx.Response]:
+    async def _call(self, method: str, path: str, body: Mapping[str, Any]) -> AsyncIterator[httpx2.Response]:
         headers = {"Content-Type": "application/json", "Accept-Encoding": "identity"}
         try:
             async with self._http.stream(
@@ -89,13 +89,13 @@ class Store:
                 if reply.status_code != 200:
                     raise await _failure(reply)
                 yield reply
-        except httpx.ReadTimeout:
+        except httpx2.ReadTimeout:
             raise StoreFailed(503, f"no answer within {SILENCE_SECONDS:g} s") from None
-        except (httpx.HTTPError, httpx.InvalidURL, OSError) as error:
+        except (httpx2.HTTPError, httpx2.InvalidURL, OSError) as error:
             raise StoreFailed(503, describe_failure(error)) from error
 
 
-async def _lines(reply: httpx.Response) -> AsyncIterator[bytes]:
+async def _lines(reply: httpx2.Response) -> AsyncIterator[bytes]:
     rest = b""
     async for chunk in reply.aiter_raw():
         *lines, rest = (rest + chunk).split(b"\n")
@@ -107,7 +107,7 @@ async def _lines(reply: httpx.Response) -> AsyncIterator[bytes]:
         yield rest
 
 
-async def _failure(reply: httpx.Response) -> StoreFailed:
+async def _failure(reply: httpx2.Response) -> StoreFailed:
     status, message = reply.status_code, ""
     with contextlib.suppress(ValueError, RecursionError):
         message = msgspec.json.decode(await anext(_lines(reply), b""), type=_Line).error

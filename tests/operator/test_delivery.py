@@ -3,7 +3,7 @@
 import asyncio
 from contextlib import asynccontextmanager
 
-import httpx
+import httpx2
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -76,23 +76,23 @@ class FakeGateways:
         if host == "hung":
             await asyncio.Event().wait()
         if host == "stranger":
-            return httpx.Response(200, text="<html>")
+            return httpx2.Response(200, text="<html>")
         if self.misses:
             self.misses -= 1
-            raise httpx.ConnectError("refused")
+            raise httpx2.ConnectError("refused")
         if request.method == "PUT":
             snapshot = SEAL.open_snapshot(request.content)
             self.held[host] = Report(revision=snapshot.revision, digest=snapshot.digest())
-            return httpx.Response(204)
+            return httpx2.Response(204)
         report = self.held.get(host, Report())
-        return httpx.Response(200, content=SEAL.seal_report(report, request.headers[CHALLENGE_HEADER]))
+        return httpx2.Response(200, content=SEAL.seal_report(report, request.headers[CHALLENGE_HEADER]))
 
 
 @asynccontextmanager
 async def fleet_of(fake):
     """Yields the fleet, and a queue of its gateways' states at each change."""
     changes = asyncio.Queue()
-    client = httpx.AsyncClient(transport=httpx.MockTransport(fake))
+    client = httpx2.AsyncClient(transport=httpx2.MockTransport(fake))
     async with asyncio.timeout(30), client, asyncio.TaskGroup() as tasks:
         fleet = gateways.Fleet(
             tasks,

@@ -4,7 +4,7 @@ import contextlib
 import json
 import time
 
-import httpx
+import httpx2
 from pydantic import ValidationError
 from rich.console import Console, Group
 from rich.live import Live
@@ -28,7 +28,7 @@ class NoAnswer(NoStatus):
 def run(url: str, key: str | None, *, watch: bool, as_json: bool) -> None:
     console = Console()
     # A proxy from the environment would see the key.
-    with httpx.Client(
+    with httpx2.Client(
         base_url=_address(url), headers=_headers(key), timeout=_PATIENCE, trust_env=False
     ) as http:
         status = _read(http)
@@ -49,7 +49,7 @@ def _print(console: Console, status: Status, as_json: bool) -> None:
         console.print(view(status, console.width))
 
 
-def _append(http: httpx.Client, console: Console, status: Status, as_json: bool) -> None:
+def _append(http: httpx2.Client, console: Console, status: Status, as_json: bool) -> None:
     _print(console, status, as_json)
     while True:
         time.sleep(_EVERY)
@@ -59,7 +59,7 @@ def _append(http: httpx.Client, console: Console, status: Status, as_json: bool)
             Console(stderr=True).print(Text(str(error)), soft_wrap=True)
 
 
-def _redraw(http: httpx.Client, console: Console, status: Status) -> None:
+def _redraw(http: httpx2.Client, console: Console, status: Status) -> None:
     with Live(view(status, console.width), console=console, screen=True, auto_refresh=False) as live:
         while True:
             live.refresh()
@@ -72,9 +72,9 @@ def _redraw(http: httpx.Client, console: Console, status: Status) -> None:
                 live.update(Group(warning, view(status, console.width)))
 
 
-def _address(url: str) -> httpx.URL:
-    with contextlib.suppress(httpx.InvalidURL, UnicodeError):
-        address = httpx.URL(url)
+def _address(url: str) -> httpx2.URL:
+    with contextlib.suppress(httpx2.InvalidURL, UnicodeError):
+        address = httpx2.URL(url)
         if address.userinfo or address.query:
             raise NoStatus("--admin-url takes no credentials and no query; put the key in CORRAL_ADMIN_KEY")
         if address.scheme in ("http", "https") and address.host and 0 <= (address.port or 0) <= 65535:
@@ -89,11 +89,11 @@ def _headers(key: str | None) -> dict[bytes, bytes]:
     return {b"Authorization": f"Bearer {key}".encode()} if key else {}
 
 
-def _read(http: httpx.Client) -> Status:
+def _read(http: httpx2.Client) -> Status:
     where = http.base_url.netloc.decode()
     try:
         reply = http.get("status")
-    except httpx.HTTPError as error:
+    except httpx2.HTTPError as error:
         raise NoAnswer(
             f"The gateway at {where} does not answer: {harmless(str(error))}. See --admin-url"
         ) from None
