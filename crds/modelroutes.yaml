@@ -359,12 +359,11 @@ spec:
                 description: 'How long Ollama keeps the model loaded after a request: such as `30m`, 0, or -1 for
                   ever.'
                 maxLength: 80
-                pattern: "^(-1|0|[0-9]{1,6}(?:\\.[0-9]{1,9})?(ns|us|\xB5s|ms|s|m|h)([0-9]{1,6}(?:\\.[0-9]{1,9})?(ns|us|\xB5\
-                  s|ms|s|m)){0,3})$"
+                pattern: "^(-1|0|([0-9]{1,9}(?:\\.[0-9]+)?(ns|us|\xB5s|ms|s|m|h|d))+)$"
                 x-kubernetes-int-or-string: true
                 x-kubernetes-validations:
-                - message: must be a duration such as 90s, 30m or 1h30m, or whole seconds without quotes; -1 is
-                    for ever
+                - message: must be a duration such as 90s, 1h30m or 1d, or whole seconds without quotes; -1 is for
+                    ever
                   rule: 'type(self) == int ? self >= -1 && self <= 999999999 : true'
               thinkLevel:
                 default: medium
@@ -402,41 +401,37 @@ spec:
                   queue:
                     description: The longest wait for a slot. Defaults to 5m.
                     maxLength: 80
-                    pattern: "^(0|0|[0-9]{1,6}(?:\\.[0-9]{1,9})?(ns|us|\xB5s|ms|s|m|h)([0-9]{1,6}(?:\\.[0-9]{1,9})?(ns|us|\xB5\
-                      s|ms|s|m)){0,3})$"
+                    pattern: "^(0|0|([0-9]{1,9}(?:\\.[0-9]+)?(ns|us|\xB5s|ms|s|m|h|d))+)$"
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
-                    - message: must be a duration such as 90s, 30m or 1h30m, or whole seconds without quotes, and
+                    - message: must be a duration such as 90s, 1h30m or 1d, or whole seconds without quotes, and
                         above 0
                       rule: 'type(self) == int ? self >= 1 && self <= 999999999 : self.matches(''[1-9]'')'
                   firstByte:
                     description: The longest wait for the first byte of a streamed reply. Defaults to 15m.
                     maxLength: 80
-                    pattern: "^(0|0|[0-9]{1,6}(?:\\.[0-9]{1,9})?(ns|us|\xB5s|ms|s|m|h)([0-9]{1,6}(?:\\.[0-9]{1,9})?(ns|us|\xB5\
-                      s|ms|s|m)){0,3})$"
+                    pattern: "^(0|0|([0-9]{1,9}(?:\\.[0-9]+)?(ns|us|\xB5s|ms|s|m|h|d))+)$"
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
-                    - message: must be a duration such as 90s, 30m or 1h30m, or whole seconds without quotes, and
+                    - message: must be a duration such as 90s, 1h30m or 1d, or whole seconds without quotes, and
                         above 0
                       rule: 'type(self) == int ? self >= 1 && self <= 999999999 : self.matches(''[1-9]'')'
                   idle:
                     description: The longest silence within a reply. Defaults to 5m.
                     maxLength: 80
-                    pattern: "^(0|0|[0-9]{1,6}(?:\\.[0-9]{1,9})?(ns|us|\xB5s|ms|s|m|h)([0-9]{1,6}(?:\\.[0-9]{1,9})?(ns|us|\xB5\
-                      s|ms|s|m)){0,3})$"
+                    pattern: "^(0|0|([0-9]{1,9}(?:\\.[0-9]+)?(ns|us|\xB5s|ms|s|m|h|d))+)$"
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
-                    - message: must be a duration such as 90s, 30m or 1h30m, or whole seconds without quotes, and
+                    - message: must be a duration such as 90s, 1h30m or 1d, or whole seconds without quotes, and
                         above 0
                       rule: 'type(self) == int ? self >= 1 && self <= 999999999 : self.matches(''[1-9]'')'
                   plainReply:
                     description: The longest wait for a reply that is not streamed. Defaults to 1h.
                     maxLength: 80
-                    pattern: "^(0|0|[0-9]{1,6}(?:\\.[0-9]{1,9})?(ns|us|\xB5s|ms|s|m|h)([0-9]{1,6}(?:\\.[0-9]{1,9})?(ns|us|\xB5\
-                      s|ms|s|m)){0,3})$"
+                    pattern: "^(0|0|([0-9]{1,9}(?:\\.[0-9]+)?(ns|us|\xB5s|ms|s|m|h|d))+)$"
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
-                    - message: must be a duration such as 90s, 30m or 1h30m, or whole seconds without quotes, and
+                    - message: must be a duration such as 90s, 1h30m or 1d, or whole seconds without quotes, and
                         above 0
                       rule: 'type(self) == int ? self >= 1 && self <= 999999999 : self.matches(''[1-9]'')'
                 type: object
@@ -451,11 +446,10 @@ spec:
                   overflowAfter:
                     description: The expected wait beyond which the next priority is used too. Defaults to 10s.
                     maxLength: 80
-                    pattern: "^(0|0|[0-9]{1,6}(?:\\.[0-9]{1,9})?(ns|us|\xB5s|ms|s|m|h)([0-9]{1,6}(?:\\.[0-9]{1,9})?(ns|us|\xB5\
-                      s|ms|s|m)){0,3})$"
+                    pattern: "^(0|0|([0-9]{1,9}(?:\\.[0-9]+)?(ns|us|\xB5s|ms|s|m|h|d))+)$"
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
-                    - message: must be a duration such as 90s, 30m or 1h30m, or whole seconds without quotes
+                    - message: must be a duration such as 90s, 1h30m or 1d, or whole seconds without quotes
                       rule: 'type(self) == int ? self >= 0 && self <= 999999999 : true'
                 type: object
                 description: How requests wait when every slot is taken.

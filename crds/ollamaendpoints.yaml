@@ -144,8 +144,8 @@ spec:
                     required:
                     - name
                     type: object
-                    description: The certificate authorities to trust for this endpoint, in place of the public
-                      ones.
+                    description: The certificate authorities to trust for this endpoint, in place of the system's
+                      roots.
                 required:
                 - caSecretRef
                 type: object

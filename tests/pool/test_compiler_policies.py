@@ -161,7 +161,7 @@ def test_a_routes_fields_reach_the_snapshot_and_a_backends_options_win():
         ({"options": {"num_ctx": 0}}, "spec.options.num_ctx: must be at least 1"),
         ({"options": {"top_p": float("nan")}}, "spec.options.top_p: must be a finite number"),
         ({"options": {"stop": "x"}}, "spec.options.stop: must be a list"),
-        ({"keepAlive": "1d"}, "spec.keepAlive: must be a duration"),
+        ({"keepAlive": "1w"}, "spec.keepAlive: must be a duration"),
         ({"capabilities": ["tool"]}, "spec.capabilities[0]: must be 'completion', 'tools'"),
         (
             {"backends": [{"model": "m", "endpointSelector": {"matchLabels": {"a b": "c"}}}]},

@@ -97,6 +97,8 @@ VALID = [
     expression("DoesNotExist"),
     route(options={"num_ctx": 8192.0, "temperature": 0, "stop": ["a"], "use_mmap": False, "seed": None}),
     *(route(keepAlive=time) for time in (0, -1, 300, "0", "-1", "1h30m", "1.5s", "5µs", None)),
+    *(route(keepAlive=time) for time in ("1d", "1.5d12h", "30m1h", "999999999d", "1s" * 40)),
+    route(timeouts={"plainReply": "1d"}, queue={"overflowAfter": "0d"}),
     route(thinkLevel="high", capabilities=["tools", "tools"], contextLength=1),
     *(endpoint(service={"name": "o", "port": port}) for port in (1, 65535, "http", "8a", None)),
     endpoint(url=URL, service=None, auth=None),
@@ -143,7 +145,9 @@ INVALID = [
     *(route(options={"temperature": value}) for value in ("0.5", True, 1e39)),
     *(route(options={"stop": value}) for value in ("a", [1], [None])),
     route(options={"seed": 2**53}),
-    *(route(keepAlive=time) for time in (-2, 10**9, 1.5, True, "", "300", "1d", "-5m", "5m\n", "5 m")),
+    *(route(keepAlive=time) for time in (-2, 10**9, 1.5, True, "", "300", "1w", "-5m", "5m\n", "5 m")),
+    route(keepAlive="1s" * 41),
+    route(timeouts={"idle": "0d"}),
     *(endpoint(url=URL, parallel=count) for count in (0, 1025, "2", 1.5)),
     *(endpoint(url=URL, **field) for field in ({"maxLoadedModels": 0}, {"priority": -1}, {"drain": "true"})),
     endpoint(url=URL, protocol="OpenAI", maxLoadedModels=1),
@@ -241,7 +245,7 @@ def joined(*pieces):
     )
     | joined("a", "B", "1", "/", ":", ".", "-", "_", " ", "é", "x" * 79).map(lambda name: route(model=name))
     | joined("a", "/", " ", "\n", "\x7f", "é", "\u00a0", "é" * 300).map(lambda name: backend(model=name))
-    | joined("1", "0", ".", "-", "h", "m", "s", "30m", "µ").map(lambda time: route(keepAlive=time))
+    | joined("1", "0", ".", "-", "d", "h", "m", "s", "30m", "µ").map(lambda time: route(keepAlive=time))
     | joined("1", "0", ".", "h", "s", "0m").map(lambda time: route(timeouts={"queue": time}))
     | joined("a", "B", ".", "/", "-", "_", "x" * 62).map(lambda key: matching({key: "v"}))
 )

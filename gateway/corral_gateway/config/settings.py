@@ -9,8 +9,10 @@ from urllib.parse import urlsplit
 
 from corral_gateway.limits import MIB
 from corral_pool.certificates import HOST_NAME
+from corral_pool.duration import SECONDS_IN, parse_duration
 from corral_pool.manifests.files import GATEWAY_CONFIG
 
+TTL_UNITS = ("s", "m", "h", "d")  # `6ms`, meant as months, would delete every chat
 _FOR_A_POOL = (
     *("endpoints", "files", "seal_key_file", "snapshot_file", "admin_host", "admin_port", "allow_delete"),
     *("ollama_version", "default_model", "database", "session_ttl", "no_sessions", "sessions_url"),
@@ -19,7 +21,7 @@ _FOR_A_POOL = (
 
 
 class CannotStart(Exception):
-    """Its text tells the user what to change."""
+    """A setting is unusable. The text tells the user what to change."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -138,17 +140,15 @@ def is_loopback(host: str) -> bool:
 
 
 def read_ttl(text: str) -> float:
-    """In seconds."""
-    part = r"(\d{1,9}(?:\.\d+)?)([smhd])"
-    units = {"s": 1, "m": 60, "h": 3600, "d": 86400}
-    seconds = sum(float(number) * units[unit] for number, unit in re.findall(part, text))
-    if not re.fullmatch(f"({part})+", text) or not 0 < seconds <= 36500 * units["d"]:
+    """The seconds that `--session-ttl` stands for."""
+    seconds = parse_duration(text, TTL_UNITS)
+    if not seconds or seconds > 36500 * SECONDS_IN["d"]:
         raise CannotStart("--session-ttl takes a time above 0 and up to 100 years, such as 90m, 720h or 30d")
     return seconds
 
 
 def read_token(config: Path | None) -> str | None:
-    """`api.auth_token` from the named file, else from ./config.json if there is one."""
+    """Reads `api.auth_token` from the named file, else from ./config.json if there is one."""
     path = config or Path(GATEWAY_CONFIG)
     if config is None and not path.is_file():
         return None

@@ -1,7 +1,6 @@
 """Ollama's own dialect, under /api."""
 
 import math
-import re
 from typing import Any
 
 import msgspec
@@ -20,10 +19,12 @@ from corral_gateway.wire.dialect import (
     error_text,
     most_output,
 )
+from corral_pool.duration import GO_UNITS, parse_duration
 from corral_pool.snapshot import Options
 
 # Fixed when a model is loaded, so that a request with other values reloads it.
 LOAD_OPTIONS = ("num_ctx", "num_batch", "num_gpu", "main_gpu", "use_mmap", "num_thread")
+_LONGEST_DURATION = 80
 
 
 def _error_body(refusal: GatewayError) -> bytes:
@@ -57,7 +58,6 @@ class _Line(msgspec.Struct):
     eval_duration: int = 0
 
 
-_NO_TIME = re.compile(rb'0(\.0+)?|"0(\.0+)?[a-z]*"')
 _line = msgspec.json.Decoder(_Line)
 
 
@@ -117,7 +117,18 @@ class _Native(Operation):
 
 class _Generation(_Native):
     def unloads(self, request: ParsedRequest) -> bool:
-        return not request.prompt and bool(_NO_TIME.fullmatch(request.fields.get("keep_alive", b"")))
+        return not request.prompt and _is_zero_duration(request.fields.get("keep_alive", b""))
+
+
+def _is_zero_duration(written: bytes | Raw) -> bool:
+    """Whether Ollama reads this JSON value as no time at all: it takes seconds, or Go's durations."""
+    if len(written) > _LONGEST_DURATION:
+        return False
+    try:
+        value = msgspec.json.decode(written, type=float | str)
+    except ValueError:
+        return False
+    return value in (0, "0") or (isinstance(value, str) and parse_duration(value, GO_UNITS) == 0)
 
 
 CHAT = _Generation(

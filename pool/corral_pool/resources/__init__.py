@@ -133,7 +133,7 @@ class Auth(Spec):
 
 class Tls(Spec):
     ca_secret_ref: CaSecretRef
-    """The certificate authorities to trust for this endpoint, in place of the public ones."""
+    """The certificate authorities to trust for this endpoint, in place of the system's roots."""
 
 
 class ModelSpec(Spec):

@@ -1,21 +1,17 @@
-"""Lengths of time, written as Go and Ollama write them and read as seconds."""
+"""The duration fields of a spec: text or whole seconds, checked the same here and by the API server."""
 
-import re
 from dataclasses import dataclass
 from typing import Annotated, Any
 
 from pydantic import GetCoreSchemaHandler
 from pydantic_core import CoreSchema, core_schema
 
+from corral_pool.duration import duration_pattern, parse_duration
 from corral_pool.resources.base import whole
 
-_SECONDS_IN = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
-_UNIT = "|".join(_SECONDS_IN)
-_NUMBER = r"[0-9]{1,6}(?:\.[0-9]{1,9})?"
-# Hours come first and once, which keeps the sum within the 292 years that Go can count.
-_TERMS = f"{_NUMBER}({_UNIT})({_NUMBER}({_UNIT.removesuffix('|h')})){{0,3}}"
-_MOST_SECONDS = 999_999_999
-_LONGEST = 80  # more than the pattern allows; it bounds the cost of the CEL rule
+_MOST_SECONDS = 999_999_999  # when written as a number
+_CEILING_SECONDS = 200 * 365 * 86400.0  # Go, and so Ollama, cannot count past 292 years
+_LONGEST = 80  # it bounds the cost of the CEL rule
 
 
 @dataclass(frozen=True)
@@ -29,11 +25,11 @@ class _Seconds:
 
     @property
     def _pattern(self) -> str:
-        return f"^({self._least}|0|{_TERMS})$"
+        return f"^({self._least}|0|{duration_pattern()})$"
 
     @property
     def _advice(self) -> str:
-        advice = "must be a duration such as 90s, 30m or 1h30m, or whole seconds without quotes"
+        advice = "must be a duration such as 90s, 1h30m or 1d, or whole seconds without quotes"
         if self.positive:
             return f"{advice}, and above 0"
         return advice + ("; -1 is for ever" if self.forever else "")
@@ -48,10 +44,12 @@ class _Seconds:
         written = whole(written)
         if type(written) is int and self._least <= written <= _MOST_SECONDS:
             return float(written)
-        if not isinstance(written, str) or not re.fullmatch(self._pattern, written):
-            raise ValueError(self._advice)
-        terms = re.findall(f"({_NUMBER})({_UNIT})", written)
-        return sum(float(number) * _SECONDS_IN[unit] for number, unit in terms) if terms else float(written)
+        if isinstance(written, str) and len(written) <= _LONGEST:
+            if written in ("0", str(self._least)):
+                return float(written)
+            if (seconds := parse_duration(written)) is not None:
+                return min(seconds, _CEILING_SECONDS)
+        raise ValueError(self._advice)
 
     def __get_pydantic_core_schema__(self, source: Any, handler: GetCoreSchemaHandler) -> CoreSchema:
         return core_schema.no_info_plain_validator_function(self.read)
