@@ -10,7 +10,7 @@ import httpx2
 import typer
 
 from corral_operator.settings import Settings
-from corral_operator.sidecar.settings import CERTIFICATE_SECRET, SidecarSettings, read_ca, read_resources
+from corral_operator.sidecar_settings import CERTIFICATE_SECRET, SidecarSettings, read_ca, read_resources
 from corral_pool.certificates import HOST_NAME
 from corral_pool.reloading import Reloader
 
@@ -195,7 +195,7 @@ def main(
 
     # The Kubernetes client is slow to import, and --help should not wait for it.
     from corral_operator.kube import CredentialsError
-    from corral_operator.running import run_operator
+    from corral_operator.manager import run_operator
 
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(name)s: %(message)s")
     logging.getLogger("corral_operator").setLevel(logging.INFO)

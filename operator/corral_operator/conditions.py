@@ -1,4 +1,4 @@
-"""The vocabulary of conditions. Their reasons, with those of the compiler, are what users search for."""
+"""The reasons and helpers for status conditions. The compiler has further reasons of its own."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -33,8 +33,8 @@ class Reason(StrEnum):
 
 
 @dataclass(frozen=True)
-class Finding:
-    """A condition before it has a type, a generation and a time."""
+class ConditionState:
+    """A condition's status, reason and message, without its type, generation and time."""
 
     status: Literal["True", "False", "Unknown"]
     reason: str

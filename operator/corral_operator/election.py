@@ -1,4 +1,4 @@
-"""The Lease that picks the one replica that acts.
+"""Leader election: a Lease picks the one replica that reconciles.
 
 No clocks are compared: a Lease has run out when this process has seen it unchanged for its duration.
 """
@@ -18,15 +18,17 @@ from corral_operator.settings import MANAGED_LABELS
 LEASES = Kind("coordination.k8s.io/v1", "Lease", "leases")
 
 _DURATION_SECONDS = 15
-_TERM_SECONDS = 10.0  # from the start of the last renewal: the holder stops well before another may start
+_RENEW_DEADLINE_SECONDS = (
+    10.0  # from the start of the last renewal: the holder stops well before another may start
+)
 _RETRY_SECONDS = 2.0
-_CALL_SECONDS = 4.0  # so that one lost call does not end a term
+_CALL_SECONDS = 4.0  # so that one lost call does not end the leadership
 
 logger = logging.getLogger(__name__)
 
 
-class Sighting:
-    """What this replica has seen of the Lease."""
+class LeaseObserver:
+    """Tracks the Lease as this replica has observed it, to tell when it has run out."""
 
     def __init__(self) -> None:
         self._holder = ""
@@ -34,6 +36,7 @@ class Sighting:
         self._since = 0.0
 
     def allows(self, identity: str, lease: Manifest | None, now: float) -> bool:
+        """Records an observation, and returns whether `identity` may take or renew the Lease."""
         version = lease["metadata"]["resourceVersion"] if lease else None
         if version != self._version:
             self._version, self._since = version, now
@@ -42,25 +45,27 @@ class Sighting:
         return self._holder in ("", identity) or now - self._since >= _DURATION_SECONDS
 
 
-class Election:
+class LeaderElector:
+    """Acquires, renews and releases the Lease, and runs the leader's work while it is held."""
+
     def __init__(self, kube: Kube, name: str) -> None:
         self._kube = kube
         self._name = name
         self._identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
-        self._sighting = Sighting()
-        self._complaint = ""
+        self._observer = LeaseObserver()
+        self._last_error = ""
 
     async def run(
         self, lead: Callable[[], Coroutine[None, None, None]], on_standby: Callable[[], None]
     ) -> None:
-        """Until cancelled, run `lead` whenever we hold the Lease, and cancel it when we may not."""
+        """Runs `lead` whenever this replica holds the Lease, and cancels it when it may not."""
         try:
             while True:
-                deadline = asyncio.get_running_loop().time() + _TERM_SECONDS
-                held = await self._claim()
+                deadline = asyncio.get_running_loop().time() + _RENEW_DEADLINE_SECONDS
+                held = await self._acquire_or_renew()
                 if held:
                     logger.info("Holding Lease %s as %s", self._name, self._identity)
-                    await self._serve_term(lead, deadline)
+                    await self._lead_while_held(lead, deadline)
                     logger.warning("Could not renew Lease %s; standing by", self._name)
                 elif held is False:
                     on_standby()
@@ -68,37 +73,39 @@ class Election:
         finally:
             await self._release()
 
-    async def _serve_term(self, lead: Callable[[], Coroutine[None, None, None]], deadline: float) -> None:
+    async def _lead_while_held(
+        self, lead: Callable[[], Coroutine[None, None, None]], deadline: float
+    ) -> None:
         async with asyncio.TaskGroup() as tasks:
             working = tasks.create_task(lead())
             with suppress(TimeoutError):
-                async with asyncio.timeout_at(deadline) as term:
+                async with asyncio.timeout_at(deadline) as renewal:
                     held: bool | None = True
                     while held is not False:
                         await asyncio.sleep(_RETRY_SECONDS)
-                        deadline = asyncio.get_running_loop().time() + _TERM_SECONDS
-                        if held := await self._claim():
-                            term.reschedule(deadline)
+                        deadline = asyncio.get_running_loop().time() + _RENEW_DEADLINE_SECONDS
+                        if held := await self._acquire_or_renew():
+                            renewal.reschedule(deadline)
             working.cancel()
 
-    async def _claim(self) -> bool | None:
-        """Take or renew it. False: another holds it. None: we could not find out."""
+    async def _acquire_or_renew(self) -> bool | None:
+        """Acquires or renews the Lease. False: another holds it. None: the call failed."""
         try:
             async with asyncio.timeout(_CALL_SECONDS):
                 lease = await self._kube.get(LEASES, self._name)
-                if not self._sighting.allows(self._identity, lease, time.monotonic()):
+                if not self._observer.allows(self._identity, lease, time.monotonic()):
                     return False
-                await self._kube.save(LEASES, self._claimed(lease))
+                await self._kube.save(LEASES, self._renewed(lease))
         except (KubeError, TimeoutError) as error:
-            complaint = str(error) or "no answer from the API server"
-            if getattr(error, "status", None) != 409 and complaint != self._complaint:
-                logger.error("Cannot claim Lease %s: %s", self._name, complaint)
-            self._complaint = complaint
+            last_error = str(error) or "no answer from the API server"
+            if getattr(error, "status", None) != 409 and last_error != self._last_error:
+                logger.error("Cannot claim Lease %s: %s", self._name, last_error)
+            self._last_error = last_error
             return None
-        self._complaint = ""
+        self._last_error = ""
         return True
 
-    def _claimed(self, lease: Manifest | None) -> Manifest:
+    def _renewed(self, lease: Manifest | None) -> Manifest:
         lease = lease or {"metadata": {"name": self._name, "labels": MANAGED_LABELS}}
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
         spec = lease.get("spec", {}) | {"renewTime": now, "leaseDurationSeconds": _DURATION_SECONDS}

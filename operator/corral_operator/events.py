@@ -21,14 +21,15 @@ class Event:
     message: str
 
 
-def transitions(before: Status, after: Status, *, may_sleep: bool = False) -> Iterator[Event]:
+def transitions(before: Status, after: Status, *, optional: bool = False) -> Iterator[Event]:
+    """The Events for a change of status. For an `optional` endpoint, being down is no Warning."""
     were_down = {server["name"] for server in _servers(before) if _is_down(server)}
     were_degraded = {server["name"] for server in _servers(before) if "degraded" in server}
     for server in _servers(after):
         name = server["name"]
         if _is_down(server) and name not in were_down:
             yield Event(
-                "Normal" if may_sleep else "Warning",
+                "Normal" if optional else "Warning",
                 "ServerDown",
                 f"Server {name} is down: {server['message']}",
             )
@@ -48,9 +49,9 @@ def transitions(before: Status, after: Status, *, may_sleep: bool = False) -> It
     # Ready repeats the first condition that is false, so it tells of them all.
     ready = find_condition(after, "Ready")
     if ready["reason"] not in (find_condition(before, "Ready").get("reason"), Reason.PROBING):
-        is_asleep = may_sleep and ready["reason"] in (Reason.SERVERS_DOWN, Reason.NO_SERVERS)
-        is_well = ready["status"] == "True" or is_asleep
-        yield Event("Normal" if is_well else "Warning", ready["reason"], ready["message"])
+        is_expected = optional and ready["reason"] in (Reason.SERVERS_DOWN, Reason.NO_SERVERS)
+        is_normal = ready["status"] == "True" or is_expected
+        yield Event("Normal" if is_normal else "Warning", ready["reason"], ready["message"])
 
 
 def _servers(status: Status) -> list[Status]:
@@ -68,7 +69,7 @@ def _is_down(server: Status) -> bool:
 
 
 async def post_event(kube: Kube, about: Manifest, event: Event) -> None:
-    """Logs it too, and only logs a failure to post: an Event is never worth holding up the pool."""
+    """Posts and logs an Event. A failure is only logged: an Event must not hold up the pool."""
     name, uid = about["metadata"]["name"], about["metadata"]["uid"]
     logger.info("%s/%s: %s: %s", about["kind"], name, event.reason, event.message)
     now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

@@ -10,56 +10,58 @@ from collections.abc import Callable, Iterable
 import httpx2
 from pydantic import ValidationError
 
-from corral_operator.consensus import GatewayView
 from corral_operator.metrics import Metrics
-from corral_operator.store import Edition
+from corral_operator.reports import GatewayView
+from corral_operator.store import SealedSnapshot
 from corral_operator.targets import Target
-from corral_operator.waking import Alarm
+from corral_operator.trigger import Trigger
 from corral_pool.report import Report
 from corral_pool.sealing import CHALLENGE_HEADER, Seal, SealError
 
 _POLL_SECONDS = 2.0  # as often as gateways probe
 _PROBING_POLL_SECONDS = 0.25  # while a first probe is under way
 _CALL_SECONDS = 3.0
-_FORGIVEN_MISSES = 2  # a gateway that held the snapshot may miss this many reads before status says so
+_TOLERATED_MISSES = 2  # a gateway that held the snapshot may miss this many reads before status says so
 
 logger = logging.getLogger(__name__)
 
 
 class _GatewayError(Exception):
-    """The words go into status, so they stay the same while the cause lasts."""
+    """A call to a gateway failed. The text goes into status, so it stays the same while the cause lasts."""
 
     def __init__(self, problem: str, *, answered: bool = True) -> None:
         super().__init__(problem)
         self.answered = answered
 
 
-class _Link:
-    def __init__(self, fleet: "Fleet", target: Target, edition: Edition) -> None:
-        self._fleet = fleet
+class _GatewayWorker:
+    """The loop that pushes the snapshot to one gateway and polls its report."""
+
+    def __init__(self, pusher: "SnapshotPusher", target: Target, stored: SealedSnapshot) -> None:
+        self._pusher = pusher
         self._target = target
-        self._edition = edition
-        self._alarm = Alarm()
+        self._stored = stored
+        self._trigger = Trigger()
         self._error: _GatewayError | None = None
         self._misses = 0
         self.report: Report | None = None
 
-    def aim(self, target: Target, edition: Edition) -> None:
-        if (target, edition) == (self._target, self._edition):
+    def update(self, target: Target, stored: SealedSnapshot) -> None:
+        if (target, stored) == (self._target, self._stored):
             return
         if target.ready and not self._target.ready:
             self._error = None  # it failed while the Pod was starting, which says nothing now
-        self._target, self._edition = target, edition
-        self._alarm.ring()
+        self._target, self._stored = target, stored
+        self._trigger.fire()
 
     def view(self) -> GatewayView:
         name, ready = self._target.name, self._target.ready
-        holds = self.report is not None and self._edition.is_held_by(self.report)
+        holds = self.report is not None and self._stored.is_held_by(self.report)
         if self._error is None:
             if holds:
                 return GatewayView(name, ready is not False, "current", self.report)
             return GatewayView(name, ready is not False, "pending")
-        if holds and self._misses <= _FORGIVEN_MISSES:
+        if holds and self._misses <= _TOLERATED_MISSES:
             return GatewayView(name, ready is not False, "current")
         # With no kubelet to ask, a gateway is ready when it answers.
         ready = self._error.answered if ready is None else ready
@@ -69,7 +71,7 @@ class _Link:
         while True:
             before = self.view()
             try:
-                await self._exchange(self._edition)
+                await self._sync(self._stored)
             except _GatewayError as error:
                 if str(error) != str(self._error):
                     logger.warning("Gateway %s %s", self._target.name, error)
@@ -78,30 +80,30 @@ class _Link:
                 if self._misses:
                     logger.info("Gateway %s answers", self._target.name)
                 self._error, self._misses = None, 0
-                if self.report and self._edition.is_refused_by(self.report):
-                    self._fleet.on_outrun()
+                if self.report and self._stored.is_refused_by(self.report):
+                    self._pusher.on_gateway_ahead()
             after = self.view()
             if after != before:
-                self._fleet.on_change()
-            await self._alarm.wait(_PROBING_POLL_SECONDS if after.probing else _POLL_SECONDS)
+                self._pusher.on_change()
+            await self._trigger.wait(_PROBING_POLL_SECONDS if after.probing else _POLL_SECONDS)
 
-    async def _exchange(self, edition: Edition) -> None:
-        seal = Seal(edition.seal_key)
+    async def _sync(self, stored: SealedSnapshot) -> None:
+        seal = Seal(stored.seal_key)
         try:
             # One that proved itself a moment ago, and is behind, need not be asked first.
-            if self._misses or self.report is None or self.report.revision >= edition.revision:
+            if self._misses or self.report is None or self.report.revision >= stored.revision:
                 report = self.report = await self._read(seal)
-                if edition.is_held_by(report) or edition.is_refused_by(report):
+                if stored.is_held_by(report) or stored.is_refused_by(report):
                     return
             # A 409 means that it took a later one meanwhile, which the next report shows.
-            await self._call("PUT", "/config", (204, 409), content=edition.sealed)
-            self._fleet.metrics.pushes.inc()
+            await self._call("PUT", "/config", (204, 409), content=stored.sealed)
+            self._pusher.metrics.pushes.inc()
             report = self.report = await self._read(seal)
-            if report.revision < edition.revision:
+            if report.revision < stored.revision:
                 raise _GatewayError("took the snapshot but does not hold it")
         except _GatewayError:
-            if self.report is None or not edition.is_held_by(self.report):
-                self._fleet.metrics.push_failures.inc()
+            if self.report is None or not stored.is_held_by(self.report):
+                self._pusher.metrics.push_failures.inc()
             raise
 
     async def _read(self, seal: Seal) -> Report:
@@ -123,7 +125,7 @@ class _Link:
         url = self._target.url + path
         try:
             async with asyncio.timeout(_CALL_SECONDS):
-                response = await self._fleet.client.request(method, url, content=content, headers=headers)
+                response = await self._pusher.client.request(method, url, content=content, headers=headers)
         except (httpx2.HTTPError, TimeoutError):
             raise _GatewayError("does not answer on its admin port", answered=False) from None
         if response.status_code == 403:
@@ -133,8 +135,11 @@ class _Link:
         return response.content
 
 
-class Fleet:
-    """`on_change` is called when a view changes, `on_outrun` when a gateway needs a higher revision."""
+class SnapshotPusher:
+    """Runs a worker for each gateway.
+
+    `on_change` is called when a view changes, `on_gateway_ahead` when a gateway needs a higher revision.
+    """
 
     def __init__(
         self,
@@ -142,29 +147,29 @@ class Fleet:
         client: httpx2.AsyncClient,
         metrics: Metrics,
         on_change: Callable[[], None],
-        on_outrun: Callable[[], None],
+        on_gateway_ahead: Callable[[], None],
     ) -> None:
         self._tasks = tasks
         self.client = client
         self.metrics = metrics
         self.on_change = on_change
-        self.on_outrun = on_outrun
-        self._links: dict[tuple[str, str], tuple[_Link, asyncio.Task[None]]] = {}
+        self.on_gateway_ahead = on_gateway_ahead
+        self._workers: dict[tuple[str, str], tuple[_GatewayWorker, asyncio.Task[None]]] = {}
 
-    def deliver(self, edition: Edition, targets: Iterable[Target]) -> None:
-        """Start bringing exactly these gateways to this edition. Does not wait for any."""
+    def deliver(self, stored: SealedSnapshot, targets: Iterable[Target]) -> None:
+        """Starts to push this snapshot to exactly these gateways, and waits for none."""
         wanted = {(target.name, target.url): target for target in targets}
-        for gone in self._links.keys() - wanted.keys():
-            self._links.pop(gone)[1].cancel()
+        for gone in self._workers.keys() - wanted.keys():
+            self._workers.pop(gone)[1].cancel()
         for identity, target in wanted.items():
-            if identity in self._links:
-                self._links[identity][0].aim(target, edition)
+            if identity in self._workers:
+                self._workers[identity][0].update(target, stored)
             else:
-                link = _Link(self, target, edition)
-                self._links[identity] = link, self._tasks.create_task(link.run())
+                worker = _GatewayWorker(self, target, stored)
+                self._workers[identity] = worker, self._tasks.create_task(worker.run())
 
     def views(self) -> list[GatewayView]:
-        return [self._links[identity][0].view() for identity in sorted(self._links)]
+        return [self._workers[identity][0].view() for identity in sorted(self._workers)]
 
     def last_reports(self) -> list[Report]:
-        return [link.report for link, _ in self._links.values() if link.report]
+        return [worker.report for worker, _ in self._workers.values() if worker.report]

@@ -21,7 +21,9 @@ _BAD_KEYS = "bad-keys"  # JSON: a Secret's uid to what its last Event said
 logger = logging.getLogger(__name__)
 
 
-class KeyKeeper:
+class KeyReconciler:
+    """Creates the first API key, and posts Events about key Secrets."""
+
     def __init__(self, kube: Kube, settings: Settings) -> None:
         self._kube = kube
         self._settings = settings
@@ -31,7 +33,7 @@ class KeyKeeper:
         self._refused = False
 
     async def ensure_first_key(self, *, snapshot_stored: bool) -> None:
-        """Call this before storing a snapshot.
+        """Creates the first key, unless there has been one. Call it before storing a snapshot.
 
         The key is written first, then the marker, then the snapshot. A crash in between is finished
         by the next start, and either of the later two proves that a missing key was deleted.
@@ -45,25 +47,25 @@ class KeyKeeper:
             await self._create_first_key()
         self._issued = True
         if not marked or self._unsaved:
-            await self._remember(_ISSUED, "true")
+            await self._save_state(_ISSUED, "true")
 
-    async def announce(self, key_secrets: Iterable[Manifest], verdicts: Iterable[Verdict]) -> None:
-        """Post an Event for each key that has turned bad, or good again."""
+    async def post_events(self, key_secrets: Iterable[Manifest], verdicts: Iterable[Verdict]) -> None:
+        """Posts an Event for each key that has turned bad, or good again."""
         problems = {verdict.name: verdict.problems for verdict in verdicts if verdict.kind == SECRETS.name}
-        announced = self._announced()
+        posted = self._posted()
         bad: dict[str, str] = {}
         for secret in key_secrets:
             uid = secret["metadata"]["uid"]
             if found := problems.get(secret["metadata"]["name"]):
                 bad[uid] = describe(found)
-                if announced.get(uid) != bad[uid]:
+                if posted.get(uid) != bad[uid]:
                     await post_event(self._kube, secret, Event("Warning", found[0].reason, bad[uid]))
-            elif uid in announced:
+            elif uid in posted:
                 await post_event(self._kube, secret, Event("Normal", "Accepted", "The fault is mended"))
-        if bad != announced:
-            await self._remember(_BAD_KEYS, json.dumps(bad, sort_keys=True))
+        if bad != posted:
+            await self._save_state(_BAD_KEYS, json.dumps(bad, sort_keys=True))
 
-    def _announced(self) -> dict[str, str]:
+    def _posted(self) -> dict[str, str]:
         try:
             return dict(json.loads(self._unsaved.get(_BAD_KEYS) or self._state["data"][_BAD_KEYS]))
         except (KeyError, ValueError, TypeError):
@@ -83,8 +85,8 @@ class KeyKeeper:
         else:
             logger.info("Created the first API key in Secret %s", name)
 
-    async def _remember(self, name: str, value: str) -> None:
-        """A refusal holds up nothing: at worst, an Event is posted again after a restart."""
+    async def _save_state(self, name: str, value: str) -> None:
+        """Writes an entry of the state ConfigMap. If that is refused, an Event may repeat after a restart."""
         self._unsaved[name] = value
         data = {**self._state.get("data", {}), **self._unsaved}
         try:

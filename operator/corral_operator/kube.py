@@ -27,6 +27,8 @@ _WATCH_SECONDS = 300
 
 @dataclass(frozen=True)
 class Kind:
+    """A Kubernetes resource type, and where the API server keeps it."""
+
     api_version: str
     name: str
     plural: str
@@ -68,7 +70,7 @@ class KubeError(Exception):
 
 
 async def load_credentials(kubeconfig: Path | None) -> client.Configuration:
-    """The named file, or the Pod's ServiceAccount. Never $KUBECONFIG or ~/.kube/config."""
+    """Loads the named kubeconfig, or the Pod's ServiceAccount. Never $KUBECONFIG or ~/.kube/config."""
     credentials = client.Configuration()
     try:
         if kubeconfig is None:
@@ -88,6 +90,8 @@ async def load_credentials(kubeconfig: Path | None) -> client.Configuration:
 
 
 class Kube:
+    """A client for the API server, bound to one namespace."""
+
     def __init__(self, api: client.ApiClient, namespace: str) -> None:
         self._api = api
         self.namespace = namespace
@@ -96,7 +100,7 @@ class Kube:
         return Kube(self._api, namespace)
 
     async def watch(self, kind: Kind, selector: str = "") -> AsyncIterator[Manifest | None]:
-        """None once it has begun, then the metadata of every match and of each change, for some minutes."""
+        """Watches for some minutes. Yields None at the start, then each match's and change's metadata."""
         request = await self._api.param_serialize(
             "GET",
             kind.path(self.namespace),
@@ -121,7 +125,7 @@ class Kube:
             raise KubeError(f"watch {kind.plural}: no answer from the API server") from None
 
     async def list_all(self, kind: Kind, selector: str = "") -> list[Manifest]:
-        """Every match, or an error: never a part of them."""
+        """Lists every match, through all pages, or raises: it never returns a part of them."""
         items: list[Manifest] = []
         query = {"limit": str(_PAGE_SIZE), "labelSelector": selector}
         while True:
@@ -146,14 +150,14 @@ class Kube:
             raise
 
     async def save(self, kind: Kind, manifest: Manifest) -> Manifest:
-        """Create it or, if it has a resourceVersion, replace just that version. 409 otherwise."""
+        """Creates an object or, if it has a resourceVersion, replaces just that version. 409 otherwise."""
         body = {"apiVersion": kind.api_version, "kind": kind.name, **manifest}
         if "resourceVersion" in manifest["metadata"]:
             return await self._call("PUT", kind, f"/{manifest['metadata']['name']}", body=body)
         return await self._call("POST", kind, body=body)
 
     async def patch_status(self, kind: Kind, seen: Manifest, status: Manifest) -> Manifest:
-        """Make `status` the whole status, unless the resource has changed since it was `seen` (409)."""
+        """Replaces the whole status, unless the resource has changed since it was `seen` (409)."""
         dropped = dict.fromkeys(seen.get("status", {}))
         body = {
             "metadata": {"resourceVersion": seen["metadata"]["resourceVersion"]},
@@ -184,7 +188,7 @@ class Kube:
         accept: str = _JSON,
         shown: str = "",
     ) -> Manifest:
-        """Any path, also outside the namespace. Errors call it `shown`."""
+        """Calls any path, also outside the namespace. Errors call it `shown`."""
         content_type = "application/merge-patch+json" if method == "PATCH" else _JSON
         request = await self._api.param_serialize(
             method,
@@ -215,7 +219,7 @@ def with_entries(secret: Manifest, entries: Mapping[str, bytes]) -> Manifest:
 
 
 def _parsed(content: bytes, what: str) -> Manifest:
-    """A proxy in front of the API server may answer with a page of its own. That counts as an outage."""
+    """Parses an answer. One that is not JSON, such as a proxy's own page, counts as an outage."""
     try:
         answer: Manifest = json.loads(content)
     except ValueError:

@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from corral_operator.cache import ResourceCache
 from corral_operator.kube import PODS, SECRETS, Kube, KubeError, Manifest
-from corral_operator.mirror import Mirror
 from corral_operator.service_namespaces import NotAllowed, ServiceNamespace, not_allowed
 from corral_pool.resources import KEY_SECRET, SECRET_LABEL
 
@@ -15,6 +15,8 @@ GATEWAY_SELECTOR = "app.kubernetes.io/name=corral,app.kubernetes.io/component=ga
 
 @dataclass(frozen=True)
 class Listing:
+    """All that one reconcile reads from the API server."""
+
     endpoints: list[Manifest]
     routes: list[Manifest]
     secrets: list[Manifest]
@@ -28,23 +30,25 @@ class Listing:
 
 
 class Lister:
+    """Lists the pool's resources, and the Secrets, Services and Pods that they need."""
+
     def __init__(self, kube: Kube, service_namespaces: Iterable[str] = ()) -> None:
         self._kube = kube
-        self.mirror = Mirror(kube)
+        self.cache = ResourceCache(kube)
         self._namespaces = {
             name: ServiceNamespace(kube.in_namespace(name)) for name in (kube.namespace, *service_namespaces)
         }
-        self._home, *self.other_namespaces = self._namespaces.values()
+        self._own, *self.other_namespaces = self._namespaces.values()
 
     @property
     def referenced_services(self) -> frozenset[str]:
-        """Those in the pool's own namespace."""
-        return self._home.referenced
+        """The names of the Services that endpoints refer to in the pool's own namespace."""
+        return self._own.referenced
 
     async def read(self) -> Listing:
         kube = self._kube
         try:
-            endpoints, routes = await self.mirror.read()
+            endpoints, routes = await self.cache.read()
         except KubeError as error:
             if error.status == 404:
                 raise KubeError("the CRDs are not installed: run `kubectl apply -f crds/`", 404) from None
@@ -72,7 +76,7 @@ class Lister:
             try:
                 servers.extend(await namespace.read(with_pods))
             except NotAllowed as refusal:
-                if namespace is self._home:  # the operator's own Role is broken: the last snapshot stays
+                if namespace is self._own:  # the operator's own Role is broken: the last snapshot stays
                     raise KubeError(f"may not list services or endpointslices in {name}", 403) from None
                 unreadable[name] = str(refusal)
 
@@ -85,6 +89,6 @@ def _takes_parallel_from_pods(spec: Manifest) -> bool:
 
 
 def _is_deleted_key(secret: Manifest) -> bool:
-    """Someone's finalizer can keep a deleted Secret listed for good. That must not delay a revocation."""
+    """Whether this is a key that only a finalizer keeps listed, which must not delay its revocation."""
     metadata = secret["metadata"]
     return "deletionTimestamp" in metadata and metadata["labels"][SECRET_LABEL] == KEY_SECRET

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from corral_operator.conditions import Finding, Reason
+from corral_operator.conditions import ConditionState, Reason
 from corral_pool.pulls import Pull, cause_of
 from corral_pool.snapshot import Endpoint
 
@@ -13,14 +13,14 @@ Entry = dict[str, Any]
 
 
 def server_pulls(endpoint: Endpoint, pulls: Sequence[Pull] | None, last: list[Entry] | None) -> list[Entry]:
-    """`last` is what status says of this server and this spec, if anything. It bridges a restart."""
+    """A server's `pulls` in status. `last`, as written for this spec, bridges an operator's restart."""
     if pulls is None:
         return [_entry(Pull(model.name)) for model in endpoint.models] if last is None else last
     written = {entry["model"]: entry for entry in last or ()}
-    return [_steady(pull, written.get(pull.model)) for pull in pulls]
+    return [_stable_entry(pull, written.get(pull.model)) for pull in pulls]
 
 
-def _steady(pull: Pull, last: Entry | None) -> Entry:
+def _stable_entry(pull: Pull, last: Entry | None) -> Entry:
     if last and last["state"] == "Failed" and pull.percent <= last.get("percent", 0):
         is_new_cause = pull.message and cause_of(pull.message) != cause_of(last.get("message", ""))
         return last | {"message": pull.message} if is_new_cause else last
@@ -32,9 +32,10 @@ def _entry(pull: Pull) -> Entry:
     return {name: value for name, value in fields.items() if value}
 
 
-def models_pulled(endpoint: Endpoint, servers: Sequence[Entry]) -> Finding:
+def models_pulled(endpoint: Endpoint, servers: Sequence[Entry]) -> ConditionState:
+    """The ModelsPulled condition."""
     if all(server.terminating for server in endpoint.servers):
-        return Finding("False", Reason.NO_SERVERS, "There is no server to pull to")
+        return ConditionState("False", Reason.NO_SERVERS, "There is no server to pull to")
     failures: dict[tuple[str, str], list[str]] = defaultdict(list)
     lacking: dict[str, list[str]] = defaultdict(list)
     for server in servers:
@@ -45,11 +46,11 @@ def models_pulled(endpoint: Endpoint, servers: Sequence[Entry]) -> Finding:
             lacking[pull["model"]].append(f"{server['name']} ({progress})")
     if failures:
         causes = (f"Cannot pull {model} to {_few(names)}: {why}" for (model, why), names in failures.items())
-        return Finding("False", Reason.PULL_FAILED, "; ".join(causes))
+        return ConditionState("False", Reason.PULL_FAILED, "; ".join(causes))
     if lacking:
         where = "; ".join(f"{model} to {_few(names)}" for model, names in lacking.items())
-        return Finding("False", Reason.PULLING, f"Pulling {where}")
-    return Finding("True", Reason.MODELS_PULLED, "Every server has the declared models")
+        return ConditionState("False", Reason.PULLING, f"Pulling {where}")
+    return ConditionState("True", Reason.MODELS_PULLED, "Every server has the declared models")
 
 
 def _few(names: Sequence[str]) -> str:

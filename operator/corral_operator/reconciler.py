@@ -1,4 +1,4 @@
-"""The one loop that decides what the pool is: list, compile, store, then hand on.
+"""The reconcile loop: it lists, compiles and stores the pool, then starts pushes and status writes.
 
 It waits for the API server only. Pushes and status writes run in other tasks, so neither a dead
 gateway nor a thousand patches delay the next change.
@@ -7,20 +7,20 @@ gateway nor a thousand patches delay the next change.
 import asyncio
 import logging
 
-from corral_operator.conditions import Finding
+from corral_operator.conditions import ConditionState
 from corral_operator.events import Event, post_event
-from corral_operator.gateways import Fleet
-from corral_operator.keys import KeyKeeper
+from corral_operator.gateways import SnapshotPusher
+from corral_operator.keys import KeyReconciler
 from corral_operator.kube import SECRETS, Kube, KubeError, Manifest
+from corral_operator.last_good import not_served
 from corral_operator.listing import Lister
 from corral_operator.metrics import Metrics
-from corral_operator.publisher import Publisher
 from corral_operator.settings import Settings
 from corral_operator.sidecar.workloads import WorkloadSource
+from corral_operator.status_writer import StatusWriter
 from corral_operator.store import SnapshotStore
 from corral_operator.targets import find_targets
-from corral_operator.unstored import held_back
-from corral_operator.waking import Alarm
+from corral_operator.trigger import Trigger
 from corral_pool.compiler import compile_pool
 from corral_pool.snapshot import Snapshot
 
@@ -31,21 +31,28 @@ logger = logging.getLogger(__name__)
 
 
 class Reconciler:
+    """Reconciles the whole pool at each trigger, and on a timer."""
+
     def __init__(
-        self, settings: Settings, kube: Kube, fleet: Fleet, publisher: Publisher, metrics: Metrics
+        self,
+        settings: Settings,
+        kube: Kube,
+        pusher: SnapshotPusher,
+        status_writer: StatusWriter,
+        metrics: Metrics,
     ) -> None:
         self._settings = settings
         self._kube = kube
-        self._refusal: Finding | None = None
-        self._fleet = fleet
-        self._publisher = publisher
+        self._refusal: ConditionState | None = None
+        self._pusher = pusher
+        self._status_writer = status_writer
         self._metrics = metrics
         self.store = SnapshotStore(kube, settings.snapshot_secret)
-        self._keys = KeyKeeper(kube, settings)
+        self._keys = KeyReconciler(kube, settings)
         self.lister = Lister(kube, settings.service_namespaces)
         self.workloads = WorkloadSource(kube, settings.sidecar)
 
-    async def run(self, alarm: Alarm, synced: asyncio.Event) -> None:
+    async def run(self, trigger: Trigger, synced: asyncio.Event) -> None:
         pause = _PAUSE_SECONDS
         while True:
             try:
@@ -56,52 +63,52 @@ class Reconciler:
                 logger.error("Cannot reconcile: %s", error, exc_info=not isinstance(error, KubeError))
                 self._metrics.reconcile_failures.inc()
                 pause = min(pause * 3, _LONGEST_BACKOFF_SECONDS)
-                alarm.ring()
+                trigger.fire()
             else:
                 if delivered:
                     synced.set()
                 pause = _PAUSE_SECONDS
             await asyncio.sleep(pause)
             # No watch tells when a refusal ends.
-            await alarm.wait(
-                _LONGEST_BACKOFF_SECONDS if self._refusal else self.lister.mirror.seconds_to_resync
+            await trigger.wait(
+                _LONGEST_BACKOFF_SECONDS if self._refusal else self.lister.cache.seconds_to_resync
             )
 
     async def _reconcile(self) -> bool:
-        """Returns whether there is a snapshot for the gateways."""
+        """Reconciles once, and returns whether there is a snapshot for the gateways."""
         # Read before the list: if another operator stores a later view meanwhile, our write conflicts.
         secret = await self.store.read()
         await self._keys.ensure_first_key(
             snapshot_stored=bool(secret and "snapshot" in secret.get("data", {}))
         )
         if self.store.was_changed(secret):  # perhaps by an operator whose watches are ahead of ours
-            self.lister.mirror.doubt()
+            self.lister.cache.invalidate()
         listing = await self.lister.read()
         compiled = compile_pool(listing.manifests(), listing.unreadable, pruned=True)
         snapshot = self.workloads.added_to(compiled.snapshot, secret)
-        outcome = await self.store.write(secret, snapshot, self._fleet.last_reports())
-        edition, refusal = outcome.edition, outcome.refusal
-        unstored = {}
+        result = await self.store.write(secret, snapshot, self._pusher.last_reports())
+        stored, refusal = result.stored, result.refusal
+        store_errors = {}
         if refusal:
-            served = edition.open() if edition else Snapshot()
-            unstored = dict.fromkeys(held_back(compiled.snapshot, served), refusal)
+            served = stored.open() if stored else Snapshot()
+            store_errors = dict.fromkeys(not_served(compiled.snapshot, served), refusal)
 
         # No await between these two: status must pair a snapshot with the views of that snapshot.
-        if edition:
-            self._fleet.deliver(edition, find_targets(listing.gateway_pods, self._settings.gateway_urls))
-        self._publisher.follow([*listing.endpoints, *listing.routes], compiled, unstored)
+        if stored:
+            self._pusher.deliver(stored, find_targets(listing.gateway_pods, self._settings.gateway_urls))
+        self._status_writer.update([*listing.endpoints, *listing.routes], compiled, store_errors)
 
-        self._metrics.revision.set(edition.revision if edition else 0)
+        self._metrics.revision.set(stored.revision if stored else 0)
         if refusal:
             self._metrics.reconcile_failures.inc()
         else:
             self._metrics.last_sync.set_to_current_time()
-        await self._announce(secret, refusal)
-        await self._keys.announce(listing.secrets, compiled.verdicts)
-        return edition is not None
+        await self._post_events(secret, refusal)
+        await self._keys.post_events(listing.secrets, compiled.verdicts)
+        return stored is not None
 
-    async def _announce(self, secret: Manifest | None, refusal: Finding | None) -> None:
-        """One Event when storing starts to fail, and one when it works again."""
+    async def _post_events(self, secret: Manifest | None, refusal: ConditionState | None) -> None:
+        """Posts one Event when storing starts to fail, and one when it works again."""
         before, self._refusal = self._refusal, refusal
         about = SECRETS.reference(secret["metadata"] if secret else {"name": self._settings.snapshot_secret})
         if refusal and (before is None or before.reason != refusal.reason):

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from corral_operator.kube import PODS, Kube, KubeError, Manifest
 from corral_pool.resources.base import DNS_LABEL
 
-_PATIENCE_SECONDS = 2.0  # for all the reads of one pass
+_READ_TIMEOUT_SECONDS = 2.0  # for all the reads of one pass
 _RETRY_SECONDS = 20.0
 _READS_AT_ONCE = 16
 _POD_NAME = re.compile(rf"{DNS_LABEL}(\.{DNS_LABEL})*")  # the API server does not check a targetRef
@@ -26,6 +26,8 @@ class _Entry:
 
 
 class ServerPods:
+    """A cache of the Pods behind the Services of one namespace."""
+
     def __init__(self, kube: Kube, clock: Callable[[], float] = time.monotonic) -> None:
         self._kube = kube
         self._clock = clock
@@ -38,10 +40,10 @@ class ServerPods:
         due = [(key, entry) for key, entry in self._entries.items() if entry.due <= now]
         for _, entry in due:
             entry.due = now + _RETRY_SECONDS
-        turns = asyncio.Semaphore(_READS_AT_ONCE)
+        semaphore = asyncio.Semaphore(_READS_AT_ONCE)
         try:
-            async with asyncio.timeout(_PATIENCE_SECONDS):
-                await asyncio.gather(*(self._fetch(*key, entry, turns) for key, entry in due))
+            async with asyncio.timeout(_READ_TIMEOUT_SECONDS):
+                await asyncio.gather(*(self._fetch(*key, entry, semaphore) for key, entry in due))
         except TimeoutError:
             logger.warning("Some Pods were not read in time; their OLLAMA_NUM_PARALLEL counts as 1 for now")
         return [entry.pod for entry in self._entries.values() if entry.pod]
@@ -54,9 +56,9 @@ class ServerPods:
                 if target.get("kind") == "Pod" and is_local and _POD_NAME.fullmatch(target.get("name", "")):
                     yield target["name"], target.get("uid", "")
 
-    async def _fetch(self, name: str, uid: str, entry: _Entry, turns: asyncio.Semaphore) -> None:
+    async def _fetch(self, name: str, uid: str, entry: _Entry, semaphore: asyncio.Semaphore) -> None:
         try:
-            async with turns:
+            async with semaphore:
                 pod = await self._kube.get(PODS, name)
         except KubeError as error:
             logger.warning("Cannot read OLLAMA_NUM_PARALLEL of a Pod: %s", error)

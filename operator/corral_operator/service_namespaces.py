@@ -1,4 +1,4 @@
-"""Services in other namespaces. The right to read them may be missing, and that must stop nothing else."""
+"""Reads and watches the Services that endpoints name. A missing right in one namespace stops no other."""
 
 import asyncio
 import logging
@@ -21,7 +21,7 @@ def not_allowed(namespace: str) -> str:
 
 
 class NotAllowed(Exception):
-    """Its text goes into status."""
+    """The operator may not read a namespace. The text goes into status."""
 
 
 class ServiceNamespace:
@@ -52,20 +52,20 @@ class ServiceNamespace:
             ) from None
         return [each for each in found if _service_of(kind, each) in self.referenced]
 
-    async def watch(self, kind: Kind, ring: Callable[[], None]) -> None:
-        """Not kopf's job: it watches every kind in every namespace, and ends on a 403."""
+    async def watch(self, kind: Kind, on_change: Callable[[], None]) -> None:
+        """Watches one kind here. kopf cannot: it watches every kind in every namespace, and ends on a 403."""
         refused = False
         while True:
             try:
                 async for changed in self._kube.watch(kind, _selector(kind)):
                     refused = False
                     if changed is None or _service_of(kind, changed) in self.referenced:
-                        ring()
+                        on_change()
             except KubeError as error:
                 if error.status == 403 and not refused:
                     refused = True
                     logger.warning("Cannot watch namespace %s: %s", self._kube.namespace, error)
-                    ring()
+                    on_change()
             await asyncio.sleep(_RETRY_SECONDS)
 
 

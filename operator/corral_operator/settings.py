@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from corral_operator.sidecar.settings import SidecarSettings
+from corral_operator.sidecar_settings import SidecarSettings
 
 MANAGED_LABELS = {"app.kubernetes.io/name": "corral", "app.kubernetes.io/managed-by": "corral-operator"}
 

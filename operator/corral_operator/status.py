@@ -8,9 +8,9 @@ from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
-from corral_operator.conditions import Finding, Reason, describe, find_condition, shorten
-from corral_operator.consensus import Consensus
+from corral_operator.conditions import ConditionState, Reason, describe, find_condition, shorten
 from corral_operator.model_status import Pulls, models_pulled, server_pulls
+from corral_operator.reports import MergedReports
 from corral_pool.names import model_key
 from corral_pool.report import ServerReport
 from corral_pool.resources import ENDPOINT_KIND
@@ -21,25 +21,27 @@ Status = dict[str, Any]
 
 NOT_PROBED = "not probed yet"
 
-_PROBING = Finding("Unknown", Reason.PROBING, "Waiting for the gateways to probe the servers")
+_PROBING = ConditionState("Unknown", Reason.PROBING, "Waiting for the gateways to probe the servers")
 _ROUTE_REASONS = (Reason.READY, Reason.SERVERS_DOWN, Reason.MODEL_NOT_FOUND)
 
 
 class StatusDeriver:
+    """Works out a resource's status from the compiled pool and the gateways' reports."""
+
     def __init__(
         self,
         compiled: Compiled,
-        consensus: Consensus,
+        merged: MergedReports,
         now: datetime,
-        unstored: Mapping[tuple[str, str], Finding] | None = None,
+        store_errors: Mapping[tuple[str, str], ConditionState] | None = None,
         pulls: Pulls = lambda *_: None,
     ) -> None:
         self._pulls = pulls
-        self._unstored = unstored or {}  # by kind and name: why the gateways lack its last change
+        self._store_errors = store_errors or {}  # by kind and name: why the gateways lack its last change
         self._problems = {(verdict.kind, verdict.name): verdict.problems for verdict in compiled.verdicts}
         self._endpoints = {endpoint.name: endpoint for endpoint in compiled.snapshot.endpoints}
         self._routes = {route.name: route for route in compiled.snapshot.routes}
-        self._consensus = consensus
+        self._merged = merged
         self._now = now.strftime("%Y-%m-%dT%H:%M:%SZ")
 
     def status(self, resource: dict[str, Any]) -> Status:
@@ -54,47 +56,47 @@ class StatusDeriver:
             fields, serving = self._route(route, last if last.get("observedGeneration") == generation else {})
 
         problems = self._problems.get((resource["kind"], name), ())
-        findings = {
-            "Accepted": _verdict(problems, Reason.ACCEPTED, "The spec is valid"),
-            "ResolvedRefs": _verdict(problems, Reason.RESOLVED_REFS, "No reference is broken"),
-            "Programmed": self._unstored.get((resource["kind"], name)) or self._programmed(included),
+        states = {
+            "Accepted": _from_problems(problems, Reason.ACCEPTED, "The spec is valid"),
+            "ResolvedRefs": _from_problems(problems, Reason.RESOLVED_REFS, "No reference is broken"),
+            "Programmed": self._store_errors.get((resource["kind"], name)) or self._programmed(included),
         }
-        findings["Ready"] = next((found for found in findings.values() if found.status != "True"), serving)
+        states["Ready"] = next((found for found in states.values() if found.status != "True"), serving)
         if resource["kind"] == ENDPOINT_KIND and included:
             endpoint = self._endpoints[name]
             if endpoint.models:
                 same_spec = last if last.get("observedGeneration") == generation else {}
                 fields["servers"] = self._with_pulls(endpoint, fields["servers"], same_spec)
-                findings["ModelsPulled"] = models_pulled(endpoint, fields["servers"])
+                states["ModelsPulled"] = models_pulled(endpoint, fields["servers"])
             if endpoint.drain:
-                findings["Drained"] = self._consensus.drained(name)
-        conditions = [self._condition(kind, found, generation, last) for kind, found in findings.items()]
+                states["Drained"] = self._merged.drained(name)
+        conditions = [self._condition(kind, found, generation, last) for kind, found in states.items()]
         return {"observedGeneration": generation, "conditions": conditions, **fields}
 
-    def _condition(self, kind: str, finding: Finding, generation: int, last: Status) -> Status:
+    def _condition(self, kind: str, state: ConditionState, generation: int, last: Status) -> Status:
         before = find_condition(last, kind)
-        since = before.get("lastTransitionTime") if before.get("status") == finding.status else None
+        since = before.get("lastTransitionTime") if before.get("status") == state.status else None
         return {
             "type": kind,
-            "status": finding.status,
-            "reason": str(finding.reason),
-            "message": shorten(finding.message),
+            "status": state.status,
+            "reason": str(state.reason),
+            "message": shorten(state.message),
             "observedGeneration": generation,
             "lastTransitionTime": since or self._now,
         }
 
-    def _programmed(self, included: bool) -> Finding:
+    def _programmed(self, included: bool) -> ConditionState:
         if not included:
-            return Finding("False", Reason.INVALID, "Left out of the gateways' config")
-        if not self._consensus.gateways:
-            return Finding("False", Reason.NO_GATEWAY, "No gateway is ready")
-        if failed := self._consensus.failed:
+            return ConditionState("False", Reason.INVALID, "Left out of the gateways' config")
+        if not self._merged.gateways:
+            return ConditionState("False", Reason.NO_GATEWAY, "No gateway is ready")
+        if failed := self._merged.failed:
             message = "; ".join(f"Gateway {view.name} {view.problem}" for view in failed)
-            return Finding("False", Reason.GATEWAY_BEHIND, message)
+            return ConditionState("False", Reason.GATEWAY_BEHIND, message)
         # No count of gateways here, or scaling them would rewrite every resource.
-        return Finding("True", Reason.PROGRAMMED, "Every ready gateway holds it")
+        return ConditionState("True", Reason.PROGRAMMED, "Every ready gateway holds it")
 
-    def _endpoint(self, endpoint: Endpoint, last: Status) -> tuple[Status, Finding]:
+    def _endpoint(self, endpoint: Endpoint, last: Status) -> tuple[Status, ConditionState]:
         last_servers = {
             server["name"]: {field: value for field, value in server.items() if field != "pulls"}
             for server in last.get("servers", ())
@@ -103,8 +105,10 @@ class StatusDeriver:
         models: set[str] = set()
         remembered = False
         for name in sorted(server.name for server in endpoint.servers):
-            reports = self._consensus.servers.get((endpoint.name, name), [])
-            partial = self._consensus.quiet or not reports or any(r.health == "unknown" for r in reports)
+            reports = self._merged.servers.get((endpoint.name, name), [])
+            partial = (
+                self._merged.report_missing or not reports or any(r.health == "unknown" for r in reports)
+            )
             servers.append(_server(name, reports, last_servers.get(name), partial))
             models.update(model for r in reports if r.health == "up" for model in r.models)
             remembered |= partial and name in last_servers and servers[-1]["ready"]
@@ -113,7 +117,7 @@ class StatusDeriver:
         # those of live ones count. With none alive, the last list stays.
         if remembered or (not up and any(server["name"] in last_servers for server in servers)):
             models.update(last.get("models", ()))
-        differing = set(map(model_key, self._mixed(self._consensus.mixed_digests, last)))
+        differing = set(map(model_key, self._mixed(self._merged.mixed_digests, last)))
         # An OpenAI server has no digests, so it takes no part in the difference.
         mixed = sorted(m for m in models if model_key(m) in differing and endpoint.protocol == "Ollama")
         fields = {
@@ -134,15 +138,15 @@ class StatusDeriver:
         return extended
 
     def _mixed(self, reported: Collection[str], last: Status) -> list[str]:
-        """A difference is over only once every gateway has looked."""
-        kept = last.get("mixedDigests", ()) if self._consensus.unsure else ()
+        """The models whose digests differ. One leaves the list only once every gateway has reported."""
+        kept = last.get("mixedDigests", ()) if self._merged.incomplete else ()
         return sorted({*reported, *kept})
 
-    def _route(self, route: Route, last: Status) -> tuple[Status, Finding]:
-        reports = self._consensus.routes.get(route.name, [])
+    def _route(self, route: Route, last: Status) -> tuple[Status, ConditionState]:
+        reports = self._merged.routes.get(route.name, [])
         count = max((report.servers for report in reports), default=0)
         missing = sorted(set.intersection(*(set(report.missing) for report in reports))) if reports else []
-        unsure = self._consensus.unsure or not reports
+        incomplete = self._merged.incomplete or not reports
         before = find_condition(last, "Ready")
         last_count = last.get("servers", 0)
         mixed = self._mixed({model for report in reports for model in report.mixed_digests}, last)
@@ -150,32 +154,32 @@ class StatusDeriver:
         narrowed = any(backend.selector and backend.model in missing for backend in route.backends)
         absent = f"{'selected ' if narrowed else ''}server has {', '.join(missing)}"
         if not wanted:
-            serving = Finding("False", Reason.NO_BACKENDS, "Every backend has weight 0")
-        elif unsure and before.get("reason") in _ROUTE_REASONS and count <= last_count:
-            serving = Finding(before["status"], before["reason"], before["message"])
+            serving = ConditionState("False", Reason.NO_BACKENDS, "Every backend has weight 0")
+        elif incomplete and before.get("reason") in _ROUTE_REASONS and count <= last_count:
+            serving = ConditionState(before["status"], before["reason"], before["message"])
         elif count:
             lacking = f"; no {absent}" if missing else ""
-            serving = Finding(
+            serving = ConditionState(
                 "True", Reason.READY, f"Served by {_servers(count)}{lacking}{_differing(mixed)}"
             )
-        elif unsure:
+        elif incomplete:
             serving = _PROBING
         elif missing and len(missing) >= len(wanted):
-            serving = Finding("False", Reason.MODEL_NOT_FOUND, f"No {absent}")
+            serving = ConditionState("False", Reason.MODEL_NOT_FOUND, f"No {absent}")
         else:
-            serving = Finding("False", Reason.SERVERS_DOWN, "Every server that has its models is down")
-        servers = max(count, last_count) if unsure else count
+            serving = ConditionState("False", Reason.SERVERS_DOWN, "Every server that has its models is down")
+        servers = max(count, last_count) if incomplete else count
         return {"names": list(route.names), "servers": servers, "mixedDigests": mixed}, serving
 
 
-def _verdict(problems: Sequence[Problem], condition: Reason, all_well: str) -> Finding:
+def _from_problems(problems: Sequence[Problem], condition: Reason, ok_message: str) -> ConditionState:
     if found := [problem for problem in problems if problem.condition == condition]:
-        return Finding("False", found[0].reason, describe(found))
-    return Finding("True", condition, all_well)
+        return ConditionState("False", found[0].reason, describe(found))
+    return ConditionState("True", condition, ok_message)
 
 
 def _server(name: str, reports: Sequence[ServerReport], last: Status | None, partial: bool) -> Status:
-    """`partial` is true while a gateway has yet to give its opinion."""
+    """One server's status. `partial` is true while a gateway has yet to report on it."""
     up = [report for report in reports if report.health == "up"]
     down = [report for report in reports if report.health == "down"]
     if last and partial and not up:
@@ -184,33 +188,35 @@ def _server(name: str, reports: Sequence[ServerReport], last: Status | None, par
     server: Status = {"name": name, "ready": bool(up)}
     if not up:
         problems = [shorten(report.problem or "down") for report in down]
-        server["message"] = _steady(problems, last.get("message")) or NOT_PROBED
+        server["message"] = _stable_choice(problems, last.get("message")) or NOT_PROBED
     reasons = [shorten(report.degraded) for report in up if report.degraded]
     if partial and "degraded" in last:  # the gateway that said so may be the one not heard from
         reasons.append(last["degraded"])
     if reasons:
-        server["degraded"] = _steady(reasons, last.get("degraded"))
-    if version := _steady([r.version for r in up if r.version], last.get("version")) or last.get("version"):
+        server["degraded"] = _stable_choice(reasons, last.get("degraded"))
+    if version := _stable_choice([r.version for r in up if r.version], last.get("version")) or last.get(
+        "version"
+    ):
         server["version"] = version
     return server
 
 
-def _steady(offered: Sequence[str], last: str | None) -> str | None:
-    """Of several true answers, the one already written."""
+def _stable_choice(offered: Sequence[str], last: str | None) -> str | None:
+    """Picks one of several true answers: the one already written, if it is among them."""
     return last if last in offered else min(offered, default=None)
 
 
-def _endpoint_serving(servers: Sequence[Status], up: int, mixed: Sequence[str]) -> Finding:
+def _endpoint_serving(servers: Sequence[Status], up: int, mixed: Sequence[str]) -> ConditionState:
     if not servers:
-        return Finding("False", Reason.NO_SERVERS, "The Service has no Pods behind it")
+        return ConditionState("False", Reason.NO_SERVERS, "The Service has no Pods behind it")
     if up:
         degraded = "".join(f"; {s['name']} is degraded: {s['degraded']}" for s in servers if "degraded" in s)
         message = f"{up} of {_servers(len(servers))} up{degraded}{_differing(mixed)}"
-        return Finding("True", Reason.READY, message)
+        return ConditionState("True", Reason.READY, message)
     if any(server.get("message") == NOT_PROBED for server in servers):
         return _PROBING
     causes = "; ".join(f"{server['name']}: {server.get('message', 'down')}" for server in servers)
-    return Finding("False", Reason.SERVERS_DOWN, causes)
+    return ConditionState("False", Reason.SERVERS_DOWN, causes)
 
 
 def _differing(mixed: Sequence[str]) -> str:

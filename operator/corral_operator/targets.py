@@ -8,13 +8,15 @@ from corral_operator.kube import Manifest
 
 @dataclass(frozen=True)
 class Target:
+    """One gateway to push to."""
+
     name: str
     url: str
     ready: bool | None = None  # what Kubernetes says; None for a gateway that is not a Pod
 
 
 def find_targets(pods: Iterable[Manifest], urls: Iterable[str]) -> Iterator[Target]:
-    """Unready and terminating Pods count: the first wait for a snapshot, the second still serve."""
+    """Every gateway, also in Pods that are unready (they await a snapshot) or terminating (they serve)."""
     for url in urls:
         yield Target(url, url)
     for pod in pods:

@@ -1,4 +1,4 @@
-"""The password of the chart's Valkey. Made here, so that the chart renders the same every time."""
+"""Creates the password of the chart's Valkey, so that the chart renders the same every time."""
 
 import asyncio
 import logging
@@ -13,10 +13,10 @@ _CHECK_SECONDS = 2.0
 logger = logging.getLogger(__name__)
 
 
-async def keep_valkey_password(kube: Kube, name: str) -> None:
-    """Every replica runs this, so any of them can restore the password that running Pods still use."""
+async def ensure_valkey_password(kube: Kube, name: str) -> None:
+    """Keeps a password in the Secret. Every replica runs this, so any can restore the one in use."""
     password = secrets.token_hex(32).encode()
-    complaint = ""
+    last_error = ""
     while True:
         try:
             password = await _stored(kube, name, password)
@@ -24,9 +24,9 @@ async def keep_valkey_password(kube: Kube, name: str) -> None:
             problem = "" if usable else "it goes into a URL, so use only letters, digits and . _ ~ -"
         except KubeError as error:
             problem = "" if error.status == 409 else str(error)  # 409: another replica was first
-        if problem and problem != complaint:
+        if problem and problem != last_error:
             logger.error("Valkey's password in Secret %s: %s", name, problem)
-        complaint = problem
+        last_error = problem
         await asyncio.sleep(_CHECK_SECONDS)
 
 

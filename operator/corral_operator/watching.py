@@ -1,4 +1,4 @@
-"""kopf's part: watch, and ring when something that the pool depends on may have changed.
+"""Watches with kopf, and triggers a reconcile when something that the pool depends on may have changed.
 
 Only `on.event` handlers are used. Every other sort adds finalizers or annotations, and would copy a
 Secret's data into one. Only names are read from events, since a watch can miss a delete.
@@ -42,8 +42,10 @@ class ChangeFilter:
         return event_type != "MODIFIED" or now != before
 
 
-async def watch(settings: Settings, lister: Lister, ring: Callable[[], None], stop: asyncio.Event) -> None:
-    """Run until a signal or a fatal error, and set `stop` on the way out. The CRDs must exist by now."""
+async def watch(
+    settings: Settings, lister: Lister, on_change: Callable[[], None], stop: asyncio.Event
+) -> None:
+    """Watches until a signal or a fatal error, then sets `stop`. The CRDs must exist by now."""
     registry = kopf.OperatorRegistry()
     changes = ChangeFilter(lambda name: name in lister.referenced_services)
 
@@ -52,9 +54,9 @@ async def watch(settings: Settings, lister: Lister, ring: Callable[[], None], st
         async def on_event(event: kopf.RawEvent, **_: Any) -> None:
             metadata = event["object"]["metadata"]
             matters = changes.matters(kind, event["type"], metadata)
-            lister.mirror.note(kind, metadata["name"], event["type"], wakes=matters)
+            lister.cache.on_event(kind, metadata["name"], event["type"], wakes=matters)
             if matters:
-                ring()
+                on_change()
 
     for kind in (ENDPOINTS, ROUTES, SECRETS, SERVICES, SLICES, PODS):
         subscribe(kind)
@@ -84,7 +86,7 @@ async def watch(settings: Settings, lister: Lister, ring: Callable[[], None], st
 
     async with asyncio.TaskGroup() as tasks:
         elsewhere = [
-            tasks.create_task(namespace.watch(kind, ring))
+            tasks.create_task(namespace.watch(kind, on_change))
             for namespace in lister.other_namespaces
             for kind in (SERVICES, SLICES)
         ]

@@ -18,7 +18,7 @@ _NAME = re.compile(
 
 
 class InvalidModelName(ValueError):
-    """Ollama would refuse this name."""
+    """A model name that Ollama would refuse."""
 
 
 def listed_name(name: str) -> str:

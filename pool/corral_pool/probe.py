@@ -1,4 +1,4 @@
-"""Asking one server what it has."""
+"""Probes one server: its health, version and models."""
 
 import asyncio
 import errno
@@ -24,11 +24,11 @@ Entry = dict[str, Any]
 
 
 class ProbeFailed(Exception):
-    """Its text goes into status, so it never quotes the server and stays the same while the cause does."""
+    """A probe failed. The text goes into status, so it never quotes the server and stays the same."""
 
 
 class NoAnswer(ProbeFailed):
-    """The host is gone or frozen, or perhaps only busy."""
+    """A probe got no answer: the host is gone or frozen, or perhaps only busy."""
 
 
 class ProbeRefused(ProbeFailed):
@@ -80,12 +80,12 @@ def describe_failure(error: BaseException) -> str:
 
 @lru_cache(maxsize=256)
 def tls_context(ca: str | None) -> ssl.SSLContext:
-    """Shared, because loading the trust store takes tens of milliseconds and a megabyte."""
+    """The TLS context that trusts `ca`, or the system's roots. Cached, as loading the roots is slow."""
     return ssl.create_default_context(cadata=ca) if ca else httpx2.create_ssl_context()
 
 
 def server_client(endpoint: Endpoint, server: Server) -> httpx2.AsyncClient:
-    """One for each server, so that cookies never cross. It has no timeout and follows no redirect."""
+    """An HTTP client for one server, so that cookies never cross. It has no timeout and no redirects."""
     return httpx2.AsyncClient(
         base_url=server.url,
         headers={"Authorization": f"Bearer {endpoint.token}"} if endpoint.token else {},
@@ -100,6 +100,8 @@ def probe_for(endpoint: Endpoint, server: Server) -> "Probe":
 
 
 class Probe:
+    """The read-only calls to one Ollama server."""
+
     def __init__(self, http: httpx2.AsyncClient) -> None:
         self._http = http
 
@@ -107,20 +109,22 @@ class Probe:
         await self._http.aclose()
 
     async def version(self) -> str:
-        return (await self._ask("/api/version", _Version)).version[:64]
+        return (await self._request("/api/version", _Version)).version[:64]
 
     async def models(self) -> list[Entry]:
-        return (await self._ask("/api/tags", _Listing)).models or []
+        return (await self._request("/api/tags", _Listing)).models or []
 
     async def loaded(self) -> list[Entry]:
-        return (await self._ask("/api/ps", _Listing)).models or []
+        return (await self._request("/api/ps", _Listing)).models or []
 
     async def show(self, model: str, *, verbose: bool = False) -> dict[str, msgspec.Raw]:
         body = {"model": model, "verbose": verbose}
         # It reads the weights' header from disk.
-        return await self._ask("/api/show", dict[str, msgspec.Raw], body, 5 * TIMEOUT)
+        return await self._request("/api/show", dict[str, msgspec.Raw], body, 5 * TIMEOUT)
 
-    async def _ask(self, path: str, shape: type[T], body: Entry | None = None, limit: float = TIMEOUT) -> T:
+    async def _request(
+        self, path: str, shape: type[T], body: Entry | None = None, limit: float = TIMEOUT
+    ) -> T:
         content = bytearray()
         try:
             async with (
@@ -145,7 +149,7 @@ class Probe:
 
 
 class OpenAIProbe(Probe):
-    """Answers in Ollama's terms from the one route that every OpenAI server has."""
+    """Probes an OpenAI server through /v1/models, and answers in Ollama's terms."""
 
     def __init__(self, http: httpx2.AsyncClient) -> None:
         super().__init__(http)
@@ -156,12 +160,12 @@ class OpenAIProbe(Probe):
 
     async def models(self) -> list[Entry]:
         self._listed = {
-            model.id: model for model in (await self._ask("/v1/models", _OpenAIListing)).data or ()
+            model.id: model for model in (await self._request("/v1/models", _OpenAIListing)).data or ()
         }
         return [bare_entry(name) for name in self._listed]
 
     async def loaded(self) -> list[Entry]:
-        """No such server says what it has loaded, so this only checks that it answers."""
+        """Only checks that the server answers, since no OpenAI server says what it has loaded."""
         await self.models()
         return []
 

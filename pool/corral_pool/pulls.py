@@ -24,12 +24,14 @@ def backoff(failures: int) -> float:
 
 
 def cause_of(message: str) -> str:
-    """Equal for errors that differ only in ports, addresses and sizes."""
+    """An error without its ports, addresses and sizes, so that two of one cause are equal."""
     return re.sub(r"\d+", "", message)
 
 
 @dataclass(frozen=True)
 class Pull:
+    """The state of one pull, as status shows it."""
+
     model: str
     state: Literal["Waiting", "Pulling", "Failed"] = "Waiting"
     percent: int = 0
@@ -37,7 +39,9 @@ class Pull:
 
 
 @dataclass
-class Attempts:
+class PullTracker:
+    """The progress, failures and backoff of one model's pulls to one server."""
+
     model: str
     due: float = 0.0
     _begun: bool = False
@@ -47,24 +51,24 @@ class Attempts:
     _message: str = ""
     _causes: set[str] = field(default_factory=set)
     _failing: bool = False
-    _status: str = ""
+    _step: str = ""
     _layers: dict[str, Progress] = field(default_factory=dict)
 
     @property
-    def shown(self) -> Pull:
+    def status(self) -> Pull:
         if self._failing:
             return Pull(self.model, "Failed", self._percent, self._message)
         return Pull(self.model, "Pulling" if self._begun else "Waiting", self._percent)
 
     def begin(self) -> None:
-        self._begun, self._status, self._layers = True, "", {}
+        self._begun, self._step, self._layers = True, "", {}
 
-    def heard(self, progress: Progress, now: float) -> float | None:
-        """The seconds that the next sign of life may take. None if this is none: a stuck Ollama repeats."""
+    def on_progress(self, progress: Progress, now: float) -> float | None:
+        """Records progress, and returns the seconds to wait for more. None for a stuck Ollama's repeat."""
         if not progress.digest:
-            is_new, self._status = progress.status != self._status, progress.status
-            patience = SILENCE_SECONDS if progress.status.startswith("verifying") else STALL_SECONDS
-            return patience if is_new else None
+            is_new, self._step = progress.status != self._step, progress.status
+            timeout = SILENCE_SECONDS if progress.status.startswith("verifying") else STALL_SECONDS
+            return timeout if is_new else None
         before = self._layers.get(progress.digest)
         if before and progress.completed <= before.completed:
             return None

@@ -27,11 +27,13 @@ class SealError(Exception):
 
 
 def new_seal_key() -> bytes:
-    """A key as text, so that it survives `kubectl get` and a shell."""
+    """Makes a seal key. It is text, so that it survives `kubectl get` and a shell."""
     return secrets.token_urlsafe(32).encode()
 
 
 class Seal:
+    """Encrypts and decrypts snapshots, reports and challenges with one pool's key."""
+
     def __init__(self, key: bytes) -> None:
         key = key.strip()
         if len(key) < _SHORTEST_KEY:
@@ -45,7 +47,7 @@ class Seal:
         return Snapshot.model_validate_json(self._open(sealed, b"snapshot"))
 
     def new_challenge(self) -> str:
-        """Proves a status read comes from the operator. The reply opens only with this challenge."""
+        """Makes the proof that a status read is the operator's. The reply opens only with this challenge."""
         return base64.urlsafe_b64encode(self._seal(b"", b"challenge")).decode()
 
     def check_challenge(self, challenge: str) -> None:

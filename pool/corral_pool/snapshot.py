@@ -82,7 +82,7 @@ class Backend(_Frozen):
 
 
 class Timeouts(_Frozen):
-    """In seconds."""
+    """How long a request may wait at each stage, in seconds."""
 
     queue: float = 300
     first_byte: float = 900
@@ -170,11 +170,11 @@ class Snapshot(_Frozen):
     grants: tuple[Grant, ...] = ()
 
     def digest(self) -> str:
-        """Equal for equal content, whatever the revision, and across releases that add defaults."""
+        """A hash of the content, without the revision. It is the same in releases that add defaults."""
         content = self.model_dump_json(exclude={"revision"}, exclude_defaults=True)
         return hashlib.sha256(content.encode()).hexdigest()
 
 
 def hash_key(key: bytes) -> str:
-    """What a snapshot holds in place of a client key."""
+    """The hash that a snapshot holds in place of a client key."""
     return hashlib.sha256(key).hexdigest()

@@ -17,7 +17,7 @@ _LONGEST_ERROR = 1000
 
 
 class StoreFailed(Exception):
-    """Its text may quote the server. `status` is the server's own, or 502 or 503 if it gave none."""
+    """A change to a store failed. The text may quote the server; `status` is its own, or 502 or 503."""
 
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message[:_LONGEST_ERROR])
@@ -25,7 +25,7 @@ class StoreFailed(Exception):
 
 
 class Progress(msgspec.Struct, frozen=True, omit_defaults=True):
-    """A step, or with `digest` the state of one layer."""
+    """One line of progress: a step, or with `digest` the state of one layer."""
 
     status: str = ""
     digest: str = ""
@@ -41,7 +41,7 @@ class _Line(Progress, frozen=True):
 
 
 class Store:
-    """Takes a `probe.server_client`. Closing an iterator early stops the work on the server."""
+    """One server's model store, through a `probe.server_client`. Closing an iterator stops the work."""
 
     def __init__(self, http: httpx2.AsyncClient) -> None:
         self._http = http
@@ -50,11 +50,11 @@ class Store:
         await self._http.aclose()
 
     def pull(self, model: str, *, insecure: bool = False) -> AsyncGenerator[Progress, None]:
-        """Every step but the final `success`: it ends without raising only if the model is stored."""
+        """Pulls a model, yielding every step but `success`. It ends without raising only once stored."""
         return self._follow("/api/pull", {"model": model, "insecure": insecure})
 
     def create(self, model: str, base: str, recipe: Mapping[str, Any]) -> AsyncGenerator[Progress, None]:
-        """Like `pull`. `recipe` holds the other fields of /api/create, such as `system`."""
+        """Creates a model, as `pull` pulls. `recipe` holds the other fields of /api/create."""
         return self._follow("/api/create", {**recipe, "model": model, "from": base})
 
     async def copy(self, source: str, destination: str) -> None:

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from corral_operator import gateways
 from corral_operator.metrics import Metrics
-from corral_operator.store import Edition, next_revision
+from corral_operator.store import SealedSnapshot, next_revision
 from corral_operator.targets import Target, find_targets
 from corral_pool.report import Report
 from corral_pool.sealing import CHALLENGE_HEADER, Seal, new_seal_key
@@ -23,14 +23,14 @@ revisions, digests = st.integers(1, 6), st.sampled_from("ab")
 
 @given(
     digests,
-    st.none() | st.builds(Edition, revisions, digests, st.just(KEY), st.just(b"")),
+    st.none() | st.builds(SealedSnapshot, revisions, digests, st.just(KEY), st.just(b"")),
     st.lists(st.builds(Report, revision=revisions, digest=digests), max_size=3),
 )
 def test_the_next_revision_suits_every_gateway_and_then_stays(digest, last, reports):
     revision = next_revision(digest, last, reports)
     for other in [*reports, *filter(None, [last])]:
         assert other.revision < revision or (other.revision, other.digest) == (revision, digest)
-    assert next_revision(digest, Edition(revision, digest, KEY, b""), reports) == revision
+    assert next_revision(digest, SealedSnapshot(revision, digest, KEY, b""), reports) == revision
 
 
 def test_only_running_pods_with_an_address_and_an_admin_port_are_targets():
@@ -59,9 +59,9 @@ def test_only_running_pods_with_an_address_and_an_admin_port_are_targets():
     ]
 
 
-def edition(revision):
+def sealed(revision):
     snapshot = Snapshot(revision=revision)
-    return Edition(revision, snapshot.digest(), KEY, SEAL.seal_snapshot(snapshot))
+    return SealedSnapshot(revision, snapshot.digest(), KEY, SEAL.seal_snapshot(snapshot))
 
 
 class FakeGateways:
@@ -89,20 +89,20 @@ class FakeGateways:
 
 
 @asynccontextmanager
-async def fleet_of(fake):
-    """Yields the fleet, and a queue of its gateways' states at each change."""
+async def pusher_for(fake):
+    """Yields the pusher, and a queue of its gateways' states at each change."""
     changes = asyncio.Queue()
     client = httpx2.AsyncClient(transport=httpx2.MockTransport(fake))
     async with asyncio.timeout(30), client, asyncio.TaskGroup() as tasks:
-        fleet = gateways.Fleet(
+        pusher = gateways.SnapshotPusher(
             tasks,
             client,
             Metrics(),
-            on_change=lambda: changes.put_nowait([view.state for view in fleet.views()]),
-            on_outrun=lambda: None,
+            on_change=lambda: changes.put_nowait([view.state for view in pusher.views()]),
+            on_gateway_ahead=lambda: None,
         )
-        yield fleet, changes
-        fleet.deliver(edition(0), [])
+        yield pusher, changes
+        pusher.deliver(sealed(0), [])
 
 
 def pods(*hosts):
@@ -113,9 +113,9 @@ async def test_a_hung_gateway_delays_neither_the_others_nor_the_next_change(monk
     monkeypatch.setattr(gateways, "_CALL_SECONDS", 3600)
     monkeypatch.setattr(gateways, "_POLL_SECONDS", 3600)
     fake = FakeGateways()
-    async with fleet_of(fake) as (fleet, changes):
+    async with pusher_for(fake) as (pusher, changes):
         for revision in (1, 2, 3):
-            fleet.deliver(edition(revision), pods("hung", "sound"))
+            pusher.deliver(sealed(revision), pods("hung", "sound"))
             while await changes.get() != ["pending", "current"]:
                 pass
             assert fake.held["sound"].revision == revision
@@ -123,19 +123,19 @@ async def test_a_hung_gateway_delays_neither_the_others_nor_the_next_change(monk
 
 async def test_a_stranger_at_a_gateways_address_is_reported_and_sent_no_snapshot():
     fake = FakeGateways()
-    async with fleet_of(fake) as (fleet, changes):
-        fleet.deliver(edition(1), pods("stranger"))
+    async with pusher_for(fake) as (pusher, changes):
+        pusher.deliver(sealed(1), pods("stranger"))
         assert await changes.get() == ["failed"]
-        assert "admin port" in fleet.views()[0].problem
-        assert fleet.metrics.registry.get_sample_value("corral_operator_pushes_total") == 0
+        assert "admin port" in pusher.views()[0].problem
+        assert pusher.metrics.registry.get_sample_value("corral_operator_pushes_total") == 0
 
 
 @pytest.mark.parametrize(("misses", "states"), [(2, ["current"] * 2), (3, ["current", "failed", "current"])])
 async def test_a_gateway_may_miss_two_reads(monkeypatch, misses, states):
     monkeypatch.setattr(gateways, "_POLL_SECONDS", 0.01)
     fake = FakeGateways()
-    async with fleet_of(fake) as (fleet, changes):
-        fleet.deliver(edition(1), pods("shaky"))
+    async with pusher_for(fake) as (pusher, changes):
+        pusher.deliver(sealed(1), pods("shaky"))
         assert await changes.get() == ["current"]
         fake.misses = misses
         assert [(await changes.get())[0] for _ in states] == states

@@ -7,7 +7,7 @@ import pytest
 
 from corral_gateway.inference.background import BackgroundLoads
 from corral_gateway.scheduling.ticket import Candidate
-from corral_operator.consensus import Consensus, GatewayView
+from corral_operator.reports import GatewayView, MergedReports
 from corral_pool.report import Report
 from tests.gateway import pools
 from tests.lab.fake_ollama import FakeOllama, Script
@@ -28,11 +28,11 @@ IDLE = GatewayView("a", True, "current", Report(drained=["gpu"]))
     ],
 )
 def test_every_gateway_must_confirm_even_a_terminating_one(other):
-    assert Consensus([IDLE]).drained("gpu").status == "True"
-    assert Consensus([]).drained("gpu").status == "False"
-    finding = Consensus([IDLE, other]).drained("gpu")
-    assert finding.status == "False"
-    assert finding.message.startswith("Gateway b")
+    assert MergedReports([IDLE]).drained("gpu").status == "True"
+    assert MergedReports([]).drained("gpu").status == "False"
+    condition = MergedReports([IDLE, other]).drained("gpu")
+    assert condition.status == "False"
+    assert condition.message.startswith("Gateway b")
 
 
 @pytest.mark.parametrize("drain", [False, True])

@@ -10,8 +10,8 @@ from kubernetes.aio.client import ApiClient, Configuration
 
 from corral_operator import watching
 from corral_operator.kube import SERVICES, Kube, KubeError
+from corral_operator.last_good import with_access_of
 from corral_operator.settings import Settings
-from corral_operator.unstored import with_access_of
 from corral_pool.snapshot import Endpoint, Grant, Key, Snapshot, Workloads
 
 

@@ -59,7 +59,7 @@ async def test_a_reference_without_a_uid_is_read_now_and_then():
 
 @pytest.mark.parametrize("fault", ["forbidden", "hangs", None, "another uid"])
 async def test_an_unreadable_pod_holds_up_nothing_and_is_tried_later(fault, monkeypatch):
-    monkeypatch.setattr(server_pods, "_PATIENCE_SECONDS", 0.05)
+    monkeypatch.setattr(server_pods, "_READ_TIMEOUT_SECONDS", 0.05)
     cluster = Cluster(a=fault, b="2")
     assert await cluster.read(a="1", b="2") == await cluster.read(a="1", b="2") == ["2"]
     assert cluster.asked == ["a", "b"]

@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 from typer.main import get_command
 
 from corral_gateway.cli import app
-from corral_operator.election import Sighting
-from corral_operator.sidecar.certificates import Handover, issue, still_good
+from corral_operator.election import LeaseObserver
+from corral_operator.sidecar.certificates import Rotation, issue, valid_certificate
 from corral_operator.sidecar.injection import patch_for
-from corral_operator.sidecar.settings import SidecarSettings, read_resources
+from corral_operator.sidecar_settings import SidecarSettings, read_resources
 from tests.lab.corral import COMMANDS
 from tests.lab.processes import CommandError, Process, free_port, run
 from tests.operator.replicas import pod
@@ -55,17 +55,17 @@ def test_bad_resources_are_refused(text):
 
 
 def test_a_certificate_is_replaced_when_old_damaged_or_for_another_host():
-    assert still_good(OLD.files(), ["a.svc"], NOW + timedelta(days=244)) == OLD
-    assert not still_good(OLD.files(), ["a.svc"], NOW + timedelta(days=246))
-    assert not still_good(OLD.files(), ["b.svc"], NOW)
+    assert valid_certificate(OLD.files(), ["a.svc"], NOW + timedelta(days=244)) == OLD
+    assert not valid_certificate(OLD.files(), ["a.svc"], NOW + timedelta(days=246))
+    assert not valid_certificate(OLD.files(), ["b.svc"], NOW)
     for name, others in NEW.files().items():
         for content in (b"", b"junk", others):
-            assert not still_good(OLD.files() | {name: content}, ["a.svc"], NOW)
+            assert not valid_certificate(OLD.files() | {name: content}, ["a.svc"], NOW)
 
 
 @given(st.lists(st.tuples(st.integers(0, 1), st.floats(0, 2)), max_size=40))
 def test_whatever_a_replica_serves_is_trusted_and_the_old_ca_goes(turns):
-    replicas, bundle, now = [Handover(), Handover()], OLD.ca, 0.0
+    replicas, bundle, now = [Rotation(), Rotation()], OLD.ca, 0.0
     for replica in replicas:
         replica.served = OLD
     for number, pause in [*turns, *[(0, 5), (1, 5)] * 40]:
@@ -83,16 +83,16 @@ def lease(version, holder):
 
 @pytest.mark.parametrize("last", [lease("2", "other"), None], ids=["abandoned", "deleted"])
 def test_anothers_lease_is_taken_only_after_a_quiet_duration(last):
-    sighting = Sighting()
-    assert not sighting.allows("me", lease("1", "other"), 1000)
-    assert not sighting.allows("me", last, 1014)
-    assert not sighting.allows("me", last, 1028)
-    assert sighting.allows("me", last, 1029)
+    observer = LeaseObserver()
+    assert not observer.allows("me", lease("1", "other"), 1000)
+    assert not observer.allows("me", last, 1014)
+    assert not observer.allows("me", last, 1028)
+    assert observer.allows("me", last, 1029)
 
 
 @pytest.mark.parametrize("found", [None, lease("1", ""), lease("1", "me")])
 def test_a_new_released_or_own_lease_is_taken_at_once(found):
-    assert Sighting().allows("me", found, 0)
+    assert LeaseObserver().allows("me", found, 0)
 
 
 def test_the_injected_command_passes_its_probe_among_service_links(tmp_path):

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from corral_operator.consensus import Consensus, GatewayView
 from corral_operator.events import transitions
+from corral_operator.reports import GatewayView, MergedReports
 from corral_operator.status import StatusDeriver
 from corral_pool.report import Report, RouteReport, ServerReport
 from corral_pool.snapshot import Backend, Endpoint, Route, Server, Snapshot
@@ -42,7 +42,7 @@ def gateway(a, b, name="g", problem="refused", ready=True, degraded=""):
 def derive(kind, views, last=None, now=NOON, generation=1, snapshot=SNAPSHOT, problems=()):
     compiled = Compiled(snapshot, (Verdict(kind, "it", problems),))
     resource = {"kind": kind, "metadata": {"name": "it", "generation": generation}, "status": last or {}}
-    return StatusDeriver(compiled, Consensus(views), now).status(resource)
+    return StatusDeriver(compiled, MergedReports(views), now).status(resource)
 
 
 def ready(status):
@@ -61,15 +61,15 @@ views = st.one_of(
 @given(st.sampled_from(KINDS), st.lists(st.lists(views, max_size=3), min_size=1, max_size=5))
 def test_the_same_facts_never_cause_a_second_write_or_event(kind, history):
     status = {}
-    for fleet in history:
-        status = derive(kind, fleet, status)
-        assert derive(kind, fleet[::-1], status, LATER) == status
+    for views in history:
+        status = derive(kind, views, status)
+        assert derive(kind, views[::-1], status, LATER) == status
         assert list(transitions(status, status)) == []
 
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize(
-    "fleet",
+    "views",
     [
         [gateway("unknown", "unknown")],
         [gateway("up", "down"), gateway("unknown", "unknown")],
@@ -80,10 +80,10 @@ def test_the_same_facts_never_cause_a_second_write_or_event(kind, history):
         [gateway("up", "down"), gateway("up", "up", ready=False)],
     ],
 )
-def test_fresh_quiet_and_disagreeing_gateways_change_nothing(kind, fleet):
+def test_fresh_quiet_and_disagreeing_gateways_change_nothing(kind, views):
     status = derive(kind, [gateway("up", "down")])
     assert ready(status) == ("True", "Ready")
-    assert derive(kind, fleet, status, LATER) == status
+    assert derive(kind, views, status, LATER) == status
 
 
 def test_an_endpoint_lists_its_servers_and_the_models_of_live_ones():
@@ -217,11 +217,11 @@ def test_a_server_is_degraded_until_every_gateway_finds_it_sound():
     assert ready(status) == ("True", "Ready")
     assert condition(status, "Ready")["message"] == "2 of 2 servers up; a is degraded: m hangs"
     assert [(e.type, e.reason) for e in transitions(sound, status)] == [("Warning", "ServerDegraded")]
-    for fleet in (
+    for views in (
         [gateway("up", "up"), GatewayView("quiet", True, "current")],
         [gateway("up", "up", degraded="a resets"), gateway("up", "up", degraded="m hangs")],
     ):
-        assert derive(ENDPOINT, fleet, status, LATER) == status
+        assert derive(ENDPOINT, views, status, LATER) == status
     assert derive(ENDPOINT, [gateway("up", "up")], status) == sound
     assert [(e.type, e.reason) for e in transitions(status, sound)] == [("Normal", "ServerRecovered")]
     down = derive(ENDPOINT, [gateway("down", "up", degraded="m hangs")], status)

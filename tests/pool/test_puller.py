@@ -87,7 +87,7 @@ async def test_failures_are_explained_and_hold_up_no_other_model(model_puller, p
 
 async def test_a_failed_pull_is_tried_again(model_puller, puller, monkeypatch):
     monkeypatch.setattr(pulls, "FIRST_BACKOFF", 0.01)
-    monkeypatch.setattr(pulling, "LOOK_SECONDS", 0.01)
+    monkeypatch.setattr(pulling, "POLL_SECONDS", 0.01)
     server = puller()
     model_puller.follow(snapshot([server], "lost"))
     await until(lambda: len(server.asked) >= 3)

@@ -1,4 +1,4 @@
-"""`corral key create`."""
+"""The `corral key` commands."""
 
 import base64
 import re

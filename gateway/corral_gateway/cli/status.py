@@ -13,23 +13,23 @@ from rich.text import Text
 from corral_gateway.api.admin.schemas import Status
 from corral_gateway.cli.status_view import harmless, view
 
-_EVERY = 2.0
-_PATIENCE = 5.0
+_REFRESH_SECONDS = 2.0
+_TIMEOUT_SECONDS = 5.0
 
 
 class NoStatus(Exception):
-    """Says why, with no key in it."""
+    """The status cannot be read. The text says why, with no key in it."""
 
 
 class NoAnswer(NoStatus):
-    """Asking again may help."""
+    """The gateway gave no answer, and asking again may help."""
 
 
 def run(url: str, key: str | None, *, watch: bool, as_json: bool) -> None:
     console = Console()
     # A proxy from the environment would see the key.
     with httpx2.Client(
-        base_url=_address(url), headers=_headers(key), timeout=_PATIENCE, trust_env=False
+        base_url=_address(url), headers=_headers(key), timeout=_TIMEOUT_SECONDS, trust_env=False
     ) as http:
         status = _read(http)
         if watch:
@@ -52,7 +52,7 @@ def _print(console: Console, status: Status, as_json: bool) -> None:
 def _append(http: httpx2.Client, console: Console, status: Status, as_json: bool) -> None:
     _print(console, status, as_json)
     while True:
-        time.sleep(_EVERY)
+        time.sleep(_REFRESH_SECONDS)
         try:
             _print(console, _read(http), as_json)
         except NoAnswer as error:
@@ -63,7 +63,7 @@ def _redraw(http: httpx2.Client, console: Console, status: Status) -> None:
     with Live(view(status, console.width), console=console, screen=True, auto_refresh=False) as live:
         while True:
             live.refresh()
-            time.sleep(_EVERY)
+            time.sleep(_REFRESH_SECONDS)
             try:
                 status = _read(http)
                 live.update(view(status, console.width))

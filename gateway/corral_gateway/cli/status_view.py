@@ -11,14 +11,14 @@ from rich.text import Text
 from corral_gateway.api.admin.schemas import RequestStatus, ServerStatus, Status
 
 _BLOCKS = "▁▂▃▄▅▆▇█"
-_TONES = {"up": "green", "degraded": "bold yellow", "down": "bold red"}
+_STYLES = {"up": "green", "degraded": "bold yellow", "down": "bold red"}
 _MOST_ROWS = 10
 _MOST_MODELS = 4
 _WIDE = 130  # columns that a request needs to fit on one line
 
 
 def harmless(text: str) -> str:
-    """A server chooses its models' names, and a terminal obeys control characters."""
+    """Escapes control characters, which a terminal would obey: a server chooses its models' names."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
@@ -59,7 +59,7 @@ def view(status: Status, width: int) -> RenderableType:
 
 
 def _text(value: object, style: str = "") -> Text:
-    """Rich would read markup in a plain string."""
+    """Wraps a value as Text, since Rich would read markup in a plain string."""
     return value if isinstance(value, Text) else Text(harmless(str(value)), style)
 
 
@@ -78,7 +78,7 @@ def _server(server: ServerStatus) -> list[object]:
         notes.append(f"and {len(server.slots) - _MOST_MODELS} more")
     return [
         f"{server.endpoint}/{server.name}",
-        _text(server.state, _TONES.get(server.state, "")),
+        _text(server.state, _STYLES.get(server.state, "")),
         ", ".join(filter(None, [server.problem, server.degraded, *notes])),
     ]
 

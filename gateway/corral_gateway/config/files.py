@@ -64,9 +64,9 @@ class FileSource:
         if loaded.problems:
             raise CannotStart("\n".join(loaded.problems))
         self._last_good = LastGoodFiles(self._files, loaded.snapshot)
-        self._held = loaded.snapshot.model_copy(update={"revision": 1})
+        self._current = loaded.snapshot.model_copy(update={"revision": 1})
         self.errors: dict[str, str] = {}  # by file, why its latest content is not in use
-        apply(self._held)
+        apply(self._current)
 
     async def follow(self) -> None:
         if not self._paths:
@@ -79,10 +79,10 @@ class FileSource:
             await asyncio.to_thread(self._last_good.update, files)
             self._report(before, self._last_good.problems)
             snapshot = self._last_good.snapshot
-            if snapshot.digest() != self._held.digest():
-                self._held = snapshot.model_copy(update={"revision": self._held.revision + 1})
-                self._apply(self._held)
-                log.info("Reloaded the config as revision %d", self._held.revision)
+            if snapshot.digest() != self._current.digest():
+                self._current = snapshot.model_copy(update={"revision": self._current.revision + 1})
+                self._apply(self._current)
+                log.info("Reloaded the config as revision %d", self._current.revision)
 
     def _must_retry(self) -> bool:
         return any(file.retry for file in self._files.values())

@@ -15,15 +15,17 @@ log = logging.getLogger(__name__)
 
 
 class StaleSnapshot(Exception):
-    """The gateway holds a later revision."""
+    """A snapshot was refused, as the gateway holds a later revision."""
 
 
 class PushedSource:
+    """Serves the latest sealed snapshot, whether it was pushed or read from the file."""
+
     def __init__(self, key_file: Path, snapshot_file: Path | None, apply: Callable[[Snapshot], None]) -> None:
         self._key_file = key_file
         self._snapshot_file = snapshot_file
         self._apply = apply
-        self._held: Snapshot | None = None
+        self._current: Snapshot | None = None
         try:
             self.seal = Seal(key_file.read_bytes())
         except (OSError, SealError) as error:
@@ -32,11 +34,11 @@ class PushedSource:
 
     def take(self, sealed: bytes) -> None:
         snapshot = self.seal.open_snapshot(sealed)
-        if snapshot == self._held:
+        if snapshot == self._current:
             return
-        if self._held is not None and snapshot.revision <= self._held.revision:
-            raise StaleSnapshot(f"revision {snapshot.revision} is not later than {self._held.revision}")
-        self._held = snapshot
+        if self._current is not None and snapshot.revision <= self._current.revision:
+            raise StaleSnapshot(f"revision {snapshot.revision} is not later than {self._current.revision}")
+        self._current = snapshot
         self._apply(snapshot)
         log.info("Serving revision %d", snapshot.revision)
 

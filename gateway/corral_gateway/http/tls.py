@@ -10,7 +10,7 @@ from corral_pool.reloading import Reloader
 
 
 class _ReloadingContext(ssl.SSLContext):
-    """A listener keeps one context for good, so this one hands each new connection to the latest."""
+    """A context that hands each new connection to the latest certificate: a listener keeps one for good."""
 
     pair: Reloader[ssl.SSLContext]
 

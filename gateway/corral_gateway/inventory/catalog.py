@@ -33,6 +33,8 @@ class Target:
 
 @dataclass(frozen=True, eq=False)
 class ServedModel:
+    """A name that clients can ask for, with the targets that can answer."""
+
     name: str  # as listed
     route: Route | None
     choices: tuple[tuple[Target, ...], ...]  # of each backend that has any, by priority
@@ -57,7 +59,7 @@ class ServedModel:
 def build_catalog(
     routes: Sequence[Route], servers: Sequence[LiveServer], earlier: Mapping[str, ServedModel] | None = None
 ) -> dict[str, ServedModel]:
-    """By normal name. A route wins over a model of the same name.
+    """The served models, by normal name. A route wins over a model of the same name.
 
     `earlier` is a catalog of these same servers and models, whose unchanged routes are taken over.
     """
@@ -94,7 +96,7 @@ def build_catalog(
 
 
 def guessed_model(model: str, servers: Iterable[LiveServer]) -> ServedModel | None:
-    """A name that no server lists may still be on one that refuses our probes."""
+    """A served model for a name that no server lists: it may be on one that refuses our probes."""
     unlisted = [server for server in servers if server.unlisted and not server.endpoint.routes_only]
     targets = _guessed_targets(Backend(model=model), unlisted, UNLISTED)
     return ServedModel(UNLISTED, None, (targets,)) if targets else None

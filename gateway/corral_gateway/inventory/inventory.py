@@ -13,6 +13,8 @@ from corral_pool.snapshot import Endpoint, Server, Snapshot
 
 
 class Inventory:
+    """The pool's servers as last probed, and the models that they serve."""
+
     def __init__(self) -> None:
         self.snapshot: Snapshot | None = None
         # Told of each probe and whether it changed the models, and with no server, of a new snapshot.
@@ -66,7 +68,7 @@ class Inventory:
         ]
 
     async def find(self, model: str, caller: Caller) -> ServedModel:
-        """A model that the caller may not use gets the answer of one that does not exist."""
+        """Looks up a model. One that the caller may not use gets the answer of one that does not exist."""
         name = model_key(model)
         if caller.may_use(name):
             served_model = self.catalog.get(name)
@@ -91,7 +93,7 @@ class Inventory:
         raise not_found(model)
 
     def watcher_of(self, server: LiveServer) -> Watcher | None:
-        """None once it has left the pool."""
+        """A server's watcher, or None once it has left the pool."""
         return self._watchers.get((server.endpoint.name, server.config.name))
 
     async def first_probes(self) -> None:

@@ -17,7 +17,7 @@ _VERSION = re.compile(r"v?(\d+)\.(\d+)\.(\d+)")
 
 
 def lowest_version(servers: Iterable[LiveServer]) -> str:
-    """Clients choose features by this, so it must hold for whichever server answers them."""
+    """The pool's lowest Ollama version: clients choose features by it, so it must hold on any server."""
     versions = [tuple(map(int, parts.groups())) for s in servers if (parts := _VERSION.match(s.version))]
     # A build from source calls itself 0.0.0.
     known = [version for version in versions if any(version)]
@@ -25,7 +25,7 @@ def lowest_version(servers: Iterable[LiveServer]) -> str:
 
 
 def representative(served_model: ServedModel) -> Target:
-    """The target that describes an offer: of its first backend, and if possible shown and up."""
+    """The target that describes a served model: of its first backend, if possible up and with details."""
     return min(
         served_model.choices[0], key=lambda target: (target.model.show is None, target.server.health != "up")
     )

@@ -35,7 +35,7 @@ class StoredModel:
 
     @cached_property
     def modified(self) -> int:
-        """In Unix time; 0 if unknown."""
+        """When the model was last modified, in Unix time; 0 if unknown."""
         try:
             return max(0, int(datetime.fromisoformat(str(self.entry.get("modified_at"))).timestamp()))
         except (ValueError, OverflowError):
@@ -43,24 +43,24 @@ class StoredModel:
 
     @cached_property
     def info(self) -> dict[str, Any]:
-        return self._shown("model_info", dict) or {}
+        return self._show_field("model_info", dict) or {}
 
     @cached_property
     def capabilities(self) -> list[str]:
-        return self._shown("capabilities", list[str]) or []
+        return self._show_field("capabilities", list[str]) or []
 
     @cached_property
     def weights(self) -> str:
-        """Equal for names that share a runner."""
-        found = _WEIGHTS.search(self._shown("modelfile", str) or "")
+        """The digest of the model's weights, which is equal for names that share a runner."""
+        found = _WEIGHTS.search(self._show_field("modelfile", str) or "")
         return found[1] if found else self.digest or self.name
 
     @cached_property
     def parameters(self) -> Options:
-        """The whole numbers and switches that are built into it."""
+        """The whole numbers and switches that are built into the model."""
         return {
             name: msgspec.json.decode(value)
-            for name, value in _NUMBER.findall(self._shown("parameters", str) or "")
+            for name, value in _NUMBER.findall(self._show_field("parameters", str) or "")
         }
 
     @property
@@ -72,7 +72,7 @@ class StoredModel:
         length = self.info.get(self.context_field)
         return length if isinstance(length, int) and length > 0 else None
 
-    def _shown(self, name: str, shape: type[T]) -> T | None:
+    def _show_field(self, name: str, shape: type[T]) -> T | None:
         try:
             return msgspec.json.decode((self.show or {})[name], type=shape)
         except (KeyError, ValueError):
@@ -81,6 +81,8 @@ class StoredModel:
 
 @dataclass(eq=False)
 class LiveServer:
+    """One server's config, with what probes and requests have found out about it."""
+
     endpoint: Endpoint
     config: Server
     probed: Health = "unknown"
@@ -106,7 +108,7 @@ class LiveServer:
 
     @property
     def is_ollama(self) -> bool:
-        """One whose own word we have for what its models are."""
+        """Whether this is an Ollama server that lists and describes its models to us."""
         return self.endpoint.protocol == "Ollama" and not self.unlisted
 
     @property

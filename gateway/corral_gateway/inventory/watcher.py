@@ -1,4 +1,4 @@
-"""Probing one server in the background, for as long as it is in the pool."""
+"""Probes one server in the background, for as long as it is in the pool."""
 
 import asyncio
 import contextlib
@@ -18,12 +18,12 @@ INTERVAL = 2.0
 # What is on disk changes rarely, and asking makes the server read every manifest.
 LISTING_INTERVAL = 6.0
 _SHORTEST_PAUSE = 0.1
-_SHOW_PATIENCE = 1.0
+_SHOW_WAIT = 1.0
 _SHOW_BACKOFF = 30.0
 
 
 class Watcher:
-    """`changed(server, models_changed)` is called after every probe, from the watcher's own tasks."""
+    """The probe loop of one server. It calls `changed(server, models_changed)` after every probe."""
 
     def __init__(self, server: LiveServer, changed: Callable[[LiveServer, bool], None]) -> None:
         self.server = server
@@ -40,14 +40,14 @@ class Watcher:
         self.task = asyncio.create_task(self._run())
 
     def probe_now(self, *, listing: bool = True) -> asyncio.Future[None]:
-        """The future ends with a whole probe that began after this call."""
+        """Asks for a probe. The future ends with a whole probe that began after this call."""
         if listing:
             self._list_at = 0.0
         self._wake.set()
         return asyncio.shield(self._next_round)
 
     def retire(self) -> None:
-        """It goes on while calls to the server are open, so that they do not hang if it vanishes."""
+        """Stops probing once no call to the server is open, so that none hangs if it vanishes."""
         self._retired = True
         self._wake.set()
 
@@ -57,7 +57,7 @@ class Watcher:
                 self._wake.clear()
                 this_round, self._next_round = self._next_round, asyncio.get_running_loop().create_future()
                 try:
-                    await self._round()
+                    await self._probe_once()
                 except Exception:
                     log.exception("Probing %s failed unexpectedly", self.server.title)
                 finally:
@@ -71,12 +71,12 @@ class Watcher:
                 self._showing.cancel()
             await self.probe.aclose()
 
-    async def _round(self) -> None:
+    async def _probe_once(self) -> None:
         server = self.server
         try:
-            await self._ask()
+            await self._query()
         except ProbeFailed as failure:
-            self._failed(failure)
+            self._record_failure(failure)
             self._changed(server, False)
             return
         if server.probed == "down":
@@ -84,18 +84,18 @@ class Watcher:
         server.probed, server.probe_problem = "up", ""
         server.silent = self._missed_one = False
         self._changed(server, False)
-        if (self._showing is None or self._showing.done()) and self._unshown():
+        if (self._showing is None or self._showing.done()) and self._without_details():
             self._showing = asyncio.create_task(self._show_models())
-            await asyncio.wait([self._showing], timeout=_SHOW_PATIENCE)
+            await asyncio.wait([self._showing], timeout=_SHOW_WAIT)
 
-    async def _ask(self) -> None:
+    async def _query(self) -> None:
         server = self.server
         was_unlisted = server.unlisted
         try:
             if time.monotonic() >= self._list_at or server.probed != "up" or was_unlisted:
                 self._list_at = time.monotonic() + LISTING_INTERVAL
                 server.version = await self.probe.version()
-                self._listed(_by_name(await self.probe.models()))
+                self._store_listing(_by_name(await self.probe.models()))
                 server.unlisted = False
             asked_at = time.monotonic()
             server.loaded = self._as_base_models(_by_name(await self.probe.loaded()))
@@ -117,7 +117,7 @@ class Watcher:
                     break
         return loaded
 
-    def _failed(self, failure: ProbeFailed) -> None:
+    def _record_failure(self, failure: ProbeFailed) -> None:
         server = self.server
         # A host that is busy with a long prompt can miss one probe.
         if isinstance(failure, NoAnswer) and server.probed == "up" and not self._missed_one:
@@ -129,7 +129,7 @@ class Watcher:
         server.probed, server.probe_problem, server.loaded = "down", str(failure), {}
         server.silent = isinstance(failure, NoAnswer)
 
-    def _listed(self, entries: dict[str, Entry]) -> None:
+    def _store_listing(self, entries: dict[str, Entry]) -> None:
         models = {}
         self.server.derived = set(filter(is_derived, entries))
         for name, entry in entries.items():
@@ -144,7 +144,7 @@ class Watcher:
             self._show_again_at.clear()
             self._changed(self.server, True)
 
-    def _unshown(self) -> list[str]:
+    def _without_details(self) -> list[str]:
         now = time.monotonic()
         return [
             name
@@ -153,10 +153,10 @@ class Watcher:
         ]
 
     async def _show_models(self) -> None:
-        """Apart from the health probe: a corrupt or slow model does not make a server down."""
+        """Reads each new model's /api/show, in its own task: a slow model does not make a server down."""
         server = self.server
-        while unshown := self._unshown():
-            name = unshown[0]
+        while pending := self._without_details():
+            name = pending[0]
             model = server.models[name]
             try:
                 show = await self.probe.show(model.name)

@@ -15,14 +15,14 @@ from cryptography.x509.oid import ExtendedKeyUsageOID
 _LIFETIME = timedelta(days=365)
 _RENEW_BEFORE = timedelta(days=120)
 _CLOCK_SKEW = timedelta(hours=1)
-_SETTLE_SECONDS = 3.0  # for every API server to notice a new caBundle
+_PROPAGATION_SECONDS = 3.0  # for every API server to notice a new caBundle
 _OVERLAP_SECONDS = 300.0  # for every replica to move to the new certificate
 _PEM = re.compile(rb"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----\n?")
 
 
 @dataclass(frozen=True)
 class Certificate:
-    """In PEM. Each has a CA of its own, whose key is not kept."""
+    """A serving certificate with its key and CA, in PEM. Each has its own CA, whose key is not kept."""
 
     ca: bytes
     leaf: bytes
@@ -59,8 +59,10 @@ def issue(hosts: Collection[str], now: datetime) -> Certificate:
     )
 
 
-def still_good(files: Mapping[str, bytes], hosts: Collection[str], now: datetime) -> Certificate | None:
-    """None if it is missing, damaged, for other hosts or due for renewal."""
+def valid_certificate(
+    files: Mapping[str, bytes], hosts: Collection[str], now: datetime
+) -> Certificate | None:
+    """The certificate in `files`, or None if it is missing, damaged, for other hosts or due for renewal."""
     try:
         ca, leaf = (x509.load_pem_x509_certificate(files[name]) for name in ("ca.crt", "tls.crt"))
         leaf.verify_directly_issued_by(ca)
@@ -77,8 +79,8 @@ def still_good(files: Mapping[str, bytes], hosts: Collection[str], now: datetime
     return Certificate(ca.public_bytes(pem), leaf.public_bytes(pem), files["tls.key"]) if good else None
 
 
-class Handover:
-    """One replica's way to the stored certificate: trust both CAs, then serve it, then drop the old CA."""
+class Rotation:
+    """One replica's rotation to the stored certificate: trust both CAs, serve it, drop the old CA."""
 
     def __init__(self) -> None:
         self.served: Certificate | None = None
@@ -93,10 +95,10 @@ class Handover:
         return b"".join(sorted(cas))
 
     def trusted(self, stored: Certificate, now: float) -> bool:
-        """Note that every caBundle holds its CA. True when it is time to start serving it."""
+        """Records that every caBundle holds its CA, and returns whether it is time to serve it."""
         if stored != self._trusted:
             self._trusted, self._trusted_since = stored, now
-        return stored != self.served and now - self._trusted_since >= _SETTLE_SECONDS
+        return stored != self.served and now - self._trusted_since >= _PROPAGATION_SECONDS
 
 
 def _general_name(host: str) -> x509.GeneralName:

@@ -1,8 +1,8 @@
-"""From a Pod to a JSON patch or a refusal. Pure."""
+"""Makes the JSON patch that adds the sidecar to a Pod, or denies the Pod. Pure."""
 
 from typing import Any
 
-from corral_operator.sidecar.settings import SidecarSettings
+from corral_operator.sidecar_settings import SidecarSettings
 
 INJECT_LABEL = "corral.dev/inject"
 CA_ANNOTATION = "corral.dev/ca"
@@ -17,12 +17,12 @@ _IMAGE_USER = 10001
 Json = dict[str, Any]
 
 
-class Refused(Exception):
-    """Its text tells the Pod's author what to change."""
+class AdmissionDenied(Exception):
+    """A Pod cannot have the sidecar. The text tells its author what to change."""
 
 
 def patch_for(pod: Json, namespace: str, settings: SidecarSettings, ca: str | None = None) -> list[Json]:
-    """Empty for a Pod that is not ours, or that already has the sidecar and this CA."""
+    """The patch for a Pod: empty for one that is not ours, or already has the sidecar and this CA."""
     if (pod.get("metadata", {}).get("labels") or {}).get(INJECT_LABEL) != settings.pool:
         return []
     spec = pod.get("spec", {})
@@ -32,22 +32,22 @@ def patch_for(pod: Json, namespace: str, settings: SidecarSettings, ca: str | No
         if container is not sidecar:
             _check_container(container)
     if sidecar:
-        return _carry(pod, ca)  # a copy of a Pod may have lost its annotations
+        return _annotate_ca(pod, ca)  # a copy of a Pod may have lost its annotations
     if VOLUME in _names(spec.get("volumes")):
-        raise Refused(f"the sidecar needs the volume name {VOLUME}: rename the Pod's own volume")
+        raise AdmissionDenied(f"the sidecar needs the volume name {VOLUME}: rename the Pod's own volume")
 
     secrets = [name for name in settings.pull_secrets if name not in _names(spec.get("imagePullSecrets"))]
     return [
         # First, so that the Pod's own init containers can use it.
         *_add(spec, "initContainers", [_container(spec, settings)], at="0"),
         *_add(spec, "volumes", [_volume(settings)]),
-        *_carry(pod, ca),
+        *_annotate_ca(pod, ca),
         *_add(spec, "imagePullSecrets", [{"name": name} for name in secrets]),
     ]
 
 
-def _carry(pod: Json, ca: str | None) -> list[Json]:
-    """A Pod cannot mount a Secret of the pool's namespace, but it can mount its own annotation."""
+def _annotate_ca(pod: Json, ca: str | None) -> list[Json]:
+    """The patch that puts the CA in an annotation: a Pod can mount that, but not the pool's Secret."""
     annotations = pod["metadata"].get("annotations") or {}
     if ca is None or annotations.get(CA_ANNOTATION) == ca:
         return []
@@ -56,29 +56,33 @@ def _carry(pod: Json, ca: str | None) -> list[Json]:
 
 def _check_pod(spec: Json, namespace: str, settings: SidecarSettings) -> None:
     if namespace not in settings.namespaces:
-        raise Refused(
+        raise AdmissionDenied(
             f"the pool in {settings.pool} does not admit namespace {namespace}: "
             "add it to the chart's sidecar.namespaces"
         )
     if spec.get("hostNetwork"):
-        raise Refused("with hostNetwork, the sidecar would lend this Pod's identity to the whole node")
+        raise AdmissionDenied(
+            "with hostNetwork, the sidecar would lend this Pod's identity to the whole node"
+        )
     if (spec.get("os") or {}).get("name") == "windows":
-        raise Refused("the sidecar runs on Linux only")
+        raise AdmissionDenied("the sidecar runs on Linux only")
 
 
 def _check_container(container: Json) -> None:
     name = container.get("name")
     if name == CONTAINER:
-        raise Refused(f"the sidecar needs the container name {CONTAINER}: rename or remove that container")
+        raise AdmissionDenied(
+            f"the sidecar needs the container name {CONTAINER}: rename or remove that container"
+        )
     for port in container.get("ports") or ():
         if (port.get("containerPort"), port.get("protocol", "TCP")) == (PORT, "TCP"):
-            raise Refused(f"container {name} already uses port {PORT}, which the sidecar needs")
+            raise AdmissionDenied(f"container {name} already uses port {PORT}, which the sidecar needs")
     if VOLUME in _names(container.get("volumeMounts")):
-        raise Refused(f"container {name} mounts {VOLUME}, a volume name that is the sidecar's alone")
+        raise AdmissionDenied(f"container {name} mounts {VOLUME}, a volume name that is the sidecar's alone")
 
 
 def _injected(spec: Json, settings: SidecarSettings) -> Json | None:
-    """Known by its token, not by equality: defaults and other webhooks add to what we wrote."""
+    """The Pod's sidecar, if it has one. It is known by its token, as other webhooks add to what we wrote."""
     audiences = [
         source.get("serviceAccountToken", {}).get("audience")
         for volume in spec.get("volumes") or ()

@@ -7,9 +7,9 @@ import json
 from aiohttp import web
 
 from corral_operator.kube import Kube
-from corral_operator.sidecar.injection import Json, Refused, patch_for
-from corral_operator.sidecar.settings import SidecarSettings
-from corral_operator.sidecar.trust import TrustKeeper
+from corral_operator.sidecar.cert_rotator import CertRotator
+from corral_operator.sidecar.injection import AdmissionDenied, Json, patch_for
+from corral_operator.sidecar_settings import SidecarSettings
 
 _LARGEST_REVIEW_BYTES = 4 * 2**20  # the API server takes objects of up to 3 MiB
 _LINGER_SECONDS = 3.0  # for a stopping Pod to leave the Service
@@ -24,15 +24,15 @@ def answer(request: Json, settings: SidecarSettings) -> Json:
     ca = settings.ca.current() if settings.ca else None
     try:
         patch = patch_for(request["object"], request["namespace"], settings, ca)
-    except Refused as refusal:
-        return response | {"allowed": False, "status": {"code": 403, "message": str(refusal)}}
+    except AdmissionDenied as denial:
+        return response | {"allowed": False, "status": {"code": 403, "message": str(denial)}}
     if patch:
         response |= {"patchType": "JSONPatch", "patch": base64.b64encode(json.dumps(patch).encode()).decode()}
     return response
 
 
 async def run_webhook(kube: Kube, settings: SidecarSettings, host: str, ready: asyncio.Event) -> None:
-    """Until cancelled. Sets `ready` once the API server trusts this replica."""
+    """Serves the webhook until cancelled. Sets `ready` once the API server trusts this replica."""
 
     async def inject(request: web.Request) -> web.Response:
         try:
@@ -43,14 +43,14 @@ async def run_webhook(kube: Kube, settings: SidecarSettings, host: str, ready: a
             {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}
         )
 
-    keeper = TrustKeeper(kube, settings)
+    rotator = CertRotator(kube, settings)
     app = web.Application(client_max_size=_LARGEST_REVIEW_BYTES)
     app.router.add_post("/inject", inject)
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
     await runner.setup()
     try:
-        await web.TCPSite(runner, host, settings.webhook_port, ssl_context=keeper.tls).start()
-        await keeper.run(ready)
+        await web.TCPSite(runner, host, settings.webhook_port, ssl_context=rotator.tls).start()
+        await rotator.run(ready)
     except asyncio.CancelledError:
         await asyncio.sleep(_LINGER_SECONDS)
         raise

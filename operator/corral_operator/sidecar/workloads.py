@@ -6,7 +6,7 @@ import logging
 from collections.abc import Callable
 
 from corral_operator.kube import Kube, KubeError, Manifest
-from corral_operator.sidecar.settings import SidecarSettings
+from corral_operator.sidecar_settings import SidecarSettings
 from corral_operator.store import stored_snapshot
 from corral_pool.snapshot import Snapshot, Workloads
 
@@ -16,7 +16,7 @@ logger = logging.getLogger(__name__)
 
 
 class WorkloadSource:
-    """Reads in a task of its own, so that a failure delays nothing else."""
+    """Polls the issuer and keys, in a task of its own, so that a failure delays nothing else."""
 
     def __init__(self, kube: Kube, settings: SidecarSettings | None) -> None:
         self._kube = kube
@@ -24,7 +24,7 @@ class WorkloadSource:
         self._known: tuple[str, str] | None = None  # issuer and keys
 
     def added_to(self, snapshot: Snapshot, secret: Manifest | None) -> Snapshot:
-        """Until a read succeeds, the keys are those in `secret`, the stored snapshot."""
+        """The snapshot with the issuer and keys. Until a read succeeds, they are those stored in `secret`."""
         if self._settings is None:
             return snapshot
         self._known = self._known or _stored(secret)

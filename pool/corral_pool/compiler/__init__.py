@@ -1,4 +1,4 @@
-"""Manifests in, snapshot out. Pure, and the same for the operator and for `corral serve -f`.
+"""Compiles manifests to a snapshot. Pure, and the same for the operator and for `corral serve -f`.
 
 A bad resource gets a verdict that says why, and never stops the others.
 """
@@ -57,7 +57,7 @@ def compile_pool(
     *,
     pruned: bool = False,
 ) -> Compiled:
-    """Takes both kinds, Secrets, Services, EndpointSlices and Pods, in any order, and skips the rest.
+    """Compiles both kinds, Secrets, Services, EndpointSlices and Pods, in any order, and skips the rest.
 
     `unreadable` says, by namespace, why its Services are not among the manifests.
     `pruned` says that an API server has dropped misspelt fields. An unknown one is then a newer CRD's,
@@ -102,7 +102,7 @@ def _endpoints(index: Index, pruned: bool) -> tuple[list[Endpoint], list[Verdict
 def _endpoint(
     name: str, manifest: Manifest, index: Index, pruned: bool
 ) -> tuple[Endpoint, tuple[Problem, ...]]:
-    """With a broken reference it stays, with no servers, so that its metrics read 0."""
+    """Compiles one endpoint. With a broken reference it stays, with no servers, so its metrics read 0."""
     spec = _spec(EndpointSpec, manifest, pruned)
     endpoint = Endpoint(
         name=name,
@@ -129,7 +129,7 @@ def _endpoint(
     access = {
         "servers": (_url_server(spec.url, spec.protocol),)
         if spec.url
-        else resolve(partial(service_servers, home=namespace_of(manifest)), spec.service),
+        else resolve(partial(service_servers, own_namespace=namespace_of(manifest)), spec.service),
         "token": resolve(upstream_token, auth.secret_ref),
         "forward_client": auth.forward_client,
         "ca": resolve(upstream_ca, spec.tls.ca_secret_ref if spec.tls else None),
@@ -138,7 +138,7 @@ def _endpoint(
 
 
 def _declared(specs: Iterable[ModelSpec]) -> tuple[DeclaredModel, ...]:
-    """In the order written. Two spellings of one model become one, with what either asks for."""
+    """The declared models, in the order written. Two spellings of one model are merged."""
     models: dict[str, DeclaredModel] = {}
     for spec in specs:
         key = normal_name(spec.name)
@@ -154,7 +154,7 @@ class _Labelled(BaseModel):
 
 
 def _labels(manifest: Manifest) -> dict[str, str]:
-    """Sorted, because the snapshot's digest must not depend on their order."""
+    """An endpoint's labels, sorted, because the snapshot's digest must not depend on their order."""
     try:
         return dict(sorted(_Labelled(labels=dict(labels_of(manifest))).labels.items()))
     except ValidationError as error:
@@ -194,7 +194,7 @@ def _routes(index: Index, pruned: bool) -> tuple[list[Route], list[Verdict]]:
 
 
 def _route(name: str, spec: RouteSpec, owners: dict[str, str]) -> tuple[Route, tuple[Problem, ...]]:
-    """Claims in `owners` the names that are still free. It serves those even if it loses others."""
+    """Compiles one route, and claims in `owners` its names that are free. It serves under those."""
     if spec.model is None and len(name) > LONGEST_MODEL_PART:
         raise Rejected(Problem("Accepted", "InvalidSpec", "metadata.name", LONG_ROUTE_NAME))
     claims = {"spec.model": spec.model} if spec.model else {"metadata.name": name}
@@ -223,7 +223,7 @@ def _route(name: str, spec: RouteSpec, owners: dict[str, str]) -> tuple[Route, t
 
 
 def _agent(spec: AgentSpec, index: Index) -> tuple[Agent, tuple[Problem, ...]]:
-    """A server with a broken token stays, with no URL, so that a run fails and does not go without it."""
+    """Compiles a route's agent. A server with a broken token stays, with no URL, so that runs fail."""
     servers: list[McpServer] = []
     problems: list[Problem] = []
     for position, server in enumerate(spec.mcp_servers):

@@ -25,7 +25,7 @@ _SERVICE_LABEL = "kubernetes.io/service-name"
 
 
 class Rejected(Exception):
-    """Why a resource, or something it refers to, cannot be used."""
+    """A resource, or something that it refers to, cannot be used. `problems` say why."""
 
     def __init__(self, *problems: Problem) -> None:
         super().__init__(*problems)
@@ -47,7 +47,7 @@ def name_of(manifest: Manifest) -> str:
 
 
 def namespace_of(manifest: Manifest) -> str:
-    """Empty if it has none, as is usual in files."""
+    """A manifest's namespace: empty if it has none, as is usual in files."""
     return str(section(manifest, "metadata").get("namespace") or "")
 
 
@@ -56,7 +56,7 @@ def labels_of(manifest: Manifest) -> Manifest:
 
 
 def is_pool_input(manifest: Manifest) -> bool:
-    """False for other kinds, and for the Secrets that Corral may not see."""
+    """Whether the compiler reads this manifest: not other kinds, nor Secrets without Corral's label."""
     kind = str(manifest.get("kind"))
     if kind not in API_VERSIONS or manifest.get("apiVersion") != API_VERSIONS[kind]:
         return False
@@ -69,6 +69,8 @@ class _Metadata(BaseModel):
 
 
 class Index:
+    """The pool's manifests, by kind and name."""
+
     def __init__(self, manifests: Iterable[Manifest], unreadable: Mapping[str, str]) -> None:
         self.unreadable = unreadable
         self._copies: dict[str, dict[str, list[Manifest]]] = {kind: {} for kind in API_VERSIONS}
@@ -79,7 +81,7 @@ class Index:
                 self._slices[str(labels_of(manifest).get(_SERVICE_LABEL))].append(manifest)
 
     def copies(self, kind: str, name: str) -> list[Manifest]:
-        """One manifest, as a rule. Files can hold none, or several of one name."""
+        """The manifests of this name: one as a rule, but files can hold none, or several."""
         return self._copies[kind].get(name, [])
 
     def slices_of(self, service: str) -> list[Manifest]:

@@ -1,4 +1,4 @@
-"""Key Secrets: who may call, and within what limits. No message holds a value."""
+"""Compiles key Secrets: who may call, and within what limits. No message holds a value."""
 
 import contextlib
 import difflib
@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from corral_pool.compiler.index import Index, Manifest, Rejected, labels_of, name_of, section
-from corral_pool.compiler.secrets import BadValue, credential, home_of, is_upstream, text_of
+from corral_pool.compiler.secrets import BadValue, credential, is_upstream, section_of, text_of
 from corral_pool.resources import KEY_SECRET, SECRET_LABEL, UPSTREAM_SECRET
 from corral_pool.resources.errors import unknown_field
 from corral_pool.snapshot import Grant, Key, Limits, hash_key
@@ -26,6 +26,8 @@ _MOST_LIMIT = 10**12
 
 @dataclass
 class Access:
+    """The keys and grants of a pool, with a verdict for each Secret."""
+
     keys: list[Key] = field(default_factory=list)
     grants: dict[str, Grant] = field(default_factory=dict)  # by ServiceAccount
     verdicts: list[Verdict] = field(default_factory=list)
@@ -34,7 +36,7 @@ class Access:
 def compile_keys(index: Index) -> Access:
     access = Access()
     owners: dict[str, str] = {}
-    shut_out: dict[str, Grant] = {}
+    blocked: dict[str, Grant] = {}
     for name in index.oldest_first("Secret"):
         # Any other label value is taken for a broken key: a typo in it must not open the gateway.
         if all(map(is_upstream, index.copies("Secret", name))):
@@ -45,17 +47,19 @@ def compile_keys(index: Index) -> Access:
         except Rejected as rejection:
             problems = rejection.problems
             # Without its Secret a sidecar caller has no limits, so a broken one must not just be skipped.
-            for account in (each for copy in index.copies("Secret", name) for each in _meant_for(copy)):
-                shut_out.setdefault(account, Grant(name=name, service_account=account, broken=True))
+            for account in (
+                each for copy in index.copies("Secret", name) for each in _intended_accounts(copy)
+            ):
+                blocked.setdefault(account, Grant(name=name, service_account=account, broken=True))
         else:
             problems = _add(access, owners, read)
         access.verdicts.append(Verdict("Secret", name, problems))
-    access.grants |= shut_out
+    access.grants |= blocked
     return access
 
 
 def _add(access: Access, owners: dict[str, str], read: Key | Grant) -> tuple[Problem, ...]:
-    """Of two Secrets that claim one caller, the older counts."""
+    """Adds a key or grant, unless an older Secret claims the same caller."""
     claims: dict[str, str | None]
     if isinstance(read, Grant):
         what, claims = "serviceAccount", {"serviceAccount": read.service_account}
@@ -88,7 +92,7 @@ def read_key_secret(secret: Manifest) -> Key | Grant:
                 if is_grant and entry in ("key", "previousKey", "admin") and values[entry]:
                     raise BadValue("cannot go with serviceAccount; give it a Secret of its own")
             except BadValue as error:
-                problems.append(_invalid(f"{home_of(secret, entry)}.{entry}", str(error)))
+                problems.append(_invalid(f"{section_of(secret, entry)}.{entry}", str(error)))
     if problems:
         raise Rejected(*problems)
     limits = Limits(
@@ -108,7 +112,7 @@ def read_key_secret(secret: Manifest) -> Key | Grant:
     return Key(sha256=values["key"], previous_sha256=previous, admin=admin, **rights)
 
 
-def _meant_for(secret: Manifest) -> list[str]:
+def _intended_accounts(secret: Manifest) -> list[str]:
     """The ServiceAccounts of a broken Secret, through a misspelt entry too. If in doubt, the namespace."""
     accounts = []
     for entry in map(str, [*section(secret, "data"), *section(secret, "stringData")]):

@@ -10,7 +10,7 @@ _VARIABLE = "OLLAMA_NUM_PARALLEL"
 
 
 def pod_parallel(pod: Manifest, port: int) -> int | None:
-    """Of the container that declares the port, else of the only one that sets the variable."""
+    """OLLAMA_NUM_PARALLEL of the container that declares the port, else of the only one that sets it."""
     spec = section(pod, "spec")
     sidecars = [each for each in _items(spec, "initContainers") if each.get("restartPolicy") == "Always"]
     containers = [*_items(spec, "containers"), *sidecars]
@@ -36,7 +36,7 @@ def _settings(container: Manifest) -> list[Manifest]:
 
 
 def _parse(value: object) -> int | None:
-    """As Ollama's `envconfig.Uint`: spaces go, then quotes. Its scheduler takes 0 for 1."""
+    """Parses the variable as Ollama's `envconfig.Uint` does. Its scheduler takes 0 for 1."""
     digits = re.fullmatch("0*([0-9]{1,19})", str(value).strip().strip("\"'"))
     if not digits or int(digits[1]) >= 2**63:
         return None

@@ -14,7 +14,7 @@ _CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[A-Za-z0-9+/=\s]+-----END
 
 
 class BadValue(ValueError):
-    """Finishes a sentence that starts with the entry's name."""
+    """An entry is unusable. The text finishes a sentence that starts with the entry's name."""
 
 
 def is_upstream(secret: Manifest) -> bool:
@@ -46,14 +46,14 @@ def _upstream_entry(
         raise unresolved("InvalidSecret", f"{field}.key", message) from None
 
 
-def home_of(secret: Manifest, entry: str) -> str:
-    """Where an entry is, or belongs. As in Kubernetes, stringData wins."""
+def section_of(secret: Manifest, entry: str) -> str:
+    """Whether an entry is, or belongs, in `data` or `stringData`. As in Kubernetes, stringData wins."""
     in_data = entry in section(secret, "data") or "stringData" not in secret
     return "data" if in_data and entry not in section(secret, "stringData") else "stringData"
 
 
 def text_of(secret: Manifest, entry: str) -> str | None:
-    home = home_of(secret, entry)
+    home = section_of(secret, entry)
     if entry not in section(secret, home):
         return None
     value = secret[home][entry]
@@ -77,7 +77,7 @@ def _required(secret: Manifest, entry: str) -> str:
 
 
 def _certificates(secret: Manifest, entry: str) -> str:
-    """Without what stands between them: `ssl` refuses non-ASCII comments, and a private key must stay."""
+    """An entry's PEM certificates alone: `ssl` refuses non-ASCII comments, and a key must not travel."""
     text = _required(secret, entry)
     if len(text) > _LONGEST_CA:
         raise BadValue(f"is over {_LONGEST_CA // 1024} KiB; keep only the authorities of this server")

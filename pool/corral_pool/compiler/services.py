@@ -1,4 +1,4 @@
-"""From a Service and its EndpointSlices to one server for each Pod."""
+"""Resolves a Service and its EndpointSlices to one server for each Pod."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ from corral_pool.snapshot import Server
 _NAME_FIELD, _PORT_FIELD = "spec.service.name", "spec.service.port"
 
 
-class _Part(BaseModel):
+class _KubeModel(BaseModel):
     """The few fields that Corral reads of a Kubernetes object."""
 
     model_config = ConfigDict(alias_generator=to_camel)
@@ -30,73 +30,75 @@ class _Part(BaseModel):
         return {name: value for name, value in written.items() if value is not None}
 
 
-class _Port(_Part):
+class _Port(_KubeModel):
     name: str = ""
     port: int | None = Field(default=None, ge=1, le=65535)
     protocol: str = "TCP"
 
 
-class _ServiceSpec(_Part):
+class _ServiceSpec(_KubeModel):
     type: str = "ClusterIP"
     ports: list[_Port] = []
     ip_families: list[str] = []
 
 
-class _Service(_Part):
+class _Service(_KubeModel):
     spec: _ServiceSpec = _ServiceSpec()
 
 
-class _Conditions(_Part):
+class _Conditions(_KubeModel):
     ready: bool = True
     serving: bool = True  # tells the truth when publishNotReadyAddresses forces `ready`
     terminating: bool = False
 
 
-class _Target(_Part):
+class _Target(_KubeModel):
     kind: str = ""
     name: str = ""
 
 
-class _Member(_Part):
+class _SliceEndpoint(_KubeModel):
     addresses: list[str] = Field(min_length=1)
     conditions: _Conditions = _Conditions()
     target_ref: _Target = _Target()
 
 
-class _Slice(_Part):
+class _Slice(_KubeModel):
     address_type: str = "IPv4"
     ports: list[_Port] = []
-    endpoints: list[_Member] = []
+    endpoints: list[_SliceEndpoint] = []
 
 
-_P = TypeVar("_P", bound=_Part)
+_P = TypeVar("_P", bound=_KubeModel)
 
 
 @dataclass(frozen=True)
-class _Place:
-    """Where a reference points. In files, what names no namespace is in the endpoint's own."""
+class _NamespaceScope:
+    """The namespace that a reference points to. In files, what names none is in the endpoint's own."""
 
-    home: str
+    own_namespace: str
     named: str | None
 
     def among(self, manifests: Iterable[Manifest]) -> list[Manifest]:
-        wanted = self.named or self.home
-        return [each for each in manifests if not wanted or (namespace_of(each) or self.home) == wanted]
+        wanted = self.named or self.own_namespace
+        return [
+            each for each in manifests if not wanted or (namespace_of(each) or self.own_namespace) == wanted
+        ]
 
 
-def service_servers(reference: ServiceRef, index: Index, home: str) -> tuple[Server, ...]:
-    """`home` is the endpoint's namespace."""
-    if why := index.unreadable.get(reference.namespace or home):
+def service_servers(reference: ServiceRef, index: Index, own_namespace: str) -> tuple[Server, ...]:
+    """The servers behind a Service. `own_namespace` is the endpoint's."""
+    if why := index.unreadable.get(reference.namespace or own_namespace):
         raise unresolved("NamespaceNotAllowed", "spec.service.namespace", why)
-    place = _Place(home, reference.namespace)
-    service = _service(reference.name, place, index)
+    scope = _NamespaceScope(own_namespace, reference.namespace)
+    service = _service(reference.name, scope, index)
     port_name = _port_name(reference, service)
     family = service.ip_families[0] if service.ip_families else "IPv4"
-    slices = [_read(_Slice, manifest) for manifest in place.among(index.slices_of(reference.name))]
+    slices = [_read(_Slice, manifest) for manifest in scope.among(index.slices_of(reference.name))]
     # Kubernetes gives no meaning to the deprecated FQDN slices.
     slices = [part for part in slices if part.address_type != "FQDN"]
     candidates = [
-        (part.address_type != family, _server(member, port.port, reference.name, place, index))
+        (part.address_type != family, _server(member, port.port, reference.name, scope, index))
         for part in slices
         for port in part.ports
         if port.name == port_name and port.port is not None
@@ -121,10 +123,10 @@ def _read(model: type[_P], manifest: Manifest) -> _P:
         raise unresolved("InvalidService", _NAME_FIELD, message) from None
 
 
-def _service(name: str, place: _Place, index: Index) -> _ServiceSpec:
-    copies = place.among(index.copies("Service", name))
+def _service(name: str, scope: _NamespaceScope, index: Index) -> _ServiceSpec:
+    copies = scope.among(index.copies("Service", name))
     if not copies:
-        where = f" in namespace {place.named}" if place.named else ""
+        where = f" in namespace {scope.named}" if scope.named else ""
         raise unresolved("ServiceNotFound", _NAME_FIELD, f"there is no Service {name}{where}")
     if len(copies) > 1:
         raise unresolved("InvalidService", _NAME_FIELD, f"Service {name} is defined more than once")
@@ -136,7 +138,7 @@ def _service(name: str, place: _Place, index: Index) -> _ServiceSpec:
 
 
 def _port_name(reference: ServiceRef, service: _ServiceSpec) -> str:
-    """Slices carry the Pods' own port numbers, under the name of the Service's port."""
+    """The name of the Service's port, under which slices carry the Pods' own port numbers."""
     ports = [port for port in service.ports if port.protocol == "TCP"]
     for port in ports:
         if reference.port in (port.port, port.name):
@@ -148,7 +150,7 @@ def _port_name(reference: ServiceRef, service: _ServiceSpec) -> str:
     raise unresolved("PortNotFound", _PORT_FIELD, message)
 
 
-def _server(member: _Member, port: int, service: str, place: _Place, index: Index) -> Server:
+def _server(member: _SliceEndpoint, port: int, service: str, scope: _NamespaceScope, index: Index) -> Server:
     try:
         address = ip_address(member.addresses[0])
     except ValueError:
@@ -156,7 +158,7 @@ def _server(member: _Member, port: int, service: str, place: _Place, index: Inde
         raise unresolved("InvalidService", _NAME_FIELD, message) from None
     authority = f"[{address}]:{port}" if address.version == 6 else f"{address}:{port}"
     state = member.conditions
-    pods = place.among(index.copies("Pod", member.target_ref.name)) if member.target_ref.kind == "Pod" else []
+    pods = scope.among(index.copies("Pod", member.target_ref.name)) if member.target_ref.kind == "Pod" else []
     return Server(
         name=member.target_ref.name or authority,
         url=f"http://{authority}",

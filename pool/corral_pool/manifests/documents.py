@@ -20,7 +20,7 @@ class InvalidFile(Exception):
 
 
 class _Loader(yaml.CSafeLoader):
-    """libyaml's syntax errors are fixed sentences, where the pure Python parser quotes the input."""
+    """Reads YAML as kubectl does. It uses libyaml, whose errors, unlike PyYAML's, never quote the input."""
 
     def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
         if _is_text_to_kubectl(node):
@@ -40,7 +40,7 @@ _Loader.add_implicit_resolver(
 
 
 def _is_text_to_kubectl(node: yaml.Node) -> bool:
-    """Dates, `=` and base-60 numbers such as 12:30, which PyYAML would convert."""
+    """Whether this is a date, `=` or a base-60 number such as 12:30, which PyYAML would convert."""
     tag = node.tag.removeprefix("tag:yaml.org,2002:")
     converted = tag in ("timestamp", "value") or (tag in ("int", "float") and ":" in node.value)
     return converted and isinstance(node, yaml.ScalarNode)

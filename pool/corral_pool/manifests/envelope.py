@@ -33,7 +33,7 @@ _NEAR = 0.85  # similar enough to be a typo, and not another project's name
 
 
 def envelope_faults(manifest: Manifest) -> Iterator[str]:
-    """Each as "field: message"."""
+    """The faults around a manifest's spec, each as "field: message"."""
     if missing := [name for name in ("apiVersion", "kind") if not isinstance(manifest.get(name), str)]:
         yield from (f"{name}: is required, as a string" for name in missing)
         return

@@ -38,7 +38,7 @@ class Matches:
 
 
 def whole(value: object) -> object:
-    """To the API server, 8192.0 is an integer."""
+    """Makes a whole float an int, since to the API server 8192.0 is an integer."""
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 

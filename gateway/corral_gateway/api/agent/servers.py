@@ -14,7 +14,7 @@ from mcp.client.streamable_http import streamable_http_client
 
 from corral_gateway.api.agent import limits
 from corral_gateway.api.agent.toolbox import Tool
-from corral_gateway.api.agent.transport import Http
+from corral_gateway.api.agent.transport import McpHttpClient
 from corral_gateway.errors import GatewayError
 from corral_pool.snapshot import McpServer
 
@@ -25,8 +25,8 @@ for _name in ("mcp", "client", "httpx2"):
     logging.getLogger(_name).setLevel(logging.CRITICAL + 1)
 
 
-class _Unusable(Exception):
-    """Says what is wrong with a server's list of tools."""
+class _BadToolList(Exception):
+    """A server's list of tools is unusable. The text says why."""
 
 
 @asynccontextmanager
@@ -36,7 +36,7 @@ async def connected(specs: Sequence[McpServer]) -> AsyncIterator[list["Server"]]
             raise GatewayError(503, f"MCP server {spec.name} has no token: see the ModelRoute's status")
     servers = [Server(spec) for spec in specs]
     # In tasks of their own, the SDK's task groups can neither cancel the run nor wrap its errors.
-    tasks = [asyncio.create_task(server.hold()) for server in servers]
+    tasks = [asyncio.create_task(server.run()) for server in servers]
     try:
         for server in servers:
             await server.opened()
@@ -48,17 +48,19 @@ async def connected(specs: Sequence[McpServer]) -> AsyncIterator[list["Server"]]
 
 
 class Server:
+    """One run's connection to one MCP server."""
+
     def __init__(self, spec: McpServer) -> None:
         self.name = spec.name
         self.tools: dict[str, Tool] = {}
         self._spec = spec
-        self._http = Http(spec.token)
+        self._http = McpHttpClient(spec.token)
         self._client: Client | None = None
         self._failure = "the connection has closed"
-        self._settled = asyncio.Event()
+        self._connect_done = asyncio.Event()
         self._lifetime = anyio.CancelScope()
 
-    async def hold(self) -> None:
+    async def run(self) -> None:
         """Connects, and stays connected until `close`."""
         transport = streamable_http_client(
             self._spec.url, http_client=self._http, max_sse_event_size=None, keep_open_on_network_error=True
@@ -69,18 +71,18 @@ class Server:
                     async with Client(transport, cache=None, validate_tool_results=False) as client:
                         self.tools = await self._list(client)
                         self._client = client
-                        self._settled.set()
+                        self._connect_done.set()
                         await anyio.sleep_forever()
         except Exception as error:
             self._failure = self._cause(error)
         finally:
             self._client = None
-            self._settled.set()
+            self._connect_done.set()
 
     async def opened(self) -> None:
         start = f"MCP server {self.name} cannot be used"
         try:
-            await asyncio.wait_for(self._settled.wait(), limits.CONNECT_SECONDS)
+            await asyncio.wait_for(self._connect_done.wait(), limits.CONNECT_SECONDS)
         except TimeoutError:
             raise GatewayError(
                 504, f"{start}: no list of tools in {limits.CONNECT_SECONDS:g} seconds"
@@ -110,16 +112,16 @@ class Server:
         for _ in range(limits.LIST_PAGES):
             page = await client.list_tools(cursor=cursor)
             if self._http.received > limits.REPLY_BYTES:
-                raise _Unusable(f"its list of tools is over {limits.REPLY_BYTES // 2**20} MiB")
+                raise _BadToolList(f"its list of tools is over {limits.REPLY_BYTES // 2**20} MiB")
             for tool in page.tools:
                 if allowed is None or tool.name in allowed:
                     tools[tool.name] = Tool(tool.description or "", tool.input_schema)
             if not (cursor := page.next_cursor):
                 break
         else:
-            raise _Unusable(f"its list of tools has over {limits.LIST_PAGES} pages")
+            raise _BadToolList(f"its list of tools has over {limits.LIST_PAGES} pages")
         if missing := [name for name in allowed or () if name not in tools]:
-            raise _Unusable(f"it has no tool named {', '.join(missing)}")
+            raise _BadToolList(f"it has no tool named {', '.join(missing)}")
         return tools
 
     def _cause(self, error: BaseException) -> str:
@@ -127,7 +129,7 @@ class Server:
             error = error.exceptions[0]
         if isinstance(error.__cause__, httpx2.ConnectError):
             cause = f"it cannot be reached ({error.__cause__})"
-        elif isinstance(error, MCPError | _Unusable):
+        elif isinstance(error, MCPError | _BadToolList):
             cause = f"{self._http.fault} ({error})" if self._http.fault else str(error)
         else:  # its text may quote a part of the token, which would not be found
             cause = self._http.fault or f"its reply cannot be used ({type(error).__name__})"

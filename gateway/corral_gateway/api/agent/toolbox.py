@@ -21,7 +21,7 @@ class ToolServer(Protocol):
     tools: dict[str, Tool]  # the allowed ones only
 
     async def call(self, tool: str, arguments: dict[str, Any]) -> str:
-        """A failure is a result too."""
+        """Calls a tool, and returns its result as text. A failure is a result too."""
 
 
 class Toolbox:
@@ -42,14 +42,14 @@ class Toolbox:
 
 
 def shown_names(offered: Sequence[tuple[str, str]]) -> dict[str, tuple[str, str]]:
-    """Tools whose names clash become `server_tool`, which is unique as a server's name has no `_`."""
+    """The tools by the names that the model sees. Those that clash become `server_tool`."""
     names = {pair: pair[1] for pair in offered}
     while True:
         uses = Counter(names.values())
         clashing = [pair for pair, name in names.items() if uses[name] > 1 and name == pair[1]]
         if not clashing:
             return {name: pair for pair, name in names.items()}
-        names |= {pair: "_".join(pair) for pair in clashing}
+        names |= {pair: "_".join(pair) for pair in clashing}  # unique, as a server's name has no `_`
 
 
 def _definition(name: str, tool: Tool) -> dict[str, Any]:
@@ -61,7 +61,7 @@ def _definition(name: str, tool: Tool) -> dict[str, Any]:
 
 
 def _readable(schema: object) -> dict[str, Any]:
-    """JSON Schema allows `true` for "anything". Ollama refuses the whole request over one."""
+    """A schema without the `true` that JSON Schema allows for "anything", which Ollama refuses."""
     if not isinstance(schema, Mapping):
         return {}
     readable = dict(schema)

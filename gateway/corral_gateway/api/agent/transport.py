@@ -10,25 +10,27 @@ from corral_gateway.api.agent import limits
 
 
 @cache
-def _trust() -> ssl.SSLContext:
+def _tls_context() -> ssl.SSLContext:
     return ssl.create_default_context()
 
 
-class Http(httpx2.AsyncClient):
+class McpHttpClient(httpx2.AsyncClient):
+    """The client that the MCP SDK uses, which also keeps the cause of the last failure."""
+
     def __init__(self, token: str | None) -> None:
         super().__init__(
             # A small compressed reply can be a huge one.
             headers={"Accept-Encoding": "identity"} | ({"Authorization": f"Bearer {token}"} if token else {}),
-            verify=_trust(),
+            verify=_tls_context(),
             trust_env=False,
             max_redirects=0,
             timeout=None,  # the callers have deadlines
-            event_hooks={"response": [self._watch]},
+            event_hooks={"response": [self._check_response]},
         )
         self.received = 0  # bytes, in all replies
         self.fault = ""  # of the last request's reply; the SDK's errors leave out the status
 
-    async def _watch(self, response: httpx2.Response) -> None:
+    async def _check_response(self, response: httpx2.Response) -> None:
         if response.request.method == "POST":
             self.fault = "" if response.is_success else f"it answered with HTTP {response.status_code}"
             if response.is_redirect:
@@ -36,15 +38,15 @@ class Http(httpx2.AsyncClient):
         if response.headers.get("content-encoding", "identity").lower() != "identity":
             raise self.refuse("it compressed its reply without being asked to")
         assert isinstance(response.stream, httpx2.AsyncByteStream)
-        response.stream = _Bounded(response.stream, self)
+        response.stream = _BoundedStream(response.stream, self)
 
     def refuse(self, fault: str) -> httpx2.ReadError:
         self.fault = fault
         return httpx2.ReadError(fault)
 
 
-class _Bounded(httpx2.AsyncByteStream):
-    def __init__(self, stream: httpx2.AsyncByteStream, http: Http) -> None:
+class _BoundedStream(httpx2.AsyncByteStream):
+    def __init__(self, stream: httpx2.AsyncByteStream, http: McpHttpClient) -> None:
         self._stream = stream
         self._http = http
 

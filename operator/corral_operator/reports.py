@@ -1,4 +1,4 @@
-"""Makes one account out of several gateways' reports. Pure.
+"""Merges the reports of several gateways into one view of the pool. Pure.
 
 Gateways probe on their own, so they disagree for a moment at every change, or for good when a network
 is split. A server is up if any gateway reaches it, and down once all of them say so.
@@ -10,12 +10,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from corral_operator.conditions import Finding, Reason
+from corral_operator.conditions import ConditionState, Reason
 from corral_pool.report import Report, RouteReport, ServerReport
 
 
 @dataclass(frozen=True)
 class GatewayView:
+    """What the operator knows of one gateway: whether it holds the snapshot, and its last report."""
+
     name: str
     ready: bool  # clients may reach it
     state: Literal["current", "pending", "failed"]  # whether it holds the snapshot, or is being given it
@@ -27,7 +29,9 @@ class GatewayView:
         return self.report is not None and any(server.health == "unknown" for server in self.report.servers)
 
 
-class Consensus:
+class MergedReports:
+    """The ready gateways' reports, grouped by server and by route."""
+
     def __init__(self, views: Sequence[GatewayView]) -> None:
         self.gateways = sorted((view for view in views if view.ready), key=lambda view: view.name)
         # One that is not ready counts here: it may be terminating, with streams open.
@@ -35,8 +39,8 @@ class Consensus:
         self.pending = any(view.state == "pending" for view in self.gateways)
         self.failed = [view for view in self.gateways if view.state == "failed"]
         # Bad news waits for a gateway that has gone quiet or is still probing: it may know better.
-        self.quiet = any(view.state == "current" and view.report is None for view in self.gateways)
-        self.unsure = self.quiet or any(view.probing for view in self.gateways)
+        self.report_missing = any(view.state == "current" and view.report is None for view in self.gateways)
+        self.incomplete = self.report_missing or any(view.probing for view in self.gateways)
         self.servers: dict[tuple[str, str], list[ServerReport]] = defaultdict(list)
         self.routes: dict[str, list[RouteReport]] = defaultdict(list)
         self.mixed_digests: set[str] = set()
@@ -47,15 +51,15 @@ class Consensus:
             for route in report.routes:
                 self.routes[route.name].append(route)
 
-    def drained(self, endpoint: str) -> Finding:
-        """Only on each gateway's own word, as one that is silent or behind may still use the endpoint."""
+    def drained(self, endpoint: str) -> ConditionState:
+        """The Drained condition. Each gateway must confirm it: a silent one may still use the endpoint."""
         if not self._drained:
-            return Finding("False", Reason.NO_GATEWAY, "There is no gateway to confirm it")
+            return ConditionState("False", Reason.NO_GATEWAY, "There is no gateway to confirm it")
         waits = [
             f"Gateway {name} {'has not confirmed it' if drained is None else 'still uses it'}"
             for name, drained in sorted(self._drained.items())
             if endpoint not in (drained or ())
         ]
         if waits:
-            return Finding("False", Reason.DRAINING, "; ".join(waits))
-        return Finding("True", Reason.DRAINED, "No gateway has a request open on it, or will send one")
+            return ConditionState("False", Reason.DRAINING, "; ".join(waits))
+        return ConditionState("True", Reason.DRAINED, "No gateway has a request open on it, or will send one")

@@ -7,11 +7,11 @@ _ACCESS = ("keys", "keys_required", "workloads", "grants")
 
 
 def with_access_of(wanted: Snapshot, last_good: Snapshot) -> Snapshot:
-    """The last good pool, open to those who may use the wanted one: a revocation must never wait."""
+    """The last good snapshot with the wanted one's keys and grants: a revocation must never wait."""
     return last_good.model_copy(update={field: getattr(wanted, field) for field in _ACCESS})
 
 
-def held_back(wanted: Snapshot, served: Snapshot) -> set[tuple[str, str]]:
+def not_served(wanted: Snapshot, served: Snapshot) -> set[tuple[str, str]]:
     """The kind and name of each resource that is not served as it is written."""
     before = _resources(served)
     return {identity for identity, part in _resources(wanted).items() if before.get(identity) != part}

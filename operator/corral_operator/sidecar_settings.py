@@ -47,7 +47,7 @@ def read_ca(path: Path) -> str:
 
 
 def read_resources(text: str) -> dict[str, Any]:
-    """Checked at start, since a mistake here would have the API server refuse every labelled Pod."""
+    """Parses --sidecar-resources. A mistake would have the API server refuse every labelled Pod."""
     try:
         resources = json.loads(text)
     except (ValueError, RecursionError):

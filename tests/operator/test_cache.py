@@ -2,7 +2,7 @@
 
 import pytest
 
-from corral_operator import mirror as module
+from corral_operator import cache as module
 from corral_operator.kube import ROUTES, SECRETS, KubeError
 
 
@@ -19,43 +19,43 @@ class Routes:
         return {"metadata": {"name": name}} if name in self.names else None
 
 
-async def names(mirror):
-    _, routes = await mirror.read()
+async def names(cache):
+    _, routes = await cache.read()
     return {route["metadata"]["name"] for route in routes}
 
 
 @pytest.fixture
 async def behind():
-    """A mirror that was told of one addition and one deletion, but not of `missed`."""
+    """A cache that was told of one addition and one deletion, but not of `missed`."""
     kube = Routes("kept", "deleted", "missed")
-    mirror = module.Mirror(kube)
-    await mirror.read()
+    cache = module.ResourceCache(kube)
+    await cache.read()
     kube.names = {"kept", "added"}
-    mirror.note(ROUTES, "added", "ADDED", wakes=True)
-    mirror.note(ROUTES, "deleted", "DELETED", wakes=True)
-    return kube, mirror
+    cache.on_event(ROUTES, "added", "ADDED", wakes=True)
+    cache.on_event(ROUTES, "deleted", "DELETED", wakes=True)
+    return kube, cache
 
 
 async def test_it_reads_what_a_watch_named_and_lists_when_woken_by_anything_else(behind):
-    _, mirror = behind
-    assert await names(mirror) == {"kept", "added", "missed"}
-    assert await names(mirror) == {"kept", "added"}
+    _, cache = behind
+    assert await names(cache) == {"kept", "added", "missed"}
+    assert await names(cache) == {"kept", "added"}
 
 
 @pytest.mark.parametrize("cause", ["new watch", "burst", "timer", "failure"])
 async def test_it_lists_when_in_doubt(behind, cause, monkeypatch):
-    kube, mirror = behind
+    kube, cache = behind
     if cause == "new watch":
-        mirror.note(SECRETS, "any", None, wakes=True)
+        cache.on_event(SECRETS, "any", None, wakes=True)
     elif cause == "burst":
         for number in range(50):
-            mirror.note(ROUTES, str(number), "DELETED", wakes=True)
+            cache.on_event(ROUTES, str(number), "DELETED", wakes=True)
     elif cause == "timer":
         monkeypatch.setattr(module, "RESYNC_SECONDS", 0)
     else:
         kube.down = True
         with pytest.raises(KubeError):
-            await mirror.read()
+            await cache.read()
         kube.down = False
-        mirror.note(SECRETS, "any", "MODIFIED", wakes=True)
-    assert await names(mirror) == {"kept", "added"}
+        cache.on_event(SECRETS, "any", "MODIFIED", wakes=True)
+    assert await names(cache) == {"kept", "added"}

@@ -15,8 +15,8 @@ from urllib.parse import urlsplit
 
 from corral_operator.kube import SECRETS, Kube, KubeError, Manifest, secret_entries, with_entries
 from corral_operator.settings import MANAGED_LABELS
-from corral_operator.sidecar.certificates import Certificate, Handover, issue, still_good
-from corral_operator.sidecar.settings import CERTIFICATE_SECRET, WEBHOOK_SERVICE, SidecarSettings
+from corral_operator.sidecar.certificates import Certificate, Rotation, issue, valid_certificate
+from corral_operator.sidecar_settings import CERTIFICATE_SECRET, WEBHOOK_SERVICE, SidecarSettings
 
 _CONFIGURATIONS = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
 _CHECK_SECONDS = 1.0  # labelled Pods are refused for as long as a caBundle stays wiped
@@ -24,26 +24,28 @@ _CHECK_SECONDS = 1.0  # labelled Pods are refused for as long as a caBundle stay
 logger = logging.getLogger(__name__)
 
 
-class TrustKeeper:
+class CertRotator:
+    """Issues and renews the webhook's certificate, and serves it through `tls`."""
+
     def __init__(self, kube: Kube, settings: SidecarSettings) -> None:
         self._kube = kube
         self._path = f"{_CONFIGURATIONS}/{settings.webhook_configuration}"
         self._service_host = f"{WEBHOOK_SERVICE}.{settings.pool}.svc"
-        self._handover = Handover()
+        self._rotation = Rotation()
         self.tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
 
     async def run(self, ready: asyncio.Event) -> None:
-        complaint = ""
+        last_error = ""
         while True:
             try:
                 await self._check()
-                complaint = ""
+                last_error = ""
             except KubeError as error:
                 # 409: the other replica was first.
-                if error.status != 409 and str(error) != complaint:
-                    complaint = str(error)
+                if error.status != 409 and str(error) != last_error:
+                    last_error = str(error)
                     logger.error("Cannot keep the webhook's certificate: %s", error)
-            if self._handover.served:
+            if self._rotation.served:
                 ready.set()
             await asyncio.sleep(_CHECK_SECONDS)
 
@@ -58,7 +60,7 @@ class TrustKeeper:
             version = {"resourceVersion": configuration["metadata"]["resourceVersion"]}
             await self._kube.request("PATCH", self._path, body={"metadata": version, "webhooks": webhooks})
             logger.info("Set the webhook's caBundle")
-        if self._handover.trusted(stored, time.monotonic()):
+        if self._rotation.trusted(stored, time.monotonic()):
             self._serve(stored)
 
     async def _stored(self, hosts: set[str]) -> Certificate:
@@ -67,7 +69,7 @@ class TrustKeeper:
             "type": "kubernetes.io/tls",
         }
         now = datetime.now(UTC)
-        if certificate := still_good(secret_entries(secret), hosts, now):
+        if certificate := valid_certificate(secret_entries(secret), hosts, now):
             return certificate
         certificate = issue(hosts, now)
         await self._kube.save(SECRETS, with_entries(secret, certificate.files()))
@@ -78,7 +80,7 @@ class TrustKeeper:
         changed = False
         for client in clients:
             present = base64.b64decode(client.get("caBundle", ""))
-            wanted = self._handover.bundle(stored, present, time.monotonic())
+            wanted = self._rotation.bundle(stored, present, time.monotonic())
             client["caBundle"] = base64.b64encode(wanted).decode()
             changed |= wanted != present
         return changed
@@ -88,5 +90,5 @@ class TrustKeeper:
             chain = Path(folder, "chain.pem")
             chain.write_bytes(certificate.leaf + certificate.key)
             self.tls.load_cert_chain(chain)
-        self._handover.served = certificate
+        self._rotation.served = certificate
         logger.info("The webhook serves the stored certificate")

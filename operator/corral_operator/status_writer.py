@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import aclosing
 from datetime import UTC, datetime
 
-from corral_operator.conditions import Finding, Reason
-from corral_operator.consensus import Consensus
+from corral_operator.conditions import ConditionState, Reason
 from corral_operator.events import post_event, transitions
-from corral_operator.gateways import Fleet
+from corral_operator.gateways import SnapshotPusher
 from corral_operator.kube import ENDPOINTS, ROUTES, Kube, KubeError, Manifest
 from corral_operator.metrics import Metrics
+from corral_operator.reports import MergedReports
 from corral_operator.status import StatusDeriver
-from corral_operator.waking import Alarm
+from corral_operator.trigger import Trigger
 from corral_pool.puller import ModelPuller
 from corral_pool.verdicts import Compiled
 
@@ -25,44 +25,52 @@ _KINDS = {kind.name: kind for kind in (ENDPOINTS, ROUTES)}
 logger = logging.getLogger(__name__)
 
 
-class Publisher:
-    """`on_stale` is called when a resource turns out to have changed since it was listed."""
+class StatusWriter:
+    """Keeps statuses current. It calls `on_stale` when a resource has changed since it was listed."""
 
     def __init__(
-        self, kube: Kube, fleet: Fleet, metrics: Metrics, alarm: Alarm, on_stale: Callable[[], None]
+        self,
+        kube: Kube,
+        pusher: SnapshotPusher,
+        metrics: Metrics,
+        trigger: Trigger,
+        on_stale: Callable[[], None],
     ) -> None:
         self._kube = kube
-        self._fleet = fleet
+        self._pusher = pusher
         self._metrics = metrics
-        self._alarm = alarm
+        self._trigger = trigger
         self._on_stale = on_stale
-        self._puller = ModelPuller(alarm.ring)
+        self._puller = ModelPuller(trigger.fire)
         self._resources: dict[str, Manifest] = {}  # by uid
         self._compiled: Compiled | None = None
-        self._unstored: Mapping[tuple[str, str], Finding] = {}
+        self._store_errors: Mapping[tuple[str, str], ConditionState] = {}
 
-    def follow(
-        self, resources: Iterable[Manifest], compiled: Compiled, unstored: Mapping[tuple[str, str], Finding]
+    def update(
+        self,
+        resources: Iterable[Manifest],
+        compiled: Compiled,
+        store_errors: Mapping[tuple[str, str], ConditionState],
     ) -> None:
         self._resources = {resource["metadata"]["uid"]: self._later(resource) for resource in resources}
-        self._compiled, self._unstored = compiled, unstored
+        self._compiled, self._store_errors = compiled, store_errors
         self._puller.follow(compiled.snapshot)
-        self._alarm.ring()
+        self._trigger.fire()
 
     async def run(self) -> None:
         failed = False
         async with aclosing(self._puller):
             while True:
-                await self._alarm.wait(_RETRY_SECONDS if failed else None)
-                failed = not await self._publish()
+                await self._trigger.wait(_RETRY_SECONDS if failed else None)
+                failed = not await self._write_all()
 
-    async def _publish(self) -> bool:
-        consensus = Consensus(self._fleet.views())
+    async def _write_all(self) -> bool:
+        merged = MergedReports(self._pusher.views())
         # A push takes moments. Waiting it out keeps every condition from blinking at each change.
-        if self._compiled is None or consensus.pending:
+        if self._compiled is None or merged.pending:
             return True
         deriver = StatusDeriver(
-            self._compiled, consensus, datetime.now(UTC), self._unstored, self._puller.pulls
+            self._compiled, merged, datetime.now(UTC), self._store_errors, self._puller.pulls
         )
         queue = iter(list(self._resources.values()))
         errors: list[Exception] = []
@@ -97,11 +105,11 @@ class Publisher:
         self._metrics.status_writes.inc()
         if (uid := patched["metadata"]["uid"]) in self._resources:
             self._resources[uid] = self._later(patched)
-        for event in transitions(before, status, may_sleep=resource.get("spec", {}).get("optional") is True):
+        for event in transitions(before, status, optional=resource.get("spec", {}).get("optional") is True):
             if event.reason not in _POOL_WIDE:
                 await post_event(self._kube, resource, event)
 
     def _later(self, resource: Manifest) -> Manifest:
-        """A list and a patch can cross. The resourceVersions of one resource are rising integers."""
+        """The newer of this resource and the known one, by resourceVersion: a list and a patch can cross."""
         known = self._resources.get(resource["metadata"]["uid"], resource)
         return max(resource, known, key=lambda version: int(version["metadata"]["resourceVersion"]))

@@ -1,4 +1,4 @@
-"""Wires the parts together and runs them until a signal comes or one of them dies."""
+"""Wires the operator's parts together, and runs them until a signal comes or one of them dies."""
 
 import asyncio
 import logging
@@ -7,16 +7,16 @@ import signal
 import httpx2
 from kubernetes.aio.client import ApiClient
 
-from corral_operator.election import Election
-from corral_operator.gateways import Fleet
+from corral_operator.election import LeaderElector
+from corral_operator.gateways import SnapshotPusher
 from corral_operator.kube import Kube, load_credentials
 from corral_operator.metrics import Metrics, serve_metrics
-from corral_operator.publisher import Publisher
 from corral_operator.reconciler import Reconciler
 from corral_operator.settings import Settings
 from corral_operator.sidecar.webhook import run_webhook
-from corral_operator.valkey_password import keep_valkey_password
-from corral_operator.waking import Alarm
+from corral_operator.status_writer import StatusWriter
+from corral_operator.trigger import Trigger
+from corral_operator.valkey_password import ensure_valkey_password
 from corral_operator.watching import watch
 
 _WATCH_START_SECONDS = 2.0
@@ -43,51 +43,53 @@ async def run_operator(settings: Settings) -> None:
     ):
         logger.info("Running pool %s in namespace %s", settings.name, settings.namespace)
         kube = Kube(api, settings.namespace)
-        relist, republish = Alarm(), Alarm()
+        relist, rewrite_status = Trigger(), Trigger()
         watcher: asyncio.Task[None] | None = None
         reconciler: Reconciler | None = None
 
-        def settle() -> None:
+        def mark_ready() -> None:
             # With a webhook, only its certificate counts: no trouble with the pool may stop admission.
             if not settings.sidecar:
                 ready.set()
 
         async def lead() -> None:
-            """All that only one replica may do. Losing the Lease cancels it."""
+            """Runs all that only the leader may do. Losing the Lease cancels it."""
             nonlocal reconciler
             with metrics.leading.track_inprogress():
                 async with asyncio.TaskGroup() as tasks:
-                    fleet = Fleet(tasks, client, metrics, on_change=republish.ring, on_outrun=relist.ring)
-                    publisher = Publisher(kube, fleet, metrics, republish, on_stale=relist.ring)
+                    pusher = SnapshotPusher(
+                        tasks, client, metrics, on_change=rewrite_status.fire, on_gateway_ahead=relist.fire
+                    )
+                    status_writer = StatusWriter(kube, pusher, metrics, rewrite_status, on_stale=relist.fire)
                     former = reconciler
-                    reconciler = Reconciler(settings, kube, fleet, publisher, metrics)
+                    reconciler = Reconciler(settings, kube, pusher, status_writer, metrics)
                     if former:  # the watches go by the lister, and the store remembers the seal key
                         reconciler.lister, reconciler.store = former.lister, former.store
                     tasks.create_task(reconciler.run(relist, synced))
-                    tasks.create_task(reconciler.store.guard(relist.ring))
-                    tasks.create_task(publisher.run())
-                    tasks.create_task(reconciler.workloads.run(relist.ring))
+                    tasks.create_task(reconciler.store.poll(relist.fire))
+                    tasks.create_task(status_writer.run())
+                    tasks.create_task(reconciler.workloads.run(relist.fire))
 
         async def start_watching() -> None:
             # kopf never notices a CRD that comes late, and a first sync proves that both are there.
             nonlocal watcher
             await synced.wait()
             assert reconciler
-            settle()
-            watcher = asyncio.create_task(watch(settings, reconciler.lister, relist.ring, stop))
+            mark_ready()
+            watcher = asyncio.create_task(watch(settings, reconciler.lister, relist.fire, stop))
             watcher.add_done_callback(lambda _: stop.set())
             # What was deleted between that sync and the start of the watches causes no event.
             await asyncio.sleep(_WATCH_START_SECONDS)
-            relist.ring()
+            relist.fire()
 
         try:
             async with asyncio.TaskGroup() as tasks:
                 if settings.sidecar:
                     tasks.create_task(run_webhook(kube, settings.sidecar, settings.metrics_host, ready))
                 if settings.valkey_secret:
-                    tasks.create_task(keep_valkey_password(kube, settings.valkey_secret))
-                election = Election(kube, settings.lease)
-                tasks.create_task(election.run(lead, settle) if settings.leader_elect else lead())
+                    tasks.create_task(ensure_valkey_password(kube, settings.valkey_secret))
+                elector = LeaderElector(kube, settings.lease)
+                tasks.create_task(elector.run(lead, mark_ready) if settings.leader_elect else lead())
                 tasks.create_task(start_watching())
                 await stop.wait()
                 raise _Stopped
