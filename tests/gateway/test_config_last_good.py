@@ -146,6 +146,13 @@ def test_a_broken_key_keeps_its_rights_unless_its_value_was_replaced(edited, kep
     assert pool.keys == (before if kept else {"bob": before["bob"]})
 
 
+def test_a_second_key_of_the_same_name_does_not_replace_the_first(start):
+    pool = start(servers=[GPU], keys=[key("ann")])
+    before = pool.keys
+    assert pool.change(keys=[key("ann"), key("ann", key="second")]) == {"keys"}
+    assert pool.keys == before
+
+
 @pytest.mark.parametrize("gone", ["", "# revoked\n", None])
 def test_an_emptied_file_takes_effect_unless_it_held_the_last_endpoints(gone, start):
     pool = start(a=[GPU, key("bob")], b=[CPU], keys=[key("ann")], routes=[route()])

@@ -81,3 +81,11 @@ def test_a_broken_secret_shuts_its_serviceaccount_out(entries, shut_out):
     pool = compile_pool([bad]).snapshot
     assert problems(bad)
     assert (pool.keys, pool.grants) == ((), (Grant(name="k", service_account=shut_out, broken=True),))
+
+
+def test_kubectl_takes_one_new_key_or_several(apiserver, namespace):
+    for names in ("a", "bc"):
+        printed = "".join(create(name)[0].stdout for name in names)
+        apiserver.kubectl("apply", "-n", namespace, "-f", "-", input=printed)
+    stored = [apiserver.get(namespace, "secret", name) for name in "abc"]
+    assert [key.name for key in compile_pool(stored).snapshot.keys] == ["a", "b", "c"]

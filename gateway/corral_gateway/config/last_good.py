@@ -144,7 +144,7 @@ def _after_revocations(
     for old in in_use:
         name = name_of(old)
         new = secrets.get(name)
-        if not _is_key(old) or new == old:
+        if not _is_key(old) or new == old or old in latest.manifests:  # it may be there twice
             yield old
         elif new is None:
             if latest.malformed & {name, UNKNOWN_NAME}:
