@@ -32,7 +32,7 @@ async def open_store():
     async with AsyncExitStack() as stack:
 
         def open_one(url, ttl=None, **options):
-            store = Store(url, ttl, **{"patience": 120, **options})
+            store = Store(url, ttl, **{"timeout": 120, **options})
             stack.push_async_callback(store.aclose)
             return store
 

@@ -104,13 +104,13 @@ async def test_of_many_turns_at_once_one_gets_the_chat(store, open_store, url):
         except GatewayError as refusal:
             refusals.append(refusal.status)
 
-    await asyncio.gather(*map(attempt, [open_store(url, hold=600) for _ in range(2)] * 4))
+    await asyncio.gather(*map(attempt, [open_store(url, lease=600) for _ in range(2)] * 4))
     assert refusals == [409] * 7
     assert await store.messages("ann", chat.id) == pair("first") + pair("winner")
 
 
-async def test_a_long_turn_renews_its_hold(open_store, url):
-    store = open_store(url, hold=0.2)
+async def test_a_long_turn_renews_its_lease(open_store, url):
+    store = open_store(url, lease=0.2)
     async with store.turn("ann", (await begin(store)).id):
         first = sql(url, "SELECT until FROM corral_holds")[0]
         await asyncio.to_thread(
@@ -119,7 +119,7 @@ async def test_a_long_turn_renews_its_hold(open_store, url):
 
 
 async def test_a_stalled_turn_neither_overwrites_nor_frees_its_successor(open_store, url):
-    store = open_store(url, hold=600)
+    store = open_store(url, lease=600)
     chat = await begin(store)
     first = store.turn("ann", chat.id)
     stalled = await first.__aenter__()
@@ -136,8 +136,8 @@ async def test_a_stalled_turn_neither_overwrites_nor_frees_its_successor(open_st
     assert await store.messages("ann", chat.id) == pair("first") + pair("later")
 
 
-async def test_a_caller_that_leaves_while_the_database_is_busy_leaves_no_hold(open_store, url):
-    store = open_store(url, hold=600)
+async def test_a_caller_that_leaves_while_the_database_is_busy_leaves_no_lease(open_store, url):
+    store = open_store(url, lease=600)
     chat = await begin(store)
     with connected(url) as blocker:
         blocker.exec_driver_sql("UPDATE corral_chats SET tokens = 1")
@@ -154,7 +154,7 @@ async def test_a_database_that_does_not_answer_gives_503(store, open_store, url)
     with connected(url) as blocker:
         blocker.exec_driver_sql("UPDATE corral_chats SET tokens = 1")
         with refused(503, "no answer in 0.1 s"):
-            await open_store(url, patience=0.1).rename("ann", chat.id, "Late")
+            await open_store(url, timeout=0.1).rename("ann", chat.id, "Late")
 
 
 async def test_deleting_wins_over_a_turn_and_leaves_no_row(store, url):
@@ -168,7 +168,7 @@ async def test_deleting_wins_over_a_turn_and_leaves_no_row(store, url):
 
 async def test_only_unused_chats_expire_and_only_with_a_ttl(store, open_store, url):
     old, busy = await begin(store), await begin(store)
-    async with open_store(url, hold=600).turn("ann", busy.id):
+    async with open_store(url, lease=600).turn("ann", busy.id):
         sql(url, "UPDATE corral_chats SET updated_at = updated_at - 4000")
         fresh = await begin(store)
         assert len((await store.page("ann", 9, None))[0]) == 3
@@ -192,7 +192,7 @@ gate = pathlib.Path(sys.argv[2])
 (gate / str(os.getpid())).touch()
 while len(list(gate.iterdir())) < 3:
     time.sleep(0.001)
-asyncio.run(Store(sys.argv[1], None, patience=120).check())
+asyncio.run(Store(sys.argv[1], None, timeout=120).check())
 """
     (gate := tmp_path / "gate").mkdir()
     with ThreadPoolExecutor(3) as threads:
@@ -242,7 +242,7 @@ async def test_a_file_of_the_first_format_opens_whole(open_store, tmp_path):
         Message("assistant", "Two"),
     ]
     assert await store.messages("bob", "b" * 32) == pair(ODD_TEXT)
-    assert (await go_on(store, chat, "and now?")).length == 8  # the file has a killed gateway's hold on it
+    assert (await go_on(store, chat, "and now?")).length == 8  # the file has a killed gateway's lease on it
 
 
 async def test_the_default_file_is_private_and_synced(open_store, tmp_path, monkeypatch):
@@ -257,7 +257,7 @@ async def test_the_default_file_is_private_and_synced(open_store, tmp_path, monk
         await begin(open_store(None))
     finally:
         os.umask(umask)
-    private = {"corral": 0o700, "sessions.db": 0o600, "sessions.db-wal": 0o600, "sessions.db-shm": 0o600}
+    private = {"corral": 0o700} | {f"sessions.db{end}": 0o600 for end in ("", "-wal", "-shm", "-reserve")}
     assert modes() == private
     for path in folder.iterdir():
         path.chmod(0o664)

@@ -45,7 +45,7 @@ async def test_a_second_copy_adds_later_turns_and_overwrites_nothing(open_store,
     for chat in (ahead, forked):
         await go_on(store, chat, "new")
     await store.rename("ann", behind.id, "Renamed")
-    async with open_store(url, hold=600).turn("ann", busy.id):
+    async with open_store(url, lease=600).turn("ann", busy.id):
         output = copy(file, url, status=1)
     assert "copied: 0, continued: 1, already there: 1" in output
     assert f"{forked.id} went on differently" in output

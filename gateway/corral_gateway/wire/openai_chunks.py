@@ -95,10 +95,13 @@ class Choice(msgspec.Struct, gc=False):
         """All that the model wrote in this choice, for counting. It takes fields of any shape."""
         if (message := self.delta or self.message) is None:
             return self.text or ""
-        output = (message.reasoning or message.reasoning_content or "") + str(message.content or "")
+        content = message.content or ""
+        output = content if isinstance(content, str) else str(content)
+        if message.reasoning or message.reasoning_content:
+            output = message.read_thinking() + output
         if message.tool_calls or message.refusal:
             try:
-                output += "" if message.content else message.read_text()
+                output += "" if content else message.read_text()
                 for call in message.read_tool_calls():
                     if call.function:
                         output += (call.function.name or "") + (call.function.arguments or "")

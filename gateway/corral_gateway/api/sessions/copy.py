@@ -37,7 +37,10 @@ def copy_chats(source_url: str, target_url: str) -> Copied:
 
 
 def _batches(source: Database) -> Iterator[list[tuple[Chat, list[Message]]]]:
-    """Each is read at one moment, so a gateway may go on writing. The last is short, or empty."""
+    """The chats in batches, the last of them short or empty.
+
+    Each batch is read at one moment, so a gateway may go on writing.
+    """
     after = ""
     while True:
         with source.transaction(write=False) as (connection, now):
@@ -63,7 +66,7 @@ def _add(target: Queries, chat: Chat, messages: list[Message], copied: Copied) -
         copied.left.append(f"{chat.id} went on differently in the two databases")
     elif theirs.length >= chat.length:
         copied.present += 1
-    elif not target.clear_lapsed_hold(chat.id):
+    elif not target.clear_expired_lease(chat.id):
         copied.left.append(f"{chat.id} is in the middle of a turn in TO")
     else:
         target.append(chat.id, shared, messages[shared:])

@@ -1,7 +1,7 @@
-"""What can be done to the chats within one transaction.
+"""The queries on chats, each within its caller's transaction.
 
-Whatever takes a turn or stores one locks the chat's row first. A turn is stored only while the hold still
-names its holder, so one that stalled and lost its hold cannot write over its successor.
+Whatever takes a turn or stores one locks the chat's row first. A turn is stored only while the chat's lease
+still names its holder, so one that stalled and lost its lease cannot write over its successor.
 """
 
 import json
@@ -12,7 +12,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from corral_gateway.api.sessions.records import Chat, Message, is_id
-from corral_gateway.api.sessions.tables import chats, holds, messages
+from corral_gateway.api.sessions.tables import chats, leases, messages
 from corral_gateway.errors import GatewayError
 
 
@@ -29,7 +29,7 @@ class Queries:
         return chat
 
     def get(self, owner: str, id: str, *, lock: bool = False) -> Chat:
-        query = chats.select().where(chats.c.id == id, chats.c.owner == owner, self._alive())
+        query = chats.select().where(chats.c.id == id, chats.c.owner == owner, self._unexpired())
         row = is_id(id) and self.connection.execute(query.with_for_update() if lock else query).first()
         if not row:
             raise GatewayError(404, "there is no such session")
@@ -47,7 +47,7 @@ class Queries:
         ]
 
     def page(self, owner: str, limit: int, before: tuple[float, str] | None) -> list[Chat]:
-        query = chats.select().where(chats.c.owner == owner, self._alive())
+        query = chats.select().where(chats.c.owner == owner, self._unexpired())
         if before:
             query = query.where(sa.tuple_(chats.c.created_at, chats.c.id) < before)
         query = query.order_by(chats.c.created_at.desc(), chats.c.id.desc()).limit(limit)
@@ -60,31 +60,33 @@ class Queries:
         self.get(owner, id, lock=True)
         self.connection.execute(chats.delete().where(chats.c.id == id))
 
-    def hold(self, owner: str, id: str, holder: str, seconds: float) -> Chat:
+    def acquire(self, owner: str, id: str, holder: str, seconds: float) -> Chat:
         chat = self.get(owner, id, lock=True)
-        if not self.clear_lapsed_hold(id):
+        if not self.clear_expired_lease(id):
             raise GatewayError(409, "this session is in the middle of another turn; send this one after it")
         self.connection.execute(
-            holds.insert(), {"chat_id": id, "holder": holder, "until": self.now + seconds}
+            leases.insert(), {"chat_id": id, "holder": holder, "until": self.now + seconds}
         )
         return chat
 
-    def clear_lapsed_hold(self, id: str) -> bool:
-        """Whether the chat, which the caller has locked, is now free."""
-        self.connection.execute(holds.delete().where(holds.c.chat_id == id, holds.c.until <= self.now))
-        return self.connection.execute(holds.select().where(holds.c.chat_id == id)).first() is None
+    def clear_expired_lease(self, id: str) -> bool:
+        """Deletes the lease of a locked chat if it has expired, and says whether the chat is now free."""
+        self.connection.execute(leases.delete().where(leases.c.chat_id == id, leases.c.until <= self.now))
+        return self.connection.execute(leases.select().where(leases.c.chat_id == id)).first() is None
 
     def renew(self, id: str, holder: str, seconds: float) -> None:
-        self.connection.execute(holds.update().where(_held(id, holder)).values(until=self.now + seconds))
+        self.connection.execute(
+            leases.update().where(_is_lease_of(id, holder)).values(until=self.now + seconds)
+        )
 
     def release(self, id: str, holder: str) -> None:
-        self.connection.execute(holds.delete().where(_held(id, holder)))
+        self.connection.execute(leases.delete().where(_is_lease_of(id, holder)))
 
     def commit(
         self, owner: str, id: str, holder: str, new: Sequence[Message], changes: Mapping[str, Any]
     ) -> Chat:
         chat = self.get(owner, id, lock=True)
-        if self.connection.execute(holds.select().where(_held(id, holder))).first() is None:
+        if self.connection.execute(leases.select().where(_is_lease_of(id, holder))).first() is None:
             raise GatewayError(409, "this turn stalled and another took its place, so it was not stored")
         self.append(id, chat.length, new)
         return self.change(chat, **{**changes, "length": chat.length + len(new), "updated_at": self.now})
@@ -108,17 +110,19 @@ class Queries:
 
     def expire(self, most: int) -> bool:
         """Deletes some expired chats, and says whether there were any."""
-        expired = sa.select(chats.c.id).where(~self._alive()).limit(most).with_for_update(skip_locked=True)
+        expired = (
+            sa.select(chats.c.id).where(~self._unexpired()).limit(most).with_for_update(skip_locked=True)
+        )
         ids = self.connection.scalars(expired).all()
-        self.connection.execute(chats.delete().where(chats.c.id.in_(ids), ~self._alive()))
+        self.connection.execute(chats.delete().where(chats.c.id.in_(ids), ~self._unexpired()))
         return bool(ids)
 
-    def _alive(self) -> sa.ColumnElement[bool]:
+    def _unexpired(self) -> sa.ColumnElement[bool]:
         if self.ttl is None:
             return sa.true()
-        in_turn = sa.exists().where(holds.c.chat_id == chats.c.id, holds.c.until > self.now)
+        in_turn = sa.exists().where(leases.c.chat_id == chats.c.id, leases.c.until > self.now)
         return ~sa.and_(chats.c.updated_at <= self.now - self.ttl, ~in_turn)
 
 
-def _held(id: str, holder: str) -> sa.ColumnElement[bool]:
-    return sa.and_(holds.c.chat_id == id, holds.c.holder == holder)
+def _is_lease_of(id: str, holder: str) -> sa.ColumnElement[bool]:
+    return sa.and_(leases.c.chat_id == id, leases.c.holder == holder)

@@ -1,4 +1,4 @@
-"""What is kept of a chat."""
+"""The records that are stored for a chat."""
 
 import re
 import secrets
@@ -26,7 +26,10 @@ class Message:
 
 @dataclass(frozen=True)
 class Chat:
-    """The store sets `length` and the two times, which are seconds since 1970 by the database's clock."""
+    """A chat without its messages.
+
+    The store sets `length` and the two times, which are seconds since 1970 by the database's clock.
+    """
 
     id: str
     owner: str

@@ -1,4 +1,7 @@
-"""The chats, for the event loop. Each call is one transaction on a thread, and SQLAlchemy loads there too."""
+"""The chat store's interface for the event loop.
+
+Each call is one transaction on a thread, and SQLAlchemy is imported there too.
+"""
 
 import asyncio
 import logging
@@ -20,42 +23,42 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 log = logging.getLogger(__name__)
 
-HOLD = 6.0  # seconds for which a killed gateway keeps a chat from its next turn
-PATIENCE = 15.0  # seconds until a silent database counts as down
+LEASE_SECONDS = 6.0  # for which a killed gateway keeps a chat from its next turn
+TIMEOUT_SECONDS = 15.0  # until a silent database counts as down
 _THREADS = 4
-_UPKEEP = 5.0  # seconds between looks at the database
+_HEALTH_CHECK_SECONDS = 5.0
 _EXPIRED_AT_ONCE = 200  # few, so that turns get SQLite's lock in between
 _CURSOR = re.compile(r"([0-9]{1,12}\.[0-9]{1,20})-([0-9a-f]{32})")
 
 
 class Store:
-    """Refuses with 404 for an unknown or another owner's id, and with 503 while the database is down."""
+    """The chats. A call gives 404 for an unknown or another owner's id, and 503 if the database fails."""
 
     def __init__(
-        self, url: str | None, ttl: float | None, *, hold: float = HOLD, patience: float = PATIENCE
+        self,
+        url: str | None,
+        ttl: float | None,
+        *,
+        lease: float = LEASE_SECONDS,
+        timeout: float = TIMEOUT_SECONDS,
     ) -> None:
-        self.problem: str | None = None  # why the last look at the database failed
+        # Why the latest failed call failed. Only storing a chat, a turn or a probe clears it.
+        self.problem: str | None = None
         self._location = locate(url)
-        self._ttl, self._hold, self._patience = ttl, hold, patience
+        self._ttl, self._lease, self._timeout = ttl, lease, timeout
         self._threads = ThreadPoolExecutor(_THREADS, thread_name_prefix="store")
         self._database: Database | None = None
         self._loading = threading.Lock()
         self._releases: set[asyncio.Task[None]] = set()
 
     async def run(self) -> None:
-        """Opens and migrates the database, then watches it and deletes expired chats."""
+        """Opens and migrates the database, then deletes expired chats and checks its health."""
         while True:
-            problem = None
-            try:
-                await self.check()
-                while self._ttl is not None and await self._write(lambda q: q.expire(_EXPIRED_AT_ONCE)):
+            with suppress(GatewayError):  # which is now `problem`
+                while self._ttl is not None and await self._delete(lambda q: q.expire(_EXPIRED_AT_ONCE)):
                     await asyncio.sleep(0.05)
-            except GatewayError as refusal:
-                problem = refusal.message
-            if problem != self.problem:
-                log.warning("%s", problem or "the chat store is back")
-            self.problem = problem
-            await asyncio.sleep(_UPKEEP)
+                await (self.check() if self.problem else self._write(self._dry_run))
+            await asyncio.sleep(_HEALTH_CHECK_SECONDS)
 
     async def aclose(self) -> None:
         await asyncio.gather(*self._releases)
@@ -64,11 +67,11 @@ class Store:
             await asyncio.to_thread(self._database.close)
 
     async def check(self) -> None:
-        """Refuses unless the chats can be read."""
-        await self._read(lambda q: q.page("", 1, None))
+        """Fails unless a chat can be stored."""
+        await self._write_chat(self._probe)
 
     async def create(self, chat: Chat, messages: Sequence[Message]) -> Chat:
-        return await self._write(lambda q: q.create(chat, messages))
+        return await self._write_chat(lambda q: q.create(chat, messages))
 
     async def get(self, owner: str, id: str) -> Chat:
         return await self._read(lambda q: q.get(owner, id))
@@ -77,7 +80,10 @@ class Store:
         return await self._read(lambda q: q.messages(owner, id, start))
 
     async def page(self, owner: str, limit: int, cursor: str | None) -> tuple[list[Chat], str | None]:
-        """The latest begun come first. A turn moves no chat, so paging neither skips nor repeats one."""
+        """A page of chats, the latest begun first, and the next page's cursor.
+
+        A turn moves no chat, so paging neither skips nor repeats one.
+        """
         before = None
         if cursor:
             if not (match := _CURSOR.fullmatch(cursor)):
@@ -93,64 +99,104 @@ class Store:
         return await self._write(lambda q: q.rename(owner, id, title))
 
     async def delete(self, owner: str, id: str) -> None:
-        """Also in the middle of a turn, whose commit then gets 404."""
-        await self._write(lambda q: q.delete(owner, id))
+        """Deletes a chat, also on a full disk, and also during a turn, whose commit then gets 404."""
+        await self._delete(lambda q: q.delete(owner, id))
+        if self.problem:
+            with suppress(GatewayError):  # it may take more than this chat to make room
+                await self.check()
 
     @asynccontextmanager
     async def turn(self, owner: str, id: str) -> AsyncIterator["Turn"]:
-        """Holds the chat against every gateway, or refuses with 409. Leave the block before answering."""
+        """Leases the chat against every gateway, if a turn can be stored. Leave the block before answering.
+
+        It fails with 409 while another turn has the lease.
+        """
         holder = new_id()
-        taking = asyncio.create_task(self._write(lambda q: q.hold(owner, id, holder, self._hold)))
+
+        def acquire(queries: "Queries") -> Chat:
+            chat = queries.acquire(owner, id, holder, self._lease)
+            self._probe(queries)
+            return chat
+
+        acquiring = asyncio.create_task(self._write_chat(acquire))
         renewing = None
         try:
-            # A thread cannot be cancelled, so a hold that it takes after the caller left is released too.
-            chat = await asyncio.shield(taking)
+            # A thread cannot be cancelled, so a lease that it takes after the caller left is released too.
+            chat = await asyncio.shield(acquiring)
             renewing = asyncio.create_task(self._renew(id, holder))
             yield Turn(self, chat, holder)
         finally:
             if renewing:
                 renewing.cancel()
-            release = asyncio.create_task(self._release(id, holder, taking))
+            release = asyncio.create_task(self._release(id, holder, acquiring))
             self._releases.add(release)
             release.add_done_callback(self._releases.discard)
             await asyncio.shield(release)
 
     async def _renew(self, id: str, holder: str) -> None:
         while True:
-            await asyncio.sleep(self._hold / 4)
-            with suppress(GatewayError):  # the commit finds out whether the hold was lost
-                await self._write(lambda q: q.renew(id, holder, self._hold))
+            await asyncio.sleep(self._lease / 4)
+            with suppress(GatewayError):  # the commit finds out whether the lease was lost
+                await self._write(lambda q: q.renew(id, holder, self._lease))
 
-    async def _release(self, id: str, holder: str, taking: "asyncio.Task[Chat]") -> None:
-        with suppress(GatewayError):  # never taken, or left to lapse
-            await taking
+    async def _release(self, id: str, holder: str, acquiring: "asyncio.Task[Chat]") -> None:
+        with suppress(GatewayError):  # never acquired, or left to expire
+            await acquiring
             await self._write(lambda q: q.release(id, holder))
 
+    def _probe(self, queries: "Queries") -> None:
+        assert self._database
+        self._database.probe(queries, after_failure=self.problem is not None)
+
+    def _dry_run(self, queries: "Queries") -> None:
+        """A probe that is rolled back, so that an idle gateway does not wear the disk."""
+        self._probe(queries)
+        queries.connection.rollback()
+
     async def _read(self, work: Callable[["Queries"], T]) -> T:
-        return await self._on_thread(work, write=False)
+        return await self._on_thread(lambda database: database.run(work, write=False))
 
     async def _write(self, work: Callable[["Queries"], T]) -> T:
-        return await self._on_thread(work, write=True)
+        return await self._on_thread(lambda database: database.run(work, write=True))
 
-    async def _on_thread(self, work: Callable[["Queries"], T], write: bool) -> T:
+    async def _delete(self, work: Callable[["Queries"], T]) -> T:
+        return await self._on_thread(lambda database: database.delete(work))
+
+    async def _write_chat(self, work: Callable[["Queries"], T]) -> T:
+        """A write that needs space, so its success shows that the store works."""
+        result = await self._write(work)
+        self._set_problem(None)
+        return result
+
+    async def _on_thread(self, call: Callable[["Database"], T]) -> T:
         try:
-            async with asyncio.timeout(self._patience):
-                return await asyncio.wrap_future(self._threads.submit(self._transact, work, write))
+            async with asyncio.timeout(self._timeout):
+                return await asyncio.wrap_future(self._threads.submit(lambda: call(self._load())))
         except TimeoutError:
-            message = f"the chat store is unavailable: its database gave no answer in {self._patience:g} s"
+            message = f"the chat store is unavailable: its database gave no answer in {self._timeout:g} s"
+            self._set_problem(message)
             raise GatewayError(503, message, retry_after=2) from None
+        except GatewayError as error:
+            if error.status == 503:
+                self._set_problem(error.message)
+            raise
 
-    def _transact(self, work: Callable[["Queries"], T], write: bool) -> T:
+    def _load(self) -> "Database":
         with self._loading:
             from corral_gateway.api.sessions.database import Database
-            from corral_gateway.api.sessions.queries import Queries
 
-            self._database = self._database or Database(self._location, _THREADS)
-        with self._database.transaction(write=write) as (connection, now):
-            return work(Queries(connection, now, self._ttl))
+            self._database = self._database or Database(self._location, _THREADS, self._ttl)
+        return self._database
+
+    def _set_problem(self, problem: str | None) -> None:
+        if problem != self.problem:
+            log.warning("%s", problem or "the chat store is back")
+        self.problem = problem
 
 
 class Turn:
+    """A chat while one turn has its lease."""
+
     def __init__(self, store: Store, chat: Chat, holder: str) -> None:
         self.chat = chat
         self._store, self._holder = store, holder
@@ -159,9 +205,9 @@ class Turn:
         return await self._store.messages(self.chat.owner, self.chat.id, start)
 
     async def commit(self, new_messages: Sequence[Message], **changes: Any) -> Chat:
-        """Stores the messages and the changed fields of the chat durably, or nothing. The hold goes on."""
+        """Stores the messages and the changed fields of the chat durably, or nothing. The lease goes on."""
         owner, id = self.chat.owner, self.chat.id
-        self.chat = await self._store._write(
+        self.chat = await self._store._write_chat(
             lambda q: q.commit(owner, id, self._holder, new_messages, changes)
         )
         return self.chat

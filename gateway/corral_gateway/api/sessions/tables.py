@@ -4,7 +4,7 @@ import sqlalchemy as sa
 
 
 class AnyText(sa.TypeDecorator[str]):
-    """Bytes, because PostgreSQL's text takes no NUL, and neither driver takes a lone surrogate."""
+    """Text stored as bytes: PostgreSQL's text takes no NUL, and neither driver takes a lone surrogate."""
 
     impl = sa.LargeBinary
     cache_ok = True
@@ -49,8 +49,8 @@ messages = sa.Table(
     sa.Column("tool_name", AnyText, nullable=False),
 )
 
-# Who has a chat's turn. Apart from the chat, so that renewing a hold rewrites a few bytes only.
-holds = sa.Table(
+# Who has a chat's turn. It is apart from the chat, so that renewing a lease rewrites a few bytes only.
+leases = sa.Table(
     "corral_holds",
     metadata,
     sa.Column("chat_id", sa.String(32), sa.ForeignKey(chats.c.id, ondelete="CASCADE"), primary_key=True),

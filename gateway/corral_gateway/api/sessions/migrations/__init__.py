@@ -14,7 +14,7 @@ _alembic_in_use = threading.Lock()  # its context is global
 
 
 class NewerFormat(Exception):
-    pass
+    """A newer release has migrated the database."""
 
 
 def format_of(connection: sa.Connection) -> str | None:
@@ -24,7 +24,7 @@ def format_of(connection: sa.Connection) -> str | None:
 
 
 def upgrade(connection: sa.Connection) -> None:
-    """Takes a writing transaction, which on SQLite already keeps the other gateways out."""
+    """Migrates within a writing transaction, which on SQLite already keeps the other gateways out."""
     if connection.dialect.name == "postgresql":
         connection.exec_driver_sql("SET LOCAL statement_timeout = 0")
         connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = '60s'")

@@ -1,4 +1,4 @@
-"""Chats, their messages, and holds on their turns."""
+"""Creates the tables of chats, their messages, and the leases on their turns."""
 
 import sqlalchemy as sa
 from alembic import op
