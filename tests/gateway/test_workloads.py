@@ -2,6 +2,7 @@
 
 import base64
 import json
+import sys
 import time
 from types import SimpleNamespace
 
@@ -156,6 +157,16 @@ def test_a_remembered_token_expires(cluster):
     assert tokens.identify(cluster.good.encode(), expiry - 1).name == "tokens-apps/web"
     with pytest.raises(GatewayError, match="expired"):
         tokens.identify(cluster.good.encode(), expiry)
+
+
+def test_an_expired_token_is_let_go_though_its_pod_never_calls_again(cluster):
+    tokens, now = WorkloadTokens(cluster.workloads), time.time()
+    gone = cluster.signed(exp=now + 5).encode()
+    references = sys.getrefcount(gone)
+    assert tokens.identify(gone, now)
+    assert sys.getrefcount(gone) > references
+    assert tokens.identify(cluster.good.encode(), now + 5)
+    assert sys.getrefcount(gone) == references
 
 
 @pytest.mark.parametrize(("algorithm", "admitted"), [("RS256", True), ("HS256", False)])

@@ -1,4 +1,4 @@
-"""exchange.lua in a real Valkey, and the link that calls it."""
+"""exchange.lua in a real Valkey, and the client that calls it."""
 
 import asyncio
 import random
@@ -8,8 +8,8 @@ import msgspec
 import pytest
 
 from corral_gateway.access.quota import Account
-from corral_gateway.sharing.link import Link, LinkLost
-from corral_gateway.sharing.peer_messages import News
+from corral_gateway.sharing.client import ValkeyClient, ValkeyUnavailable
+from corral_gateway.sharing.peer_messages import Heartbeat, PeerMessage, SlotAcquired, SlotReleased, SwapClaim
 from corral_pool.snapshot import Limits
 from tests.lab.valkey import Valkey
 
@@ -49,22 +49,22 @@ def test_the_script_and_the_account_agree(exchange, seed):
     )
     for _ in range(200):
         now += rng.expovariate(rng.choice([5, 5, 5, 0.1]))
-        owed, asks = 0, [rng.randrange(1, 900) for _ in range(rng.randrange(3))]
+        owed, admissions = 0, [rng.randrange(1, 900) for _ in range(rng.randrange(3))]
         if reserved and rng.random() < 0.7:
             owed = rng.randrange(1200) - reserved.pop()
             account.refill(limits, now)
             account.settle(owed)
-        _, balances = exchange("a", now, quotas=[("key", *numbers, account.open, owed, asks)])
-        for ask, (admitted, requests, tokens) in zip(asks, balances, strict=True):
-            expected = account.admit(limits, ask, now)
+        _, balances = exchange("a", now, quotas=[("key", *numbers, account.open, owed, admissions)])
+        for reserve, (admitted, requests, tokens) in zip(admissions, balances, strict=True):
+            expected = account.admit(limits, reserve, now)
             assert admitted == expected.admitted
             assert not numbers[1] or requests == pytest.approx(expected.requests, abs=1e-6)
             assert not numbers[2] or tokens == pytest.approx(expected.tokens, abs=1e-6)
-            reserved += [ask] * admitted
+            reserved += [reserve] * admitted
 
 
 def slot(held=0, wanted=0, waits=False):
-    return [("lane", 1, held, wanted, waits)]
+    return [("server model", 1, held, wanted, waits)]
 
 
 def test_a_freed_slot_goes_to_the_gateway_that_waited_longest(exchange):
@@ -88,14 +88,14 @@ def test_joining_again_voids_what_a_gateway_held(exchange):
 @pytest.mark.parametrize("url", ["cache:6379", "valkey://:12/secret@cache", "valkey://cache?colour=red"])
 def test_a_bad_url_is_refused_at_the_start(url):
     with pytest.raises(ValueError, match="URL"):
-        Link(url)
+        ValkeyClient(url)
 
 
 def test_a_quiet_subscription_stays_open(valkey):
     async def listen():
-        link = Link(f"{valkey.url}?socket_timeout=0.1")
-        async with link.connected():
-            return await asyncio.wait([asyncio.ensure_future(anext(link.listen()))], timeout=0.3)
+        client = ValkeyClient(f"{valkey.url}?socket_timeout=0.1")
+        async with client.connected():
+            return await asyncio.wait([asyncio.ensure_future(anext(client.listen()))], timeout=0.3)
 
     ended, _ = asyncio.run(listen())
     assert not ended
@@ -103,10 +103,31 @@ def test_a_quiet_subscription_stays_open(valkey):
 
 def test_a_wrong_password_is_named_but_not_shown(valkey):
     async def join():
-        link = Link(f"valkey://:wrong-word@127.0.0.1:{valkey.port}")
-        async with link.connected():
-            await link.exchange([], [], News([], []))
+        client = ValkeyClient(f"valkey://:wrong-word@127.0.0.1:{valkey.port}")
+        async with client.connected():
+            await client.exchange([], [], PeerMessage([], []))
 
-    with pytest.raises(LinkLost, match="password") as lost:
+    with pytest.raises(ValkeyUnavailable, match="password") as lost:
         asyncio.run(join())
     assert "wrong-word" not in str(lost.value)
+
+
+def test_a_message_has_the_format_that_the_last_release_reads():
+    acquired = SlotAcquired(
+        id=1,
+        server_model=("s", "w"),
+        load_options=(("num_ctx", 8.0),),
+        prefix_chain=[2],
+        prefix_size=3,
+        tokens=4.0,
+        output=5.0,
+        evicts="e",
+    )
+    released = SlotReleased(id=6, done=True, output=7, timing=(None, 1.0, 2.0), first_byte_after=3.0)
+    heartbeat = Heartbeat(slot_ids=[1], claims=[SwapClaim(server_model=("s", "v"), waited=9.0)])
+    message = PeerMessage(requested=[[acquired]], released=[released], heartbeat=heartbeat)
+    assert msgspec.msgpack.encode(message).hex() == (
+        "939191980192a173a1779192a76e756d5f637478cb4020000000000000910203cb4010000000000000cb401400000000"
+        "0000a165919506c30793c0cb3ff0000000000000cb4000000000000000cb4008000000000000929101919292a173a176"
+        "cb4022000000000000"
+    )

@@ -7,18 +7,17 @@ import re
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from corral_gateway.errors import GatewayError
 from corral_pool.names import model_key
-from corral_pool.snapshot import Grant, Key, Limits, hash_key
-
-if TYPE_CHECKING:
-    from corral_gateway.access.workloads import WorkloadTokens
+from corral_pool.snapshot import Grant, Key, Limits, Workloads, hash_key
 
 
 @dataclass(frozen=True, slots=True)
 class Caller:
+    """Who made a request, and what they may do."""
+
     name: str
     admin: bool = False
     has_key: bool = True
@@ -30,7 +29,7 @@ class Caller:
 
     @property
     def account(self) -> str:
-        """Whose quota and fair share it draws on."""
+        """The name under which its quota and fair share are kept."""
         return self.secret or self.name
 
     def may_use(self, normal_name: str) -> bool:
@@ -44,14 +43,24 @@ NOBODY = Caller("", has_key=False)
 TOKEN_NAME = "(token)"
 
 
+class TokenVerifier(Protocol):
+    """Verifies ServiceAccount tokens. The implementation needs jwt, which only some gateways load."""
+
+    workloads: Workloads
+
+    def identify(self, token: bytes, now: float) -> Caller | None: ...
+
+
 class Keyring:
+    """The API keys and ServiceAccount grants of one snapshot."""
+
     def __init__(
         self,
         keys: Iterable[Key],
         *,
         required: bool,
         keyless: Caller | None,
-        tokens: "WorkloadTokens | None" = None,
+        tokens: TokenVerifier | None = None,
         grants: Iterable[Grant] = (),
     ) -> None:
         """`required`: keys are in use, so a wrong one is refused. `keyless`: who calls without one."""
@@ -67,7 +76,7 @@ class Keyring:
 
     @property
     def callers(self) -> list[Caller]:
-        """Those that are known before they call."""
+        """The callers that are known before they call, which ServiceAccounts are not."""
         return [*self._callers.values(), *filter(None, [self._keyless])]
 
     def identify(self, headers: Mapping[bytes, bytes], path_key: bytes | None = None) -> Caller | None:
@@ -130,7 +139,7 @@ def key_needed() -> GatewayError:
 
 
 def _is_corral_token(text: bytes) -> bool:
-    """By its audience alone: one that we refuse may still open another pool."""
+    """Whether this is a JWT with a Corral's audience. One that we refuse may still open another pool."""
     if text.count(b".") == 2:
         with contextlib.suppress(ValueError):
             return b'"corral.dev/' in base64.urlsafe_b64decode(text.split(b".")[1] + b"==")
@@ -157,7 +166,7 @@ def _from_authorization(header: bytes) -> bytes:
 
 
 def _basic_pair(header: bytes) -> tuple[bytes, ...]:
-    """The user and the password, or nothing."""
+    """The user and the password of a Basic header; empty for any other."""
     if header[:6].lower() == b"basic ":
         with contextlib.suppress(ValueError):
             return base64.b64decode(header[6:]).partition(b":")[::2]

@@ -1,4 +1,4 @@
-"""A key's limits. Each rate is a bucket that holds one minute's worth and refills evenly. Pure.
+"""A key's limits, as pure sums. Each rate is a token bucket that holds a minute's worth and refills evenly.
 
 sharing/exchange.lua does the same sums for all replicas at once.
 """
@@ -23,7 +23,10 @@ class Balance:
 
 
 def reservation(limits: Limits, prompt: int, most_output: float) -> int:
-    """At most the whole bucket, so that a large request can run at all. It then leaves a debt."""
+    """The tokens to reserve for a request.
+
+    That is at most the whole bucket, so that a large request can run at all. It then leaves a debt.
+    """
     if not (most := limits.tokens_per_minute):
         return 0
     return int(min(prompt + (min(_USUAL_OUTPUT, most / 4) if most_output == math.inf else most_output), most))
@@ -34,17 +37,18 @@ def _part(limit: int | None, replicas: int) -> float:
 
 
 class Account:
-    """One caller's, on one gateway."""
+    """One caller's open requests and buckets, on one gateway."""
 
-    __slots__ = ("_at", "open", "requests", "tokens")
+    __slots__ = ("_at", "_most_requests", "_most_tokens", "open", "requests", "tokens")
 
     def __init__(self) -> None:
         self.open = 0
         self.requests = self.tokens = math.inf
+        self._most_requests = self._most_tokens = math.inf  # the buckets' sizes at the last refill
         self._at = 0.0
 
     def admit(self, limits: Limits, tokens: int, now: float, replicas: int = 1) -> Balance:
-        """Against this gateway's part of the limits."""
+        """Admits a request if this gateway's part of the limits has room for it."""
         most_open, most_tokens = (
             _part(limits.max_concurrent, replicas),
             _part(limits.tokens_per_minute, replicas),
@@ -56,16 +60,27 @@ class Account:
         return Balance(admitted, self.requests * replicas, self.tokens * replicas)
 
     def refill(self, limits: Limits, now: float, replicas: int = 1) -> None:
-        most_requests = _part(limits.requests_per_minute, replicas)
-        most_tokens = _part(limits.tokens_per_minute, replicas)
-        minutes, self._at = max(now - self._at, 1e-12) / 60, now
-        self.requests = min(most_requests, self.requests + minutes * most_requests)
-        self.tokens = min(most_tokens, self.tokens + minutes * most_tokens)
+        self._most_requests = _part(limits.requests_per_minute, replicas)
+        self._most_tokens = _part(limits.tokens_per_minute, replicas)
+        self.requests, self.tokens = self._levels(now)
+        self._at = now
 
-    def follow(self, balance: Balance, now: float, replicas: int) -> None:
-        """Takes its part of the shared balance, to go on from if sharing stops."""
+    def follow(self, limits: Limits, balance: Balance, now: float, replicas: int) -> None:
+        """Takes this gateway's part of the shared balance, to go on from if sharing stops."""
+        self.refill(limits, now, replicas)
         self.open += balance.admitted
-        self.requests, self.tokens, self._at = balance.requests / replicas, balance.tokens / replicas, now
+        self.requests, self.tokens = balance.requests / replicas, balance.tokens / replicas
+
+    def is_idle(self, now: float) -> bool:
+        """Whether nothing is open and the buckets are full again, so that a new account would do as well."""
+        return not self.open and self._levels(now) == (self._most_requests, self._most_tokens)
+
+    def _levels(self, now: float) -> tuple[float, float]:
+        minutes = max(now - self._at, 1e-12) / 60
+        return (
+            min(self._most_requests, self.requests + minutes * self._most_requests),
+            min(self._most_tokens, self.tokens + minutes * self._most_tokens),
+        )
 
     def settle(self, more_tokens: int) -> None:
         self.open -= 1

@@ -1,5 +1,6 @@
-"""A gateway with no replicas to ask. `ValkeyCoordinator` has the same interface, and falls back to this."""
+"""The coordinator of a single gateway. `ValkeyCoordinator` has the same interface, and falls back to this."""
 
+import asyncio
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from time import monotonic
@@ -9,8 +10,12 @@ from corral_gateway.scheduling.speed import Timing
 from corral_gateway.scheduling.ticket import Ending, Ticket
 from corral_pool.snapshot import Limits
 
+_SWEEP_SECONDS = 2.0
+
 
 class LocalCoordinator:
+    """Confirms every lease, and keeps the callers' quotas in this process."""
+
     confirms_leases = False
 
     def __init__(self) -> None:
@@ -22,23 +27,32 @@ class LocalCoordinator:
         self._accounts: defaultdict[str, Account] = defaultdict(Account)
 
     async def run(self) -> None:
-        """Its background work."""
+        """Does the background work, until it is cancelled."""
+        while True:
+            await asyncio.sleep(_SWEEP_SECONDS)
+            self._drop_idle_accounts(monotonic())
 
     async def aclose(self) -> None:
-        """After `run` has ended."""
+        """Cleans up, after `run` has ended."""
 
     async def take(self, ticket: Ticket) -> bool:
         """Confirms the ticket's lease. If not, the ticket is waiting again, or has been decided anew."""
         return True
 
     def give_back(self, ticket: Ticket, ending: Ending, output: int, timing: Timing | None) -> None:
-        """Before the scheduler hears of it. Does nothing for a ticket that holds nothing."""
+        """Releases the ticket's slot, if it has one. Call it before the scheduler finishes the ticket."""
 
     async def admit(self, caller: str, limits: Limits, tokens: int) -> Balance:
-        """If it is admitted, `settle` must follow."""
+        """Reserves a request and its tokens from the caller's quota. If admitted, `settle` must follow."""
         return self._accounts[caller].admit(limits, tokens, monotonic(), self.split)
 
     def settle(self, caller: str, limits: Limits, more_tokens: int) -> None:
+        """Ends an admitted request, and charges what it used beyond its reservation."""
         account = self._accounts[caller]
         account.refill(limits, monotonic(), self.split)  # first, or time spent full would pay the debt
         account.settle(more_tokens)
+
+    def _drop_idle_accounts(self, now: float) -> None:
+        """Drops the accounts that equal a new one. So a deleted key leaves nothing, once its debt is paid."""
+        for caller in [caller for caller, account in self._accounts.items() if account.is_idle(now)]:
+            del self._accounts[caller]

@@ -1,24 +1,31 @@
-"""What gateways tell each other. It holds names, counts and checksums, and Valkey does not store it."""
+"""The messages that gateways publish to each other: names, counts and checksums, which Valkey does not store.
+
+They are sent as arrays, and two releases read them during a rolling upgrade, so fields keep their order.
+"""
 
 import msgspec
 
 from corral_gateway.scheduling.fleet import LoadOptions
 
-Place = tuple[str, str]  # a server's name, and a model's weights
+ServerModelId = tuple[str, str]  # a server's name, and a model's weights
 
 
-class Took(msgspec.Struct, array_like=True):
+class SlotAcquired(msgspec.Struct, array_like=True):
+    """A request has begun on a server."""
+
     id: int
-    place: Place
+    server_model: ServerModelId
     load_options: LoadOptions
-    chain: list[int]
-    size: int
+    prefix_chain: list[int]
+    prefix_size: int
     tokens: float
     output: float
     evicts: str | None
 
 
-class Freed(msgspec.Struct, array_like=True):
+class SlotReleased(msgspec.Struct, array_like=True):
+    """The request with this id has ended."""
+
     id: int
     done: bool
     output: int = 0
@@ -26,19 +33,23 @@ class Freed(msgspec.Struct, array_like=True):
     first_byte_after: float | None = None
 
 
-class Claim(msgspec.Struct, array_like=True):
-    """One of its requests waits to load another model in this one's place."""
+class SwapClaim(msgspec.Struct, array_like=True):
+    """A request waits to load another model in this one's place."""
 
-    place: Place
+    server_model: ServerModelId
     waited: float
 
 
-class Beat(msgspec.Struct, array_like=True):
-    holds: list[int]
-    claims: list[Claim]
+class Heartbeat(msgspec.Struct, array_like=True):
+    """All that the sender holds, which makes up for any message that was lost."""
+
+    slot_ids: list[int]
+    claims: list[SwapClaim]
 
 
-class News(msgspec.Struct, array_like=True):
-    wanted: list[list[Took]]  # by slot counter; the script says how many of each were granted
-    freed: list[Freed]
-    beat: Beat | None = None
+class PeerMessage(msgspec.Struct, array_like=True):
+    """What one call to Valkey publishes to the other gateways."""
+
+    requested: list[list[SlotAcquired]]  # by slot counter; the script says how many of each were granted
+    released: list[SlotReleased]
+    heartbeat: Heartbeat | None = None

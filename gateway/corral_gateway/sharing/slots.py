@@ -1,4 +1,4 @@
-"""The slots that this gateway holds and wants, between one exchange with Valkey and the next."""
+"""The slots that this gateway holds and requests, and the changes for its next call to Valkey."""
 
 import asyncio
 import itertools
@@ -8,14 +8,16 @@ from dataclasses import dataclass, field
 from corral_gateway.scheduling.fleet import ServerModel
 from corral_gateway.scheduling.speed import Timing
 from corral_gateway.scheduling.ticket import Ending, Lease, Ticket
-from corral_gateway.sharing.peer_messages import Freed, Took
+from corral_gateway.sharing.peer_messages import SlotAcquired, SlotReleased
 
 
 @dataclass(slots=True, eq=False)
-class Hold:
+class SlotRequest:
+    """One lease of our scheduler, from when Valkey is asked to confirm it until it ends."""
+
     server_model: ServerModel
-    news: Took
-    answer: asyncio.Future[bool]
+    message: SlotAcquired
+    granted: asyncio.Future[bool]
     cold: bool
     held: bool = False
     ended: bool = False
@@ -23,19 +25,19 @@ class Hold:
 
 @dataclass(slots=True)
 class Slots:
-    holds: dict[Ticket, Hold] = field(default_factory=dict)
+    """This gateway's slot requests, and its count of held slots for each model on each server."""
+
+    requests: dict[Ticket, SlotRequest] = field(default_factory=dict)
     held: Counter[ServerModel] = field(default_factory=Counter)
-    in_turn: set[ServerModel] = field(default_factory=set)  # those for whose next free slot we are in line
-    # To be sent.
-    wanted: dict[ServerModel, list[Hold]] = field(
-        default_factory=dict
-    )  # also with none, where `held` changed
-    freed: list[Freed] = field(default_factory=list)
+    queued: set[ServerModel] = field(default_factory=set)  # where we are in Valkey's queue for a free slot
+    # The requests to send. An empty list sends only `held` and `queued`.
+    unsent: dict[ServerModel, list[SlotRequest]] = field(default_factory=dict)
+    released: list[SlotReleased] = field(default_factory=list)  # not yet sent
     _ids: "itertools.count[int]" = field(default_factory=itertools.count)
 
-    def want(self, ticket: Ticket, lease: Lease) -> Hold:
+    def request(self, ticket: Ticket, lease: Lease) -> SlotRequest:
         server_model, prefix = lease.candidate.server_model, ticket.prefix
-        news = Took(
+        message = SlotAcquired(
             next(self._ids),
             (server_model.host.name, server_model.model.weights),
             lease.candidate.load_options,
@@ -45,47 +47,50 @@ class Slots:
             ticket.output,
             lease.evicts.model.weights if lease.evicts else None,
         )
-        hold = self.holds[ticket] = Hold(
-            server_model, news, asyncio.get_running_loop().create_future(), lease.cold
+        request = self.requests[ticket] = SlotRequest(
+            server_model, message, asyncio.get_running_loop().create_future(), lease.cold
         )
-        self.wanted.setdefault(server_model, []).append(hold)
-        return hold
+        self.unsent.setdefault(server_model, []).append(request)
+        return request
 
-    def answer(self, hold: Hold, *, granted: bool) -> None:
-        if hold.held or (hold.answer.done() and not hold.answer.cancelled()):
+    def resolve(self, request: SlotRequest, *, granted: bool) -> None:
+        """Grants or denies a request, unless it has its result already."""
+        if request.held or (request.granted.done() and not request.granted.cancelled()):
             return
-        if not hold.answer.done():
-            hold.answer.set_result(granted)
-        if granted and hold.ended:  # its client left meanwhile
-            self.freed.append(Freed(hold.news.id, done=False))
-            self.restate(hold.server_model)
+        if not request.granted.done():
+            request.granted.set_result(granted)
+        if granted and request.ended:  # its client left meanwhile
+            self.released.append(SlotReleased(request.message.id, done=False))
+            self.mark_changed(request.server_model)
         elif granted:
-            hold.held = True
-            self.held[hold.server_model] += 1
+            request.held = True
+            self.held[request.server_model] += 1
 
-    def give_back(self, ticket: Ticket, ending: Ending, output: int, timing: Timing | None) -> bool:
-        """Returns whether there is something to tell."""
-        if (hold := self.holds.pop(ticket, None)) is None:
+    def release(self, ticket: Ticket, ending: Ending, output: int, timing: Timing | None) -> bool:
+        """Ends the ticket's request, and returns whether that leaves something to send."""
+        if (request := self.requests.pop(ticket, None)) is None:
             return False
-        hold.ended = True
-        if hold.held:
-            self.held[hold.server_model] -= 1
-            if not self.held[hold.server_model]:
-                del self.held[hold.server_model]
+        request.ended = True
+        if request.held:
+            self.held[request.server_model] -= 1
+            if not self.held[request.server_model]:
+                del self.held[request.server_model]
             times = (timing.load, timing.prompt, timing.output) if timing else None
             lease = ticket.lease
             first_byte = lease.first_byte - lease.began if lease and lease.first_byte else None
-            self.freed.append(Freed(hold.news.id, ending is Ending.DONE, output, times, first_byte))
-            self.restate(hold.server_model)
-        return hold.held
+            done = ending is Ending.DONE
+            self.released.append(SlotReleased(request.message.id, done, output, times, first_byte))
+            self.mark_changed(request.server_model)
+        return request.held
 
-    def restate(self, server_model: ServerModel) -> None:
-        self.wanted.setdefault(server_model, [])
+    def mark_changed(self, server_model: ServerModel) -> None:
+        """Has the next call send this model's count."""
+        self.unsent.setdefault(server_model, [])
 
-    def set_in_turn(self, server_model: ServerModel, waits: bool) -> bool:
-        """Returns whether that is a change."""
-        if waits == (server_model in self.in_turn):
+    def set_queued(self, server_model: ServerModel, waits: bool) -> bool:
+        """Joins or leaves the queue for this model's slots, and returns whether that is a change."""
+        if waits == (server_model in self.queued):
             return False
-        self.in_turn ^= {server_model}
-        self.restate(server_model)
+        self.queued ^= {server_model}
+        self.mark_changed(server_model)
         return True
