@@ -94,9 +94,10 @@ class Corral(Policy):
             for number, server in enumerate(servers)
         ]
         self._plans = {}
+        self._waiting: dict[Ticket, Request] = {}
         for model in servers[0].load_seconds:
             options = [
-                Candidate(scheduler.server_model(host, model, server.parallel), target=server)
+                Candidate(scheduler.server_model(host, model, server.parallel))
                 for host, server in zip(hosts, servers, strict=True)
             ]
             self._plans[model] = Plan(model, (tuple(options),), max_waiting=10**9)
@@ -109,7 +110,8 @@ class Corral(Policy):
 
     def send(self, request: Request) -> None:
         prompt = random.Random(request.chat).randbytes(request.prompt * _BYTES_PER_TOKEN)
-        ticket = Ticket(self._plans[request.model], Prefix(prompt), request.prompt, math.inf, owner=request)
+        ticket = Ticket(self._plans[request.model], Prefix(prompt), request.prompt, math.inf)
+        self._waiting[ticket] = request
         self._event(partial(self.scheduler.submit, ticket))
 
     def _every(self, interval: float, action: Callable[[], None]) -> None:
@@ -134,7 +136,8 @@ class Corral(Policy):
     def _start(self, ticket: Ticket) -> None:
         assert ticket.lease is not None
         candidate = ticket.lease.candidate
-        request: Request = ticket.owner or Request(candidate.server_model.model.weights, -1, 0, 0)
+        server = self.servers[int(candidate.server_model.host.name)]
+        request = self._waiting.pop(ticket, None) or Request(candidate.server_model.model.weights, -1, 0, 0)
         on_first_token, on_done = request.on_first_token, request.on_done
 
         def first_token() -> None:
@@ -149,8 +152,8 @@ class Corral(Policy):
         request.on_first_token, request.on_done = first_token, done
         self.placed += 1
         if ticket.lease.unload:
-            candidate.target.unload(ticket.lease.unload.model.weights)
-        candidate.target.send(request)
+            server.unload(ticket.lease.unload.model.weights)
+        server.send(request)
 
 
 BASELINES: dict[str, type[Policy]] = {

@@ -1,8 +1,10 @@
 """The ways in which a request ends badly, laid out by what can be done about each."""
 
+from typing import Self
+
 
 class GatewayError(Exception):
-    """The answer for the client. Its dialect gives it a shape."""
+    """An error for the client. The dialect of its route gives it a shape."""
 
     def __init__(
         self,
@@ -11,14 +13,29 @@ class GatewayError(Exception):
         *,
         retry_after: int | None = None,
         body: bytes | None = None,
+        content_type: bytes | None = None,
         cause: str = "",
     ) -> None:
         super().__init__(message)
         self.status = status
         self.message = message
         self.retry_after = retry_after
-        self.cause = cause  # for metrics, where the status does not tell
+        self.cause = cause  # the label in metrics, where the status does not tell
         self.body = body  # a server's own error, kept when it is in the client's dialect
+        self.content_type = content_type  # of the reply, if it is not the dialect's
+
+    def detached(self) -> Self:
+        """This error without its traceback. Call it before keeping one.
+
+        A traceback holds every frame that it passed, and so the request's body. If one of those frames can
+        reach the error, only the cycle collector would free them.
+        """
+        error: BaseException | None = self
+        while error is not None:
+            earlier = error.__context__
+            error.__traceback__ = error.__context__ = error.__cause__ = None
+            error = earlier
+        return self
 
 
 class UpstreamError(GatewayError):
@@ -26,21 +43,28 @@ class UpstreamError(GatewayError):
 
 
 class Unreachable(UpstreamError):
-    """The request did not get there."""
+    """The request did not reach the server."""
 
 
 class ConnectionLost(UpstreamError):
-    """The connection ended before the answer did."""
+    """The connection to the server ended before the answer did."""
 
 
 class UpstreamTimeout(UpstreamError):
-    """A deadline passed."""
+    """The server missed a deadline."""
 
 
 class Unsupported(UpstreamError):
     """The server is sound, but has no such route or model."""
 
 
-class ClientLeft(GatewayError):
-    def __init__(self) -> None:
-        super().__init__(499, "the client left")
+class Aborted(GatewayError):
+    """The request was ended from outside: its client left or stopped reading, or the gateway shut down."""
+
+
+def client_left() -> Aborted:
+    return Aborted(499, "the client left")
+
+
+def internal_error() -> GatewayError:
+    return GatewayError(500, "internal error in the gateway")

@@ -3,11 +3,11 @@
 MIB = 2**20
 
 BODY_SECONDS = 300.0
+# How long a client may leave a reply unread, where no route sets `timeouts.idle`.
+UNREAD_SECONDS = 300.0
 BODY_FIELDS = 1000
 BODY_NESTING = 256
 BODY_CONTAINERS = 1_000_000
-# Of the bodies that wait for a slot, or twice the largest body if that is more.
-WAITING_BYTES = 256 * MIB
 
 CONNECT_SECONDS = 5.0
 # Generate's last line holds every token id of the context.
@@ -17,3 +17,8 @@ UPSTREAM_REPLY_BYTES = 256 * MIB
 UPSTREAM_ERROR_BYTES = MIB
 
 SNAPSHOT_BYTES = 4 * MIB
+
+
+def held_body_bytes(largest_body: int) -> int:
+    """The limit on all bodies that are being read or that wait for a slot."""
+    return max(256 * MIB, 2 * largest_body)

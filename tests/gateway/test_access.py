@@ -15,7 +15,7 @@ def test_a_key_arrives_as_bearer_header_or_basic_password(fake, serve):
     assert pool.chat(headers=bearer("ann")).status_code == 200
     assert pool.chat(headers={"x-api-key": key_of("ann")}).status_code == 200
     assert pool.http.get("/api/tags", auth=("anyone", key_of("ann"))).status_code == 200
-    assert pool.metric("corral_requests_total", key="ann", status="200") == 2
+    assert pool.metric("corral_requests_total", key="ann", status="200") == 3
     assert not any(key_of("ann") in str(list(seen.headers.values())) for seen in server.seen)
 
 

@@ -37,7 +37,7 @@ async def _sending(*parts, close=True):
 
 
 async def _body(connection):
-    await connection.post(REQUEST, b"")
+    await connection.request(REQUEST, b"")
     body = b""
     while data := await connection.read():
         body += data

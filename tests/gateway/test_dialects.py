@@ -194,7 +194,7 @@ def test_cached_tokens_are_prompt_tokens():
 def test_zeros_are_not_counts(path, content):
     reply = reader(path)
     reply.plain(streams.compact(content | {"usage": {"input_tokens": 0, "output_tokens": 0}}))
-    assert (reply.usage.prompt, reply.usage.completion, reply.usage.estimated_completion) == (None, None, 10)
+    assert (reply.usage.prompt, reply.usage.completion, reply.usage.estimated_completion) == (None, None, 13)
 
 
 @pytest.mark.parametrize(
@@ -274,7 +274,7 @@ def test_the_model_of_a_form_that_was_checked_is_the_one_sent(rig):
         ("extra[]", b"other"),
     ]
     assert not sent.query and b"name*" not in sent.body
-    assert charged(rig.pool, "estimated") == [before[0], before[1] + 3]
+    assert charged(rig.pool, "estimated") == [before[0], before[1] + 4]
     narrow = {"Content-Type": FORM} | bearer("narrow")
     assert rig.pool.http.post(AUDIO + "?model=other", content=body, headers=narrow).status_code == 404
 

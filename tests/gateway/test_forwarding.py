@@ -1,22 +1,21 @@
-"""A door and a Forwarder on a real socket, in front of a peer that writes its replies byte by byte."""
+"""A Forwarder on a real socket, in front of a peer that writes its replies byte by byte."""
 
 import asyncio
 import gzip
 import socket
-from contextlib import AsyncExitStack, aclosing, suppress
+from contextlib import AsyncExitStack, suppress
 
 import httpx
 import pytest
 import uvicorn
 
+from corral_gateway.access.body_budget import BodyBudget
 from corral_gateway.config.settings import Settings
-from corral_gateway.errors import GatewayError
 from corral_gateway.http.authenticator import Authenticator
 from corral_gateway.http.exchange import HttpExchange
 from corral_gateway.http.forwarding import Forwarder
 from corral_gateway.http.uvicorn_transport import ClientProtocol
 from corral_gateway.limits import MIB
-from corral_gateway.wire.operations import dialect_of
 from tests.gateway.pools import bearer, endpoint, key
 from tests.lab.processes import free_port, wait_for
 
@@ -61,15 +60,14 @@ class Bench(AsyncExitStack):
         listener = socket.create_server(("127.0.0.1", 0))
         own_url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         authenticator = Authenticator(Settings(endpoints=(own_url,), **settings))
-        forwarder = await self.enter_async_context(aclosing(Forwarder(url or own_url, MIB)))
+        forwarder = Forwarder(url or own_url, MIB)
+
+        async def forward(exchange):
+            authenticator.admit(exchange)
+            await forwarder.forward(exchange)
 
         async def app(scope, receive, send):
-            client = HttpExchange(scope, receive, send)
-            try:
-                authenticator.admit(client)
-                await forwarder.forward(client)
-            except GatewayError as refusal:
-                await dialect_of(client.path).refuse(client, refusal)
+            await HttpExchange(scope, receive, send, BodyBudget(16 * MIB)).serve(forward)
 
         config = uvicorn.Config(
             app, http=ClientProtocol, lifespan="off", log_config=None, server_header=False
@@ -109,7 +107,7 @@ async def test_a_key_in_a_header_arrives(bench, name):
     assert bench.requests[0][1][name] == KEY
 
 
-async def test_a_second_door_does_not_judge_host_and_origin_again(bench):
+async def test_a_second_gateway_does_not_judge_host_and_origin_again(bench):
     inner = await bench.before(saying(EMPTY))
     rules = {"allow_origins": ("https://app.example",), "allow_hosts": ("llm.example",)}
     http = await bench.front(str(inner.base_url), **rules)

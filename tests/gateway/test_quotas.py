@@ -19,6 +19,7 @@ from tests.gateway.pools import bearer, endpoint, key, key_of, route
 from tests.lab.fake_ollama import Script
 from tests.lab.processes import wait_for
 
+STREAMED = SimpleNamespace(request=SimpleNamespace(stream=True))
 SIZES = st.integers(1, 500)
 # A pause, a prompt, a longest answer, how much of it comes before the client leaves, and whether one ends.
 STEPS = st.lists(st.tuples(st.floats(0, 20), SIZES, SIZES, st.floats(0, 1), st.booleans()), max_size=60)
@@ -35,8 +36,9 @@ def test_neither_parallel_requests_nor_leaving_early_gets_round_a_quota(at_once,
             usage, written = Usage(), int(longest * share)
             for _ in range(written):
                 usage.saw("t")
-            call = SimpleNamespace(usage=usage, request=SimpleNamespace(stream=True))
-            running.append(tokens_used(call, SimpleNamespace(tokens=prompt, lease=None)) - reserved)
+            ticket = SimpleNamespace(tokens=prompt, lease=None, job=STREAMED)
+            used = tokens_used(SimpleNamespace(usage=usage, finished=False), ticket, now)
+            running.append(used.prompt + used.completion - reserved)
             requests, spent = requests + 1, spent + prompt + written
         assert len(running) <= at_once
         assert requests <= rpm * (1 + now / 60) + 1e-6

@@ -4,7 +4,7 @@ import pytest
 from aiohttp import web
 from fastapi.routing import iter_route_contexts
 
-from corral_gateway.api.admin.app import admin_app
+from corral_gateway.app.admin_app import AdminApp
 from corral_gateway.app.client_app import ClientApp
 from corral_gateway.app.gateway import Gateway
 from corral_gateway.config.settings import Settings
@@ -98,7 +98,7 @@ def routes_of(app):
 
 async def test_every_route_has_a_row(tmp_path):
     gateway = Gateway(Settings(endpoints=("http://127.0.0.1:1",), database=f"sqlite:///{tmp_path}/chats.db"))
-    client, admin = routes_of(ClientApp(gateway)), routes_of(admin_app(gateway, lambda: False))
+    client, admin = routes_of(ClientApp(gateway)), routes_of(AdminApp(gateway, lambda: False))
     await gateway.aclose()
     assert client | {f"POST {path}" for path in OPERATIONS} == CLIENT_PORT.keys()
     assert admin == ADMIN_PORT.keys()

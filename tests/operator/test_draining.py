@@ -5,7 +5,7 @@ from unittest.mock import AsyncMock
 
 import pytest
 
-from corral_gateway.inference.background import BackgroundLoads
+from corral_gateway.inference.keep_alive import KeepAlive
 from corral_gateway.scheduling.ticket import Candidate
 from corral_operator.reports import GatewayView, MergedReports
 from corral_pool.report import Report
@@ -41,8 +41,8 @@ async def test_a_warm_model_is_not_renewed_on_a_draining_server(drain):
     bench.sees("a", "m")
     server_model = bench.server_model("a")
     server_model.host.runners[server_model.model].expires = bench.now + 1
-    loads = BackgroundLoads(model_control, AsyncMock(), print)
-    loads.renew(Candidate(server_model), bench.now)
+    loads = KeepAlive(model_control)
+    loads.renew_warm(Candidate(server_model), bench.now)
     await asyncio.sleep(0)
     await loads.aclose()
     assert model_control.load.await_count == (0 if drain else 1)

@@ -11,8 +11,8 @@ from corral_gateway.scheduling.ticket import Candidate, Ending, Plan, Ticket
 
 
 class Bench:
-    def __init__(self, *hosts, parallel=1, most_bytes=math.inf, **config):
-        self.scheduler, self.now, self.parallel = Scheduler(most_bytes), 1000.0, parallel
+    def __init__(self, *hosts, parallel=1, **config):
+        self.scheduler, self.now, self.parallel = Scheduler(), 1000.0, parallel
         self.hosts = {name: self.scheduler.set_host(name, HostConfig(**config)) for name in hosts}
         self.spares = []
         self._plans = {}
@@ -37,11 +37,11 @@ class Bench:
         seen = {self.server_model(host, model): LoadedModel(**loaded) for model in models}
         self._note(self.scheduler.observe(self.hosts[host], seen, self.now, self.now))
 
-    def ask(self, plan="m", prompt=b"hello", most_output=math.inf, size=0, **fields):
+    def ask(self, plan="m", prompt=b"hello", most_output=math.inf, **fields):
         if isinstance(plan, str):
             plan = self._plans.setdefault(plan, self.plan(plan))
         self.now += 0.001
-        ticket = Ticket(plan, Prefix(prompt), len(prompt) / 4, most_output, size, owner="test", **fields)
+        ticket = Ticket(plan, Prefix(prompt), len(prompt) / 4, most_output, **fields)
         self._note(self.scheduler.submit(ticket, self.now))
         return ticket
 
@@ -67,7 +67,7 @@ class Bench:
             self._note(self.scheduler.tick(self.now))
 
     def _note(self, decided):
-        self.spares += [ticket for ticket in decided if ticket.owner is None]
+        self.spares += [ticket for ticket in decided if ticket.background]
 
 
 def where(ticket):

@@ -145,11 +145,6 @@ def test_a_higher_priority_takes_only_the_overflow():
     assert tickets[3].lease.reason == "overflow"
 
 
-def test_waiting_bytes_are_bounded():
-    bench = Bench("a", most_bytes=100)
-    assert [bench.ask(size=60).denial for _ in range(3)] == [None, None, Denial.QUEUE_FULL]
-
-
 def test_a_failing_model_is_avoided_then_tried_once_then_trusted():
     bench = _warm("a", "b", parallel=4)
     plan = bench.plan(priorities={"b": 1})

@@ -75,13 +75,6 @@ def test_a_flood_fills_only_its_own_share_of_the_queue():
     assert [ticket.denial for ticket in flood] == [None] * 6 + [Denial.QUEUE_FULL] * 14
 
 
-def test_a_flood_of_bytes_pushes_out_only_its_own():
-    bench = Bench("a", most_bytes=100)
-    flood = [bench.ask(caller="batch", size=50) for _ in range(3)]
-    assert bench.ask(caller="ann", size=10).denial is None
-    assert [ticket.denial for ticket in flood] == [None, None, Denial.QUEUE_FULL]
-
-
 def test_gateways_that_cannot_talk_send_a_chat_to_the_same_server():
     def homes(*hosts):
         bench = Bench(*hosts)

@@ -18,10 +18,14 @@ MODELS = "xyz"
 SHAPES = ((), (("num_ctx", 8192),))
 
 
+class Request(Ticket):
+    """A client's ticket, with the `name` of its plan."""
+
+
 class Chaos:
     def __init__(self, seed):
         self.rng = rng = random.Random(seed)
-        self.scheduler, self.now = Scheduler(most_bytes=4000), 0.0
+        self.scheduler, self.now = Scheduler(), 0.0
         self.names = [str(number) for number in range(rng.choice([1, 2, 3, 12]))]
         self.waiting, self.running, self.plans = [], [], {}
         self.swap_config()
@@ -29,7 +33,7 @@ class Chaos:
     def take(self, decided):
         for ticket in decided:
             assert (ticket.lease is None) != (ticket.denial is None)
-            if ticket.owner is not None:
+            if not ticket.background:
                 self.waiting.remove(ticket)  # which also shows that none is decided twice
             if ticket.lease:
                 server_model = ticket.lease.candidate.server_model
@@ -74,12 +78,13 @@ class Chaos:
                 self.plans[model, load_options] = Plan(
                     model, tuple(filter(None, backends)), 20, rng.choice([0, 10])
                 )
-        self.take(scheduler.replan(lambda ticket: self.plans[ticket.owner], self.now))
+        self.take(scheduler.replan(lambda ticket: self.plans[ticket.name], self.now))
 
     def arrive(self):
         name = self.rng.choice(MODELS), SHAPES[self.rng.random() < 0.1]
         prompt = random.Random(self.rng.randrange(4)).randbytes(self.rng.choice([10, 1000, 20_000]))
-        ticket = Ticket(self.plans[name], Prefix(prompt), len(prompt) / 4, 100, size=100, owner=name)
+        ticket = Request(self.plans[name], Prefix(prompt), len(prompt) / 4, 100)
+        ticket.name = name
         ticket.caller, ticket.priority = self.rng.choice([("ann", 0), ("bob", 0), ("batch", 2)])
         self.waiting.append(ticket)
         self.take(self.scheduler.submit(ticket, self.now))
@@ -98,19 +103,19 @@ class Chaos:
             self.take(self.scheduler.finish(ticket, Ending.DONE, self.now, 50, timing))
 
     def fail(self):
-        if candidates := [ticket for ticket in self.running if isinstance(ticket.owner, tuple)]:
+        if candidates := [ticket for ticket in self.running if isinstance(ticket, Request)]:
             ticket = self.rng.choice(candidates)
             self.running.remove(ticket)
             self.waiting.append(ticket)
-            ticket.plan = self.plans[ticket.owner]
+            ticket.plan = self.plans[ticket.name]
             self.take(self.scheduler.retry(ticket, self.rng.choice(list(Ending)[1:]), self.now))
 
     def refuse(self):
-        if candidates := [ticket for ticket in self.running if isinstance(ticket.owner, tuple)]:
+        if candidates := [ticket for ticket in self.running if isinstance(ticket, Request)]:
             ticket = self.rng.choice(candidates)
             self.running.remove(ticket)
             self.waiting.append(ticket)
-            ticket.plan = self.plans[ticket.owner]
+            ticket.plan = self.plans[ticket.name]
             stand_in, decided = self.scheduler.refuse(ticket, self.now)
             self.running.append(stand_in)
             self.take(decided)
@@ -177,7 +182,7 @@ def test_no_slot_leaks_or_is_oversold_and_nothing_waits_for_ever(seed):
         chaos.complete()
         chaos.tick()
     chaos.check_books()
-    assert (chaos.waiting, chaos.running, chaos.scheduler.queues.bytes) == ([], [], 0)
+    assert (chaos.waiting, chaos.running, chaos.scheduler.queues.lengths) == ([], [], {})
 
 
 @given(st.integers(0, 60_000), st.integers(1, 60_000), st.integers(1, 60_000))

@@ -14,10 +14,10 @@ from mcp import MCPError, types
 from starlette.responses import JSONResponse, RedirectResponse, Response
 
 from corral_gateway.api.agent import limits
+from corral_gateway.api.agent.completion import Completion
 from corral_gateway.api.agent.loop import Step, run_agent
 from corral_gateway.api.agent.toolbox import shown_names
 from corral_gateway.errors import GatewayError
-from corral_gateway.inference.models import Completion
 from corral_pool import snapshot
 from tests.lab import processes
 from tests.lab.mcp_server import McpServer, weather

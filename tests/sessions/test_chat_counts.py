@@ -1,12 +1,9 @@
 """What a turn counts, and what it logs."""
 
-import asyncio
 import json
 
 from aiohttp import web
 
-from corral_gateway.api.sessions.replies import SlowReply
-from corral_gateway.http.exchange import HttpExchange
 from tests.gateway.pools import endpoint
 from tests.sessions.chats import refusal, said, say
 
@@ -33,19 +30,3 @@ def test_the_load_that_shows_the_context_counts_only_if_it_fails_and_thinking_fi
     assert [load["shift"] for load in loads] == [False, False]
     assert pool.metric("corral_requests_total") == 2
     assert (chat["usage"]["total_tokens"], chat["context"]["tokens"]) == (1010, 110)
-
-
-def test_an_unexpected_error_is_logged_without_its_text(caplog):
-    text, sent = "what the user said", []
-
-    async def fail(_):
-        raise ValueError(text)
-
-    async def send(message):
-        sent.append(message)
-
-    scope, receive = {"path": "/v1/chat", "method": "POST", "headers": []}, asyncio.Event().wait
-    asyncio.run(SlowReply(HttpExchange(scope, receive, send), fail)(scope, receive, send))
-    assert sent[0]["status"] == 500
-    assert "ValueError" in caplog.text
-    assert text not in caplog.text

@@ -88,6 +88,7 @@ def test_each_refusal_is_counted_under_its_cause(fake, serve):
     pool = serve(
         endpoint("busy", busy),
         *(endpoint(f"frail-{n}", fake(models=["frail:latest"], script=crash)) for n in range(3)),
+        endpoint("small", fake(models=["big:latest"], script=Script(status=500, error="out of memory"))),
         route("full", "m", queue={"maxLength": 0}),
         route("hasty", "m", timeouts={"queue": "100ms"}),
         route("orphan", "absent"),
@@ -107,6 +108,8 @@ def test_each_refusal_is_counted_under_its_cause(fake, serve):
         "bad_key": lambda: pool.chat(headers=bearer("nobody")),
         "bad_request": lambda: pool.http.post("/api/chat", content="{"),
         "forbidden": lambda: pool.chat(headers={"Authorization": "", "Origin": "https://example.com"}),
+        "does_not_fit": lambda: pool.chat("big", options={"num_ctx": 8192}),
+        "not_found": lambda: pool.http.get("/nowhere"),
         "over_limit": lambda: pool.chat(headers=bearer("slow")),
         "quarantined": lambda: pool.chat("frail"),
         "queue_full": lambda: pool.chat("full"),
@@ -116,7 +119,7 @@ def test_each_refusal_is_counted_under_its_cause(fake, serve):
         "unknown_model": lambda: pool.chat("absent"),
     }
     listed = re.findall(r"`(\w+)`", MANUAL.partition("- `cause` is")[2].partition(".")[0])
-    assert set(counts()) == set(requests) == set(listed)
+    assert set(counts()) == {*requests, "too_many_connections"} == set(listed)  # see test_open_files.py
     with pool.stream():
         for cause, send in requests.items():
             before = counts()

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from functools import lru_cache
 
-from corral_gateway.config.settings import is_loopback as is_loopback
+from corral_gateway.config.settings import is_loopback
 
 _HOST_AND_PORT = re.compile(r"\[?(.*?)\]?(?::\d+)?", re.DOTALL)
 _LOCAL_SUFFIXES = (".localhost", ".local", ".internal")

@@ -3,8 +3,8 @@
 import socket
 from urllib.parse import urlsplit
 
-from corral_gateway.access.origins import is_loopback
 from corral_gateway.app.gateway import Gateway
+from corral_gateway.config.settings import is_loopback
 from corral_gateway.inventory.servers import LiveServer
 
 

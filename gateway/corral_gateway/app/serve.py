@@ -4,10 +4,11 @@ import asyncio
 import contextlib
 import gc
 
-from corral_gateway.api.admin.app import admin_app
+from corral_gateway.app.admin_app import AdminApp
 from corral_gateway.app.banner import banner
 from corral_gateway.app.client_app import ClientApp
 from corral_gateway.app.gateway import Gateway
+from corral_gateway.config import open_files
 from corral_gateway.config.settings import Settings
 from corral_gateway.http.server import Server, listen, refuse_open_network, run_loop
 from corral_gateway.http.tls import server_context
@@ -23,15 +24,20 @@ async def _serve(settings: Settings) -> None:
         refuse_open_network(settings, has_keys=gateway.authenticator.keyring.required)
         client_socket = listen(settings.host, settings.port, "--port")
         admin_socket = listen(settings.admin_host, settings.admin_port, "--admin-port")
-        clients = Server(ClientApp(gateway), settings.shutdown_delay, settings.shutdown_grace, tls)
-        admin = Server(admin_app(gateway, lambda: clients.should_exit))
-        clients.before_cut = gateway.relay.expect_cut
+        clients = Server(
+            ClientApp(gateway),
+            settings.shutdown_delay,
+            settings.shutdown_grace,
+            tls,
+            on_refused=gateway.recorder.counters.refused_connection,
+        )
+        admin = Server(AdminApp(gateway, lambda: clients.should_exit), share_of_files=open_files.ADMINS_UP_TO)
         clients.stop_on_signals()
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(admin.serve([admin_socket]))
             background = [
                 tasks.create_task(gateway.source.follow()),
-                tasks.create_task(gateway.sharing.run()),
+                tasks.create_task(gateway.coordinator.run()),
             ]
             await gateway.inventory.first_probes()
             print(banner(gateway, client_socket, admin_socket), flush=True)

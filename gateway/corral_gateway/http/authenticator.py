@@ -1,4 +1,4 @@
-"""What every request passes before its body is read."""
+"""Finding the caller of a request, and checking its Host and Origin, before its body is read."""
 
 import logging
 import posixpath
@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 from urllib.parse import quote, unquote, unquote_to_bytes
 
 from corral_gateway.access.keys import ANONYMOUS, LOCAL, TOKEN_NAME, Keyring, key_needed
-from corral_gateway.access.origins import host_name, is_local_host, is_local_origin, is_loopback, matches
-from corral_gateway.config.settings import Settings
+from corral_gateway.access.origins import host_name, is_local_host, is_local_origin, matches
+from corral_gateway.config.settings import Settings, is_loopback
 from corral_gateway.errors import GatewayError
 from corral_gateway.http.exchange import HttpExchange
 from corral_gateway.wire.operations import OPERATIONS
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-# Where the request's scope has the key that the door took off its path.
+# Where the request's scope has the key that the authenticator took off its path.
 PATH_KEY = "corral.path_key"
 # Clients call the first two to find out whether there is an Ollama at all. The rest is the reference.
 OPEN_PATHS = frozenset({"/", "/api/version", "/api", "/api/openapi.yaml"})
@@ -72,12 +72,12 @@ class Authenticator:
     def admit(self, exchange: HttpExchange) -> None:
         """Sets the client's caller, its path without a key, and the headers that may go upstream."""
         path_key = None if exchange.path in OPERATIONS else _clean_path(exchange)
-        refusal = self._check_origin(exchange)
+        origin_allowed = self._allow_origin(exchange)
         caller = self.keyring.identify(exchange.headers, path_key)
         # A web page cannot borrow a key, so with one the Host and Origin rules add nothing.
         if caller is None or not caller.has_key:
-            if refusal:
-                raise refusal
+            if not origin_allowed:
+                raise GatewayError(403, "this Origin may not call the gateway; see --allow-origin")
             if caller is not None and (self._loopback or self._settings.allow_hosts):
                 self._check_host(exchange)
             if caller is None and exchange.path not in OPEN_PATHS and not is_preflight(exchange):
@@ -95,18 +95,19 @@ class Authenticator:
             if not is_our_key and value.isascii() and not self.keyring.holds_key(value):
                 exchange.upstream_headers[name.decode()] = value.decode()
 
-    def _check_origin(self, exchange: HttpExchange) -> GatewayError | None:
+    def _allow_origin(self, exchange: HttpExchange) -> bool:
+        """Whether the Origin, if any, may call. If so, the reply gets its CORS headers."""
         if (header := exchange.headers.get(b"origin")) is None:
-            return None
+            return True
         origin, host = header.decode("latin-1"), exchange.headers.get(b"host", b"").decode("latin-1")
         if not (is_local_origin(origin, host) or matches(origin, self._settings.allow_origins)):
-            return GatewayError(403, "this Origin may not call the gateway; see --allow-origin")
+            return False
         exchange.reply_headers += [
             (b"access-control-allow-origin", header),
             (b"access-control-expose-headers", b"*"),
             (b"vary", b"Origin"),
         ]
-        return None
+        return True
 
     def _check_host(self, exchange: HttpExchange) -> None:
         name = host_name(exchange.headers.get(b"host", b"").decode("latin-1"))
@@ -114,7 +115,7 @@ class Authenticator:
             raise GatewayError(403, "this Host name is not one of the gateway's; see --allow-host")
 
     def admit_admin(self, exchange: HttpExchange) -> None:
-        """For the admin port: an admin key whenever keys are on."""
+        """Checks a request to the admin port, which needs an admin key whenever keys are on."""
         if not self.keyring.required:
             if is_loopback(self._settings.admin_host):
                 self._check_host(exchange)

@@ -1,24 +1,30 @@
-"""One HTTP request and its reply, over plain ASGI."""
+"""One HTTP request and its reply, over plain ASGI. However it ends, it is answered and recorded once."""
 
 import asyncio
-import gzip
-import io
+import contextlib
 import itertools
+import logging
 import secrets
-import zlib
-from collections.abc import Iterable
+import traceback
+from collections.abc import Awaitable, Callable, Iterable
+from time import monotonic
+from typing import TYPE_CHECKING
 
-import zstandard
 from starlette.types import Message, Receive, Scope, Send
 
-from corral_gateway import limits
+from corral_gateway.access.body_budget import BodyBudget
 from corral_gateway.access.keys import NOBODY
-from corral_gateway.errors import ClientLeft, GatewayError
+from corral_gateway.errors import Aborted, GatewayError, client_left, internal_error
+from corral_gateway.http.body import BodyReader, too_large
 from corral_gateway.http.uvicorn_transport import STATE_KEY, ClientTransport
+from corral_gateway.wire.operations import dialect_of
+
+if TYPE_CHECKING:  # a sidecar does not load the inference core
+    from corral_gateway.inference.job import Outcome, Trace
+
+log = logging.getLogger(__name__)
 
 Header = tuple[bytes, bytes]
-
-SCOPE_KEY = "corral.client"
 
 _PROCESS = secrets.token_hex(4).encode()
 _requests = itertools.count(1)
@@ -26,112 +32,161 @@ _requests = itertools.count(1)
 
 class HttpExchange:
     __slots__ = (
-        "_outlet",
+        "_budget",
+        "_interruption",
         "_send",
+        "_task",
+        "began",
+        "between_frames",
         "caller",
+        "challenge",
         "headers",
         "id",
+        "on_end",
+        "outcomes",
         "path",
         "receive",
         "reply_headers",
+        "route",
         "scope",
-        "started",
+        "status",
+        "trace",
+        "transport",
         "upstream_headers",
     )
 
-    def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
+    def __init__(self, scope: Scope, receive: Receive, send: Send, budget: BodyBudget) -> None:
         self.scope = scope
         self.receive = receive
         self._send = send
-        self._outlet: ClientTransport | None = scope.get("state", {}).get(STATE_KEY)
+        self._budget = budget
+        self._task: asyncio.Task[object] | None = None  # while the request can be interrupted
+        self._interruption: GatewayError | None = None
+        self.transport: ClientTransport = scope["state"][STATE_KEY]
+        self.began = monotonic()
         self.path: str = scope["path"]
-        self.caller = NOBODY  # until the door knows better
-        self.upstream_headers: dict[str, str] = {}  # the headers that a server may see
+        self.route = ""  # the path with no text of the client's in it, fit for a label
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
-        # Our own, since a client's id would put its text into logs.
+        self.caller = NOBODY  # until the authenticator knows better
+        self.upstream_headers: dict[str, str] = {}  # the headers that a server may see
+        # The id is our own, since a client's would put its text into logs.
         self.id = b"%s-%x" % (_PROCESS, next(_requests))
         self.reply_headers: list[Header] = [(b"x-request-id", self.id)]
-        self.started = False
+        self.challenge = b"Bearer"  # sent with a 401
+        self.status = 0  # as sent; 0 until the reply has begun
+        self.between_frames = False  # the reply is a stream that an error frame could end now
+        self.outcomes: list[Outcome] = []  # of the jobs that ran for this request
+        self.trace: Trace | None = None
+        # Told once, before the last byte leaves, so that a scrape after the reply includes the request.
+        self.on_end: Callable[[HttpExchange, GatewayError | None], None] | None = None
+
+    async def serve(self, handler: Callable[["HttpExchange"], Awaitable[None]]) -> None:
+        """Runs the handler, which is cancelled if the client leaves, and answers for whatever it raises."""
+        self._task = task = asyncio.current_task()
+        assert task is not None
+        self.transport.on_lost = self.interrupt
+        try:
+            await handler(self)
+            return
+        except GatewayError as raised:
+            error = raised.detached()
+        except asyncio.CancelledError:
+            task.uncancel()
+            error = self._interruption or Aborted(
+                503, "the gateway shut down before the answer was complete", retry_after=1
+            )
+        except Exception as bug:
+            self._log_bug(bug)
+            error = internal_error()
+        finally:
+            self._task = None
+            if self.transport.on_lost == self.interrupt:
+                self.transport.on_lost = None
+        await self.send_error(error)
+
+    def interrupt(self, error: GatewayError) -> None:
+        """Ends the request with this error, from outside its task."""
+        if self._task is not None and self._interruption is None:
+            self._interruption = error
+            self._task.cancel()
 
     async def read_body(self, limit: int) -> bytes:
-        """Decompressed. The limit holds before and after that."""
-        declared = self.headers.get(b"content-length")
-        if declared is not None and int(declared) > limit:
+        """The body, decompressed. The limit holds before and after that."""
+        declared = int(self.headers.get(b"content-length", 0))
+        if declared > limit:
             raise too_large(limit)
-        is_here = self._outlet is not None and self._outlet.has_whole_request()  # so it needs no timer
-        body = await (self._read(limit) if is_here else self._read_in_time(limit))
         encoding = self.headers.get(b"content-encoding", b"").lower()
-        if encoding in (b"", b"identity"):
-            return body
-        return await asyncio.to_thread(_decompress, body, encoding, limit)
-
-    async def _read_in_time(self, limit: int) -> bytes:
-        try:
-            async with asyncio.timeout(limits.BODY_SECONDS):
-                return await self._read(limit)
-        except TimeoutError:
-            raise GatewayError(
-                400, f"the request body took over {limits.BODY_SECONDS:g} s to arrive"
-            ) from None
-
-    async def _read(self, limit: int) -> bytes:
-        body = bytearray()
-        while True:
-            message = await self.receive()
-            if message["type"] == "http.disconnect":
-                raise ClientLeft
-            body += message.get("body", b"")
-            if len(body) > limit:
-                raise too_large(limit)
-            if not message.get("more_body"):
-                return bytes(body)
+        is_plain = encoding in (b"", b"identity")
+        if (body := self.transport.take_whole_body()) is None or not is_plain:
+            reader = BodyReader(self._budget, self.caller.account, declared, limit, self.interrupt)
+            with contextlib.closing(reader):
+                body = await reader.receive(self.receive) if body is None else body
+                body = body if is_plain else await reader.decompress(body, encoding)
+        if len(body) > limit:
+            raise too_large(limit)
+        if self.transport.is_closing():  # it left before this task began, so nothing told us
+            raise client_left()
+        self.transport.watch_for_close()
+        return body
 
     async def reply(
         self, status: int, content_type: bytes, body: bytes, headers: Iterable[Header] = ()
     ) -> None:
-        await self.start(status, content_type, [(b"content-length", b"%d" % len(body)), *headers])
-        await self._send({"type": "http.response.body", "body": body})
+        """Sends a whole reply."""
+        await self._begin(status, content_type, [(b"content-length", b"%d" % len(body)), *headers])
+        await self.write(body, last=True)
 
-    async def start(self, status: int, content_type: bytes, headers: Iterable[Header] = ()) -> None:
-        """Goes out with the first `write`."""
-        self.started = True
-        if self._outlet is not None and self.scope["method"] != "HEAD":  # for which no write follows
-            self._outlet.hold_next = True
-        all_headers = [(b"content-type", content_type), *self.reply_headers, *headers]
-        await self._send({"type": "http.response.start", "status": status, "headers": all_headers})
+    async def start(self, content_type: bytes, headers: Iterable[Header] = ()) -> None:
+        """Begins a stream, whose writes must be whole frames. The head goes out with the first."""
+        await self._begin(200, content_type, headers)
+        self.between_frames = True
 
     async def write(self, data: bytes, *, last: bool = False) -> None:
         """Waits while the client is slow to read, which in turn slows the server."""
+        if last:
+            self._end(None)
         await self._send({"type": "http.response.body", "body": data, "more_body": not last})
 
-    def write_now(self, data: bytes) -> bool:
-        """False if it takes a `write`."""
-        return self.started and self._outlet is not None and self._outlet.write_chunk(data)
-
     async def send(self, message: Message) -> None:
-        """ASGI `send` for the routes that FastAPI answers."""
+        """ASGI's `send`, for the replies that others make."""
         if message["type"] == "http.response.start":
-            self.started = True
+            self.status = message["status"]
             message["headers"] = [*message["headers"], *self.reply_headers]
+        elif not message.get("more_body"):
+            self._end(None)
         await self._send(message)
 
+    async def send_error(self, error: GatewayError) -> None:
+        """Tells the client in its route's dialect, wherever the reply has got to. Every error leaves here."""
+        self._end(error)
+        transport, dialect = self.transport, dialect_of(self.path)
+        if (cycle := transport.cycle) is None or cycle.scope is not self.scope:
+            return  # the reply is over, or the client is gone
+        if transport.is_closing() or (cycle.response_started and not self.between_frames):
+            transport.cut_reply()
+        elif cycle.response_started:
+            await self.write(dialect.error_frame(error), last=True)
+        else:
+            headers = [] if error.retry_after is None else [(b"retry-after", b"%d" % error.retry_after)]
+            if error.status == 401:
+                headers.append((b"www-authenticate", self.challenge))
+            body = error.body if error.body and error.content_type else dialect.error_reply(error, self.id)
+            await self.reply(error.status, error.content_type or dialect.json_type, body, headers)
 
-def too_large(limit: int) -> GatewayError:
-    return GatewayError(413, f"the request body is larger than {limit / limits.MIB:g} MiB")
+    async def _begin(self, status: int, content_type: bytes, headers: Iterable[Header]) -> None:
+        self.status = status
+        self.transport.hold_next = self.scope["method"] != "HEAD"  # for which no write follows
+        all_headers = [(b"content-type", content_type), *self.reply_headers, *headers]
+        await self._send({"type": "http.response.start", "status": status, "headers": all_headers})
 
+    def _end(self, error: GatewayError | None) -> None:
+        self._task, on_end, self.on_end = None, self.on_end, None
+        if on_end is not None:
+            on_end(self, error or (client_left() if self.transport.is_closing() else None))
 
-def _decompress(body: bytes, encoding: bytes, limit: int) -> bytes:
-    reader: gzip.GzipFile | zstandard.ZstdDecompressionReader
-    if encoding == b"gzip":
-        reader = gzip.GzipFile(fileobj=io.BytesIO(body))
-    elif encoding == b"zstd":
-        reader = zstandard.ZstdDecompressor().stream_reader(body, read_across_frames=True)
-    else:
-        raise GatewayError(415, "Content-Encoding must be gzip or zstd")
-    try:
-        content = reader.read(limit + 1)
-    except (OSError, EOFError, zlib.error, zstandard.ZstdError):
-        raise GatewayError(400, f"the request body is not valid {encoding.decode()}") from None
-    if len(content) > limit:
-        raise too_large(limit)
-    return content
+    def _log_bug(self, bug: BaseException) -> None:
+        """Logs where an unexpected error was raised, but not its text, which can quote the request."""
+        while isinstance(bug, BaseExceptionGroup):
+            bug = bug.exceptions[0]
+        place = "".join(traceback.format_tb(bug.__traceback__))
+        log.error("Request %s failed with %s. Traceback:\n%s", self.id.decode(), type(bug).__name__, place)

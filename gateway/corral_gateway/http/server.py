@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import logging
 import signal
 import socket
@@ -13,9 +14,9 @@ from types import FrameType
 import uvicorn
 from starlette.types import ASGIApp
 
-from corral_gateway.access.origins import is_loopback
-from corral_gateway.config.settings import CannotStart, Settings
-from corral_gateway.http.uvicorn_transport import ClientProtocol
+from corral_gateway.config import open_files
+from corral_gateway.config.settings import CannotStart, Settings, is_loopback
+from corral_gateway.http.connection_limit import LimitedProtocol
 
 log = logging.getLogger(__name__)
 
@@ -23,19 +24,26 @@ _BACKLOG = 2048
 # Longer than any load balancer's, so that it never sends on a connection we are closing.
 _KEEP_ALIVE_SECONDS = 620
 # For the error frames to reach clients. One that does not read is then cut.
-_LAST_WORDS_SECONDS = 2.0
+_ERROR_FRAME_SECONDS = 2.0
 
 
 class Server(uvicorn.Server):
     """Told to exit, it accepts for `delay` more seconds, waits up to `grace`, and cancels what is left."""
 
     def __init__(
-        self, app: ASGIApp, delay: float = 0, grace: float = 1, tls: ssl.SSLContext | None = None
+        self,
+        app: ASGIApp,
+        delay: float = 0,
+        grace: float = 1,
+        tls: ssl.SSLContext | None = None,
+        *,
+        share_of_files: float = open_files.CLIENTS_UP_TO,
+        on_refused: Callable[[], None] = lambda: None,
     ) -> None:
         config = uvicorn.Config(
             app,
             interface="asgi3",
-            http=ClientProtocol,
+            http=functools.partial(LimitedProtocol, share_of_files, on_refused),  # type: ignore[arg-type]
             ws="none",
             lifespan="off",
             log_config=None,
@@ -49,8 +57,7 @@ class Server(uvicorn.Server):
         )
         config.timeout_lame_duck = delay  # type: ignore[assignment]  # fractions work too
         super().__init__(config)
-        self._patience = delay + grace
-        self.before_cut: Callable[[], None] = lambda: None
+        self._longest_wait = delay + grace
 
     def stop_on_signals(self) -> None:
         def stop(number: int, frame: FrameType | None) -> None:
@@ -65,12 +72,12 @@ class Server(uvicorn.Server):
         yield  # a gateway stops its two servers in order
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        """uvicorn's own limit would not wait for the cancelled requests to tell their clients."""
+        """Replaces uvicorn's own limit, which would not wait for cancelled requests to tell their clients."""
         state = self.server_state
         if state.tasks:
             log.info("Stopping. Open requests: %d. A second signal ends them now", len(state.tasks))
         closing = asyncio.create_task(super().shutdown(sockets))
-        await _until(lambda: closing.done() or self.force_exit, self._patience)
+        await _until(lambda: closing.done() or self.force_exit, self._longest_wait)
         closing.cancel()
         for listener in self.servers:
             listener.close()
@@ -78,13 +85,12 @@ class Server(uvicorn.Server):
             connection.shutdown()
         if state.tasks:
             log.warning("Requests ended unfinished: %d", len(state.tasks))
-        self.before_cut()
         for task in state.tasks:
             task.cancel()
-        await _until(lambda: not (state.tasks or state.connections), _LAST_WORDS_SECONDS)
+        await _until(lambda: not (state.tasks or state.connections), _ERROR_FRAME_SECONDS)
         for connection in [*state.connections]:
             connection.transport.abort()
-        await _until(lambda: not state.tasks, _LAST_WORDS_SECONDS)
+        await _until(lambda: not state.tasks, _ERROR_FRAME_SECONDS)
 
 
 async def _until(happened: Callable[[], bool], seconds: float) -> None:
@@ -94,6 +100,7 @@ async def _until(happened: Callable[[], bool], seconds: float) -> None:
 
 
 def run_loop(main: Coroutine[None, None, None]) -> None:
+    open_files.raise_limit()
     loop_factory = uvicorn.Config("", log_config=None, workers=1).get_loop_factory()
     with asyncio.Runner(loop_factory=loop_factory) as runner:
         runner.run(main)

@@ -1,5 +1,6 @@
 """TLS on the client port, and towards another gateway."""
 
+import functools
 import ssl
 from pathlib import Path
 from typing import Any, NoReturn
@@ -58,9 +59,11 @@ class Trust:
         except (OSError, ValueError) as error:
             raise CannotStart(f"Cannot use --forward-ca: {error}") from None
 
-    def context(self) -> ssl.SSLContext | bool:
-        """True is aiohttp's word for the system's roots."""
-        return self._ca.current() if self._ca else True
+    def context(self) -> ssl.SSLContext:
+        return self._ca.current() if self._ca else _system_roots()
+
+
+_system_roots = functools.cache(ssl.create_default_context)
 
 
 def _load_ca(path: Path) -> ssl.SSLContext:

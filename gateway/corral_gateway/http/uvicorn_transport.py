@@ -1,31 +1,66 @@
-"""Shortcuts past ASGI, for the relay, such as a head and a body in one write and a chunk with no await."""
+"""A client's connection. This is the one module that knows uvicorn's inside.
+
+It adds what ASGI has no word for (a client that left, a deadline on writing, a limit on connections), and
+shortcuts past ASGI, such as a head and a body in one write and a chunk with no await.
+"""
 
 import asyncio
 import contextlib
 import socket
+from collections.abc import Callable
+from time import monotonic
 from typing import Any, cast
 
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+import httptools
+from uvicorn.protocols.http.flow_control import FlowControl
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
-STATE_KEY = "corral.outlet"
+from corral_gateway import limits
+from corral_gateway.errors import Aborted, client_left
+
+STATE_KEY = "corral.transport"
 _FLUSH_CHECK_SECONDS = 0.1
 
 
 class ClientTransport:
     """Stands between uvicorn and a client's socket."""
 
-    __slots__ = ("_flow", "_held", "_protocol", "_transport", "hold_next", "is_closing")
+    __slots__ = (
+        "_flow",
+        "_held",
+        "_transport",
+        "_write_timer",
+        "cycle",
+        "hold_next",
+        "is_closing",
+        "on_lost",
+        "write_timeout",
+    )
 
-    def __init__(self, transport: asyncio.Transport, protocol: HttpToolsProtocol) -> None:
+    def __init__(self, transport: asyncio.Transport, flow: FlowControl) -> None:
         self._transport = transport
-        self._protocol = protocol
-        self._flow = protocol.flow
+        self._flow = flow
         self._held = b""
-        self.hold_next = False  # keep the next write back, to go out with the one after it
+        self._write_timer: asyncio.TimerHandle | None = None
+        self.cycle: RequestResponseCycle | None = None  # of the request that is being answered
+        self.hold_next = False  # keeps the next write back, to go out with the one after it
         self.is_closing = transport.is_closing
+        self.on_lost: Callable[[Aborted], None] | None = (
+            None  # told once, if the client goes or stops reading
+        )
+        self.write_timeout = limits.UNREAD_SECONDS
 
-    def has_whole_request(self) -> bool:
-        return not self._protocol.cycle.more_body
+    def take_whole_body(self) -> bytes | None:
+        """The request's body, if all of it has come."""
+        if (cycle := self.cycle) is None or cycle.more_body:
+            return None
+        body, cycle.body = bytes(cycle.body), bytearray()
+        return body
+
+    def watch_for_close(self) -> None:
+        """Reads on after a body. uvicorn pauses after a large one, and would not see the client leave."""
+        if self._flow.read_paused and not self.is_closing():
+            self._flow.resume_reading()
 
     def write(self, data: bytes) -> None:
         if self.hold_next:
@@ -37,26 +72,65 @@ class ClientTransport:
             self._transport.write(data)
 
     def write_chunk(self, data: bytes) -> bool:
-        """For a chunked reply under way. False, with nothing written, if the client is behind or gone."""
+        """Writes to a chunked reply. False, with nothing written, if the client is behind or gone."""
         if self._flow.write_paused or self._held or self.is_closing():
             return False
         self._transport.write(b"%x\r\n%s\r\n" % (len(data), data))
         return True
 
     def close(self) -> None:
+        """Closes once all that was written has been sent, or at the write timeout."""
         if not self._transport.get_extra_info("sslcontext"):
             self._transport.close()
         elif not self.is_closing():
             self.is_closing = lambda: True
             self._flow.pause_reading()
             _close_tls(self._transport)
+        self.start_write_timer()
+
+    def cut_reply(self) -> None:
+        """Closes with the reply unfinished, so that the client cannot take the part for the whole."""
+        if self.cycle is not None:
+            self.cycle.disconnected = True
+        self.close()
+
+    def start_write_timer(self) -> None:
+        if self._write_timer is None:
+            self._check_writes(-1, 0.0)
+
+    def lost(self, error: Aborted) -> None:
+        """Lets go of everything that refers back to this, so that it is freed at once."""
+        if self._write_timer is not None:
+            self._write_timer.cancel()
+        if self.cycle is not None and not self.cycle.response_complete:
+            self.cycle.disconnected = True
+        on_lost, self.on_lost, self.cycle, self._write_timer = self.on_lost, None, None, None
+        self.is_closing = lambda: True
+        if on_lost is not None:
+            on_lost(error)
+
+    def _check_writes(self, unsent_before: int, since: float) -> None:
+        """Drops a client that has taken no byte for the write timeout."""
+        self._write_timer, unsent, now = None, self._transport.get_write_buffer_size(), monotonic()
+        if not unsent:
+            return
+        if unsent != unsent_before:
+            since = now
+        if now - since >= self.write_timeout:
+            self.lost(Aborted(408, f"the client read nothing for {self.write_timeout:g} s"))
+            self._transport.abort()
+        else:
+            pause = min(self.write_timeout / 8, 1.0)
+            self._write_timer = asyncio.get_running_loop().call_later(
+                pause, self._check_writes, unsent, since
+            )
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._transport, name)
 
 
 def _close_tls(transport: asyncio.Transport) -> None:
-    """As TCP closes: once all is sent, and without waiting for the client's goodbye.
+    """Closes as TCP does: once all is sent, and without waiting for the client's goodbye.
 
     Left alone, TLS allows 30 s for both. That cuts a slow reader short, and an idle one holds up a shutdown.
     """
@@ -73,8 +147,64 @@ def _close_tls(transport: asyncio.Transport) -> None:
 
 
 class ClientProtocol(HttpToolsProtocol):
+    """uvicorn's HTTP/1.1, on a `ClientTransport`."""
+
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        outlet = ClientTransport(transport, self)
-        self.transport = cast(asyncio.Transport, outlet)
-        self.app_state = {STATE_KEY: outlet}
+        self._client = ClientTransport(transport, self.flow)
+        self.transport = cast(asyncio.Transport, self._client)
+        self.app_state = {STATE_KEY: self._client}
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._client.lost(client_left())
+        # After a reset uvicorn leaves its keep-alive timer running, which holds the request for minutes.
+        self._unset_keepalive_if_required()
+        self.pipeline.clear()
+        super().connection_lost(exc or ConnectionResetError())  # given no error, it would close once more
+        self.cycle = None  # type: ignore[assignment]
+
+    def pause_writing(self) -> None:
+        super().pause_writing()
+        self._client.start_write_timer()
+
+    def data_received(self, data: bytes) -> None:
+        self._unset_keepalive_if_required()
+        while data:
+            try:
+                self.parser.feed_data(data)
+                return
+            except httptools.HttpParserUpgrade as upgrade:
+                if self.parser.get_method() == b"CONNECT":
+                    break
+                data = self._head_without_upgrade() + data[upgrade.args[0] :]
+                self.parser = httptools.HttpRequestParser(self)
+                self.parser.set_dangerous_leniencies(lenient_data_after_close=True)
+            except httptools.HttpParserError:
+                break
+        self.logger.warning("Invalid HTTP request received.")
+        self.send_400_response("Invalid HTTP request received.")
+
+    def on_headers_complete(self) -> None:
+        if not self.parser.should_upgrade():
+            super().on_headers_complete()
+
+    def on_message_complete(self) -> None:
+        if not self.parser.should_upgrade():
+            super().on_message_complete()
+
+    def on_response_complete(self) -> None:
+        if (cycle := self._client.cycle) is not None:
+            cycle.body.clear()  # what a refused request had sent would stay until the connection's next one
+        self._client.cycle = None
+        super().on_response_complete()
+
+    def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
+        self._client.cycle, self._client.write_timeout = cycle, limits.UNREAD_SECONDS
+        super()._start_asgi_task(cycle, app)
+
+    def _head_without_upgrade(self) -> bytes:
+        """The request's head, to be parsed again: with `Upgrade` in it, httptools skips the body."""
+        version = self.parser.get_http_version().encode()
+        lines = [b"%s %s HTTP/%s" % (self.parser.get_method(), self.url, version)]
+        lines += [b"%s: %s" % header for header in self.headers if header[0] != b"upgrade"]
+        return b"\r\n".join([*lines, b"", b""])

@@ -1,1 +1,1 @@
-"""The path of a request, from its body to its last byte."""
+"""Running a model for someone: `core.Inference.run(job, sink)`. Nothing here knows of HTTP serving."""

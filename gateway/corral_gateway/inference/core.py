@@ -1,28 +1,28 @@
-"""A request's path: read it, find its model, wait for a slot, and try servers until one answers."""
+"""A job's path: admit it, wait for a slot, and try servers until one answers.
 
-import asyncio
-import contextlib
+`Inference._try_servers` decides each retry, by the rules in `failures.py`.
+`Inference._generate` charges the tokens, as `metering.py` counts them.
+"""
+
+from collections.abc import Callable, Mapping
 from time import monotonic
 
-from corral_gateway import limits
-from corral_gateway.errors import ClientLeft, GatewayError, UpstreamError
-from corral_gateway.http.authenticator import Authenticator
-from corral_gateway.http.exchange import HttpExchange
-from corral_gateway.inference.attempt import Attempts
-from corral_gateway.inference.call import Call
+from corral_gateway.access.keys import Caller, Keyring
+from corral_gateway.errors import Aborted, GatewayError, UpstreamError
+from corral_gateway.inference import failures, metering
+from corral_gateway.inference.attempt import Attempt
+from corral_gateway.inference.deadline import Deadline, Watchdog
 from corral_gateway.inference.dispatcher import Dispatcher
-from corral_gateway.inference.failures import ending_of, revoked, unavailable
-from corral_gateway.inference.metering import count_request, reserve, tokens_used
+from corral_gateway.inference.job import Job, Outcome, Placement, Sink, Tokens, Trace, timeouts_of
+from corral_gateway.inference.keep_alive import KeepAlive
 from corral_gateway.inference.model_control import ModelControl
-from corral_gateway.inference.watchdog import Guard, Watchdog
+from corral_gateway.inference.plans import JobTicket, candidate_of
 from corral_gateway.inventory.catalog import Target
 from corral_gateway.inventory.inventory import Inventory
-from corral_gateway.scheduling import quarantine
 from corral_gateway.scheduling.choices import may_be_cut_unseen
-from corral_gateway.scheduling.scheduler import MOST_CRASHES
 from corral_gateway.scheduling.speed import Timing
-from corral_gateway.scheduling.ticket import Ending, Lease, Ticket
-from corral_gateway.telemetry.recorder import Recorder
+from corral_gateway.scheduling.ticket import Ending, Lease
+from corral_gateway.sharing.local import LocalCoordinator
 from corral_gateway.upstream.client import Upstream
 from corral_gateway.wire import ollama
 from corral_gateway.wire.dialect import Operation
@@ -30,212 +30,223 @@ from corral_gateway.wire.dialect import Operation
 _BY_THE_CLOCK = Timing()
 
 
-class Relay:
+class _Run:
+    """What changes while a job runs."""
+
+    __slots__ = (
+        "attempt",
+        "attempts",
+        "deadline",
+        "ending",
+        "failure",
+        "job",
+        "retried",
+        "sink",
+        "tokens",
+        "waited",
+    )
+
+    def __init__(self, job: Job, sink: Sink, deadline: Deadline) -> None:
+        self.job, self.sink, self.deadline = job, sink, deadline
+        self.attempt: Attempt | None = None  # the latest
+        self.attempts = 0
+        self.retried: tuple[Target, ...] = ()
+        self.failure: GatewayError | None = None  # the latest attempt's, as the caller would be told
+        self.ending = Ending.NEUTRAL  # what the end says about the server that holds the job
+        self.tokens: Tokens | None = None
+        self.waited = 0.0
+
+    def finish(self, error: GatewayError | None, tail: bytes = b"") -> Outcome:
+        attempt = self.attempt
+        reply = attempt.reply if attempt else None
+        outcome = Outcome(
+            error,
+            tail,
+            reply.plain_type if reply else None,
+            self.job.served_model,
+            attempt.placement if attempt else None,
+            self.attempts,
+            self.retried,
+            self.tokens,
+            self.waited,
+            attempt.first_byte if attempt else None,
+            monotonic(),
+            reply.usage.durations if reply else None,
+        )
+        if self.job.trace is not None:
+            self.job.trace.finished(outcome)
+        self.sink.finish(outcome)
+        return outcome
+
+
+class Inference:
+    """The one way to a model's work, for HTTP routes, chats, the agent and warming alike."""
+
     def __init__(
         self,
         inventory: Inventory,
         dispatcher: Dispatcher,
+        coordinator: LocalCoordinator,
         upstream: Upstream,
-        recorder: Recorder,
-        body_limit: int,
-        authenticator: Authenticator,
+        keep_alive: KeepAlive,
+        keyring: Callable[[], Keyring],
     ) -> None:
-        self._door = authenticator
         self._inventory = inventory
         self._dispatcher = dispatcher
-        self._recorder = recorder
-        self._body_limit = body_limit
+        self._coordinator = coordinator
+        self._upstream = upstream
         self._model_control = ModelControl(upstream)
-        self._attempts = Attempts(upstream, self._model_control, self._first_byte)
+        self._keep_alive = keep_alive
+        self._keyring = keyring
         self._watchdog = Watchdog()
-        self._quarantine = quarantine.Quarantine()
-        self._is_cut = False
+        self._quarantine = failures.Quarantine()
 
-    def expect_cut(self) -> None:
-        """From now on it is the shutdown that cancels a request, not its client's leaving."""
-        self._is_cut = True
-
-    async def serve(self, exchange: HttpExchange, operation: Operation) -> Call:
-        """Raises a Refusal only before the request is matched to a model."""
-        body = await exchange.read_body(self._body_limit)
+    async def prepare(
+        self,
+        operation: Operation,
+        body: bytes,
+        content_type: bytes,
+        caller: Caller,
+        upstream_headers: Mapping[str, str],
+        trace: Trace | None = None,
+    ) -> Job:
+        """Parses a request and finds its model. Raises a GatewayError if the caller cannot have that."""
         # A slow upload, or an agent's earlier steps, may have outlasted the key.
-        exchange.caller = self._door.keyring.renewed(exchange.caller)
-        request = operation.read(body, exchange.headers.get(b"content-type", b""))
-        call = Call(
-            exchange,
-            operation,
-            request,
-            await self._inventory.find(request.model, exchange.caller),
-            len(body),
-            monotonic(),
-        )
-        del body
-        if self._recorder.tracer is not None:
-            call.trace = self._recorder.tracer.begin(exchange)
-        try:
-            last = await (self._unload(call) if operation.unloads(request) else self._run(call))
-        except GatewayError as refusal:
-            call.status, call.refusal = refusal.status, refusal
-            self._recorder.ended(call)
-            await operation.dialect.refuse(exchange, refusal, call.reply_headers())
-            return call
-        except asyncio.CancelledError:
-            call.status = 503 if self._is_cut else ClientLeft().status
-            self._recorder.ended(call)
-            raise
-        except Exception:
-            self._recorder.ended(call)
-            raise
-        # Counted first, so that a scrape after the reply includes it.
-        call.status = 200
-        self._recorder.ended(call)
-        if exchange.started:
-            await exchange.write(last, last=True)
-        else:
-            await exchange.reply(
-                200, call.plain_type or operation.dialect.json_type, last, call.reply_headers()
-            )
-        return call
+        caller = self._keyring().renewed(caller)
+        request = operation.read(body, content_type)
+        served_model = await self._inventory.find(request.model, caller)
+        return Job(operation, request, served_model, caller, len(body), upstream_headers, trace)
 
-    async def load(self, call: Call) -> None:
-        """A load for a client's sake. It waits like any call, but is a request only if it fails."""
+    async def run(self, job: Job, sink: Sink) -> Outcome:
+        """Runs the job to its end. A GatewayError is part of the outcome. Cancel this to stop the model."""
+        run = _Run(job, sink, Deadline(self._watchdog))
         try:
-            await self._run(call)
-        except GatewayError as refusal:
-            call.status, call.refusal = refusal.status, refusal
-            self._recorder.ended(call)
+            tail = await (self._unload(run) if job.operation.unloads(job.request) else self._generate(run))
+        except GatewayError as error:
+            return run.finish(error.detached())
+        except BaseException:
+            run.finish(Aborted(499, "the job was abandoned"))
             raise
+        return run.finish(None, tail)
 
-    async def _run(self, call: Call) -> bytes:
-        """The one place where a ticket begins and ends, so that its slot is freed exactly once."""
-        if self._quarantine.holds(call.served_model.name, call.request.prompt, call.began):
-            message = f"this prompt has just crashed the model on {MOST_CRASHES} servers"
-            raise GatewayError(503, message, retry_after=quarantine.SECONDS, cause="quarantined")
-        ticket, caller, sharing = (
-            self._dispatcher.ticket_for(call),
-            call.exchange.caller,
-            self._dispatcher.sharing,
-        )
-        reserved = await reserve(sharing, call, caller.limits, ticket) if caller.limits else 0
-        call.ticket = ticket
-        ending, output, timing = Ending.NEUTRAL, 0, None
+    async def _generate(self, run: _Run) -> bytes:
+        """The one place where a job takes quota and a slot, so that each is given back exactly once."""
+        job, limits = run.job, run.job.caller.limits
+        ticket = self._dispatcher.ticket_for(job)
+        self._quarantine.check(ticket, monotonic())
+        reserved = await metering.reserve(self._coordinator, ticket, limits, run.sink) if limits else 0
         try:
             self._dispatcher.submit(ticket)
-            last = await self._try_servers(call, ticket)
-            ending, timing = Ending.DONE, _BY_THE_CLOCK
-            if (usage := call.usage) is not None:
-                output = usage.completion or usage.estimated_completion
-                timing = Timing(*usage.durations) if usage.durations else timing
-            return last
-        except GatewayError as refusal:
-            ending = ending_of(refusal)
-            raise call.failure if isinstance(refusal, UpstreamError) and call.failure else refusal from None
+            return await self._try_servers(run, ticket)
         finally:
-            if caller.limits:
-                sharing.settle(caller.account, caller.limits, tokens_used(call, ticket) - reserved)
-            self._dispatcher.finish(ticket, ending, output, timing)
-            call.ticket = None
-            if ticket.crashes >= MOST_CRASHES:
-                self._quarantine.add(call.served_model.name, call.request.prompt, monotonic())
+            now, reply, lease = monotonic(), run.attempt.reply if run.attempt else None, ticket.lease
+            run.waited = ticket.waited
+            run.tokens = tokens = metering.tokens_used(reply, ticket, now)
+            if limits:
+                metering.settle(self._coordinator, job.caller.account, limits, reserved, tokens)
+            if run.ending is Ending.DONE and lease is not None:
+                timing = Timing(*reply.usage.durations) if reply and reply.usage.durations else _BY_THE_CLOCK
+                self._dispatcher.finish(ticket, Ending.DONE, tokens.completion if tokens else 0, timing)
+                self._apply_keep_alive(ticket, lease)
+            else:
+                self._dispatcher.finish(ticket, run.ending)
+                self._quarantine.note(ticket, run.failure, now)
 
-    async def _try_servers(self, call: Call, ticket: Ticket) -> bytes:
-        guard = Guard(self._watchdog, call.exchange.receive)
+    async def _try_servers(self, run: _Run, ticket: JobTicket) -> bytes:
+        """Makes one attempt after another, for as long as `failures.may_retry` and the scheduler allow."""
+        job = run.job
         while True:
-            if call.trace is not None:
-                call.trace.waiting()
-            if (lease := ticket.lease) is None or self._dispatcher.sharing.confirms_leases:
-                with guard.waiting(call.timeouts.queue - call.waited):
-                    lease = await self._dispatcher.lease(ticket)
+            if job.trace is not None:
+                job.trace.waiting()
+            if (lease := ticket.lease) is None or self._coordinator.confirms_leases:
+                with run.deadline.waiting(timeouts_of(ticket.served_model).queue - ticket.waited):
+                    if (lease := await self._dispatcher.lease(ticket)) is None:
+                        raise failures.denial(ticket, run.failure)
             # A revocation finds only those that are in the queue at that moment.
-            if (call.waited or call.attempts) and not self._door.keyring.still_allows(
-                call.exchange.caller, call.request.model
-            ):
-                raise revoked()
-            target: Target = lease.candidate.target
-            call.target, call.reason, call.sent_at = target, lease.reason, monotonic()
-            call.cached_share = 1 - lease.uncached / ticket.tokens if ticket.tokens else 0.0
-            timeouts = call.timeouts
+            may_be_revoked = (ticket.waited or run.attempts) and not ticket.background
+            if may_be_revoked and not self._keyring().still_allows(job.caller, job.request.model):
+                raise failures.revoked()
+            candidate, timeouts = candidate_of(lease), timeouts_of(ticket.served_model)
+            cached_share = 1 - lease.uncached / ticket.tokens if ticket.tokens else 0.0
+            placement = Placement(candidate.target, lease.reason, monotonic(), cached_share)
+            run.attempt = attempt = Attempt(job, ticket.served_model, placement, run.sink, run.deadline)
             try:
-                with guard.calling(
-                    target.server, timeouts.first_byte if call.request.stream else timeouts.plain_reply
-                ):
+                seconds = timeouts.first_byte if job.request.stream else timeouts.plain_reply
+                with run.deadline.calling(candidate.target.server, seconds):
                     if lease.unload is not None:
                         await self._model_control.make_room(lease)
-                    if may_be_cut_unseen(ticket, lease.candidate):
+                    if may_be_cut_unseen(ticket, candidate):
                         await self._measure_context(ticket, lease)
                         continue
-                    call.attempts += 1
-                    if call.trace is not None:
-                        call.trace.attempting(call, target)
-                    last = await self._attempts.run(call, target, guard)
-            except UpstreamError as fault:
-                self._failed(call, target, fault)
-                if call.exchange.started:
-                    raise
-                call.usage = None
-                self._dispatcher.retry(ticket, ending_of(fault))
+                    run.attempts += 1
+                    tail = await attempt.run(
+                        self._upstream, self._model_control, lambda now: self._dispatcher.started(ticket, now)
+                    )
+            except UpstreamError as error:
+                ending = failures.ending_of(error, candidate, background=ticket.background)
+                run.failure = self._failed(run, error, candidate.target)
+                if ending is Ending.TOO_LARGE:
+                    run.failure = failures.too_large(job, candidate, error)
+                if not failures.may_retry(ticket, has_streamed=attempt.first_byte is not None):
+                    run.ending = ending
+                    raise run.failure from None
+                attempt.reply = None  # a try that gave the caller nothing is not charged
+                self._dispatcher.retry(ticket, ending)
                 if ticket.denial is None:
-                    self._recorder.counters.retried(target)
+                    run.retried += (candidate.target,)
+            except GatewayError as error:
+                run.ending = failures.ending_of(error, candidate, background=ticket.background)
+                raise
             else:
-                if call.served_model.route and call.served_model.route.keep_alive is not None:
-                    await self._keep_alive(call, lease, call.served_model.route.keep_alive)
-                return last
+                run.ending = Ending.DONE
+                return tail
 
-    def _first_byte(self, call: Call) -> None:
-        if call.ticket is not None and call.first_byte is not None:
-            self._dispatcher.started(call.ticket, call.first_byte)
-
-    def _failed(self, call: Call, target: Target, fault: UpstreamError) -> None:
+    def _failed(self, run: _Run, error: UpstreamError, target: Target) -> GatewayError:
+        """Has the server probed, and returns its error as the caller would be told."""
         if watcher := self._inventory.watcher_of(target.server):
             watcher.probe_now()
-        if call.trace is not None:
-            call.trace.failed(fault.status)
-        message = f"server {target.server.title} failed: {fault.message}"
-        call.failure = GatewayError(fault.status, message, retry_after=fault.retry_after)
+        if run.job.trace is not None:
+            run.job.trace.failed(error.status)
+        message = f"server {target.server.title} failed: {error.detached().message}"
+        return GatewayError(error.status, message, retry_after=error.retry_after)
 
-    async def _measure_context(self, ticket: Ticket, lease: Lease) -> None:
-        """Only a loaded model shows a server's default context. So load it, look, and decide again."""
-        await self._model_control.load(lease.candidate)
+    async def _measure_context(self, ticket: JobTicket, lease: Lease) -> None:
+        """Loads the model and places the job again, as only a loaded model shows its default context."""
+        candidate = candidate_of(lease)
+        await self._model_control.load(candidate)
         now = monotonic()
         self._dispatcher.started(ticket, now)
-        if watcher := self._inventory.watcher_of(lease.candidate.target.server):
+        if watcher := self._inventory.watcher_of(candidate.target.server):
             await watcher.probe_now(listing=False)
-        lease.candidate.server_model.blind_looks += lease.candidate.context is None
+        candidate.server_model.blind_looks += candidate.context is None
         self._dispatcher.retry(ticket, Ending.NEUTRAL, Timing(load=now - lease.began))
 
-    async def _keep_alive(self, call: Call, lease: Lease, seconds: float) -> None:
-        """Ollama ignores it on /v1. A runner keeps the value, so once is enough while requests wait."""
-        is_needed = call.operation.dialect is not ollama.DIALECT and lease.candidate.target.server.is_ollama
-        if (
-            is_needed
-            and not lease.candidate.server_model.warm
-            and (lease.cold or not lease.candidate.server_model.model.waiting)
-        ):
-            with contextlib.suppress(GatewayError, TimeoutError):
-                async with asyncio.timeout(limits.CONNECT_SECONDS):
-                    await self._model_control.load(lease.candidate, seconds)
+    def _apply_keep_alive(self, ticket: JobTicket, lease: Lease) -> None:
+        """Sends a route's `keepAlive` in a call of its own, as Ollama ignores it in a request to /v1."""
+        route = ticket.served_model.route
+        if route and route.keep_alive is not None and ticket.job.operation.dialect is not ollama.DIALECT:
+            self._keep_alive.after_request(lease, route.keep_alive)
 
-    async def _unload(self, call: Call) -> bytes:
-        """Goes to every holder, as /api/ps can list the model under another name with the same weights."""
-        last, guard = None, Guard(self._watchdog, call.exchange.receive)
-        targets = [
-            target for target in call.served_model.targets if call.exchange.caller.admin or not target.is_warm
-        ]
-        if call.served_model.targets and not targets:
+    async def _unload(self, run: _Run) -> bytes:
+        """Unloads the model on every server, as /api/ps may list its weights under another name."""
+        job, served_model, tail = run.job, run.job.served_model, None
+        targets = [target for target in served_model.targets if job.caller.admin or not target.is_warm]
+        if served_model.targets and not targets:
             raise GatewayError(
-                403, f"model '{call.request.model}' is kept warm, and only an admin key may unload it"
+                403, f"model '{job.request.model}' is kept warm, and only an admin key may unload it"
             )
-        await count_request(self._dispatcher.sharing, call.exchange)
+        await metering.count_request(self._coordinator, job.caller, run.sink)
         for target in targets:
             if target.server.health == "up":
-                call.target = target
+                placement = Placement(target, "", monotonic())
+                run.attempt = Attempt(job, served_model, placement, run.sink, run.deadline)
                 try:
-                    with guard.calling(target.server, call.timeouts.first_byte):
-                        last = await self._attempts.run(call, target, guard)
-                except UpstreamError as fault:
-                    self._failed(call, target, fault)
+                    with run.deadline.calling(target.server, timeouts_of(served_model).first_byte):
+                        tail = await run.attempt.run(self._upstream, self._model_control, lambda now: None)
+                except UpstreamError as error:
+                    run.failure = self._failed(run, error, target)
                 if watcher := self._inventory.watcher_of(target.server):
                     watcher.probe_now(listing=False)
-        if call.failure or last is None:
-            raise call.failure or unavailable(call)
-        return last
+        if run.failure or tail is None:
+            raise run.failure or failures.unavailable(job.request.model, served_model)
+        return tail

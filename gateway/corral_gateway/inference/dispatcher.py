@@ -1,19 +1,18 @@
-"""Runs the scheduler on the event loop: feeds it events, and wakes the requests that it decides."""
+"""Runs the scheduler on the event loop: feeds it events, and wakes the jobs that it decides."""
 
 import asyncio
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from time import monotonic
 from zlib import crc32
 
-from corral_gateway.inference.background import BackgroundLoads
-from corral_gateway.inference.call import Call
-from corral_gateway.inference.failures import denial
-from corral_gateway.inference.model_control import ModelControl
-from corral_gateway.inference.plans import Plans
+from corral_gateway.access.body_budget import BodyBudget, HeldBody
+from corral_gateway.inference.job import Job
+from corral_gateway.inference.plans import JobTicket, Plans, TargetCandidate, candidate_of
 from corral_gateway.inference.routing import opening
 from corral_gateway.inventory.catalog import UNLISTED, ServedModel, Target
 from corral_gateway.inventory.inventory import Inventory
 from corral_gateway.inventory.servers import LiveServer
+from corral_gateway.scheduling.fleet import Host
 from corral_gateway.scheduling.prefix import Prefix
 from corral_gateway.scheduling.scheduler import MOST_CRASHES, TICK, Scheduler
 from corral_gateway.scheduling.speed import Timing
@@ -27,105 +26,108 @@ _NO_PLAN = Plan("", ())
 
 class Dispatcher:
     def __init__(
-        self,
-        inventory: Inventory,
-        model_control: ModelControl,
-        scheduler: Scheduler,
-        sharing: LocalCoordinator,
+        self, inventory: Inventory, scheduler: Scheduler, coordinator: LocalCoordinator, budget: BodyBudget
     ) -> None:
         self.scheduler = scheduler
-        self.sharing = sharing
+        self.on_load: Callable[[Target], None] = lambda target: None  # told of each load that we caused
+        # The warmer's: a load that the scheduler has placed, a host gone, and a probe of a warm model's host.
+        self.on_placed_load: Callable[[Ticket], None] = lambda ticket: self.finish(ticket, Ending.NEUTRAL)
+        self.on_host_down: Callable[[Host], None] = lambda host: None
+        self.on_warm_seen: Callable[[TargetCandidate, float], None] = lambda candidate, now: None
+        self._coordinator = coordinator
         self._inventory = inventory
-        self._plans = Plans(inventory, scheduler, sharing)
-        self.on_load: Callable[[Target], None] = lambda target: None
+        self._budget = budget
+        self._plans = Plans(inventory, scheduler, coordinator)
         self._outdated = True
-        # In no line while the other replicas are asked, but they may go back. True once revoked.
-        self._asking: dict[Ticket, bool] = {}
+        # The tickets whose lease the other replicas are confirming, which may yet go back. True once revoked.
+        self._confirming: dict[JobTicket, bool] = {}
         self._timer: asyncio.TimerHandle | None = None
-        self._loads = BackgroundLoads(model_control, sharing, self.finish)
         inventory.on_change = self._changed
-        sharing.on_split, sharing.on_decided = self._replan, self._wake
+        coordinator.on_split, coordinator.on_decided = self._replan, self._wake
 
-    def ticket_for(self, call: Call) -> Ticket:
-        prompt, embeds, caller = call.request.prompt, call.operation.embeds, call.exchange.caller
-        call.load_options, most_output = call.operation.demands(call.request)
-        return Ticket(
+    def ticket_for(self, job: Job) -> JobTicket:
+        prompt, embeds, caller = job.request.prompt, job.operation.embeds, job.caller
+        load_options, most_output = job.operation.demands(job.request)
+        return JobTicket(
             _NO_PLAN,
             Prefix(b"" if embeds else prompt),
             estimate_tokens(prompt),
             most_output if prompt and not embeds else 0,
-            call.size,
-            call,
             caller.account,
             caller.priority,
-            crc32(opening(call.request)) if self.sharing.split > 1 and not embeds else None,
+            crc32(opening(job.request)) if self._coordinator.split > 1 and not embeds else None,
+            job=job,
+            served_model=job.served_model,
+            load_options=load_options,
         )
 
-    def submit(self, ticket: Ticket) -> None:
-        """The ticket must be given to `finish`, whatever happens."""
+    def submit(self, ticket: JobTicket) -> None:
+        """Asks for a slot. The ticket must be given to `finish`, whatever happens."""
+        if (placed := ticket.job.placed) is not None:
+            ticket.background, ticket.lease, placed.lease = True, placed.lease, None
+            return
         if self._outdated:
             self._replan()
-        ticket.plan = self._plans.plan_for(ticket.owner)
+        ticket.plan = self._plans.plan_for(ticket)
         self._wake(self.scheduler.submit(ticket, monotonic()))
 
-    async def lease(self, ticket: Ticket) -> Lease:
-        """Waits for a slot that the other replicas agree to, or raises why there will be none."""
+    async def lease(self, ticket: JobTicket) -> Lease | None:
+        """Waits for a slot that the other replicas agree to. None if the ticket is denied."""
         while True:
             await self._decision(ticket)
             has_nowhere = ticket.denial is Denial.UNAVAILABLE and ticket.crashes < MOST_CRASHES
-            if has_nowhere and any(server.health == "unknown" for server in self._inventory.servers):
-                await (
-                    self._inventory.first_probes()
-                )  # one change may have put a new server in place of the old
+            if (
+                has_nowhere
+                and not ticket.background
+                and any(s.health == "unknown" for s in self._inventory.servers)
+            ):
+                # One change of config may have put a new server in place of the old.
+                await self._inventory.first_probes()
                 ticket.plan, ticket.denial = self._current_plan(ticket), None
                 self.submit(ticket)
                 await self._decision(ticket)
             if (lease := ticket.lease) is None:
-                raise denial(ticket.owner, ticket)
-            self._asking[ticket] = False
+                return None
+            self._confirming[ticket] = False
             try:
-                if await self.sharing.take(ticket):
+                if await self._coordinator.take(ticket):
                     return lease
             finally:
-                was_revoked = self._asking.pop(ticket)
+                was_revoked = self._confirming.pop(ticket)
             if was_revoked:
-                self._wake(self.scheduler.revoke(lambda other: other is ticket, monotonic()))
-
-    def revoke(self, is_revoked: Callable[[Call], bool]) -> None:
-        """Refuses those of the waiting requests."""
-        for asking in self._asking:
-            self._asking[asking] |= is_revoked(asking.owner)
-        self._wake(self.scheduler.revoke(lambda ticket: is_revoked(ticket.owner), monotonic()))
-
-    async def _decision(self, ticket: Ticket) -> None:
-        call: Call = ticket.owner
-        if ticket.lease is None and ticket.denial is None:
-            began, call.decided = monotonic(), asyncio.get_running_loop().create_future()
-            self._keep_ticking()
-            try:
-                await call.decided
-            finally:
-                call.waited += monotonic() - began
+                self._deny([ticket], Denial.REVOKED)
 
     def started(self, ticket: Ticket, now: float) -> None:
+        """Notes that the server's first byte has come."""
         self.scheduler.started(ticket, now)
-        self._look_after_load(ticket)
+        self._probe_after_load(ticket)
 
-    def retry(self, ticket: Ticket, ending: Ending, timing: Timing | None = None) -> None:
+    def retry(self, ticket: JobTicket, ending: Ending, timing: Timing | None = None) -> None:
+        """Gives the ticket's slot back, and asks for another."""
         if self._outdated:
             self._replan()
         ticket.plan = self._current_plan(ticket)
-        self.sharing.give_back(ticket, ending, 0, timing)
+        self._coordinator.give_back(ticket, ending, 0, timing)
         self._wake(self.scheduler.retry(ticket, ending, monotonic(), timing))
 
     def finish(self, ticket: Ticket, ending: Ending, output: int = 0, timing: Timing | None = None) -> None:
+        """Ends a ticket in any state."""
         if ticket.lease is not None and ticket.lease.first_byte is None:
-            self._look_after_load(ticket)
-        self.sharing.give_back(ticket, ending, output, timing)
+            self._probe_after_load(ticket)
+        self._coordinator.give_back(ticket, ending, output, timing)
         self._wake(self.scheduler.finish(ticket, ending, monotonic(), output, timing))
 
+    def revoke(self, is_revoked: Callable[[Job], bool]) -> None:
+        """Denies the waiting jobs that `is_revoked` picks."""
+        for ticket in self._confirming:
+            self._confirming[ticket] |= is_revoked(ticket.job)
+        self._deny([ticket for ticket in self.waiting() if is_revoked(ticket.job)], Denial.REVOKED)
+
+    def waiting(self) -> Iterator[JobTicket]:
+        return (ticket for ticket in self.scheduler.queues if isinstance(ticket, JobTicket))
+
     def context_of(self, served_model: ServedModel) -> int | None:
-        """The most context that the offer's first backend runs with on a server that is up, if known."""
+        """The most context that the model's first backend runs with on a server that is up, if known."""
         if self._outdated:
             self._replan()
         for targets in served_model.choices:
@@ -141,15 +143,28 @@ class Dispatcher:
         if host.breaker.state(now) != "closed":
             return "its requests fail"
         failing = {
-            m.weights
-            for m, server_model in host.server_models.items()
-            if server_model.breaker.state(now) != "closed"
+            m.weights for m, on_host in host.server_models.items() if on_host.breaker.state(now) != "closed"
         }
         names = sorted(model.listed for model in server.models.values() if model.weights in failing)
         return f"its requests for {', '.join(names[:5] or [UNLISTED])} fail" if failing else ""
 
-    async def aclose(self) -> None:
-        await self._loads.aclose()
+    async def _decision(self, ticket: JobTicket) -> None:
+        """Waits until the ticket has a lease or a denial. Its body counts against the budget meanwhile."""
+        if ticket.lease is not None or ticket.denial is not None:
+            return
+        began, ticket.decided = monotonic(), asyncio.get_running_loop().create_future()
+        body = HeldBody(ticket.caller, ticket.arrived, lambda: self._deny([ticket], Denial.QUEUE_FULL))
+        self._keep_ticking()
+        try:
+            if not self._budget.charge(body, ticket.job.size, began, whole=True):
+                body.evict()
+            await ticket.decided
+        finally:
+            self._budget.release(body)
+            ticket.waited += monotonic() - began
+
+    def _deny(self, tickets: Iterable[Ticket], denial: Denial) -> None:
+        self._wake(self.scheduler.deny(tickets, denial, monotonic()))
 
     def _changed(self, server: LiveServer | None, models_changed: bool) -> None:
         # Rebuilding waits for a request or a tick, as a starting pool changes with every model that is shown.
@@ -159,7 +174,7 @@ class Dispatcher:
         elif (watcher := self._inventory.watcher_of(server)) and watcher.server is server:
             now, host = monotonic(), self._plans.host(server)
             if not host.config.up:
-                self._loads.abandon(host)
+                self.on_host_down(host)
             self._wake(
                 self.scheduler.observe(host, self._plans.loaded_models(server, now), server.loaded_at, now)
             )
@@ -170,29 +185,30 @@ class Dispatcher:
         if self._outdated:
             self._replan()
         for candidate in self._plans.warm.get(server.title, ()):
-            self._loads.renew(candidate, now)
+            self.on_warm_seen(candidate, now)
             self._wake(self.scheduler.warm(candidate, now))
 
     def _replan(self) -> None:
         self._outdated = False
         self._plans.rebuild()
-        for ticket in self._asking:
+        for ticket in self._confirming:
             ticket.plan = self._current_plan(ticket)
         self._wake(self.scheduler.replan(self._current_plan, monotonic()))
 
     def _current_plan(self, ticket: Ticket) -> Plan:
-        call: Call = ticket.owner
-        if call.served_model.name != UNLISTED:
-            served_model = self._inventory.catalog.get(model_key(call.request.model))
-            call.served_model = served_model or ServedModel(call.served_model.name, None, ())
-        return self._plans.plan_for(call)
+        if ticket.background or not isinstance(ticket, JobTicket):
+            return ticket.plan
+        if ticket.served_model.name != UNLISTED:
+            served_model = self._inventory.catalog.get(model_key(ticket.job.request.model))
+            ticket.served_model = served_model or ServedModel(ticket.served_model.name, None, ())
+        return self._plans.plan_for(ticket)
 
     def _wake(self, decided: Iterable[Ticket]) -> None:
         for ticket in decided:
-            if ticket.owner is None:
-                self._loads.start(ticket)
-            elif (future := ticket.owner.decided) is not None and not future.done():
-                future.set_result(None)
+            if not isinstance(ticket, JobTicket):
+                self.on_placed_load(ticket)
+            elif ticket.decided is not None and not ticket.decided.done():
+                ticket.decided.set_result(None)
 
     def _keep_ticking(self) -> None:
         if self._timer is None and self.scheduler.queues.all:
@@ -205,11 +221,13 @@ class Dispatcher:
             self._replan()
         self._wake(self.scheduler.tick(monotonic()))
 
-    def _look_after_load(self, ticket: Ticket) -> None:
-        """To learn what it evicted, and the context that it runs with."""
-        lease = ticket.lease
-        if lease and lease.loads:
+    def _probe_after_load(self, ticket: Ticket) -> None:
+        """Asks a server what the ticket's load evicted, and which context the model runs with."""
+        if (lease := ticket.lease) is None or not lease.cold:
+            return
+        target = candidate_of(lease).target
+        if lease.loads:
             lease.loads = False
-            self.on_load(lease.candidate.target)
-        if lease and lease.cold and (watcher := self._inventory.watcher_of(lease.candidate.target.server)):
+            self.on_load(target)
+        if watcher := self._inventory.watcher_of(target.server):
             watcher.probe_now(listing=False)

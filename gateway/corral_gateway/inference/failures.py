@@ -1,5 +1,6 @@
-"""What a failure means to the scheduler, and what the scheduler's denial means to the client."""
+"""What a failure means: whether to retry, whom to blame, and what to tell the caller. Pure."""
 
+import hashlib
 import math
 import re
 
@@ -11,8 +12,16 @@ from corral_gateway.errors import (
     UpstreamError,
     UpstreamTimeout,
 )
-from corral_gateway.inference.call import Call
-from corral_gateway.scheduling.ticket import Denial, Ending, Ticket
+from corral_gateway.inference.job import Job
+from corral_gateway.inference.plans import JobTicket, TargetCandidate
+from corral_gateway.inventory.catalog import ServedModel
+from corral_gateway.scheduling.scheduler import MOST_CRASHES
+from corral_gateway.scheduling.ticket import Denial, Ending
+
+QUARANTINE_SECONDS = 60
+_MOST_QUARANTINED = 1024
+_SMALLEST_DEFAULT_CONTEXT = 2048
+_DOES_NOT_FIT = "does_not_fit"
 
 _ENDINGS = {
     Unreachable: Ending.UNREACHABLE,
@@ -21,38 +30,115 @@ _ENDINGS = {
     Unsupported: Ending.UNFIT,
 }
 _CRASH = re.compile(r"runner (has unexpectedly )?stopped|encountered while running the model")
+# Ollama's and llama.cpp's words for too little memory, and for a runner that died as it loaded.
+_NO_MEMORY = re.compile(
+    r"memory|alloc|failed to reserve graph|too large for|model failed to load|process has terminated",
+    re.IGNORECASE,
+)
 
 
-def ending_of(refusal: GatewayError) -> Ending:
-    if not isinstance(refusal, UpstreamError):
-        return Ending.NEUTRAL
-    return _ENDINGS.get(type(refusal)) or (
-        Ending.CRASHED if _CRASH.search(refusal.message) else Ending.FAILED
-    )
+def may_retry(ticket: JobTicket, *, has_streamed: bool) -> bool:
+    """Whether a job goes back to the queue after an UpstreamError. No other error is ever retried.
+
+    The scheduler then denies it if no untried server is left, or after `choices.TRIES` failures.
+    """
+    return not (has_streamed or ticket.background)
 
 
-def denial(call: Call, ticket: Ticket) -> GatewayError:
+def ending_of(error: GatewayError, candidate: TargetCandidate, *, background: bool = False) -> Ending:
+    """What the error says about the server, for its breakers."""
+    if isinstance(error, UpstreamError):
+        if (ending := _ENDINGS.get(type(error))) is None:
+            if _NO_MEMORY.search(error.message) and _costly_options(candidate):
+                return Ending.TOO_LARGE
+            return Ending.CRASHED if _CRASH.search(error.message) else Ending.FAILED
+        if ending is not Ending.UNFIT or not background:
+            return ending
+    # Only the breaker keeps the scheduler from trying its own load again at every probe.
+    return Ending.FAILED if background and not error.cause else Ending.NEUTRAL
+
+
+def _costly_options(candidate: TargetCandidate) -> list[str]:
+    """The client's own load options that can make a model need more memory than it usually does."""
+    server_model = candidate.server_model
+    usual = server_model.context or server_model.host.default_context or _SMALLEST_DEFAULT_CONTEXT
+    return [
+        f"{name} {value:.0f}"
+        for name, value in candidate.client_options
+        if name != "num_thread" and (name != "num_ctx" or value > usual)
+    ]
+
+
+def too_large(job: Job, candidate: TargetCandidate, error: UpstreamError) -> GatewayError:
+    options = " and ".join(_costly_options(candidate))
+    message = f"model '{job.request.model}' does not fit into memory with {options}: {error.message}"
+    return GatewayError(400, message, cause=_DOES_NOT_FIT)
+
+
+def denial(ticket: JobTicket, failure: GatewayError | None) -> GatewayError:
+    """Why the scheduler gave the job no slot. `failure` is that of its latest attempt."""
+    model = ticket.job.request.model
     if ticket.denial is Denial.QUEUE_FULL:
-        # About when one of those ahead will have started.
-        capacity = ticket.plan.backends[0][0].server_model.model.capacity
+        # The pause lasts until about one of those ahead will have started.
+        capacity = ticket.plan.backends[0][0].server_model.model.capacity if ticket.plan.backends else 0
         pause = min(math.ceil(1 / capacity), 60) if capacity > 1e-3 else 5
-        return GatewayError(
-            503,
-            f"too many requests are waiting for model '{call.request.model}'",
-            retry_after=pause,
-            cause="queue_full",
-        )
+        message = f"too many requests are waiting for model '{model}'"
+        return GatewayError(503, message, retry_after=pause, cause="queue_full")
     if ticket.denial is Denial.REVOKED:
         return revoked()
-    return call.failure or unavailable(call)
+    return failure or unavailable(model, ticket.served_model)
 
 
 def revoked() -> GatewayError:
     return GatewayError(401, "the API key was revoked, or lost this model, while this request waited")
 
 
-def unavailable(call: Call) -> GatewayError:
-    servers = {target.server: None for target in call.served_model.targets}
+def unavailable(model: str, served_model: ServedModel) -> GatewayError:
+    servers = {target.server: None for target in served_model.targets}
     out = [f"{s.title} ({s.problem or 'draining'})" for s in servers if s.problem or s.endpoint.drain]
     why = f"every server that has it is down: {', '.join(out[:5])}" if out else "no server has it"
-    return GatewayError(503, f"model '{call.request.model}' is unavailable: {why}", retry_after=2)
+    return GatewayError(503, f"model '{model}' is unavailable: {why}", retry_after=2)
+
+
+class Quarantine:
+    """Refuses, for a while, a repeat of a job that harmed every server it met.
+
+    SDKs retry by themselves. A prompt that crashes runners would crash the rest, and a load that does not
+    fit may first evict every other model.
+    """
+
+    def __init__(self) -> None:
+        self._held: dict[object, tuple[float, str]] = {}  # until when, and why
+
+    def note(self, ticket: JobTicket, failure: GatewayError | None, now: float) -> None:
+        """Takes a job that has ended without an answer."""
+        if ticket.crashes >= MOST_CRASHES:
+            self._hold(
+                _prompt_key(ticket), f"this prompt has just crashed the model on {MOST_CRASHES} servers", now
+            )
+        elif failure and failure.cause == _DOES_NOT_FIT and ticket.denial is Denial.UNAVAILABLE:
+            self._hold(_options_key(ticket), failure.message, now)
+
+    def check(self, ticket: JobTicket, now: float) -> None:
+        while self._held and next(iter(self._held.values()))[0] <= now:
+            del self._held[next(iter(self._held))]
+        if not self._held:
+            return
+        if held := self._held.get(_options_key(ticket)):
+            raise GatewayError(400, held[1], cause=_DOES_NOT_FIT)
+        if held := self._held.get(_prompt_key(ticket)):
+            raise GatewayError(503, held[1], retry_after=QUARANTINE_SECONDS, cause="quarantined")
+
+    def _hold(self, key: object, reason: str, now: float) -> None:
+        self._held.pop(key, None)  # so that the earliest to end stays first
+        self._held[key] = now + QUARANTINE_SECONDS, reason
+        if len(self._held) > _MOST_QUARANTINED:
+            del self._held[next(iter(self._held))]
+
+
+def _prompt_key(ticket: JobTicket) -> object:
+    return ticket.served_model.name, hashlib.sha256(ticket.job.request.prompt).digest()
+
+
+def _options_key(ticket: JobTicket) -> object:
+    return ticket.served_model.name, ticket.caller, ticket.load_options

@@ -1,57 +1,67 @@
-"""Holding a request to its key's limits: reserved by estimate, and settled by count."""
+"""Counting a job's tokens, and charging them to its caller: reserved by estimate, and settled by count."""
 
 import math
-from time import monotonic
 
-from corral_gateway.access.quota import over_limit, rate_headers, reservation
-from corral_gateway.http.exchange import HttpExchange
-from corral_gateway.inference.call import Call
+from corral_gateway.access.keys import Caller
+from corral_gateway.access.quota import over_limit, reservation
+from corral_gateway.inference.job import Sink, Tokens
+from corral_gateway.inference.plans import JobTicket
 from corral_gateway.scheduling.speed import OUTPUT
-from corral_gateway.scheduling.ticket import Ticket
 from corral_gateway.sharing.local import LocalCoordinator
+from corral_gateway.wire.dialect import Reply
 from corral_pool.snapshot import Limits
 
 
-async def reserve(sharing: LocalCoordinator, call: Call, limits: Limits, ticket: Ticket) -> int:
-    tokens = reservation(limits, int(ticket.tokens), _most_output(call, ticket))
-    await _admit(sharing, call.exchange, limits, tokens)
+def tokens_used(reply: Reply | None, ticket: JobTicket, now: float) -> Tokens | None:
+    """The server's counts, or else estimates. None if no server did any work."""
+    if reply is None:
+        return None
+    usage = reply.usage
+    prompt = int(ticket.tokens) if usage.prompt is None else usage.prompt
+    completion = usage.estimated_completion if usage.completion is None else usage.completion
+    if not (reply.finished or completion or ticket.job.request.stream) and (lease := ticket.lease):
+        # A plain answer that was abandoned shows no tokens, but the server has been writing them.
+        written = (now - lease.began) / lease.candidate.server_model.speed.seconds(OUTPUT)
+        completion = int(min(written, _most_output(ticket)))
+    return Tokens(
+        prompt, completion, usage.prompt is None and prompt > 0, usage.completion is None and completion > 0
+    )
+
+
+async def reserve(coordinator: LocalCoordinator, ticket: JobTicket, limits: Limits, sink: Sink) -> int:
+    """Takes an estimate from the caller's quota, or raises 429. `settle` must follow."""
+    tokens = reservation(limits, int(ticket.tokens), _most_output(ticket))
+    await _admit(coordinator, ticket.caller, limits, tokens, sink)
     return tokens
 
 
-async def count_request(sharing: LocalCoordinator, exchange: HttpExchange) -> None:
-    """For one that reaches a server, but takes no slot and no tokens."""
-    if limits := exchange.caller.limits:
-        await _admit(sharing, exchange, limits, 0)
-        sharing.settle(exchange.caller.account, limits, 0)
+def settle(
+    coordinator: LocalCoordinator, account: str, limits: Limits, reserved: int, used: Tokens | None
+) -> None:
+    """Replaces the reservation with what was used."""
+    coordinator.settle(account, limits, (used.prompt + used.completion if used else 0) - reserved)
 
 
-async def _admit(sharing: LocalCoordinator, exchange: HttpExchange, limits: Limits, tokens: int) -> None:
-    balance = await sharing.admit(exchange.caller.account, limits, tokens)
-    # A chat turn can make several calls, and shows the balance after the latest.
-    others = [header for header in exchange.reply_headers if not header[0].startswith(b"x-ratelimit-")]
-    exchange.reply_headers[:] = others + rate_headers(limits, balance)
+async def count_request(coordinator: LocalCoordinator, caller: Caller, sink: Sink) -> None:
+    """Charges a request that reaches a server, but takes no slot and no tokens."""
+    if caller.limits:
+        await _admit(coordinator, caller.account, caller.limits, 0, sink)
+        coordinator.settle(caller.account, caller.limits, 0)
+
+
+async def _admit(
+    coordinator: LocalCoordinator, account: str, limits: Limits, tokens: int, sink: Sink
+) -> None:
+    balance = await coordinator.admit(account, limits, tokens)
+    sink.show_balance(limits, balance)
     if not balance.admitted:
-        raise over_limit(limits, balance, tokens, sharing.split)
+        raise over_limit(limits, balance, tokens, coordinator.split)
 
 
-def _most_output(call: Call, ticket: Ticket) -> float:
-    """A route's `num_predict` takes the place of the client's."""
-    if not (call.served_model.route and ticket.most_output):
+def _most_output(ticket: JobTicket) -> float:
+    """The longest that the answer can be. A route's `num_predict` takes the place of the client's."""
+    route = ticket.served_model.route
+    if not (route and ticket.most_output):
         return ticket.most_output
-    bounds = (
-        backend.options.get("num_predict", ticket.most_output) for backend in call.served_model.route.backends
-    )
+    bounds = (backend.options.get("num_predict", ticket.most_output) for backend in route.backends)
     return max(bound if isinstance(bound, int | float) and bound > 0 else math.inf for bound in bounds)
-
-
-def tokens_used(call: Call, ticket: Ticket) -> int:
-    if (usage := call.usage) is None:
-        return 0
-    output: float = usage.estimated_completion if usage.completion is None else usage.completion
-    if usage.prompt is None and not output and not call.request.stream and (lease := ticket.lease):
-        # A plain answer that was abandoned shows no tokens, but the server has been writing them.
-        output = min(
-            (monotonic() - lease.began) / lease.candidate.server_model.speed.seconds(OUTPUT),
-            _most_output(call, ticket),
-        )
-    return int((ticket.tokens if usage.prompt is None else usage.prompt) + output)

@@ -5,13 +5,26 @@ from collections.abc import Mapping
 
 from corral_gateway import limits
 from corral_gateway.errors import GatewayError, UpstreamError
+from corral_gateway.inference.plans import TargetCandidate, candidate_of
 from corral_gateway.inventory.catalog import Target
 from corral_gateway.inventory.derived import derived_name
 from corral_gateway.inventory.servers import LiveServer
-from corral_gateway.scheduling.ticket import Candidate, Lease
+from corral_gateway.scheduling.ticket import Lease
 from corral_gateway.upstream.client import Upstream
-from corral_gateway.wire.body import Fields, encode
+from corral_gateway.wire import ollama
+from corral_gateway.wire.body import encode
+from corral_gateway.wire.dialect import Operation
 from corral_pool.snapshot import Options
+
+
+def load_request(candidate: TargetCandidate, keep_alive: float | None = None) -> tuple[Operation, bytes]:
+    """A request that loads the model with the options that its requests run with, so that they find it."""
+    model = candidate.target.model
+    options = {
+        name: bool(value) if name == "use_mmap" else int(value) for name, value in candidate.load_options
+    }
+    body = encode({"model": model.name, "options": options, "keep_alive": keep_alive})
+    return ollama.EMBED if "embedding" in model.capabilities else ollama.GENERATE, body
 
 
 class ModelControl:
@@ -27,39 +40,33 @@ class ModelControl:
                 if name not in server.derived:
                     body = {"model": name, "from": target.model.name, "parameters": options, "stream": False}
                     try:
-                        await self._call(server, "/api/create", body, upstream_headers)
-                    except GatewayError as refusal:
-                        raise UpstreamError(502, f"it cannot apply the route's options: {refusal}") from None
+                        await self._call(server, "/api/create", encode(body), upstream_headers)
+                    except GatewayError as error:
+                        raise UpstreamError(502, f"it cannot apply the route's options: {error}") from None
                     server.derived.add(name)
         return name
 
-    async def load(self, candidate: Candidate, keep_alive: float | None = None) -> None:
-        """With the options that its requests run with, so that they find it loaded."""
-        target: Target = candidate.target
-        options = {
-            name: bool(value) if name == "use_mmap" else int(value) for name, value in candidate.load_options
-        }
-        body = {"model": target.model.name, "options": options, "keep_alive": keep_alive}
-        path = "/api/embed" if "embedding" in target.model.capabilities else "/api/generate"
-        await self._call(target.server, path, body, {})
+    async def load(self, candidate: TargetCandidate, keep_alive: float | None = None) -> None:
+        operation, body = load_request(candidate, keep_alive)
+        await self._call(candidate.target.server, operation.path, body, {})
 
     async def make_room(self, lease: Lease) -> None:
         """Unloads the model that the scheduler chose. Ollama would choose by the names of the weights."""
         if lease.unload is None:
             return
-        server: LiveServer = lease.candidate.target.server
+        server = candidate_of(lease).target.server
         weights = lease.unload.model.weights
         if name := next((model.name for model in server.models.values() if model.weights == weights), None):
             with contextlib.suppress(GatewayError):  # the request itself will show what is wrong
-                await self._call(server, "/api/generate", {"model": name, "keep_alive": 0}, {})
+                await self._call(server, "/api/generate", encode({"model": name, "keep_alive": 0}), {})
 
     async def _call(
-        self, server: LiveServer, path: str, body: Fields, upstream_headers: Mapping[str, str]
+        self, server: LiveServer, path: str, body: bytes, upstream_headers: Mapping[str, str]
     ) -> None:
-        response = await self._upstream.post(server, path, encode(body), upstream_headers)
+        response = await self._upstream.post(server, path, body, upstream_headers)
         try:
             if response.status != 200:
-                raise await response.refusal()
+                raise await response.error()
             await response.read_all(limits.MIB)
         finally:
             response.close()

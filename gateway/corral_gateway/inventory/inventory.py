@@ -121,7 +121,7 @@ class Inventory:
 
 
 def not_found(model: str) -> GatewayError:
-    return GatewayError(404, f"model '{model}' not found")
+    return GatewayError(404, f"model '{model}' not found", cause="unknown_model")
 
 
 def _access(endpoint: Endpoint, config: Server) -> tuple[object, ...]:

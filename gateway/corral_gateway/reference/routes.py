@@ -17,7 +17,7 @@ _LONGEST_HOST = 260  # a DNS name and a port
 def reference_routes() -> APIRouter:
     router = APIRouter()
 
-    @router.get("/api")  # the door has taken the slash off
+    @router.get("/api")  # the authenticator has taken the slash off
     def page(exchange: Exchange) -> Response:
         # It lands in a command within a page, and must be text to both.
         address = html.escape(shlex.quote(_address(exchange)))

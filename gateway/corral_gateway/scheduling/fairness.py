@@ -30,11 +30,17 @@ class Share:
         """A caller gets no credit for the time when it asked for nothing."""
         if (flow := self.flows.get(caller)) is None:
             if len(self.flows) >= _MOST_FLOWS:
-                self.flows = {name: flow for name, flow in self.flows.items() if flow.waiting}
+                self.forget_idle(math.inf)
             flow = self.flows[caller] = Flow(self)
         if not flow.waiting:
             flow.work = max(flow.work, self.clock)
         return flow
+
+    def forget_idle(self, since: float) -> None:
+        """Drops the callers that have nothing waiting, and were last served before that time."""
+        self.flows = {
+            name: flow for name, flow in self.flows.items() if flow.waiting or flow.served_at > since
+        }
 
 
 @dataclass(slots=True, eq=False)

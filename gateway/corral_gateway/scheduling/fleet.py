@@ -89,6 +89,7 @@ class ServerModel:
     blind_looks: int = 0  # loads made to see that context, after which the server did not tell it
     breaker: Breaker = field(default_factory=Breaker)
     warm: bool = False  # declared so
+    too_large: LoadOptions | None = None  # a client's options that last did not fit into memory here
 
     def capacity(self) -> float:
         usual, speed = self.model.demand, self.speed

@@ -35,7 +35,7 @@ def grant(ticket: Ticket, bid: Bid, now: float) -> Lease:
     slot.prefix, slot.tokens, slot.pause = ticket.prefix, ticket.tokens + ticket.output, ticket.pause
     slot.began, slot.ends = now, max(now, runner.ready_at) + work(ticket, server_model, bid.cached)
     host.running += 1
-    runner.unused = ticket.owner is None
+    runner.unused = ticket.background
     cold = runner.loading_since is not None
     reason = "cold load" if cold else "cached prefix" if 2 * bid.cached > ticket.tokens else "loaded"
     ticket.lease = lease = Lease(
@@ -134,11 +134,15 @@ def release(ticket: Ticket, lease: Lease, ending: Ending, now: float) -> None:
     host.used_at = now
     if ending is Ending.DONE:
         answered(lease, now)
+        if server_model.too_large == runner.load_options:
+            server_model.too_large = None
         if chain := ticket.prefix.chain:
             model.recent[chain[-1]] = host, now
             model.recent.move_to_end(chain[-1])
             if len(model.recent) > _RECENT_PROMPTS:
                 model.recent.popitem(last=False)
+    elif ending is Ending.TOO_LARGE:
+        server_model.too_large = lease.candidate.load_options
     elif ending not in BLAMELESS:
         lease.slot.tokens = 0.0
     # Ollama abandons a load when its caller goes. A host that is down adds no capacity.

@@ -113,7 +113,9 @@ def agreed_host(tier: Tier, affinity: int) -> Host:
 
 
 def _takes_spare(candidate: Candidate) -> bool:
-    """Only where we know what a load would evict."""
+    """Whether a spare load may go there: only if we know what it would evict, and it may fit."""
+    if candidate.load_options == candidate.server_model.too_large:
+        return False
     host = candidate.server_model.host
     is_known = host.room is not None or not host.runners
     return host.config.loads and host.config.accepts_control and host.loading is None and is_known

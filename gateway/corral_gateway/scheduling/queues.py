@@ -34,9 +34,7 @@ class Queues:
         self.all: dict[Choices, WaitQueue] = {}
         self.by_model: dict[Model, dict[WaitQueue, None]] = {}
         self.lengths: Counter[str] = Counter()  # by queue
-        self.bytes = 0
         self._by_caller: dict[str, dict[str, dict[Ticket, None]]] = {}  # then by queue
-        self._bytes_by_caller: Counter[str] = Counter()
 
     def __iter__(self) -> Iterator[Ticket]:
         return (
@@ -75,7 +73,7 @@ class Queues:
         if not queues[ticket.plan.queue]:
             del queues[ticket.plan.queue]
         if not queues:
-            del self._by_caller[ticket.caller], self._bytes_by_caller[ticket.caller]
+            del self._by_caller[ticket.caller]
         if not line.length:
             del self.all[line.choices]
             for model in line.choices.models:
@@ -83,19 +81,14 @@ class Queues:
                 if not self.by_model[model]:
                     del self.by_model[model]
 
-    def excess(self, newcomer: Ticket, most_bytes: float) -> Ticket | None:
-        """Past a limit, the newest request of the caller who has the most. So a flood refuses only itself."""
+    def excess(self, newcomer: Ticket) -> Ticket | None:
+        """Past the limit, the newest request of the caller with the most: a flood refuses only itself."""
         queue, callers = newcomer.plan.queue, self._by_caller
         if self.lengths[queue] > newcomer.plan.max_waiting:
             caller = max(
                 callers, key=lambda name: (len(callers[name].get(queue, ())), name == newcomer.caller)
             )
             return next(reversed(callers[caller][queue]))
-        if self.bytes > most_bytes:
-            caller = max(callers, key=lambda name: (self._bytes_by_caller[name], name == newcomer.caller))
-            return max(
-                (next(reversed(tickets)) for tickets in callers[caller].values()), key=lambda t: t.arrived
-            )
         return None
 
     def _count(self, ticket: Ticket, line: WaitQueue, flow: Flow, step: int) -> None:
@@ -103,8 +96,6 @@ class Queues:
         self.lengths[queue] += step
         if not self.lengths[queue]:
             del self.lengths[queue]
-        self.bytes += step * ticket.size
-        self._bytes_by_caller[ticket.caller] += step * ticket.size
         line.length += step
         line.model.waiting += step
         flow.waiting += step

@@ -2,11 +2,10 @@
 
 Every method is an event with its time, and returns the tickets that it decided: each has a lease or a denial.
 A ticket with a lease must be given to `finish` or `retry`. So must those that the scheduler makes itself,
-which have no owner and ask for a load call.
+which are marked `background` and ask for a load call.
 """
 
 import heapq
-import math
 from collections.abc import Callable, Iterable, Mapping
 from operator import attrgetter
 
@@ -26,15 +25,15 @@ from corral_gateway.scheduling.warming import bid_warm
 TICK = 0.25  # how often `tick` is due while requests wait
 MOST_CRASHES = 2
 _LOOKAHEAD = 6
+_FORGET_CALLERS_AFTER = 60.0
 _arrival = attrgetter("arrived")
 
 
 class Scheduler:
-    def __init__(self, most_bytes: float = math.inf) -> None:
+    def __init__(self) -> None:
         self.hosts: dict[str, Host] = {}
         self.queues = Queues()
         self._models: dict[str, Model] = {}
-        self._most_bytes = most_bytes
         self._epoch = 0
         self._reopen_at: list[float] = []  # a heap of the times at which breakers turn half open
         self._stranded: dict[WaitQueue, None] = {}  # those that found not even a slot to wait for
@@ -88,6 +87,9 @@ class Scheduler:
 
     def replan(self, plan_for: Callable[[Ticket], Plan], now: float) -> list[Ticket]:
         """After a change of config: gives every waiting request its new plan."""
+        for model in self._models.values():
+            for share in model.shares.values():
+                share.forget_idle(now - _FORGET_CALLERS_AFTER)
         self._reline(now, plan_for)
         return self._results(now)
 
@@ -103,7 +105,7 @@ class Scheduler:
     def warm(self, candidate: Candidate, now: float) -> list[Ticket]:
         """Loads the model there, if that is in nobody's way."""
         if bid := bid_warm(candidate, now):
-            ticket = Ticket(Plan("", ((candidate,),)), NO_PREFIX, 0, 0, arrived=now)
+            ticket = Ticket(Plan("", ((candidate,),)), NO_PREFIX, 0, 0, background=True, arrived=now)
             choices = choices_for(ticket, self._epoch, now)
             self._grant(ticket, bid, choices.tiers[0], choices, now)
         return self._results(now)
@@ -119,7 +121,7 @@ class Scheduler:
             if ticket.affinity is not None:
                 ticket.home = agreed_host(choices.tiers[0], ticket.affinity)
         self._enter(ticket, choices, now)
-        while ticket.line and (excess := self.queues.excess(ticket, self._most_bytes)):
+        while ticket.line and (excess := self.queues.excess(ticket)):
             is_alone = self.queues.lengths[ticket.plan.queue] == 1
             if not (is_alone and self._start_anywhere(ticket, choices, now)):
                 self._deny(excess, Denial.QUEUE_FULL)
@@ -156,9 +158,11 @@ class Scheduler:
         self._refill(runner, now)
         return self._results(now)
 
-    def revoke(self, is_revoked: Callable[[Ticket], bool], now: float) -> list[Ticket]:
-        for ticket in [*filter(is_revoked, self.queues)]:
-            self._deny(ticket, Denial.REVOKED)
+    def deny(self, tickets: Iterable[Ticket], denial: Denial, now: float) -> list[Ticket]:
+        """Denies those of the tickets that still wait."""
+        for ticket in tickets:
+            if ticket.line is not None:
+                self._deny(ticket, denial)
         return self._results(now)
 
     def tick(self, now: float) -> list[Ticket]:
@@ -175,7 +179,9 @@ class Scheduler:
         """Its slot is taken, so it waits again. Also returns the ticket that stands in that slot."""
         stand_in = leases.hand_over(ticket)
         self._catch_up(now)
-        if ticket.owner is not None:
+        if ticket.background:
+            ticket.denial = Denial.UNAVAILABLE
+        else:
             self._enter(ticket, choices_for(ticket, self._epoch, now), now)
         return stand_in, self._results(now)
 
@@ -276,7 +282,11 @@ class Scheduler:
         is_first_choice = choices.tiers[0].by_host.get(spare.candidate.server_model.host) is spare.candidate
         if is_first_choice and not (spare.victim and spare.victim.busy):
             self._grant(
-                Ticket(ticket.plan, NO_PREFIX, 0, 0, arrived=now), spare, choices.tiers[0], choices, now
+                Ticket(ticket.plan, NO_PREFIX, 0, 0, background=True, arrived=now),
+                spare,
+                choices.tiers[0],
+                choices,
+                now,
             )
 
     def _release(

@@ -18,7 +18,6 @@ class Candidate:
     load_options: LoadOptions = ()
     num_ctx: int | None = None  # if the model, the route or the client sets it
     priority: int = 0  # the endpoint's
-    target: Any = None  # the caller's own
 
     @property
     def context(self) -> int | None:
@@ -53,6 +52,7 @@ class Ending(enum.Enum):
     DONE = enum.auto()
     NEUTRAL = enum.auto()  # the client left or was wrong, which says nothing about the server
     UNFIT = enum.auto()  # the server is sound, but not for this request
+    TOO_LARGE = enum.auto()  # the load options that its client chose need more memory than the server has
     UNREACHABLE = enum.auto()
     CUT = enum.auto()
     FAILED = enum.auto()  # this model on this server
@@ -60,7 +60,7 @@ class Ending(enum.Enum):
     HUNG = enum.auto()
 
 
-BLAMELESS = (Ending.NEUTRAL, Ending.UNFIT)
+BLAMELESS = (Ending.NEUTRAL, Ending.UNFIT, Ending.TOO_LARGE)
 
 
 class Denial(enum.Enum):
@@ -95,11 +95,10 @@ class Ticket:
     prefix: Prefix
     tokens: float  # in the prompt, estimated
     most_output: float  # tokens
-    size: int = 0  # the bytes that it holds while it waits
-    owner: Any = None  # None for the scheduler's own loads
     caller: str = ""
     priority: int = 0
     affinity: int | None = None  # set while replicas must agree on a server without talking
+    background: bool = False  # a load that the scheduler placed by itself
     # The rest is the scheduler's.
     arrived: float = 0.0
     output: float = 0.0
@@ -118,4 +117,4 @@ class Ticket:
 
 def foreign_ticket(prefix: Prefix = NO_PREFIX, tokens: float = 0, output: float = 0) -> Ticket:
     """For a request of another gateway."""
-    return Ticket(Plan("", ()), prefix, tokens, output, owner="peer", caller="(peer)")
+    return Ticket(Plan("", ()), prefix, tokens, output, caller="(peer)")

@@ -6,47 +6,36 @@ They are plain numbers until a scrape: prometheus-client's own take a lock and c
 import itertools
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from corral_gateway.inference.call import Call
+from corral_gateway.access.keys import ANONYMOUS
+from corral_gateway.config import open_files
+from corral_gateway.inference.job import Outcome
 from corral_gateway.inventory.catalog import Target
 from corral_gateway.telemetry.entry import Entry
 
-_SECONDS = (
-    0.01,
-    0.025,
-    0.05,
-    0.1,
-    0.25,
-    0.5,
-    1.0,
-    2.5,
-    5.0,
-    10.0,
-    30.0,
-    60.0,
-    120.0,
-    300.0,
-    600.0,
-    900.0,
-    1800.0,
-    3600.0,
-)
+_SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0,
+            30.0, 60.0, 120.0, 300.0, 600.0, 900.0, 1800.0, 3600.0)  # fmt: skip
 _BOUNDS = [*map(str, _SECONDS), "+Inf"]
 _WHERE = ["model", "ollama_endpoint"]
+_SOURCES = ("reported", "estimated")
+_SERVICE_ACCOUNT_SECONDS = 24 * 3600
 _CAUSES = (
     "bad_key",
     "bad_request",
+    "does_not_fit",
     "forbidden",
+    "not_found",
     "over_limit",
     "queue_full",
     "queue_timeout",
     "quarantined",
     "too_large",
+    open_files.CAUSE,
     "unavailable",
     "unknown_model",
 )
@@ -83,53 +72,87 @@ class Counters(Collector):
         self._rows: defaultdict[tuple[str, str], _Row] = defaultdict(_Row)
         self._refusals = Counter(dict.fromkeys(_CAUSES, 0))
         self._endpoints: set[str] = set()
+        self._keys: set[str] = set()
+        self._service_accounts: dict[str, float] = {}  # when each last called
 
-    def keep_only(self, endpoints: set[str]) -> None:
-        """Drops the series of endpoints that have left the pool."""
-        self._endpoints = endpoints
+    def keep_only(self, endpoints: set[str], keys: set[str]) -> None:
+        """Drops the series of the endpoints and the keys that have left the config."""
+        self._drop_callers(self._keys - keys)
+        self._endpoints, self._keys = endpoints, keys
         for where in [where for where in self._rows if where[1] and where[1] not in endpoints]:
             del self._rows[where]
 
+    def drop_idle_service_accounts(self, now: float) -> None:
+        """Drops their series by age, as no config says that a ServiceAccount is gone."""
+        idle = {name for name, at in self._service_accounts.items() if at < now - _SERVICE_ACCOUNT_SECONDS}
+        self._drop_callers(idle)
+        for name in idle:
+            del self._service_accounts[name]
+
     def start_at_zero(self, uses: Iterable[tuple[str, Target]]) -> None:
-        """For these callers of these targets, so that `increase()` sees their first request."""
+        """Begins these token series at 0, so that `increase()` sees their first request."""
         for caller, target in uses:
             tokens = self._row(target.label, target.server.endpoint.name).tokens
             for kind in ("prompt", "completion"):
                 tokens[caller, kind, "reported"] += 0
 
-    def ended(self, entry: Entry, call: Call | None, now: float) -> None:
-        row, caller = self._row(entry.model, entry.endpoint), entry.caller
+    def ended(self, entry: Entry, outcomes: Sequence[Outcome], began: float, now: float) -> None:
+        """Counts a request once, and each of its jobs where that one ran."""
+        row, caller = self._row(entry.model, entry.endpoint), self._caller_label(entry.caller, now)
         row.requests[caller, entry.path, entry.status] += 1
         if entry.refusal:
             self._refusals[entry.refusal] += 1
-        if call is None:
+        if not outcomes:
             return
-        row.wait.observe(call.waited)
-        row.duration.observe(now - call.began)
-        if call.first_byte is not None:
-            row.first_token.observe(call.first_byte - call.began)
-        if entry.reason:
-            row.reasons[entry.reason] += 1
-        if (usage := call.usage) is None:
-            return
-        row.placed_tokens += entry.prompt_tokens
-        row.cached_tokens += entry.prompt_tokens * call.cached_share
-        if entry.prompt_tokens:
-            row.tokens[caller, "prompt", "estimated" if usage.prompt is None else "reported"] += (
-                entry.prompt_tokens
-            )
-        if entry.completion_tokens:
-            source = "estimated" if usage.completion is None else "reported"
-            row.tokens[caller, "completion", source] += entry.completion_tokens
+        waited = 0.0
+        for outcome in outcomes:
+            waited += outcome.waited
+            self._count_job(outcome, caller)
+        row.wait.observe(waited)
+        row.duration.observe(now - began)
+        if (first_byte := outcomes[-1].first_byte) is not None:
+            row.first_token.observe(first_byte - began)
 
-    def retried(self, target: Target) -> None:
-        self._row(target.label, target.server.endpoint.name).retries += 1
+    def refused_connection(self) -> None:
+        self._refusals[open_files.CAUSE] += 1
 
     def loading(self, target: Target) -> None:
         self._row(target.label, target.server.endpoint.name).loads += 1
 
+    def _count_job(self, outcome: Outcome, caller: str) -> None:
+        for target in outcome.retried:
+            self._row(target.label, target.server.endpoint.name).retries += 1
+        if (placement := outcome.placement) is None:
+            return
+        row = self._row(placement.target.label, placement.target.server.endpoint.name)
+        if placement.reason:
+            row.reasons[placement.reason] += 1
+        if (tokens := outcome.tokens) is None:
+            return
+        row.placed_tokens += tokens.prompt
+        row.cached_tokens += tokens.prompt * placement.cached_share
+        if tokens.prompt:
+            row.tokens[caller, "prompt", _SOURCES[tokens.prompt_estimated]] += tokens.prompt
+        if tokens.completion:
+            row.tokens[caller, "completion", _SOURCES[tokens.completion_estimated]] += tokens.completion
+
+    def _caller_label(self, name: str, now: float) -> str:
+        if name in self._keys or name == ANONYMOUS.name:
+            return name
+        if "/" in name:
+            self._service_accounts[name] = now
+            return name
+        return ""  # a key that was removed while its request ran must not get its series back
+
+    def _drop_callers(self, names: set[str]) -> None:
+        for row in self._rows.values() if names else ():
+            for request in [labels for labels in row.requests if labels[0] in names]:
+                del row.requests[request]
+            for use in [labels for labels in row.tokens if labels[0] in names]:
+                del row.tokens[use]
+
     def _row(self, model: str, endpoint: str) -> _Row:
-        # One that was removed while a request ran still counts, but must not get its series back.
+        # An endpoint that was removed while a request ran still counts, but must not get its series back.
         return self._rows[model, endpoint if endpoint in self._endpoints else ""]
 
     def collect(self) -> Iterator[Metric]:
@@ -137,9 +160,7 @@ class Counters(Collector):
             return CounterMetricFamily(name, text, labels=[*_WHERE, *labels])
 
         tokens = counter("corral_tokens", "Tokens used.", "key", "type", "source")
-        requests = counter(
-            "corral_requests", "Requests to run a model, by how they ended.", "key", "path", "status"
-        )
+        requests = counter("corral_requests", "Requests, by how they ended.", "key", "path", "status")
         reasons = counter("corral_placements", "Requests, by why their server was chosen.", "reason")
         retries = counter("corral_retries", "Requests that moved on after failing here.")
         loads = counter("corral_model_loads", "Loads that this gateway caused.")

@@ -4,31 +4,34 @@ import time
 
 import msgspec
 
-from corral_gateway.errors import GatewayError
+from corral_gateway.errors import Aborted, GatewayError, UpstreamError
 from corral_gateway.http.exchange import HttpExchange
-from corral_gateway.inference.call import Call
-from corral_gateway.wire.usage import estimate_tokens
+from corral_gateway.inference.job import Outcome
 
 _CAUSES = {
     400: "bad_request",
     401: "bad_key",
     403: "forbidden",
-    404: "unknown_model",
+    404: "not_found",
+    405: "not_found",
+    409: "bad_request",
     413: "too_large",
     415: "bad_request",
     429: "over_limit",
+    501: "not_found",
     503: "unavailable",
 }
 
 
 class Entry(msgspec.Struct, gc=False):
-    """Times are in milliseconds, and null where they cannot be told."""
+    """One line of the request log. Times are in milliseconds, and null where they cannot be told."""
 
     time: float  # Unix, at its end
     id: str
     caller: str
     path: str
     status: int  # how it ended, which for a stream may differ from the status sent
+    method: str = "POST"
     refusal: str = ""  # why the gateway itself turned it away
     route: str = ""
     model: str = ""  # the one that ran
@@ -47,41 +50,51 @@ class Entry(msgspec.Struct, gc=False):
     total_ms: int = 0
 
 
-def refused_entry(exchange: HttpExchange, refusal: GatewayError) -> Entry:
-    """For a request that never got as far as a model."""
-    status = refusal.status
-    return Entry(
-        time.time(), exchange.id.decode(), exchange.caller.name, exchange.path, status, _cause(refusal)
+def entry_for(exchange: HttpExchange, error: GatewayError | None, now: float) -> Entry:
+    """The request as its client saw it. Of several jobs, the counts add up and the rest is the last one's."""
+    status, outcomes = error.status if error else exchange.status, exchange.outcomes
+    entry = Entry(
+        time.time(),
+        exchange.id.decode(),
+        exchange.caller.name,
+        exchange.route,
+        status,
+        exchange.scope["method"],
     )
-
-
-def call_entry(call: Call, now: float) -> Entry:
-    exchange, served_model, target, usage = call.exchange, call.served_model, call.target, call.usage
-    entry = Entry(time.time(), exchange.id.decode(), exchange.caller.name, exchange.path, call.status)
-    entry.wait_ms, entry.total_ms = int(1000 * call.waited), int(1000 * (now - call.began))
-    entry.attempts, entry.route = call.attempts, served_model.route.name if served_model.route else ""
-    if target is None:
-        entry.model, entry.refusal = served_model.name, _cause(call.refusal) if call.refusal else ""
-    else:
-        entry.model, entry.reason = target.label, call.reason
-        entry.refusal = call.refusal.cause if call.refusal else ""  # it can time out in the queue for a retry
-        entry.endpoint, entry.server = target.server.endpoint.name, target.server.config.name
-    if call.first_byte is not None:
-        entry.first_token_ms = int(1000 * (call.first_byte - call.began))
-        # With no word from the server, a load counts as part of the prompt's time.
-        entry.prompt_ms = int(1000 * (call.first_byte - call.sent_at))
-        entry.output_ms = int(1000 * (now - call.first_byte))
-    if usage is not None:
-        prompt, completion = usage.prompt, usage.completion
-        entry.prompt_tokens = estimate_tokens(call.request.prompt) if prompt is None else prompt
-        entry.completion_tokens = usage.estimated_completion if completion is None else completion
-        entry.estimated = (prompt is None and entry.prompt_tokens > 0) or (
-            completion is None and usage.pieces > 0
-        )
-        if usage.durations:
-            entry.load_ms, entry.prompt_ms, entry.output_ms = [int(1000 * part) for part in usage.durations]
+    entry.total_ms = int(1000 * (now - exchange.began))
+    for outcome in outcomes:
+        entry.attempts += outcome.attempts
+        entry.wait_ms += int(1000 * outcome.waited)
+        if (tokens := outcome.tokens) is not None:
+            entry.prompt_tokens += tokens.prompt
+            entry.completion_tokens += tokens.completion
+            entry.estimated |= tokens.prompt_estimated or tokens.completion_estimated
+    if outcomes:
+        _describe_job(entry, outcomes[-1], exchange.began)
+    if error is not None:
+        entry.refusal = _refusal(error, outcomes[-1] if outcomes else None)
     return entry
 
 
-def _cause(refusal: GatewayError) -> str:
-    return refusal.cause or _CAUSES.get(refusal.status, "")
+def _describe_job(entry: Entry, outcome: Outcome, began: float) -> None:
+    served_model, placement = outcome.served_model, outcome.placement
+    entry.route = served_model.route.name if served_model.route else ""
+    if placement is None:
+        entry.model = served_model.name
+        return
+    server = placement.target.server
+    entry.model, entry.reason = placement.target.label, placement.reason
+    entry.endpoint, entry.server = server.endpoint.name, server.config.name
+    if outcome.first_byte is not None:
+        entry.first_token_ms = int(1000 * (outcome.first_byte - began))
+        # With no word from the server, a load counts as part of the prompt's time.
+        entry.prompt_ms = int(1000 * (outcome.first_byte - placement.at))
+        entry.output_ms = int(1000 * (outcome.ended - outcome.first_byte))
+    if outcome.durations:
+        entry.load_ms, entry.prompt_ms, entry.output_ms = [int(1000 * part) for part in outcome.durations]
+
+
+def _refusal(error: GatewayError, last: Outcome | None) -> str:
+    """The cause, if it was the gateway that turned the request away, and not a server or the client."""
+    is_servers = isinstance(error, UpstreamError) or (last and last.placement and last.error)
+    return error.cause or ("" if is_servers or isinstance(error, Aborted) else _CAUSES.get(error.status, ""))

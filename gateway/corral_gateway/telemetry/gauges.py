@@ -6,10 +6,11 @@ from time import monotonic
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from corral_gateway.inference.dispatcher import Dispatcher
 from corral_gateway.inference.plans import queue_name
 from corral_gateway.inventory.inventory import Inventory
+from corral_gateway.scheduling.scheduler import Scheduler
 from corral_gateway.scheduling.speed import OUTPUT
+from corral_gateway.sharing.local import LocalCoordinator
 from corral_pool.snapshot import Queue, Snapshot
 
 _BREAKER = {"closed": 0, "half-open": 1, "open": 2}
@@ -34,10 +35,10 @@ class ConfigErrors(Collector):
 
 
 class Gauges(Collector):
-    def __init__(self, inventory: Inventory, dispatcher: Dispatcher, *, has_valkey: bool) -> None:
+    def __init__(self, inventory: Inventory, scheduler: Scheduler, valkey: LocalCoordinator | None) -> None:
         self._inventory = inventory
-        self._dispatcher = dispatcher
-        self._has_valkey = has_valkey
+        self._scheduler = scheduler
+        self._valkey = valkey
 
     def collect(self) -> Iterator[Metric]:
         snapshot = self._inventory.snapshot or Snapshot()
@@ -47,8 +48,8 @@ class Gauges(Collector):
         yield GaugeMetricFamily(
             "corral_config_revision", "The revision of the config in use.", snapshot.revision
         )
-        if self._has_valkey:
-            connected = self._dispatcher.sharing.connected
+        if self._valkey is not None:
+            connected = self._valkey.connected
             yield GaugeMetricFamily("corral_valkey_up", "0 while it goes on without Valkey.", connected)
 
     def _endpoints(self, snapshot: Snapshot) -> Iterator[Metric]:
@@ -63,7 +64,7 @@ class Gauges(Collector):
         yield from (ready, optional)
 
     def _servers(self) -> Iterator[Metric]:
-        where, scheduler, now = ("ollama_endpoint", "server"), self._dispatcher.scheduler, monotonic()
+        where, scheduler, now = ("ollama_endpoint", "server"), self._scheduler, monotonic()
         up = _gauge("endpoint_up", "1 if the server passes its probes.", *where)
         inflight = _gauge("inflight_requests", "This gateway's requests on the server now.", *where)
         breaker = _gauge("breaker_state", "0 closed, 1 half open, 2 open.", *where, "model")
@@ -92,7 +93,7 @@ class Gauges(Collector):
         depth = _gauge("queue_depth", "Requests that wait for a slot.", "model")
         limit = _gauge("queue_limit", "How many may wait.", "model")
         ready = _gauge("model_ready_servers", "The servers that are up and can serve it.", "model")
-        lengths = self._dispatcher.scheduler.queues.lengths
+        lengths = self._scheduler.queues.lengths
         served_models = {
             queue_name(served_model): served_model for served_model in self._inventory.catalog.values()
         }

@@ -1,27 +1,30 @@
-"""Where the end of every request goes: the metrics, the log, its trace, and the list of the latest."""
+"""Where the end of every request goes: the metrics, the log, its trace, and the status page."""
 
 import itertools
 import os
 from collections import deque
 from collections.abc import Iterable, Iterator
+from functools import partial
 from time import monotonic
+from typing import TYPE_CHECKING
 
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client.registry import Collector
 
 from corral_gateway.access.keys import Caller
-from corral_gateway.config.settings import Settings
 from corral_gateway.errors import GatewayError
 from corral_gateway.http.exchange import HttpExchange
-from corral_gateway.inference.call import Call
-from corral_gateway.inference.dispatcher import Dispatcher
 from corral_gateway.inventory.catalog import Target
 from corral_gateway.inventory.inventory import Inventory
 from corral_gateway.telemetry.counters import Counters
-from corral_gateway.telemetry.entry import Entry, call_entry, refused_entry
-from corral_gateway.telemetry.gauges import Gauges
+from corral_gateway.telemetry.entry import Entry, entry_for
 from corral_gateway.telemetry.history import History
 from corral_gateway.telemetry.request_log import RequestLog
 from corral_gateway.telemetry.tracing import open_tracer
+from corral_gateway.wire.operations import OPERATIONS, TURN_PATHS
+
+if TYPE_CHECKING:  # the SDK is loaded only if traces are on
+    from corral_gateway.telemetry.spans import RequestTrace
 
 _LATEST = 100
 # Callers times models times endpoints. Past this, a series begins with its first request.
@@ -29,56 +32,57 @@ _MOST_ZEROS = 2000
 
 
 class Recorder:
-    def __init__(self, inventory: Inventory, dispatcher: Dispatcher, settings: Settings) -> None:
+    def __init__(self, inventory: Inventory, gauges: Iterable[Collector], *, request_log: bool) -> None:
         self.counters = Counters()
+        # These two are for the status page, and leave out requests that ask for no model's work.
         self.latest: deque[Entry] = deque(maxlen=_LATEST)
-        self.tracer = open_tracer(os.environ)
         self.history = History()
+        self._tracer = open_tracer(os.environ)
         self._inventory = inventory
-        self._log = RequestLog() if settings.request_log else None
-        self.registry = CollectorRegistry()
-        ProcessCollector(registry=self.registry)
-        self.registry.register(self.counters)
-        self.registry.register(Gauges(inventory, dispatcher, has_valkey=settings.valkey is not None))
-        if self._log:
-            self.registry.register(self._log)
-        dispatcher.on_load = self.counters.loading
+        self._log = RequestLog() if request_log else None
+        self._registry = CollectorRegistry()
+        ProcessCollector(registry=self._registry)
+        for collector in (self.counters, *gauges, *filter(None, [self._log])):
+            self._registry.register(collector)
 
-    def ended(self, call: Call) -> None:
-        now = monotonic()
-        entry = call_entry(call, now)
-        self._keep(entry, call, now)
-        if call.trace is not None:
-            call.trace.end(entry, call)
-
-    def refused(self, exchange: HttpExchange, refusal: GatewayError) -> None:
-        entry = refused_entry(exchange, refusal)
-        self._keep(entry, None, monotonic())
-        if self.tracer is not None:
-            self.tracer.begin(exchange).end(entry, None)
+    def follow(self, exchange: HttpExchange) -> None:
+        """Has the request recorded when it ends."""
+        if self._tracer is None:
+            exchange.on_end = self._record
+        else:
+            exchange.trace = trace = self._tracer.begin(exchange)
+            exchange.on_end = partial(self._record, trace=trace)
 
     def scrape(self, callers: Iterable[Caller]) -> bytes:
         uses = {
             (caller.name, target.label, target.server.endpoint.name): target
             for caller, target in itertools.islice(self._uses(callers), 16 * _MOST_ZEROS)
         }
+        self.counters.drop_idle_service_accounts(monotonic())
         self.counters.start_at_zero(itertools.islice(((use[0], t) for use, t in uses.items()), _MOST_ZEROS))
-        return generate_latest(self.registry)
+        return generate_latest(self._registry)
 
     def close(self) -> None:
         if self._log:
             self._log.close()
-        if self.tracer:
-            self.tracer.close()
+        if self._tracer:
+            self._tracer.close()
 
     def _uses(self, callers: Iterable[Caller]) -> Iterator[tuple[Caller, Target]]:
         for caller in callers:
             for served_model in self._inventory.served_models_for(caller):
                 yield from ((caller, target) for target in served_model.targets)
 
-    def _keep(self, entry: Entry, call: Call | None, now: float) -> None:
-        self.counters.ended(entry, call, now)
-        self.latest.append(entry)
-        self.history.add(entry, now)
+    def _record(
+        self, exchange: HttpExchange, error: GatewayError | None, trace: "RequestTrace | None" = None
+    ) -> None:
+        now = monotonic()
+        entry = entry_for(exchange, error, now)
+        self.counters.ended(entry, exchange.outcomes, exchange.began, now)
+        if exchange.outcomes or entry.path in OPERATIONS or entry.path in TURN_PATHS:
+            self.latest.append(entry)
+            self.history.add(entry, now)
         if self._log:
             self._log.add(entry)
+        if trace is not None:
+            trace.end(entry)

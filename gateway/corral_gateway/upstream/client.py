@@ -1,4 +1,4 @@
-"""The byte pump's connection to servers. Every network error leaves here as a ServerFault."""
+"""Posting to a server, and reading its reply. Every network error leaves here as an UpstreamError."""
 
 import asyncio
 import contextlib
@@ -15,7 +15,7 @@ from corral_gateway.inventory.servers import LiveServer
 from corral_gateway.upstream.connection import Connection, Origin
 from corral_gateway.wire.dialect import error_text
 from corral_pool.names import model_key
-from corral_pool.probe import describe_failure
+from corral_pool.probe import describe_failure, tls_context
 
 # Ollama and llama.cpp report these mistakes of the client with status 500 or 501.
 _CLIENT_MISTAKE = re.compile(
@@ -72,7 +72,7 @@ class UpstreamResponse:
     def close(self) -> None:
         self._connection.release()
 
-    async def refusal(self, sent_model: str = "", asked_model: str = "") -> GatewayError:
+    async def error(self, sent_model: str = "", asked_model: str = "") -> GatewayError:
         """What an error status means: the client's mistake, or a reason to try elsewhere."""
         status, body = self.status, await self.read_all(limits.UPSTREAM_ERROR_BYTES)
         if sent_model and model_key(sent_model) != model_key(asked_model):
@@ -102,9 +102,15 @@ class UpstreamResponse:
         return GatewayError(status, message, body=body if isinstance(content.get("error"), dict) else None)
 
 
+def _origin(url: str, ca: str | None) -> Origin:
+    return Origin(url, functools.partial(tls_context, ca))
+
+
 class Upstream:
+    """The client that carries jobs to servers."""
+
     def __init__(self) -> None:
-        self._origins = functools.lru_cache(maxsize=4096)(Origin)
+        self._origins = functools.lru_cache(maxsize=4096)(_origin)
 
     async def post(
         self,
@@ -138,7 +144,7 @@ class Upstream:
             except OSError as error:
                 raise Unreachable(503, describe_failure(error), retry_after=2) from None
             try:
-                await connection.post(head.encode() + b"\r\n", body)
+                await connection.request(head.encode() + b"\r\n", body)
                 return UpstreamResponse(connection, path, clients_credential)
             except BaseException as error:
                 connection.close()

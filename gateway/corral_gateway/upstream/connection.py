@@ -1,10 +1,12 @@
 """HTTP/1.1 connections to servers, on the parser that uvicorn uses.
 
-A general client took more CPU than all the rest of a request. This one only posts, and reads the reply.
+A general client took more CPU than all the rest of a request. This one only sends bytes, and reads the reply.
 """
 
 import asyncio
+import errno
 import socket
+import ssl
 from collections.abc import Callable
 from time import monotonic
 from typing import cast
@@ -14,12 +16,13 @@ import aiohappyeyeballs
 import httptools
 
 from corral_gateway import limits
-from corral_pool.probe import tls_context
+from corral_gateway.config import open_files
 
 # Shorter than llama.cpp's and vLLM's 5 s, so that we never send on a connection that is timing out.
 _IDLE_SECONDS = 4.0
 _UNREAD_BYTES = 2**17
 _HEAD_BYTES = 2**16
+_TCP_PROBES = {"TCP_KEEPIDLE": 15, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3}
 
 
 class Connection(asyncio.Protocol):
@@ -36,12 +39,13 @@ class Connection(asyncio.Protocol):
         self._paused = self._reusable = self._has_length = False
         self.status = 0
         self.is_json = False
+        self.headers: list[tuple[bytes, bytes]] | None = None  # the reply's, if a list is put here
         self.complete = False
         self.closed = False
         self.idle_since = 0.0
 
-    async def post(self, head: bytes, body: bytes) -> None:
-        """Returns once the reply's headers have come."""
+    async def request(self, head: bytes, body: bytes) -> None:
+        """Sends a request, and returns once the reply's headers have come."""
         self.status = self._unread = 0
         self.complete = self.is_json = self._has_length = False
         if not self._transport.is_closing():
@@ -85,8 +89,16 @@ class Connection(asyncio.Protocol):
             self._transport.resume_reading()
         return data
 
+    def probe_while_silent(self) -> None:
+        """Has TCP notice within 30 s that the other machine is gone, as an answer may take minutes."""
+        tcp = self._transport.get_extra_info("socket")
+        tcp.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        for name, value in _TCP_PROBES.items():
+            if hasattr(socket, name):  # macOS lacks the first
+                tcp.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+
     def release(self) -> None:
-        """Keeps it if the reply was read to its end. Closing it stops the generation."""
+        """Keeps the connection if the reply was read to its end. Closing it stops the generation."""
         is_clean = self.complete and self._reusable and not (self._parts or self._paused or self.closed)
         if is_clean and not self._transport.get_write_buffer_size():
             self._origin.keep(self)
@@ -150,6 +162,8 @@ class Connection(asyncio.Protocol):
             raise ValueError("a reply to no request")
 
     def on_header(self, name: bytes, value: bytes) -> None:
+        if self.headers is not None:
+            self.headers.append((name, value))
         name = name.lower()
         if name == b"content-type":
             self.is_json = value.startswith(b"application/json")
@@ -170,11 +184,13 @@ class Connection(asyncio.Protocol):
 class Origin:
     """One server's address, and its idle connections."""
 
-    def __init__(self, url: str, ca: str | None) -> None:
+    def __init__(self, url: str, trust: Callable[[], ssl.SSLContext], tls_name: str | None = None) -> None:
+        """`trust` verifies the server, if the URL is https: under `tls_name`, or else its host."""
         parts = urlsplit(url)
         self._host = parts.hostname or ""
-        self._tls = tls_context(ca) if parts.scheme == "https" else None
-        self._port = parts.port or (443 if self._tls else 80)
+        self._trust = trust if parts.scheme == "https" else None
+        self._tls_name = tls_name or self._host
+        self._port = parts.port or (443 if self._trust else 80)
         self._idle: list[Connection] = []
         self._sweeper: asyncio.TimerHandle | None = None
         self.prefix = quote(parts.path, safe="/%:@!$&'()*+,;=")
@@ -187,15 +203,27 @@ class Origin:
         return None
 
     async def connect(self) -> Connection:
+        """Raises OSError if the server is at fault, and a GatewayError if we are short of files."""
+        try:
+            return await self._connect()
+        except OSError as error:
+            if error.errno in (errno.EMFILE, errno.ENFILE):
+                raise open_files.exhausted() from None
+            raise
+
+    async def _connect(self) -> Connection:
         loop = asyncio.get_running_loop()
         async with asyncio.timeout(limits.CONNECT_SECONDS):
             addresses = await loop.getaddrinfo(self._host, self._port, type=socket.SOCK_STREAM)
             sock = await aiohappyeyeballs.start_connection(addresses, happy_eyeballs_delay=0.25)
+            if open_files.share_in_use(sock.fileno()) >= open_files.SERVERS_UP_TO:
+                sock.close()
+                raise open_files.exhausted()
             _, connection = await loop.create_connection(
                 lambda: Connection(self),
                 sock=sock,
-                ssl=self._tls,
-                server_hostname=self._host if self._tls else None,
+                ssl=self._trust() if self._trust else None,
+                server_hostname=self._tls_name if self._trust else None,
             )
         return connection
 

@@ -1,13 +1,11 @@
 """Anthropic's Messages API."""
 
-from collections.abc import Iterable
 from typing import Any
 
 import msgspec
 from msgspec import Raw
 
 from corral_gateway.errors import GatewayError
-from corral_gateway.http.exchange import Header, HttpExchange
 from corral_gateway.wire.body import encode, get
 from corral_gateway.wire.dialect import Count, Dialect, Operation, ParsedRequest, Reply, error_text
 from corral_gateway.wire.frames import event_data, event_name, named_event
@@ -26,28 +24,24 @@ _ERROR_TYPES = {
 }
 
 
-def _error(refusal: GatewayError) -> dict[str, Any]:
-    kind = _ERROR_TYPES.get(refusal.status, "api_error")
-    return {"type": "error", "error": {"type": kind, "message": refusal.message}}
+def _error(error: GatewayError) -> dict[str, Any]:
+    kind = _ERROR_TYPES.get(error.status, "api_error")
+    return {"type": "error", "error": {"type": kind, "message": error.message}}
 
 
 class _Anthropic(Dialect):
-    async def refuse(
-        self, exchange: HttpExchange, refusal: GatewayError, headers: Iterable[Header] = ()
-    ) -> None:
+    def error_reply(self, error: GatewayError, request_id: bytes) -> bytes:
         """Adds the request's id, and reshapes a server's error that came in OpenAI's shape."""
-        body = refusal.body
-        if body is None or msgspec.json.decode(body).get("type") != "error":
-            body = encode(_error(refusal) | {"request_id": exchange.id.decode()})
-        shaped = GatewayError(refusal.status, refusal.message, retry_after=refusal.retry_after, body=body)
-        await super().refuse(exchange, shaped, headers)
+        if error.body is not None and msgspec.json.decode(error.body).get("type") == "error":
+            return error.body
+        return encode(_error(error) | {"request_id": request_id.decode()})
 
 
 DIALECT = _Anthropic(
     json_type=b"application/json",
     stream_type=b"text/event-stream",
-    error_body=lambda refusal: refusal.body or encode(_error(refusal)),
-    error_frame=lambda refusal: named_event(b"error", encode(_error(refusal))),
+    error_body=lambda error: error.body or encode(_error(error)),
+    error_frame=lambda error: named_event(b"error", encode(_error(error))),
 )
 
 

@@ -127,14 +127,12 @@ def _check_nesting(body: bytes) -> None:
     marks = (
         body.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE).replace(b'""', b"")
     )
-    too_many = GatewayError(
-        400, f"the request body has more than {limits.BODY_CONTAINERS:,} objects and arrays"
-    )
+    too_many = f"the request body has more than {limits.BODY_CONTAINERS:,} objects and arrays"
     if marks.count(b'"') > 4 * limits.BODY_CONTAINERS:
-        raise too_many
+        raise GatewayError(400, too_many)
     brackets = b"".join(marks.split(b'"')[::2])
     if len(brackets) > 2 * limits.BODY_CONTAINERS:
-        raise too_many
+        raise GatewayError(400, too_many)
     steps = memoryview(brackets.translate(_DEPTH_STEP)).cast("b")
     if max(itertools.accumulate(steps), default=0) > limits.BODY_NESTING:
         raise GatewayError(400, f"the request body is nested deeper than {limits.BODY_NESTING} levels")

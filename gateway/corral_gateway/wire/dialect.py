@@ -3,7 +3,7 @@
 import math
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, ClassVar
 
@@ -11,7 +11,6 @@ import msgspec
 from msgspec import Raw
 
 from corral_gateway.errors import GatewayError, UpstreamError
-from corral_gateway.http.exchange import Header, HttpExchange
 from corral_gateway.wire.body import Fields, encode, get, number, read_fields
 from corral_gateway.wire.frames import Frames, event_data, event_name, named_event
 from corral_gateway.wire.usage import Usage
@@ -35,22 +34,16 @@ _object = msgspec.json.Decoder(dict[str, Raw])
 
 @dataclass(frozen=True)
 class Dialect:
+    """One API's content types, and the shape of its errors."""
+
     json_type: bytes
     stream_type: bytes
     error_body: Callable[[GatewayError], bytes]
     error_frame: Callable[[GatewayError], bytes]  # ends a stream so that the official SDK raises
 
-    async def refuse(
-        self, exchange: HttpExchange, refusal: GatewayError, headers: Iterable[Header] = ()
-    ) -> None:
-        if exchange.started:
-            await exchange.write(self.error_frame(refusal), last=True)
-            return
-        if refusal.retry_after is not None:
-            headers = [*headers, (b"retry-after", b"%d" % refusal.retry_after)]
-        if refusal.status == 401:
-            headers = [*headers, (b"www-authenticate", b"Bearer")]
-        await exchange.reply(refusal.status, self.json_type, self.error_body(refusal), headers)
+    def error_reply(self, error: GatewayError, request_id: bytes) -> bytes:
+        """The body of a reply that is an error from its start."""
+        return self.error_body(error)
 
 
 @dataclass(slots=True)

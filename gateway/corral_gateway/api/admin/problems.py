@@ -1,10 +1,10 @@
 """What someone on call should read first, as sentences."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from corral_gateway.api.admin.schemas import QueueStatus, ServerStatus
-from corral_gateway.app.gateway import Gateway
+from corral_gateway.inventory.inventory import Inventory
 from corral_gateway.telemetry.history import Step
 from corral_pool.report import Report
 
@@ -14,28 +14,26 @@ _MOST_NAMES = 5
 
 
 def find_problems(
-    gateway: Gateway,
+    inventory: Inventory,
+    own_problems: Iterable[str],
     report: Report,
     servers: Sequence[ServerStatus],
     queues: Sequence[QueueStatus],
     steps: Sequence[Step],
 ) -> Iterator[str]:
-    """Worst first. Things with one cause share a sentence, so a large outage stays short."""
-    if (snapshot := gateway.inventory.snapshot) is None:
+    """The problems, worst first. Things with one cause share a sentence, so a large outage stays short."""
+    if (snapshot := inventory.snapshot) is None:
         yield "The gateway has no config yet"
         return
-    for file, cause in gateway.config_errors.items():
-        yield f"Changes to {file} are not in use: {cause}"
-    if gateway.store and gateway.store.problem:
-        yield f"Chats fail: {gateway.store.problem}"
+    yield from own_problems
     if not snapshot.endpoints:
         yield "The pool has no endpoints"
-    yield from _sick(servers)
+    yield from _unhealthy(servers)
     if empty := [e.name for e in snapshot.endpoints if not (e.servers or e.optional or e.drain)]:
         yield f"Endpoints with no servers: {_some(empty)}"
     unserved = {
         served_model.name
-        for served_model in gateway.inventory.catalog.values()
+        for served_model in inventory.catalog.values()
         if not any(server.health != "down" and not server.endpoint.drain for server in served_model.servers)
         # A model that only sleeping hosts have is not missed.
         and not (served_model.servers and all(server.endpoint.optional for server in served_model.servers))
@@ -51,13 +49,11 @@ def find_problems(
         if queue.longest_wait_ms >= _LONG_WAIT_MS or queue.waiting >= _NEARLY_FULL * queue.limit:
             seconds = queue.longest_wait_ms // 1000
             yield f"Queue {queue.name}: {queue.waiting} of {queue.limit} waiting, for up to {seconds} s"
-    if gateway.settings.valkey is not None and not gateway.sharing.connected:
-        yield "Valkey is away: slots and quotas are not shared"
     if report.mixed_digests:
         yield f"Servers hold different content for: {_some(report.mixed_digests)}"
 
 
-def _sick(servers: Sequence[ServerStatus]) -> Iterator[str]:
+def _unhealthy(servers: Sequence[ServerStatus]) -> Iterator[str]:
     by_cause = defaultdict(list)
     for server in servers:
         if server.state in ("down", "degraded"):

@@ -1,33 +1,33 @@
 """What the gateway says about itself."""
 
-from corral_gateway.app.gateway import Gateway
+from corral_gateway.inference.dispatcher import Dispatcher
 from corral_gateway.inventory.catalog import ServedModel, mixed_digests
+from corral_gateway.inventory.inventory import Inventory
 from corral_gateway.inventory.servers import LiveServer
+from corral_gateway.scheduling.scheduler import Scheduler
 from corral_pool.names import model_key
 from corral_pool.report import Report, RouteReport, ServerReport
 from corral_pool.snapshot import Route, Snapshot
 
 
-def build_report(gateway: Gateway) -> Report:
-    inventory = gateway.inventory
+def build_report(inventory: Inventory, dispatcher: Dispatcher, digest: str) -> Report:
     if (snapshot := inventory.snapshot) is None:
         return Report()
     up = {server for server in inventory.servers if server.health == "up"}
     return Report(
         revision=snapshot.revision,
-        digest=gateway.digest,
-        servers=[_server(server, gateway.dispatcher.degraded(server)) for server in inventory.servers],
+        digest=digest,
+        servers=[_server(server, dispatcher.degraded(server)) for server in inventory.servers],
         routes=[_route(route, inventory.catalog[model_key(route.names[0])], up) for route in snapshot.routes],
         mixed_digests=mixed_digests((s, model) for s in inventory.servers for model in s.models.values()),
-        drained=_drained(gateway, snapshot),
+        drained=_drained(inventory, dispatcher.scheduler, snapshot),
     )
 
 
-def _drained(gateway: Gateway, snapshot: Snapshot) -> list[str]:
+def _drained(inventory: Inventory, scheduler: Scheduler, snapshot: Snapshot) -> list[str]:
     # The scheduler knows of background loads and of Pods that have left; the inventory, of admins' pulls.
-    hosts = gateway.dispatcher.scheduler.hosts
-    busy = {title.partition("/")[0] for title, host in hosts.items() if host.running}
-    busy.update(server.endpoint.name for server in gateway.inventory.servers if server.inflight)
+    busy = {title.partition("/")[0] for title, host in scheduler.hosts.items() if host.running}
+    busy.update(server.endpoint.name for server in inventory.servers if server.inflight)
     return [endpoint.name for endpoint in snapshot.endpoints if endpoint.drain and endpoint.name not in busy]
 
 

@@ -3,11 +3,11 @@
 import re
 import socket
 from collections import Counter
+from collections.abc import Iterable
 from time import monotonic
 from typing import get_args
 
 from corral_gateway.api.admin.problems import find_problems
-from corral_gateway.api.admin.report import build_report
 from corral_gateway.api.admin.schemas import (
     CallerStatus,
     Plots,
@@ -18,21 +18,29 @@ from corral_gateway.api.admin.schemas import (
     State,
     Status,
 )
-from corral_gateway.app.gateway import Gateway
+from corral_gateway.inference.dispatcher import Dispatcher
+from corral_gateway.inventory.inventory import Inventory
 from corral_gateway.inventory.servers import LiveServer
 from corral_gateway.scheduling.scheduler import Scheduler
 from corral_gateway.telemetry.history import STEP, Step
-from corral_pool.report import ServerReport
+from corral_gateway.telemetry.recorder import Recorder
+from corral_pool.report import Report, ServerReport
 
 _SLOWEST = 3
 
 
-def build_status(gateway: Gateway) -> Status:
-    report, scheduler, now = build_report(gateway), gateway.dispatcher.scheduler, monotonic()
-    steps = gateway.recorder.history.steps(now)
+def build_status(
+    report: Report,
+    inventory: Inventory,
+    dispatcher: Dispatcher,
+    recorder: Recorder,
+    own_problems: Iterable[str],
+) -> Status:
+    scheduler, now = dispatcher.scheduler, monotonic()
+    steps = recorder.history.steps(now)
     servers = [
-        ServerStatus(**dict(said), state=_state(server, said), slots=_slots(server, scheduler))
-        for server, said in zip(gateway.inventory.servers, report.servers, strict=True)
+        ServerStatus(**dict(reported), state=_state(server, reported), slots=_slots(server, scheduler))
+        for server, reported in zip(inventory.servers, report.servers, strict=True)
     ]
     servers.sort(key=_worst_first)
     queues = _queues(scheduler, now)
@@ -40,29 +48,29 @@ def build_status(gateway: Gateway) -> Status:
     return Status(
         **dict(report, servers=servers),
         replica=socket.gethostname(),
-        problems=[*find_problems(gateway, report, servers, queues, steps)],
+        problems=[*find_problems(inventory, own_problems, report, servers, queues, steps)],
         queues=queues,
-        callers=_callers(steps, scheduler),
+        callers=_callers(steps, dispatcher),
         plots=_plots(steps[:-1]),
         slowest=[*map(RequestStatus.model_validate, slowest[:_SLOWEST])],
-        latest=[*map(RequestStatus.model_validate, reversed(gateway.recorder.latest))],
+        latest=[*map(RequestStatus.model_validate, reversed(recorder.latest))],
     )
 
 
 def _worst_first(server: ServerStatus) -> tuple[int, str]:
-    """Then by name, with gpu-2 before gpu-10."""
+    """Orders by state and then by name, with gpu-2 before gpu-10."""
     name = re.sub(r"\d+", lambda digits: digits[0].zfill(9), f"{server.endpoint} {server.name}")
     return get_args(State).index(server.state), name
 
 
-def _state(server: LiveServer, said: ServerReport) -> State:
-    if said.health == "unknown":
+def _state(server: LiveServer, reported: ServerReport) -> State:
+    if reported.health == "unknown":
         return "probing"
     if server.endpoint.drain or server.config.terminating:
         return "draining"
-    if said.health == "down":
+    if reported.health == "down":
         return "asleep" if server.endpoint.optional else "down"
-    return "degraded" if said.degraded else "up"
+    return "degraded" if reported.degraded else "up"
 
 
 def _slots(server: LiveServer, scheduler: Scheduler) -> list[Slots]:
@@ -96,13 +104,13 @@ def _queues(scheduler: Scheduler, now: float) -> list[QueueStatus]:
     return sorted(queues, key=lambda queue: -queue.longest_wait_ms)
 
 
-def _callers(steps: list[Step], scheduler: Scheduler) -> list[CallerStatus]:
+def _callers(steps: list[Step], dispatcher: Dispatcher) -> list[CallerStatus]:
     requests: Counter[str] = Counter()
     tokens: Counter[str] = Counter()
     for step in steps:
         requests.update(step.requests)
         tokens.update(step.tokens)
-    waiting = Counter(ticket.owner.exchange.caller.name for ticket in scheduler.queues)
+    waiting = Counter(ticket.job.caller.name for ticket in dispatcher.waiting())
     return [
         CallerStatus(name=name, requests=requests[name], tokens=tokens[name], waiting=waiting[name])
         for name in sorted(requests.keys() | waiting.keys(), key=lambda name: (-tokens[name], name))

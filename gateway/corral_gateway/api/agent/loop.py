@@ -7,9 +7,9 @@ from importlib import import_module
 from typing import Any
 
 from corral_gateway.api.agent import limits
+from corral_gateway.api.agent.completion import Completion
 from corral_gateway.api.agent.toolbox import Toolbox
 from corral_gateway.errors import GatewayError
-from corral_gateway.inference.models import Completion
 from corral_pool.snapshot import Agent
 
 Messages = list[dict[str, Any]]
@@ -37,7 +37,7 @@ class Run:
 async def run_agent(
     complete: Complete, agent: Agent, messages: Sequence[Mapping[str, Any]], max_steps: int | None = None
 ) -> Run:
-    """A step is one tool call. Raises a Refusal."""
+    """Runs the agent to its answer. A step is one tool call. Raises a GatewayError."""
     conversation = _Conversation(complete, messages)
     if not agent.mcp_servers:
         return conversation.end(await conversation.ask(None))

@@ -9,9 +9,9 @@ from fastapi import Response
 from starlette.types import Receive, Scope, Send
 
 from corral_gateway.api.management.progress import MergedProgress
-from corral_gateway.errors import GatewayError
+from corral_gateway.errors import GatewayError, UpstreamError
 from corral_gateway.http.exchange import HttpExchange
-from corral_gateway.inference.watchdog import Guard, Watchdog
+from corral_gateway.inference.deadline import Deadline, Watchdog
 from corral_gateway.inventory.inventory import Inventory
 from corral_gateway.inventory.servers import LiveServer
 from corral_gateway.wire.body import encode
@@ -53,37 +53,33 @@ class Change(Response):
                 tasks.create_task(self._change(server))
         exchange = self._exchange
         if self._failures:
-            refusal = self._refusal()
-            if self._stream is None or exchange.started:
-                await DIALECT.refuse(exchange, refusal)
-            else:
-                await exchange.reply(refusal.status, _BARE_JSON, DIALECT.error_body(refusal))
-        elif self._stream is None:
+            raise self._error()
+        if self._stream is None:
             await super().__call__(scope, receive, send)
         elif self._stream:
-            await self._tell([SUCCESS])
+            await self._send_progress([SUCCESS])
             await exchange.write(b"", last=True)
         else:
             await exchange.reply(200, _BARE_JSON, encode(SUCCESS))
 
     async def _change(self, server: LiveServer) -> None:
-        """One server's failure does not stop the others."""
+        """Changes one server. Its failure does not stop the others."""
         try:
             await self._call(server)
-        except GatewayError as refusal:
-            self._failures[server] = refusal
-        await self._tell(self._progress.ended(server, succeeded=server not in self._failures))
+        except GatewayError as error:
+            self._failures[server] = error.detached()
+        await self._send_progress(self._progress.ended(server, succeeded=server not in self._failures))
         await refresh(self._inventory, [server])
 
     async def _call(self, server: LiveServer) -> None:
         if server.health == "down":
             raise GatewayError(503, f"it is down ({server.problem})")
-        guard = Guard(self._watchdog, self._exchange.receive)
-        guard.expect_chunks(math.inf)
+        deadline = Deadline(self._watchdog)
+        deadline.expect_chunks(math.inf)
 
         async def report(progress: Progress) -> None:
-            guard.heard = True
-            await self._tell(self._progress.heard(server, progress))
+            deadline.heard = True
+            await self._send_progress(self._progress.heard(server, progress))
 
         http = server_client(server.endpoint, server.config)
         credential = (
@@ -93,22 +89,22 @@ class Change(Response):
             http.headers["Authorization"] = credential
         try:
             async with aclosing(Store(http)) as store:
-                with guard.calling(server, math.inf):
+                with deadline.calling(server, math.inf):
                     await self._action(store, server, report)
         except StoreFailed as failure:
             if failure.status in (401, 403) and not server.endpoint.forward_client:
                 raise GatewayError(502, f"it refused the gateway with {failure.status}") from None
             raise GatewayError(failure.status, str(failure)) from None
 
-    async def _tell(self, lines: Sequence[Progress]) -> None:
+    async def _send_progress(self, lines: Sequence[Progress]) -> None:
         if self._stream and lines:
             async with self._writing:
-                if not self._exchange.started:
-                    await self._exchange.start(200, DIALECT.stream_type)
+                if not self._exchange.status:
+                    await self._exchange.start(DIALECT.stream_type)
                 await self._exchange.write(b"".join(encode(line) + b"\n" for line in lines))
 
-    def _refusal(self) -> GatewayError:
-        """The servers' own status only if it is the whole truth: a 404 must not hide a change."""
+    def _error(self) -> GatewayError:
+        """All the failures as one, with their status only if all agree: a 404 must not hide a change."""
         by_cause: dict[str, list[str]] = {}
         for server in self._servers:
             if failure := self._failures.get(server):
@@ -117,7 +113,8 @@ class Change(Response):
         failed, asked = len(self._failures), len(self._servers)
         statuses = {failure.status for failure in self._failures.values()}
         status = statuses.pop() if failed == asked and len(statuses) == 1 else 502
-        return GatewayError(status, f"failed on {failed} of {asked} server{'s' * (asked > 1)}: {causes}")
+        message = f"failed on {failed} of {asked} server{'s' * (asked > 1)}: {causes}"
+        return UpstreamError(status, message, content_type=None if self._stream is None else _BARE_JSON)
 
 
 async def refresh(inventory: Inventory, servers: Sequence[LiveServer]) -> None:

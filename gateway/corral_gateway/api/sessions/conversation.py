@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from corral_gateway.api.agent.completion import Completion, OnText
 from corral_gateway.api.agent.loop import Run, run_agent
 from corral_gateway.api.sessions import fit
 from corral_gateway.api.sessions.chat_model import ChatModel, TooLong, from_wire, to_wire
 from corral_gateway.api.sessions.compaction import summarise
 from corral_gateway.api.sessions.records import Chat, Message
-from corral_gateway.inference.models import Completion, OnText
+from corral_gateway.wire.usage import text_tokens
 
 _SMALLEST_RESULT = 128  # bytes
 
@@ -43,7 +44,7 @@ class Conversation:
         """False if there is nothing to summarise."""
         count, chat = fit.older(self._history, keep_tokens), self.chat
         # A summary that was made for a larger context can be too long by itself.
-        if not count and fit.text_tokens(chat.summary) <= self._chat_model.limit // 4:
+        if not count and text_tokens(chat.summary) <= self._chat_model.limit // 4:
             return False
         before = fit.tokens_of(self._past())
         summary = await summarise(self._chat_model, chat.summary, self._history[:count])

@@ -10,7 +10,7 @@ from dataclasses import replace
 from corral_gateway.api.sessions.records import Message
 from corral_gateway.errors import GatewayError
 from corral_gateway.wire.body import encode
-from corral_gateway.wire.usage import text_tokens as text_tokens
+from corral_gateway.wire.usage import text_tokens
 
 CUT_MARK = "\n[The rest of this result does not fit into the context.]"
 _TOKENS_PER_MESSAGE = 4  # a template's marks

@@ -13,16 +13,20 @@ from corral_gateway import limits
 from corral_gateway.access.keys import ANONYMOUS
 from corral_gateway.api.dependencies import Exchange
 from corral_gateway.api.sessions import schemas, turns, views
+from corral_gateway.api.sessions.chat_model import ChatModels
 from corral_gateway.api.sessions.replies import SlowReply
 from corral_gateway.api.sessions.store import Store
-from corral_gateway.app.gateway import Gateway
 from corral_gateway.errors import GatewayError
 from corral_gateway.http.exchange import HttpExchange
+from corral_gateway.inference.dispatcher import Dispatcher
+from corral_gateway.inventory.inventory import Inventory
 from corral_gateway.wire.body import read_fields
 
 Body = TypeVar("Body", bound=BaseModel)
 
 BODY_BYTES = 16 * limits.MIB
+# The routes of `chat_routes`, which a gateway with no store forwards.
+CHAT_PATHS = ("/v1/chat", "/v1/sessions", "/v1/sessions/{id}", "/v1/sessions/{id}/compact")
 
 
 def is_chat_path(path: str) -> bool:
@@ -30,46 +34,52 @@ def is_chat_path(path: str) -> bool:
 
 
 def refuse_anonymous_listing(exchange: HttpExchange) -> None:
-    """They all share one name, so only its id keeps a chat private."""
+    """Refuses callers with no key. They all share one name, so only its id keeps a chat private."""
     if exchange.caller is ANONYMOUS and (exchange.scope["method"], exchange.path) == ("GET", "/v1/sessions"):
         raise GatewayError(403, "listing chats needs an API key")
 
 
-def storeless_routes(gateway: Gateway) -> APIRouter:
+def health_routes(inventory: Inventory, dispatcher: Dispatcher, store: Store | None) -> APIRouter:
     router = APIRouter()
     own_version = version("corral")
 
     @router.get("/v1/health")
     async def health(exchange: Exchange) -> Response:
-        servers = [*gateway.inventory.servers]
+        servers = [*inventory.servers]
         up = [server for server in servers if server.health == "up"]
-        is_whole = len(up) == len(servers) and not any(map(gateway.dispatcher.degraded, up))
-        problem = gateway.store.problem if gateway.store else None
+        problem = store.problem if store else None
+        is_whole = len(up) == len(servers) and not any(map(dispatcher.degraded, up)) and not problem
         answer = schemas.Health(
-            status="down" if not up else "ok" if is_whole and not problem else "degraded",
+            status="down" if not up else "ok" if is_whole else "degraded",
             version=own_version,
             servers=schemas.ServerCounts(up=len(up), total=len(servers)),
+            models=len(inventory.served_models_for(exchange.caller)),
             store_problem=problem,
-            models=len(gateway.inventory.served_models_for(exchange.caller)),
         )
         return _json(answer, 200 if up else 503)
-
-    @router.post("/v1/agent/run")
-    async def agent_run(exchange: Exchange) -> Response:
-        request = await _read(gateway, exchange, schemas.AgentRequest)
-        return SlowReply(exchange, partial(turns.run_once, gateway, exchange, request), stream=request.stream)
 
     return router
 
 
-def chat_routes(gateway: Gateway, store: Store) -> APIRouter:
+def agent_routes(models: ChatModels, body_limit: int) -> APIRouter:
+    router = APIRouter()
+
+    @router.post("/v1/agent/run")
+    async def agent_run(exchange: Exchange) -> Response:
+        request = await _read(exchange, body_limit, schemas.AgentRequest)
+        return SlowReply(exchange, partial(turns.run_once, models, exchange, request), stream=request.stream)
+
+    return router
+
+
+def chat_routes(models: ChatModels, store: Store, body_limit: int) -> APIRouter:
     router = APIRouter()
 
     @router.post("/v1/chat")
     async def chat(exchange: Exchange) -> Response:
-        request = await _read(gateway, exchange, schemas.ChatRequest)
+        request = await _read(exchange, body_limit, schemas.ChatRequest)
         return SlowReply(
-            exchange, partial(turns.take_turn, gateway, store, exchange, request), stream=request.stream
+            exchange, partial(turns.take_turn, models, store, exchange, request), stream=request.stream
         )
 
     @router.get("/v1/sessions")
@@ -94,7 +104,7 @@ def chat_routes(gateway: Gateway, store: Store) -> APIRouter:
 
     @router.patch("/v1/sessions/{id}")
     async def rename_session(id: str, exchange: Exchange) -> Response:
-        patch = await _read(gateway, exchange, schemas.SessionPatch)
+        patch = await _read(exchange, body_limit, schemas.SessionPatch)
         await store.rename(exchange.caller.name, id, patch.title)
         return _json(await shown(exchange, id))
 
@@ -106,8 +116,8 @@ def chat_routes(gateway: Gateway, store: Store) -> APIRouter:
 
     @router.post("/v1/sessions/{id}/compact")
     async def compact_session(id: str, exchange: Exchange) -> Response:
-        await _read(gateway, exchange, schemas.NoFields)
-        return SlowReply(exchange, lambda _: turns.compact(gateway, store, exchange, id))
+        await _read(exchange, body_limit, schemas.NoFields)
+        return SlowReply(exchange, lambda _: turns.compact(models, store, exchange, id))
 
     return router
 
@@ -116,9 +126,9 @@ def _json(content: BaseModel, status: int = 200) -> Response:
     return Response(content.model_dump_json(), status, media_type="application/json")
 
 
-async def _read(gateway: Gateway, exchange: HttpExchange, shape: type[Body]) -> Body:
-    """Whatever the content type, as `curl -d` says it sends a form."""
-    body = await exchange.read_body(min(BODY_BYTES, gateway.settings.max_body_bytes))
+async def _read(exchange: HttpExchange, limit: int, shape: type[Body]) -> Body:
+    """Reads the body as JSON whatever its content type, as `curl -d` says it sends a form."""
+    body = await exchange.read_body(min(BODY_BYTES, limit))
     body = body.removeprefix(codecs.BOM_UTF8).strip() or b"{}"
     read_fields(body)  # for its limits
     try:

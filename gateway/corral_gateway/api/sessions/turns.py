@@ -3,9 +3,9 @@
 from dataclasses import asdict, replace
 from typing import Any
 
+from corral_gateway.api.agent.completion import OnText
 from corral_gateway.api.sessions import views
-from corral_gateway.api.sessions.chat_model import ChatModel, from_wire
-from corral_gateway.api.sessions.choice import default_model, is_embedder
+from corral_gateway.api.sessions.chat_model import ChatModels, from_wire
 from corral_gateway.api.sessions.conversation import Conversation
 from corral_gateway.api.sessions.records import Chat, Message, new_id
 from corral_gateway.api.sessions.schemas import (
@@ -18,22 +18,18 @@ from corral_gateway.api.sessions.schemas import (
 )
 from corral_gateway.api.sessions.store import Store
 from corral_gateway.api.sessions.titles import title_of
-from corral_gateway.app.gateway import Gateway
-from corral_gateway.errors import GatewayError
 from corral_gateway.http.exchange import HttpExchange
-from corral_gateway.inference.models import OnText
-from corral_pool.snapshot import Agent
 
 _CHANGING = ("model", "system", "summary", "summarised", "tokens", "limit", "compactions")
 
 
 async def take_turn(
-    gateway: Gateway, store: Store, exchange: HttpExchange, request: ChatRequest, on_text: OnText | None
+    models: ChatModels, store: Store, exchange: HttpExchange, request: ChatRequest, on_text: OnText | None
 ) -> ChatResult:
     owner = exchange.caller.name
 
     async def answer(chat: Chat, history: list[Message]) -> tuple[Chat, list[Message], ChatResult]:
-        chat_model = await _chat_model(gateway, exchange, request.model or chat.model)
+        chat_model = await models.open(exchange, request.model or chat.model)
         chat = chat if request.system is None else replace(chat, system=request.system)
         conversation = Conversation(chat_model, chat, history)
         run = await conversation.answer(request.input, on_text)
@@ -59,10 +55,10 @@ async def take_turn(
     return result
 
 
-async def compact(gateway: Gateway, store: Store, exchange: HttpExchange, session_id: str) -> Session:
+async def compact(models: ChatModels, store: Store, exchange: HttpExchange, session_id: str) -> Session:
     async with store.turn(exchange.caller.name, session_id) as turn:
         chat, messages = turn.chat, await turn.messages(0)
-        chat_model = await _chat_model(gateway, exchange, chat.model)
+        chat_model = await models.open(exchange, chat.model)
         conversation = Conversation(chat_model, chat, messages[chat.summarised :])
         if await conversation.compact(min(chat_model.limit, chat.tokens * 2) // 4):
             chat = await turn.commit([], **_changes(conversation.chat))
@@ -70,9 +66,9 @@ async def compact(gateway: Gateway, store: Store, exchange: HttpExchange, sessio
 
 
 async def run_once(
-    gateway: Gateway, exchange: HttpExchange, request: AgentRequest, on_text: OnText | None
+    models: ChatModels, exchange: HttpExchange, request: AgentRequest, on_text: OnText | None
 ) -> AgentResult:
-    chat_model = await _chat_model(gateway, exchange, request.model)
+    chat_model = await models.open(exchange, request.model)
     conversation = Conversation(chat_model, Chat("", exchange.caller.name))
     run = await conversation.answer(request.input, on_text, request.max_steps)
     return AgentResult(
@@ -86,32 +82,3 @@ async def run_once(
 
 def _changes(chat: Chat) -> dict[str, Any]:
     return {name: getattr(chat, name) for name in _CHANGING}
-
-
-async def _chat_model(gateway: Gateway, exchange: HttpExchange, model: str | None) -> ChatModel:
-    model = model or await _default(gateway, exchange)
-    served_model = await gateway.inventory.find(model, exchange.caller)
-    if is_embedder(served_model):
-        raise GatewayError(400, f"model '{model}' makes embeddings and cannot chat")
-    return ChatModel(
-        gateway.models,
-        exchange,
-        model,
-        await gateway.models.context_limit(exchange, model),
-        served_model.route.agent if served_model.route else Agent(),
-        thinks=any("thinking" in target.model.capabilities for target in served_model.targets),
-    )
-
-
-async def _default(gateway: Gateway, exchange: HttpExchange) -> str:
-    inventory = gateway.inventory
-    await inventory.first_probes()
-    routes = inventory.snapshot.routes if inventory.snapshot else ()
-    served_models = inventory.served_models_for(exchange.caller)
-    if model := default_model(routes, gateway.settings.default_model, served_models, exchange.caller):
-        return model
-    if not any(server.health == "up" for server in inventory.servers):
-        raise GatewayError(503, "no server of the pool can be reached", retry_after=2)
-    if any(target.model.show is None for served_model in served_models for target in served_model.targets):
-        raise GatewayError(503, "the servers have not yet said which of their models can chat", retry_after=2)
-    raise GatewayError(404, "the pool has no chat model that you may use: pull one, or name one in 'model'")

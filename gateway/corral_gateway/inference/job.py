@@ -1,0 +1,102 @@
+"""What goes into `Inference.run`, and what comes out."""
+
+from collections.abc import Mapping
+from typing import Protocol
+
+from msgspec import Struct
+
+from corral_gateway.access.keys import Caller
+from corral_gateway.access.quota import Balance
+from corral_gateway.errors import GatewayError
+from corral_gateway.inventory.catalog import ServedModel, Target
+from corral_gateway.scheduling.ticket import Ticket
+from corral_gateway.wire.dialect import Operation, ParsedRequest
+from corral_pool.snapshot import Limits, Timeouts
+
+_DEFAULT_TIMEOUTS = Timeouts()
+
+
+def timeouts_of(served_model: ServedModel) -> Timeouts:
+    return served_model.route.timeouts if served_model.route else _DEFAULT_TIMEOUTS
+
+
+class Job(Struct, frozen=True):
+    """One request for a model's work."""
+
+    operation: Operation
+    request: ParsedRequest
+    served_model: ServedModel
+    caller: Caller
+    size: int = 0  # of the body, which counts against a bound while the job waits
+    upstream_headers: Mapping[str, str] = {}  # the client's headers that a server may see
+    trace: "Trace | None" = None
+    # For a load that the scheduler has placed by itself: the ticket whose slot the job takes over.
+    placed: Ticket | None = None
+
+
+class Tokens(Struct, frozen=True):
+    """What a job used. Quotas, metrics, the log and chats all take this one count."""
+
+    prompt: int
+    completion: int
+    prompt_estimated: bool
+    completion_estimated: bool
+
+
+class Placement(Struct, frozen=True):
+    """Where one attempt went."""
+
+    target: Target
+    reason: str  # why the scheduler chose it
+    at: float
+    cached_share: float = 0.0  # of the prompt, as the scheduler expects
+
+
+class Outcome(Struct, frozen=True):
+    """How a job ended. Its times are those of the monotonic clock."""
+
+    error: GatewayError | None
+    tail: bytes  # what the sink has not had: the end of a stream, or the whole of a plain reply
+    content_type: bytes | None  # of a plain reply, if it is not the dialect's JSON
+    served_model: ServedModel
+    placement: Placement | None  # of the last attempt
+    attempts: int
+    retried: tuple[Target, ...]  # those that failed, and were followed by another
+    tokens: Tokens | None  # None if no server did any work
+    waited: float  # seconds, for slots
+    first_byte: float | None
+    ended: float
+    durations: tuple[float, float, float] | None  # the server's own seconds to load, to read and to write
+
+
+class Sink:
+    """Takes a job's reply, in the dialect of its operation. This one discards it."""
+
+    def show_balance(self, limits: Limits, balance: Balance) -> None:
+        """What is left of the caller's quota, whether or not that was enough."""
+
+    async def start(self, placement: Placement) -> None:
+        """A stream begins. From here on, no other server is tried."""
+
+    def write_now(self, frames: bytes) -> bool:
+        """Takes whole frames if that needs no wait. If it returns False, they go to `write`."""
+        return False
+
+    async def write(self, frames: bytes) -> None:
+        """Takes whole frames. While this waits, the server is slowed and its deadline stands still."""
+
+    def finish(self, outcome: Outcome) -> None:
+        """Called exactly once, also when the job is cancelled."""
+
+
+class Trace(Protocol):
+    """Follows the steps of a job. Each step ends where the next begins."""
+
+    def waiting(self) -> None: ...
+
+    def attempting(self, job: Job, placement: Placement) -> Mapping[str, str]:
+        """Returns the headers for the server, with this attempt as their parent span."""
+
+    def failed(self, status: int) -> None: ...
+
+    def finished(self, outcome: Outcome) -> None: ...
