@@ -1,7 +1,9 @@
 """Options and tables."""
 
+import shutil
 from argparse import ArgumentParser, ArgumentTypeError
 from collections.abc import Collection, Iterable, Sequence
+from pathlib import Path
 
 
 def add_names(parser: ArgumentParser, flag: str, known: Collection[str]) -> None:
@@ -14,6 +16,18 @@ def add_names(parser: ArgumentParser, flag: str, known: Collection[str]) -> None
         return [name for name in known if name in picked]
 
     parser.add_argument(flag, type=names, default=list(known), metavar="NAMES", help=",".join(known))
+
+
+def add_peer(parser: ArgumentParser) -> None:
+    """The option `--peer`, which names the `corral` command of another install."""
+
+    def command(text: str) -> Path:
+        if not (found := shutil.which(text)):
+            raise ArgumentTypeError(f"{text!r} is not a command")
+        return Path(found).absolute()  # a gateway runs in a folder of its own
+
+    text = "another install's `corral`, such as an earlier release, to measure in the same run"
+    parser.add_argument("--peer", type=command, metavar="COMMAND", help=text)
 
 
 def positive(text: str) -> int:

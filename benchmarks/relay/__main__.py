@@ -3,17 +3,18 @@
 import asyncio
 import resource
 from argparse import ArgumentParser, Namespace
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
 import uvloop
 
-from benchmarks.common.report import add_names, print_table
-from benchmarks.relay.contestants import CONTESTANTS, CorralOnValkey, Relay
+from benchmarks.common.report import add_names, add_peer, positive, print_table
+from benchmarks.relay.contestants import CONTESTANTS, CorralOnValkey, Relay, corral
 from benchmarks.relay.measures import Bench, Figures
 from benchmarks.relay.upstream import Upstream
 from tests.lab.processes import free_port
@@ -25,6 +26,7 @@ Results = dict[str, dict[str, list[float]]]  # by row, then by contestant
 REPEATED: dict[str, Measure] = {"requests": Bench.requests, "chunks": Bench.chunks, "latency": Bench.latency}
 MEASURES = [*REPEATED, "memory", "growth"]
 YARDSTICKS = ("vllm-router", "litellm")
+PEER = "corral-peer"
 
 
 async def compete(options: Namespace, workdir: Path, stack: ExitStack) -> Results:
@@ -34,9 +36,11 @@ async def compete(options: Namespace, workdir: Path, stack: ExitStack) -> Result
     )
     stack.callback(server.close)
     results: Results = defaultdict(lambda: defaultdict(list))
+    contestants = CONTESTANTS | {PEER: partial(corral, command=options.peer)}
 
     async def start(name: str) -> Relay:
-        relay = CONTESTANTS[name](workdir, f"http://127.0.0.1:{bench.upstream_port}")
+        (folder := workdir / name).mkdir(exist_ok=True)  # two releases must not share a chat database
+        relay = contestants[name](folder, f"http://127.0.0.1:{bench.upstream_port}")
         stack.callback(relay.kill)
         await asyncio.to_thread(relay.start)  # it probes the canned server, which runs on this loop
         return relay
@@ -52,11 +56,14 @@ async def compete(options: Namespace, workdir: Path, stack: ExitStack) -> Result
 
     relays = {name: await start(name) for name in options.only}
     rounds: list[Measure] = [Bench.warm_up]
-    rounds += [measure for name, measure in REPEATED.items() if name in options.measure] * 3
+    rounds += [measure for name, measure in REPEATED.items() if name in options.measure] * options.rounds
     if "memory" in options.measure:
         rounds.append(Bench.memory)
+    taken: Counter[Measure] = Counter()
     for measure in rounds:
-        for name, relay in relays.items():
+        taken[measure] += 1
+        # Every other round goes backwards, so that going first favours nobody.
+        for name, relay in relays.items() if taken[measure] % 2 else reversed(relays.items()):
             if (name, measure) != ("litellm", Bench.memory):  # it does not get 1,000 streams open in time
                 await take(measure, name, relay)
     for name, relay in relays.items():
@@ -69,8 +76,7 @@ async def compete(options: Namespace, workdir: Path, stack: ExitStack) -> Result
 
 def report(results: Results, names: list[str]) -> None:
     pairs = [(a, b) for a in names if a.startswith("corral") for b in YARDSTICKS if b in names]
-    if {"corral", "corral-valkey"} <= set(names):
-        pairs.append(("corral-valkey", "corral"))
+    pairs += [pair for pair in (("corral-valkey", "corral"), ("corral", PEER)) if set(pair) <= set(names)]
     rows = []
     for row, samples in results.items():
         value = {name: median(values) for name, values in samples.items()}
@@ -89,7 +95,11 @@ def main() -> None:
     add_names(parser, "--only", CONTESTANTS)
     add_names(parser, "--measure", MEASURES)
     parser.add_argument("--quick", action="store_true", help="0.5 s samples, and growth over 5,000 requests")
+    parser.add_argument("--rounds", type=positive, default=3, help="samples of each time (default: 3)")
+    add_peer(parser)
     options = parser.parse_args()
+    if options.peer:
+        options.only.append(PEER)
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     with TemporaryDirectory() as folder, ExitStack() as stack:

@@ -8,7 +8,8 @@ from typing import cast
 
 import httptools
 
-from benchmarks.relay.upstream import MARK, MODEL
+from benchmarks.common.canned import MODEL
+from benchmarks.relay.upstream import MARK
 
 KEY = "sk-benchmark-0123456789abcdef0123456789"
 BODY_BYTES = 1000

@@ -6,12 +6,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Protocol
 
+from benchmarks.common.canned import MODEL
 from benchmarks.common.nginx import Nginx
 from benchmarks.common.packages import command
 from benchmarks.common.servers import sharing
 from benchmarks.relay.client import KEY
-from benchmarks.relay.upstream import MODEL
-from tests.lab.corral import Gateway
+from tests.lab.corral import COMMANDS, Gateway
 from tests.lab.processes import Process, answers, free_port
 from tests.lab.valkey import Valkey
 
@@ -25,7 +25,7 @@ class Relay(Protocol):
     def kill(self) -> None: ...
 
 
-def corral(workdir: Path, upstream: str, *flags: str) -> Gateway:
+def corral(workdir: Path, upstream: str, *flags: str, command: Path = COMMANDS / "corral") -> Gateway:
     endpoint = {
         "apiVersion": "corral.dev/v1alpha1",
         "kind": "OllamaEndpoint",
@@ -33,7 +33,7 @@ def corral(workdir: Path, upstream: str, *flags: str) -> Gateway:
         "spec": {"url": upstream, "parallel": 1024},
     }
     (workdir / "pool.json").write_text(json.dumps(endpoint))
-    return Gateway(workdir, "-f", "pool.json", *flags, env={"OLLAMA_AGENT_TOKEN": KEY})
+    return Gateway(workdir, "-f", "pool.json", *flags, env={"OLLAMA_AGENT_TOKEN": KEY}, command=command)
 
 
 class CorralOnValkey:

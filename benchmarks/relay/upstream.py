@@ -1,66 +1,49 @@
 """A canned server that costs next to nothing. Its streams stay open, and write only when told to."""
 
 import asyncio
-import json
-import re
 from typing import cast
 
 import httptools
 
-MODEL = "canned"
+from benchmarks.common.canned import (
+    ASKS_FOR_STREAM,
+    LAST_CHUNK,
+    MODEL,
+    compact,
+    http_chunk,
+    probe_reply,
+    stream_head,
+    whole_reply,
+)
+
 MARK = b"~"  # once in each token and nowhere else, so tokens can be counted without parsing
 
-_STREAM = re.compile(rb'"stream":\s*true')
 _USAGE = {"prompt_tokens": 200, "completion_tokens": 16, "total_tokens": 216}
 _HEAD = {"id": "chatcmpl-1", "created": 1767225600, "model": MODEL, "system_fingerprint": "fp_ollama"}
 _TOKEN = {"role": "assistant", "content": "word" + MARK.decode()}
-_ENTRY = {"name": f"{MODEL}:latest", "model": f"{MODEL}:latest", "size": 1, "digest": "0" * 64, "details": {}}
-
-
-def _json(value: object) -> bytes:
-    return json.dumps(value, separators=(",", ":")).encode()
-
-
-def _reply(value: object, status: bytes = b"200 OK") -> bytes:
-    body = _json(value)
-    head = b"HTTP/1.1 %s\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n"
-    return head % (status, len(body)) + body
 
 
 def _event(data: bytes) -> bytes:
-    return b"%x\r\ndata: %s\n\n\r\n" % (len(data) + 8, data)
+    return http_chunk(b"data: %s\n\n" % data)
 
 
 def _chunk(**fields: object) -> bytes:
-    return _event(_json({**_HEAD, "object": "chat.completion.chunk", **fields}))
+    return _event(compact({**_HEAD, "object": "chat.completion.chunk", **fields}))
 
 
-_WHOLE = _reply(
+_WHOLE = whole_reply(
     _HEAD
     | {"object": "chat.completion", "usage": _USAGE}
     | {"choices": [{"index": 0, "message": _TOKEN, "finish_reason": "stop"}]}
 )
-_OPENING = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
+_OPENING = stream_head(b"text/event-stream")
 CHUNK = _chunk(choices=[{"index": 0, "delta": _TOKEN, "finish_reason": None}])
 ENDING = (
     _chunk(choices=[{"index": 0, "delta": {"content": ""}, "finish_reason": "stop"}])
     + _chunk(choices=[], usage=_USAGE)
     + _event(b"[DONE]")
-    + b"0\r\n\r\n"
+    + LAST_CHUNK
 )
-_MISSING = _reply({"error": "not found"}, b"404 Not Found")
-_PROBES = {
-    b"/health": _reply({}),
-    b"/api/version": _reply({"version": "0.24.0"}),
-    b"/api/tags": _reply({"models": [_ENTRY | {"modified_at": "2026-01-01T00:00:00Z"}]}),
-    b"/api/ps": _reply({"models": [_ENTRY | {"expires_at": "2100-01-01T00:00:00Z", "context_length": 4096}]}),
-    b"/api/show": _reply(
-        {
-            "capabilities": ["completion"],
-            "model_info": {"general.architecture": "llama", "llama.context_length": 8192},
-        }
-    ),
-}
 
 
 class Upstream(asyncio.Protocol):
@@ -85,8 +68,8 @@ class Upstream(asyncio.Protocol):
 
     def on_message_complete(self) -> None:
         if self._path != b"/v1/chat/completions":
-            self._transport.write(_PROBES.get(self._path, _MISSING))
-        elif _STREAM.search(self._body):
+            self._transport.write(probe_reply(self._path))
+        elif ASKS_FOR_STREAM.search(self._body):
             self._streams.append(self._transport)
             self._transport.write(_OPENING + CHUNK)
         else:
