@@ -1,0 +1,1 @@
+"""Whether a gateway's memory stays level over many requests that end in every way."""
