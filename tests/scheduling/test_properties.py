@@ -148,8 +148,8 @@ class Chaos:
         runners = [runner for host in hosts for runner in host.runners.values()]
         assert {slot for runner in runners for slot in runner.busy} == {t.lease.slot for t in self.running}
         assert sum(host.running for host in hosts) == len(self.running)
-        assert set(self.scheduler.queues) == set(self.waiting)
-        assert self.scheduler.queues.lengths == Counter(ticket.plan.queue for ticket in self.waiting)
+        assert set(self.scheduler.queues) == set(self.scheduler.queues.by_ticket) == set(self.waiting)
+        assert self.scheduler.queues.lengths == Counter(ticket.plan.queue_name for ticket in self.waiting)
         assert all(runner.claim is None or runner.claim in self.waiting for runner in runners)
 
 

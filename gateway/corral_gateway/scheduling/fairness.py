@@ -5,10 +5,7 @@ This is start-time fair queueing, with one virtual clock for each model and prio
 
 import math
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from corral_gateway.scheduling.ticket import Ticket
+from typing import Protocol
 
 # Waiting this long is worth one step of priority.
 AGEING = 10.0
@@ -80,13 +77,22 @@ class Charge:
         self.flow.served_at, self.flow.share.served_at = self._before
 
 
-def rank(ticket: "Ticket") -> float:
+class Waiter(Protocol):
+    """The part of a `Ticket` that decides its turn."""
+
+    caller: str
+    priority: int
+    arrived: float
+    flow: Flow | None
+
+
+def rank(ticket: Waiter) -> float:
     """Orders requests across models. A flood counts as having waited only since it was last served."""
     served_at = ticket.flow.served_at if ticket.flow else -math.inf
     return max(ticket.arrived, served_at) + AGEING * ticket.priority
 
 
-def may_overtake(ticket: "Ticket", swap: "Ticket", load_seconds: float) -> bool:
+def may_overtake(ticket: Waiter, swap: Waiter, load_seconds: float) -> bool:
     """Whether a request for a loaded model goes before one that waits to take that model's place."""
     window = _GROUPING * load_seconds
     if ticket.caller == swap.caller:

@@ -5,16 +5,13 @@ from bisect import insort
 from collections import OrderedDict
 from dataclasses import dataclass, field
 from operator import attrgetter
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from corral_gateway.scheduling.breaker import Breaker
 from corral_gateway.scheduling.demand import Demand
-from corral_gateway.scheduling.fairness import Share
+from corral_gateway.scheduling.fairness import Share, Waiter
 from corral_gateway.scheduling.prefix import NO_PREFIX, Prefix
 from corral_gateway.scheduling.speed import OUTPUT, PROMPT, SpeedEstimate, Traits
-
-if TYPE_CHECKING:
-    from corral_gateway.scheduling.ticket import Ticket
 
 # The options that Ollama fixes when it loads a model, sorted. Any change means a reload.
 LoadOptions = tuple[tuple[str, float], ...]
@@ -119,6 +116,12 @@ class Slot:
         return min(self.tokens, tokens) if shared == self.prefix.size else tokens * shared / prefix.size
 
 
+class Claimant(Waiter, Protocol):
+    """A `Ticket` that waits for a runner to go idle, to load another model in its place."""
+
+    claim: "Runner | None"
+
+
 @dataclass(slots=True, eq=False)
 class Runner:
     """A loaded model."""
@@ -133,7 +136,7 @@ class Runner:
     unused: bool = False  # we loaded it, and no client has asked for it yet
     idle: list[Slot] = field(default_factory=list)
     busy: dict[Slot, None] = field(default_factory=dict)
-    claim: "Ticket | None" = None  # waits to load another model in its place
+    claim: Claimant | None = None
     parallel: int = 0
     capacity: float = 0.0
 

@@ -4,11 +4,10 @@ import hashlib
 from collections import OrderedDict
 from collections.abc import Iterable
 
-from corral_gateway.scheduling.choices import Choices, Tier
 from corral_gateway.scheduling.costs import OUTPUT_WEIGHT, Bid, Bookings, bid_load, bid_loaded, gain
 from corral_gateway.scheduling.fleet import Host, Runner
 from corral_gateway.scheduling.speed import LOAD, OUTPUT, PROMPT
-from corral_gateway.scheduling.ticket import Candidate, Ticket
+from corral_gateway.scheduling.ticket import Candidate, Choices, Ticket, Tier
 
 _SAMPLE = 8
 _FULL_SAMPLE = 4
@@ -44,8 +43,8 @@ class Search:
     def _best_in(self, ticket: Ticket, tier: Tier, behind: int) -> Bid | None:
         now, best, model = self.now, None, tier.models[0]
         backlog = behind / model.capacity if behind and model.slots else 0.0
-        all_loaded = len(tier.options) <= _SAMPLE
-        for candidate in tier.options if all_loaded else _loaded_sample(ticket, tier):
+        all_loaded = len(tier.candidates) <= _SAMPLE
+        for candidate in tier.candidates if all_loaded else _loaded_sample(ticket, tier):
             runner = candidate.server_model.host.runners.get(candidate.server_model.model)
             if runner is None or not candidate.runs_on(runner):
                 all_loaded = False
@@ -99,7 +98,7 @@ def agreed_host(tier: Tier, affinity: int) -> Host:
     """The same on every gateway: by conversation among the servers with the model loaded, else by model."""
     loaded = [
         candidate
-        for candidate in tier.options
+        for candidate in tier.candidates
         if candidate.server_model.model in candidate.server_model.host.runners
     ]
 
@@ -109,7 +108,7 @@ def agreed_host(tier: Tier, affinity: int) -> Host:
             f"{server_model.host.name} {affinity if loaded else server_model.model.weights}".encode()
         ).digest()
 
-    return max(loaded or tier.options, key=draw).server_model.host
+    return max(loaded or tier.candidates, key=draw).server_model.host
 
 
 def _takes_spare(candidate: Candidate) -> bool:
@@ -122,12 +121,12 @@ def _takes_spare(candidate: Candidate) -> bool:
 
 
 def _loaded_sample(ticket: Ticket, tier: Tier) -> list[Candidate]:
-    options = [tier.by_host[host] for host in (ticket.last_host, ticket.home) if host in tier.by_host]
+    candidates = [tier.by_host[host] for host in (ticket.last_host, ticket.home) if host in tier.by_host]
     for model in tier.models:
         free = _some(model.open, tier, _SAMPLE, rotate=True)
         # Those that filled first will be free first.
-        options += free + _some(model.full, tier, max(_FULL_SAMPLE, _SAMPLE - len(free)), rotate=False)
-    return options
+        candidates += free + _some(model.full, tier, max(_FULL_SAMPLE, _SAMPLE - len(free)), rotate=False)
+    return candidates
 
 
 def _some(runners: OrderedDict[Runner, None], tier: Tier, most: int, *, rotate: bool) -> list[Candidate]:
@@ -146,11 +145,11 @@ def _some(runners: OrderedDict[Runner, None], tier: Tier, most: int, *, rotate: 
 
 
 def _load_sample(ticket: Ticket, tier: Tier) -> Iterable[Candidate]:
-    options = tier.options
-    if len(options) <= _SAMPLE:
-        return options
-    start, tier.cursor = tier.cursor, (tier.cursor + _SAMPLE) % len(options)
-    sample = [options[(start + step) % len(options)] for step in range(_SAMPLE)]
+    candidates = tier.candidates
+    if len(candidates) <= _SAMPLE:
+        return candidates
+    start, tier.cursor = tier.cursor, (tier.cursor + _SAMPLE) % len(candidates)
+    sample = [candidates[(start + step) % len(candidates)] for step in range(_SAMPLE)]
     if ticket.claim is not None and (claimed := tier.by_host.get(ticket.claim.server_model.host)):
         sample.append(claimed)
     return sample

@@ -10,16 +10,25 @@ from collections.abc import Callable, Iterable, Mapping
 from operator import attrgetter
 
 from corral_gateway.scheduling import leases
-from corral_gateway.scheduling.choices import Choices, Tier, choices_for
+from corral_gateway.scheduling.choices import choices_for
 from corral_gateway.scheduling.costs import Bid, work
 from corral_gateway.scheduling.fairness import rank
-from corral_gateway.scheduling.fleet import Host, HostConfig, Model, Runner, ServerModel
+from corral_gateway.scheduling.fleet import Claimant, Host, HostConfig, Model, Runner, ServerModel
 from corral_gateway.scheduling.loaded_models import LoadedModel, reconcile
 from corral_gateway.scheduling.placement import Search, agreed_host
 from corral_gateway.scheduling.prefix import NO_PREFIX
 from corral_gateway.scheduling.queues import Queues, WaitQueue, in_turn
 from corral_gateway.scheduling.speed import SpeedEstimate, Timing
-from corral_gateway.scheduling.ticket import Candidate, Denial, Ending, Plan, Ticket, foreign_ticket
+from corral_gateway.scheduling.ticket import (
+    Candidate,
+    Choices,
+    Denial,
+    Ending,
+    Plan,
+    Ticket,
+    Tier,
+    foreign_ticket,
+)
 from corral_gateway.scheduling.warming import bid_warm
 
 TICK = 0.25  # how often `tick` is due while requests wait
@@ -121,8 +130,8 @@ class Scheduler:
             if ticket.affinity is not None:
                 ticket.home = agreed_host(choices.tiers[0], ticket.affinity)
         self._enter(ticket, choices, now)
-        while ticket.line and (excess := self.queues.excess(ticket)):
-            is_alone = self.queues.lengths[ticket.plan.queue] == 1
+        while ticket in self.queues.by_ticket and (excess := self.queues.excess(ticket)):
+            is_alone = self.queues.lengths[ticket.plan.queue_name] == 1
             if not (is_alone and self._start_anywhere(ticket, choices, now)):
                 self._deny(excess, Denial.QUEUE_FULL)
         return self._results(now)
@@ -161,7 +170,7 @@ class Scheduler:
     def deny(self, tickets: Iterable[Ticket], denial: Denial, now: float) -> list[Ticket]:
         """Denies those of the tickets that still wait."""
         for ticket in tickets:
-            if ticket.line is not None:
+            if ticket in self.queues.by_ticket:
                 self._deny(ticket, denial)
         return self._results(now)
 
@@ -205,9 +214,9 @@ class Scheduler:
                 self._grant(ticket, *found, choices, now)
                 self._load_spare(search, ticket, choices, now)
                 return
-        line = self.queues.add(ticket, choices)
-        if line.length <= _LOOKAHEAD or ticket.tried:
-            self._serve(self._rivals(line), now)
+        queue = self.queues.add(ticket, choices)
+        if queue.length <= _LOOKAHEAD or ticket.tried:
+            self._serve(self._rivals(queue), now)
 
     def _start_anywhere(self, ticket: Ticket, choices: Choices, now: float) -> bool:
         """For a request that may not wait for its best place: any free slot is better than a refusal."""
@@ -221,42 +230,43 @@ class Scheduler:
                     return True
         return False
 
-    def _rivals(self, line: WaitQueue) -> list[WaitQueue]:
+    def _rivals(self, queue: WaitQueue) -> list[WaitQueue]:
         """The lines that want the same slots."""
-        return [*self.queues.by_model[line.model]]
+        return [*self.queues.by_model[queue.model]]
 
     def _serve(self, queues: list[WaitQueue], now: float, freed: Runner | None = None) -> None:
         """Looks at the front of each line. With `freed`, stops once that runner is full again."""
         search, granted = Search(now), []
-        fronts = {line: line.length for line in queues}  # how many each has that were not looked at
+        fronts = {queue: queue.length for queue in queues}  # how many each has that were not looked at
         waiting = dict.fromkeys(queues, 0)
         enough: set[WaitQueue] = set()
         for ticket in in_turn(queues, enough):
-            line = ticket.line
-            assert line is not None
-            fronts[line] -= 1
-            found = search.best(ticket, line.choices, fronts[line] if waiting[line] == _LOOKAHEAD - 1 else 0)
+            queue = self.queues.by_ticket[ticket]
+            fronts[queue] -= 1
+            found = search.best(
+                ticket, queue.choices, fronts[queue] if waiting[queue] == _LOOKAHEAD - 1 else 0
+            )
             if found and not found[0].wait:
-                self._grant(ticket, *found, line.choices, now)
+                self._grant(ticket, *found, queue.choices, now)
                 granted.append(ticket)
             else:
-                waiting[line] += 1
-                if waiting[line] == _LOOKAHEAD:
-                    enough.add(line)
-                self._wait(ticket, line, found and found[0], search)
-            self._load_spare(search, ticket, line.choices, now)
+                waiting[queue] += 1
+                if waiting[queue] == _LOOKAHEAD:
+                    enough.add(queue)
+                self._wait(ticket, queue, found and found[0], search)
+            self._load_spare(search, ticket, queue.choices, now)
             if self._stale or (freed is not None and len(freed.busy) >= freed.parallel):
                 break
         for ticket in granted:
             self._leave(ticket)
 
-    def _wait(self, ticket: Ticket, line: WaitQueue, bid: Bid | None, search: Search) -> None:
+    def _wait(self, ticket: Ticket, queue: WaitQueue, bid: Bid | None, search: Search) -> None:
         victim = bid.victim if bid else None
         if victim is not ticket.claim:
             _drop_claim(ticket)
         if bid is None:
             if search.loads:
-                self._stranded[line] = None
+                self._stranded[queue] = None
         elif victim is not None:
             _claim(ticket, victim)
             search.loads = False
@@ -312,19 +322,21 @@ class Scheduler:
             self._serve([*queues], now, runner)
         if runner.busy:
             return
-        self._stranded = {line: None for line in self._stranded if line.length}
-        hopeful = {*self._stranded, *([runner.claim.line] if runner.claim and runner.claim.line else ())}
-        for line in heapq.nsmallest(2, hopeful, key=attrgetter("rank")):
-            if line.length and not runner.busy and not self._stale:
-                self._stranded.pop(line, None)
-                self._serve([line], now)
+        self._stranded = {queue: None for queue in self._stranded if queue.length}
+        needing_load = {*self._stranded}
+        if runner.claim and (claiming := self.queues.by_ticket.get(runner.claim)):
+            needing_load.add(claiming)
+        for queue in heapq.nsmallest(2, needing_load, key=attrgetter("rank")):
+            if queue.length and not runner.busy and not self._stale:
+                self._stranded.pop(queue, None)
+                self._serve([queue], now)
 
     def _review(self, now: float) -> None:
         self._stranded.clear()
         done: set[WaitQueue] = set()
-        for line in sorted(self.queues.all.values(), key=attrgetter("rank")):
-            if line.length and line not in done and not self._stale:
-                rivals = [rival for rival in self._rivals(line) if rival not in done]
+        for queue in sorted(self.queues.all.values(), key=attrgetter("rank")):
+            if queue.length and queue not in done and not self._stale:
+                rivals = [rival for rival in self._rivals(queue) if rival not in done]
                 done.update(rivals)
                 self._serve(rivals, now)
 
@@ -361,7 +373,7 @@ class Scheduler:
     def _leave(self, ticket: Ticket) -> None:
         if ticket.claim is not None:
             _drop_claim(ticket)
-        if ticket.line is not None:
+        if ticket in self.queues.by_ticket:
             self.queues.remove(ticket)
 
     def _results(self, now: float) -> list[Ticket]:
@@ -377,7 +389,7 @@ def _claim(ticket: Ticket, runner: Runner) -> None:
     runner.claim, ticket.claim = ticket, runner
 
 
-def _drop_claim(ticket: Ticket) -> None:
+def _drop_claim(ticket: Claimant) -> None:
     if ticket.claim is not None:
         ticket.claim.claim = None
         ticket.claim = None

@@ -2,14 +2,10 @@
 
 import enum
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
 
 from corral_gateway.scheduling.fairness import Charge, Flow
-from corral_gateway.scheduling.fleet import USUAL_PAUSE, Host, LoadOptions, Runner, ServerModel, Slot
+from corral_gateway.scheduling.fleet import USUAL_PAUSE, Host, LoadOptions, Model, Runner, ServerModel, Slot
 from corral_gateway.scheduling.prefix import NO_PREFIX, Prefix
-
-if TYPE_CHECKING:
-    from corral_gateway.scheduling.queues import WaitQueue
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -37,14 +33,46 @@ class Candidate:
 
 
 @dataclass(slots=True, eq=False)
+class Tier:
+    """Candidates that are equally preferred: those of one backend and one endpoint priority."""
+
+    candidates: list[Candidate]
+    by_host: dict[Host, Candidate]
+    models: tuple[Model, ...]
+    preferred: bool  # the plan has nothing that comes before it
+    cursor: int = 0  # where the next sample of its candidates begins
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Choices:
+    """The candidates that a request may use now, best tier first. Requests that share them share a queue."""
+
+    tiers: tuple[Tier, ...]
+    models: frozenset[Model]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class UsableCandidates:
+    """What is left of a plan after health checks, circuit breakers and a request's earlier tries."""
+
+    backends: list[list[Candidate]]
+    contexts: list[int]  # their context lengths, sorted
+    by_min_context: dict[int, Choices] = field(default_factory=dict)
+
+
+RetryHistory = tuple[tuple[ServerModel, ...], tuple[ServerModel, ...]]  # a ticket's `tried` and `spent`
+
+
+@dataclass(slots=True, eq=False)
 class Plan:
     """Where the requests for one name may run."""
 
-    queue: str  # the plans of one route share its limit
+    queue_name: str  # the plans of one route share its limit
     backends: tuple[tuple[Candidate, ...], ...]  # in the order to try them
     max_waiting: int = 512
     overflow_after: float = 10.0
-    views: dict[object, Any] = field(default_factory=dict)  # see `choices_for`
+    # The cache of `choices_for`, and the scheduler's epoch for which it holds.
+    usable: dict[RetryHistory | None, UsableCandidates] = field(default_factory=dict)
     epoch: int = -1
 
 
@@ -109,7 +137,6 @@ class Ticket:
     tried: tuple[ServerModel, ...] = ()
     spent: tuple[ServerModel, ...] = ()  # those of `tried` that count against its retries
     crashes: int = 0
-    line: "WaitQueue | None" = None
     claim: Runner | None = None
     lease: Lease | None = None
     denial: Denial | None = None

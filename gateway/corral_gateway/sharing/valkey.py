@@ -284,6 +284,6 @@ class ValkeyCoordinator(LocalCoordinator):
             SwapClaim((host.name, model.weights), now - rank(runner.claim))
             for host in self._scheduler.hosts.values()
             for model, runner in host.runners.items()
-            if runner.claim is not None and runner.claim.line is not None
+            if runner.claim is not None and runner.claim in self._scheduler.queues.by_ticket
         ]
         return Heartbeat([request.message.id for request in slots.requests.values()], claims)

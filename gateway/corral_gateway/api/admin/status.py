@@ -99,7 +99,7 @@ def _queues(scheduler: Scheduler, now: float) -> list[QueueStatus]:
             limit=oldest.plan.max_waiting,
             longest_wait_ms=int(1000 * (now - oldest.arrived)),
         )
-        for name, oldest in {ticket.plan.queue: ticket for ticket in oldest_last}.items()
+        for name, oldest in {ticket.plan.queue_name: ticket for ticket in oldest_last}.items()
     ]
     return sorted(queues, key=lambda queue: -queue.longest_wait_ms)
 
