@@ -114,3 +114,16 @@ def test_a_mistake_in_the_config_file_never_leaves_the_gateway_open(tmp_path, mo
     (tmp_path / "config.json").write_text(text)
     with pytest.raises(CannotStart, match=r"config\.json"):
         read_token(None)
+
+
+def test_a_401_that_comes_late_has_its_challenge_too(fake, serve):
+    manifests = endpoint("a", fake()), key("bob")
+    pool = serve(*manifests, key("ann"))
+
+    def slow_body():
+        yield b'{"model": "m",'
+        pool.change(*manifests)
+        yield b'"input": "Hi"}'
+
+    reply = pool.http.post("/v1/agent/run", content=slow_body(), headers=bearer("ann"))
+    assert (reply.status_code, reply.headers["www-authenticate"]) == (401, "Bearer")

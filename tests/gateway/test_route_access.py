@@ -142,6 +142,8 @@ def test_a_route_admits_whom_its_row_says(pool, route):
     replies.append(pool.http.request(method, url, headers=bearer("boss"), **request))
     assert tuple(reply.status_code for reply in replies) == expected, [reply.text[:200] for reply in replies]
 
+    scheme = "Basic" if route in ADMIN_PORT else "Bearer"
+    assert all(r.headers["www-authenticate"].startswith(scheme) for r in replies if r.status_code == 401)
     if (over := replies[2]).status_code == 429:
         assert 60 < int(over.headers["retry-after"]) <= 14 * 60
         assert over.headers["x-ratelimit-limit-tokens"] == "1"

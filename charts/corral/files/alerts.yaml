@@ -56,9 +56,12 @@ groups:
           runbook: Find the model with the longest wait on the dashboard, and give it more servers.
 
       - alert: CorralErrorRate
+        # Listings and health checks are left out, as clients poll them.
         expr: |
-          sum by (namespace, model) (rate(corral_requests_total{namespace=~".*", status=~"5.."}[5m]))
-          / sum by (namespace, model) (rate(corral_requests_total{namespace=~".*"}[5m])) > 0.05
+          sum by (namespace, model) (rate(corral_requests_total{namespace=~".*", status=~"5..",
+            path!~"/|/api|/api/(tags|ps|version|show)|/v1/(models.*|health)|.other."}[5m]))
+          / sum by (namespace, model) (rate(corral_requests_total{namespace=~".*",
+            path!~"/|/api|/api/(tags|ps|version|show)|/v1/(models.*|health)|.other."}[5m])) > 0.05
         for: 10m
         labels: {severity: critical}
         annotations:

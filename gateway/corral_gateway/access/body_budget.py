@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 
-_STALLED_SECONDS = 2.0
+_STALLED_SECONDS = 1.0
 
 
 @dataclass(slots=True, eq=False)

@@ -17,6 +17,7 @@ from starlette.types import ASGIApp
 from corral_gateway.config import open_files
 from corral_gateway.config.settings import CannotStart, Settings, is_loopback
 from corral_gateway.http.connection_limit import LimitedProtocol
+from corral_gateway.http.heap import keep_trimming
 
 log = logging.getLogger(__name__)
 
@@ -103,6 +104,7 @@ def run_loop(main: Coroutine[None, None, None]) -> None:
     open_files.raise_limit()
     loop_factory = uvicorn.Config("", log_config=None, workers=1).get_loop_factory()
     with asyncio.Runner(loop_factory=loop_factory) as runner:
+        keep_trimming(runner.get_loop())
         runner.run(main)
 
 

@@ -72,14 +72,18 @@ def _read_form(body: bytes, content_type: bytes) -> list[_Part]:
             add(file.field_name, content.read(), file.file_name, file.content_type)
 
     try:
-        FormParser(
+        form = FormParser(
             "multipart/form-data",
             on_field,
             on_file,
             on_end=lambda: ended.append(True),
             boundary=parameters.get(b"boundary"),
             config={"MAX_MEMORY_FILE_SIZE": len(body)},  # audio never goes to disk
-        ).write(body)
+        )
+        try:
+            form.write(body)
+        finally:
+            form.parser = None  # its callbacks refer back to the form, which would keep the audio
     except ValueError as error:
         raise GatewayError(400, f"the request body is not a valid form: {error}") from None
     if not ended:
