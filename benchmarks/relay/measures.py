@@ -32,6 +32,15 @@ def rss_mib(relay: Relay) -> float:
     return float(sum(process.memory_info().rss for process in _tree(relay)) / 2**20)
 
 
+async def _settled_rss_mib(relay: Relay) -> float:
+    """Memory once it has stopped rising for a second: Corral loads its chat store after it is ready."""
+    before = 0.0
+    while (now := rss_mib(relay)) > before + 0.1:
+        before = now
+        await asyncio.sleep(1)
+    return now
+
+
 async def _call_while(clients: list[Connection], more: Callable[[], bool]) -> int:
     """Keeps every connection busy, and returns the number of replies."""
 
@@ -68,7 +77,7 @@ class Bench:
 
     async def warm_up(self, relay: Relay) -> Figures:
         await call_times(relay, 1)
-        idle = rss_mib(relay)
+        idle = await _settled_rss_mib(relay)
         await call_times(relay, 64)
         return {"RSS when idle, MiB": idle}
 
