@@ -1,4 +1,4 @@
-"""python -m benchmarks.fleet [--plot FILE]"""
+"""Prints the simulated fleet's results: python -m benchmarks.fleet [--plot FILE]"""
 
 import argparse
 from concurrent.futures import ProcessPoolExecutor
@@ -36,7 +36,7 @@ def many_models(workers: ProcessPoolExecutor, plot: Path | None) -> None:
 
 
 def one_model(workers: ProcessPoolExecutor) -> None:
-    scenario = Scenario(models=1, kinds=(ONE_OFF,))
+    scenario = Scenario(models=1, workloads=(ONE_OFF,))
     limit = saturation(scenario, LeastConnections, SEEDS, 12.0)
     theirs, ours = (
         [workers.submit(first_token_times, scenario, policy, load * limit, SEEDS) for load in LOADS]

@@ -58,7 +58,7 @@ class PrefixHashing(Policy):
 
 
 class LoadedFirst(Policy):
-    """The model's least busy runner. It knows at once what is loaded, and adds a runner when all queue."""
+    """Picks the model's least busy runner. It knows at once what is loaded, and adds one when all queue."""
 
     most_queued = 2  # the best of 0, 1, 2, 4 and 8 on the tuning seeds
 
@@ -96,11 +96,11 @@ class Corral(Policy):
         self._plans = {}
         self._waiting: dict[Ticket, Request] = {}
         for model in servers[0].load_seconds:
-            options = [
+            candidates = [
                 Candidate(scheduler.server_model(host, model, server.parallel))
                 for host, server in zip(hosts, servers, strict=True)
             ]
-            self._plans[model] = Plan(model, (tuple(options),), max_waiting=10**9)
+            self._plans[model] = Plan(model, (tuple(candidates),), max_waiting=10**9)
         self._every(TICK, lambda: self._event(scheduler.tick))
         for number in range(len(servers)):
             clock.after(

@@ -50,14 +50,14 @@ class Server:
     most_models: int = 2
     parallel: int = 2
     runners: dict[str, _Runner] = field(default_factory=dict)
-    pending: deque[Request] = field(default_factory=deque)  # those that need a load
+    pending: deque[Request] = field(default_factory=deque)  # requests that need a load
     open_requests: int = 0
     loads: int = 0
     _loading: bool = False
-    _doomed: str | None = None  # the busy model that a pending load waits for
+    _victim: str | None = None  # the busy model that a pending load waits for
 
     def loaded(self) -> list[str]:
-        """As /api/ps, which leaves out a model that is loading."""
+        """The loaded models. Like /api/ps, it leaves out one that is loading."""
         self._expire()
         return [model for model, runner in self.runners.items() if runner.ready]
 
@@ -87,17 +87,17 @@ class Server:
             elif len(self.runners) < self.most_models:
                 self._load(self.pending.popleft())
             else:
-                if self._doomed not in self.runners:
-                    # An idle one first, then by the path of its weights: not the least recently used.
-                    self._doomed = min(self.runners, key=lambda model: (self.runners[model].users > 0, model))
-                if self.runners[self._doomed].users:
+                if self._victim not in self.runners:
+                    # The victim is an idle model first, then by its path: not the least recently used.
+                    self._victim = min(self.runners, key=lambda model: (self.runners[model].users > 0, model))
+                if self.runners[self._victim].users:
                     return
-                del self.runners[self._doomed]
-                self._doomed = None
+                del self.runners[self._victim]
+                self._victim = None
 
     def _load(self, request: Request) -> None:
         runner = self.runners[request.model] = _Runner([_Slot() for _ in range(self.parallel)])
-        self._loading, self._doomed = True, None
+        self._loading, self._victim = True, None
         self.loads += 1
         request.loaded, request.load_seconds = True, self.load_seconds[request.model]
         self._join(request)
@@ -118,7 +118,7 @@ class Server:
     def _run(self, runner: _Runner) -> None:
         while runner.ready and runner.waiting and (free := [slot for slot in runner.slots if not slot.busy]):
             request = runner.waiting.popleft()
-            # The longest match, and else the first free slot, whatever it holds.
+            # The slot is the one with the longest match, and else the first free slot, whatever it holds.
             self._start(runner, max(free, key=lambda slot: slot.chat == request.chat), request)
 
     def _start(self, runner: _Runner, slot: _Slot, request: Request) -> None:

@@ -11,24 +11,26 @@ from benchmarks.fleet.server import Request, Server
 
 
 @dataclass(frozen=True)
-class Kind:
-    system: int  # tokens
-    says: int
-    hears: int
-    pause: float  # the mean
+class Workload:
+    """The sizes of a kind of chat."""
+
+    system_tokens: int
+    input_tokens: int
+    output_tokens: int
+    pause: float  # mean seconds between turns
     turns: int = 8
 
 
-CHAT = Kind(system=500, says=50, hears=200, pause=15)
-AGENT = Kind(system=6000, says=500, hears=100, pause=1)
-ONE_OFF = Kind(system=500, says=50, hears=200, pause=0, turns=1)
+CHAT = Workload(system_tokens=500, input_tokens=50, output_tokens=200, pause=15)
+AGENT = Workload(system_tokens=6000, input_tokens=500, output_tokens=100, pause=1)
+ONE_OFF = Workload(system_tokens=500, input_tokens=50, output_tokens=200, pause=0, turns=1)
 
 
 @dataclass(frozen=True)
 class Scenario:
     servers: int = 16  # one in four runs at a quarter of the speed
     models: int = 12
-    kinds: tuple[Kind, ...] = (CHAT, CHAT, CHAT, CHAT, AGENT)
+    workloads: tuple[Workload, ...] = (CHAT, CHAT, CHAT, CHAT, AGENT)
 
 
 @dataclass(eq=False)
@@ -38,12 +40,12 @@ class Turn:
 
 
 class World:
-    """For one seed, every policy meets the same chats, with the same pauses."""
+    """A fleet, a policy and its users. For one seed, every policy meets the same chats and pauses."""
 
     def __init__(self, scenario: Scenario, policy: type[Policy], seed: int) -> None:
         self.clock = clock = Clock()
         self.turns: list[Turn] = []
-        self.waiting = 0  # for a first token
+        self.waiting = 0  # turns that have no first token yet
         self._scenario, self._rng, self._chats = scenario, random.Random(seed), itertools.count(seed * 10**7)
         count = scenario.models
         # The names decide what a server evicts, so they must not follow popularity.
@@ -61,17 +63,26 @@ class World:
         self.clock.after(self._rng.expovariate(rate), partial(self.arrive, rate))
 
     def start_chat(self) -> None:
-        kind = self._rng.choice(self._scenario.kinds)
+        workload = self._rng.choice(self._scenario.workloads)
         (model,) = self._rng.choices(self._models, cum_weights=self._popularity)
-        pauses = [kind.pause * self._rng.expovariate(1) for _ in range(kind.turns - 1)]
-        self._take_turn(kind, Request(model, next(self._chats), kind.system + kind.says, kind.hears), pauses)
+        pauses = [workload.pause * self._rng.expovariate(1) for _ in range(workload.turns - 1)]
+        self._take_turn(
+            workload,
+            Request(
+                model,
+                next(self._chats),
+                workload.system_tokens + workload.input_tokens,
+                workload.output_tokens,
+            ),
+            pauses,
+        )
 
     def first_token_times(self, since: float) -> list[float]:
-        """A turn that still waits counts with its wait so far."""
+        """Each turn's time to first token, sorted. One that still waits counts with its wait so far."""
         now = self.clock.now
         return sorted((turn.first_token or now) - turn.sent for turn in self.turns if turn.sent >= since)
 
-    def _take_turn(self, kind: Kind, request: Request, pauses: list[float]) -> None:
+    def _take_turn(self, workload: Workload, request: Request, pauses: list[float]) -> None:
         turn = Turn(self.clock.now)
         self.turns.append(turn)
         self.waiting += 1
@@ -83,9 +94,12 @@ class World:
         def done() -> None:
             if pauses:
                 after = Request(
-                    request.model, request.chat, request.prompt + kind.hears + kind.says, kind.hears
+                    request.model,
+                    request.chat,
+                    request.prompt + workload.output_tokens + workload.input_tokens,
+                    workload.output_tokens,
                 )
-                self.clock.after(pauses[0], partial(self._take_turn, kind, after, pauses[1:]))
+                self.clock.after(pauses[0], partial(self._take_turn, workload, after, pauses[1:]))
 
         request.on_first_token, request.on_done = first_token, done
         self.policy.send(request)

@@ -14,14 +14,14 @@ class Bench:
     def __init__(self, *hosts, parallel=1, **config):
         self.scheduler, self.now, self.parallel = Scheduler(), 1000.0, parallel
         self.hosts = {name: self.scheduler.set_host(name, HostConfig(**config)) for name in hosts}
-        self.spares = []
+        self.preloads = []
         self._plans = {}
 
     def server_model(self, host, model="m"):
         return self.scheduler.server_model(self.hosts[host], model, self.parallel)
 
     def plan(self, model="m", priorities=None, contexts=None, load_options=(), **fields):
-        options = tuple(
+        candidates = tuple(
             Candidate(
                 self.server_model(name, model),
                 load_options,
@@ -30,7 +30,7 @@ class Bench:
             )
             for name in self.hosts
         )
-        return Plan(model, (options,), **fields)
+        return Plan(model, (candidates,), **fields)
 
     def sees(self, host, *models, **loaded):
         self.now += 0.001
@@ -67,7 +67,7 @@ class Bench:
             self._note(self.scheduler.tick(self.now))
 
     def _note(self, decided):
-        self.spares += [ticket for ticket in decided if ticket.background]
+        self.preloads += [ticket for ticket in decided if ticket.background]
 
 
 def where(ticket):

@@ -185,9 +185,9 @@ def test_steady_waiting_gets_a_second_runner_that_no_request_waits_for():
     bench.done(bench.ask(), 200, load=8, prompt=0.1, output=2)
     for _ in range(40):
         pair = [bench.ask(), bench.ask()]
-        if bench.spares:
+        if bench.preloads:
             break
         for ticket in pair:
             bench.wait(2)
             assert bench.done(ticket, 200, prompt=0.1, output=2) == "a"
-    assert [where(ticket) for ticket in bench.spares] == ["b"]
+    assert [where(ticket) for ticket in bench.preloads] == ["b"]

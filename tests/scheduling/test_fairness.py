@@ -89,7 +89,7 @@ def test_gateways_that_cannot_talk_send_a_chat_to_the_same_server():
 def test_a_refused_lease_keeps_the_requests_place():
     bench = _one_slot()
     first, second = bench.ask(), bench.ask()
-    stand_in, _ = bench.scheduler.refuse(first, bench.now)
+    placeholder, _ = bench.scheduler.yield_to_peer(first, bench.now)
     assert where(first) is None
-    bench.done(stand_in)
+    bench.done(placeholder)
     assert (where(first), where(second)) == ("a", None)

@@ -6,16 +6,16 @@ from collections import Counter
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
-from corral_gateway.scheduling.breaker import STRIKES, Breaker
+from corral_gateway.scheduling.breaker import FAILURE_THRESHOLD, Breaker
 from corral_gateway.scheduling.fleet import HostConfig
 from corral_gateway.scheduling.loaded_models import LoadedModel
 from corral_gateway.scheduling.prefix import Prefix
 from corral_gateway.scheduling.scheduler import Scheduler
 from corral_gateway.scheduling.speed import Timing
-from corral_gateway.scheduling.ticket import Candidate, Ending, Plan, Ticket, foreign_ticket
+from corral_gateway.scheduling.ticket import Candidate, Ending, Plan, Ticket, peer_ticket
 
 MODELS = "xyz"
-SHAPES = ((), (("num_ctx", 8192),))
+LOAD_OPTIONS = ((), (("num_ctx", 8192),))
 
 
 class Request(Ticket):
@@ -64,7 +64,7 @@ class Chaos:
             ]
         scheduler.keep_only(names, server_models)
         for model in MODELS:
-            for load_options in SHAPES:
+            for load_options in LOAD_OPTIONS:
                 backends = tuple(
                     tuple(
                         Candidate(
@@ -81,7 +81,7 @@ class Chaos:
         self.take(scheduler.replan(lambda ticket: self.plans[ticket.name], self.now))
 
     def arrive(self):
-        name = self.rng.choice(MODELS), SHAPES[self.rng.random() < 0.1]
+        name = self.rng.choice(MODELS), LOAD_OPTIONS[self.rng.random() < 0.1]
         prompt = random.Random(self.rng.randrange(4)).randbytes(self.rng.choice([10, 1000, 20_000]))
         ticket = Request(self.plans[name], Prefix(prompt), len(prompt) / 4, 100)
         ticket.name = name
@@ -102,22 +102,24 @@ class Chaos:
             timing = self.rng.choice([Timing(), Timing(2, 0.5, 3)])
             self.take(self.scheduler.finish(ticket, Ending.DONE, self.now, 50, timing))
 
+    def interrupt_one(self):
+        """Moves a running request back among the waiting, with its current plan."""
+        if not (requests := [ticket for ticket in self.running if isinstance(ticket, Request)]):
+            return None
+        ticket = self.rng.choice(requests)
+        self.running.remove(ticket)
+        self.waiting.append(ticket)
+        ticket.plan = self.plans[ticket.name]
+        return ticket
+
     def fail(self):
-        if candidates := [ticket for ticket in self.running if isinstance(ticket, Request)]:
-            ticket = self.rng.choice(candidates)
-            self.running.remove(ticket)
-            self.waiting.append(ticket)
-            ticket.plan = self.plans[ticket.name]
+        if ticket := self.interrupt_one():
             self.take(self.scheduler.retry(ticket, self.rng.choice(list(Ending)[1:]), self.now))
 
-    def refuse(self):
-        if candidates := [ticket for ticket in self.running if isinstance(ticket, Request)]:
-            ticket = self.rng.choice(candidates)
-            self.running.remove(ticket)
-            self.waiting.append(ticket)
-            ticket.plan = self.plans[ticket.name]
-            stand_in, decided = self.scheduler.refuse(ticket, self.now)
-            self.running.append(stand_in)
+    def yield_to_peer(self):
+        if ticket := self.interrupt_one():
+            placeholder, decided = self.scheduler.yield_to_peer(ticket, self.now)
+            self.running.append(placeholder)
             self.take(decided)
 
     def peer_takes(self):
@@ -127,9 +129,11 @@ class Chaos:
             for server_model in host.server_models.values()
         ]:
             server_model = self.rng.choice(server_models)
-            self.running.append(ticket := foreign_ticket())
+            self.running.append(ticket := peer_ticket())
             evicts = self.rng.choice([None, *server_model.host.server_models.values()])
-            self.scheduler.adopt(ticket, Candidate(server_model, self.rng.choice(SHAPES)), evicts, self.now)
+            self.scheduler.adopt(
+                ticket, Candidate(server_model, self.rng.choice(LOAD_OPTIONS)), evicts, self.now
+            )
 
     def probe(self):
         host = self.rng.choice(list(self.scheduler.hosts.values()))
@@ -158,7 +162,7 @@ class Chaos:
 def test_no_slot_leaks_or_is_oversold_and_nothing_waits_for_ever(seed):
     chaos = Chaos(seed)
     events = {"arrive": 10, "complete": 6, "cancel": 1, "fail": 2, "probe": 2, "tick": 2, "swap_config": 0.3}
-    events |= {"refuse": 1, "peer_takes": 1}
+    events |= {"yield_to_peer": 1, "peer_takes": 1}
     for name in chaos.rng.choices(list(events), list(events.values()), k=200):
         chaos.now += chaos.rng.expovariate(2)
         getattr(chaos, name)()
@@ -200,6 +204,6 @@ def test_a_breaker_opens_only_after_failures_in_a_row_and_never_for_good(events)
         now += pause
         in_a_row = in_a_row + 1 if fails else 0
         breaker.failed(now) if fails else breaker.succeeded()
-        assert breaker.allows(now) or in_a_row >= STRIKES
-        assert in_a_row != STRIKES or not breaker.allows(now)
+        assert breaker.allows(now) or in_a_row >= FAILURE_THRESHOLD
+        assert in_a_row != FAILURE_THRESHOLD or not breaker.allows(now)
         assert breaker.allows(now + 121)

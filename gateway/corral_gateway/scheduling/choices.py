@@ -1,4 +1,4 @@
-"""Which of a plan's options a request may use now, in tiers of preference."""
+"""Works out which of a plan's candidates a request may use now, in tiers of preference."""
 
 from bisect import bisect_left
 from itertools import groupby
@@ -14,11 +14,14 @@ _MOST_BLIND_LOOKS = 3
 
 
 def choices_for(ticket: Ticket, epoch: int, now: float) -> Choices:
-    """Kept on the plan until the epoch moves, which it does when health, breakers or contexts change."""
+    """The ticket's choices now.
+
+    They are cached on the plan until the epoch moves, which it does when health, breakers or contexts change.
+    """
     plan = ticket.plan
     if plan.epoch != epoch or len(plan.usable) > 64:
         plan.usable, plan.epoch = {}, epoch
-    history = (ticket.tried, ticket.spent) if ticket.tried else None
+    history = (ticket.tried, ticket.counted_tries) if ticket.tried else None
     if (usable := plan.usable.get(history)) is None:
         backends = _usable(ticket, now)
         contexts = sorted({context for candidates in backends for c in candidates if (context := c.context)})
@@ -41,6 +44,7 @@ def may_be_cut_unseen(ticket: Ticket, candidate: Candidate) -> bool:
 
 
 def _can_be_measured(candidate: Candidate) -> bool:
+    """Whether loading the model would reveal a context length that is not yet known."""
     server_model, config = candidate.server_model, candidate.server_model.host.config
     return (
         candidate.context is None
@@ -51,14 +55,15 @@ def _can_be_measured(candidate: Candidate) -> bool:
 
 
 def _usable(ticket: Ticket, now: float) -> list[list[Candidate]]:
+    """Each backend's candidates that are up, not yet tried, and within the ticket's retries."""
     backends = []
     for candidates in ticket.plan.backends:
-        spent = sum(candidate.server_model in ticket.spent for candidate in candidates)
-        has_budget = spent < TRIES_PER_BACKEND and len(ticket.spent) < TRIES
+        tries = sum(candidate.server_model in ticket.counted_tries for candidate in candidates)
+        has_budget = tries < TRIES_PER_BACKEND and len(ticket.counted_tries) < TRIES
         backends.append(
             [c for c in candidates if has_budget and _is_up(c) and c.server_model not in ticket.tried]
         )
-    sound = [
+    healthy = [
         [
             c
             for c in candidates
@@ -67,7 +72,7 @@ def _usable(ticket: Ticket, now: float) -> list[list[Candidate]]:
         for candidates in backends
     ]
     # A server that has been failing is still better than none.
-    return sound if any(sound) else backends
+    return healthy if any(healthy) else backends
 
 
 def _is_up(candidate: Candidate) -> bool:
@@ -76,15 +81,16 @@ def _is_up(candidate: Candidate) -> bool:
 
 
 def _tiers(ticket: Ticket, usable: list[list[Candidate]], min_context: int) -> Choices:
+    """Groups the candidates whose context is large enough, by backend and then by priority."""
     tiers = []
     first = min(
         (candidate.priority for candidates in ticket.plan.backends[:1] for candidate in candidates), default=0
     )
     for number, candidates in enumerate(usable):
-        roomy = sorted(
+        large_enough = sorted(
             (c for c in candidates if (c.context or min_context) >= min_context), key=lambda c: c.priority
         )
-        for priority, group in groupby(roomy, key=lambda candidate: candidate.priority):
+        for priority, group in groupby(large_enough, key=lambda candidate: candidate.priority):
             by_host = {candidate.server_model.host: candidate for candidate in group}
             models = tuple({candidate.server_model.model: None for candidate in by_host.values()})
             tiers.append(Tier([*by_host.values()], by_host, models, number == 0 and priority == first))

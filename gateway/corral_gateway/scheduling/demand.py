@@ -7,6 +7,8 @@ _FULL = 0.9
 
 
 class Demand:
+    """Moving averages of one model's requests: their rate, and their usual size."""
+
     __slots__ = ("_at", "_count", "_since", "output", "prompt", "returns")
 
     def __init__(self) -> None:
@@ -29,7 +31,7 @@ class Demand:
         self.output += weight * (output - self.output)
 
     def rate(self, now: float) -> float:
-        """Requests a second."""
+        """The recent rate, in requests a second."""
         if not self._count:
             return 0.0
         watched = _MEMORY * (1 - math.exp((self._since - now - _MEMORY / 4) / _MEMORY))
@@ -37,7 +39,7 @@ class Demand:
 
 
 def queue_length(rate: float, capacity: float, slots: int) -> float:
-    """The mean number waiting, by Sakasegawa's formula for M/M/c, and a straight line past its range."""
+    """The mean number of waiting requests, by Sakasegawa's M/M/c formula, and linear past its range."""
     load = rate / capacity
     steady = min(load, _FULL)
     return math.pow(steady, math.sqrt(2 * (slots + 1))) / (1 - steady) / 2 + (load - steady) * 10 * slots

@@ -15,7 +15,7 @@ _MOST_FLOWS = 1024
 
 
 @dataclass(slots=True, eq=False)
-class Share:
+class PriorityLevel:
     """The callers of one model that have one priority."""
 
     priority: int
@@ -24,7 +24,7 @@ class Share:
     flows: dict[str, "Flow"] = field(default_factory=dict)
 
     def join(self, caller: str) -> "Flow":
-        """A caller gets no credit for the time when it asked for nothing."""
+        """The caller's flow, moved up to the clock: it gets no credit for the time when it was idle."""
         if (flow := self.flows.get(caller)) is None:
             if len(self.flows) >= _MOST_FLOWS:
                 self.forget_idle(math.inf)
@@ -44,9 +44,9 @@ class Share:
 class Flow:
     """One caller's requests for one model."""
 
-    share: Share
+    level: PriorityLevel
     work: float = 0.0  # seconds of a slot, for requests that have ended
-    running: float = 0.0  # expected of the others. Kept apart, or a bad guess would move the clock
+    running: float = 0.0  # estimated seconds of open requests, kept apart so that no guess moves the clock
     served_at: float = -math.inf
     waiting: int = 0
 
@@ -61,11 +61,11 @@ class Charge:
 
     @classmethod
     def make(cls, flow: Flow, seconds: float, now: float) -> "Charge":
-        share = flow.share
-        charge = cls(flow, seconds, (flow.served_at, share.served_at))
-        share.clock = max(share.clock, flow.work)
+        level = flow.level
+        charge = cls(flow, seconds, (flow.served_at, level.served_at))
+        level.clock = max(level.clock, flow.work)
         flow.running += seconds
-        flow.served_at = share.served_at = now
+        flow.served_at = level.served_at = now
         return charge
 
     def settle(self, seconds: float) -> None:
@@ -74,7 +74,7 @@ class Charge:
 
     def undo(self) -> None:
         self.settle(0.0)
-        self.flow.served_at, self.flow.share.served_at = self._before
+        self.flow.served_at, self.flow.level.served_at = self._before
 
 
 class Waiter(Protocol):
@@ -87,7 +87,7 @@ class Waiter(Protocol):
 
 
 def rank(ticket: Waiter) -> float:
-    """Orders requests across models. A flood counts as having waited only since it was last served."""
+    """A request's place across models, lowest first. A busy caller's wait counts from when it was served."""
     served_at = ticket.flow.served_at if ticket.flow else -math.inf
     return max(ticket.arrived, served_at) + AGEING * ticket.priority
 

@@ -9,19 +9,21 @@ from typing import Protocol
 
 from corral_gateway.scheduling.breaker import Breaker
 from corral_gateway.scheduling.demand import Demand
-from corral_gateway.scheduling.fairness import Share, Waiter
+from corral_gateway.scheduling.fairness import PriorityLevel, Waiter
 from corral_gateway.scheduling.prefix import NO_PREFIX, Prefix
-from corral_gateway.scheduling.speed import OUTPUT, PROMPT, SpeedEstimate, Traits
+from corral_gateway.scheduling.speed import OUTPUT, PROMPT, SpeedEstimate, SpeedProfile
 
 # The options that Ollama fixes when it loads a model, sorted. Any change means a reload.
 LoadOptions = tuple[tuple[str, float], ...]
 
-USUAL_PAUSE = 20.0  # between the turns of a chat
+USUAL_PAUSE = 20.0  # seconds between the turns of a chat
 _number = attrgetter("number")
 
 
 @dataclass(frozen=True, slots=True)
 class HostConfig:
+    """What the config and the probes say of a server."""
+
     up: bool = True
     drain: bool = False
     max_loaded: int | None = None
@@ -31,12 +33,14 @@ class HostConfig:
 
 @dataclass(slots=True, eq=False)
 class Host:
+    """One server, as the scheduler sees it."""
+
     name: str
     config: HostConfig
     runners: dict["Model", "Runner"] = field(default_factory=dict)  # loaded or loading
     server_models: dict["Model", "ServerModel"] = field(default_factory=dict)
     breaker: Breaker = field(default_factory=Breaker)
-    traits: Traits = field(default_factory=lambda: Traits((1.0, 1.0, 1.0)))
+    speed_profile: SpeedProfile = field(default_factory=lambda: SpeedProfile((1.0, 1.0, 1.0)))
     loading: "Runner | None" = None
     changed_at: float = -math.inf  # when a load last began or ended; an older probe is out of date
     used_at: float = 0.0
@@ -59,7 +63,7 @@ class Model:
     """One weights file. Every name that is built on it shares its runners."""
 
     weights: str
-    traits: Traits = field(default_factory=Traits)
+    speed_profile: SpeedProfile = field(default_factory=SpeedProfile)
     demand: Demand = field(default_factory=Demand)
     # Its runners, with and without a free slot.
     open: OrderedDict["Runner", None] = field(default_factory=OrderedDict)
@@ -68,7 +72,7 @@ class Model:
     capacity: float = 0.0  # requests a second
     waiting: int = 0
     served: int = 0
-    shares: dict[int, Share] = field(default_factory=dict)  # by priority
+    levels: dict[int, PriorityLevel] = field(default_factory=dict)  # by priority
     # The last checksum of recent prompts: where each ran, and when it ended.
     recent: OrderedDict[int, tuple[Host, float]] = field(default_factory=OrderedDict)
 
@@ -85,10 +89,11 @@ class ServerModel:
     context: int | None = None  # what it was seen to run with when nothing set num_ctx
     blind_looks: int = 0  # loads made to see that context, after which the server did not tell it
     breaker: Breaker = field(default_factory=Breaker)
-    warm: bool = False  # declared so
+    warm: bool = False  # its endpoint declares it warm
     too_large: LoadOptions | None = None  # a client's options that last did not fit into memory here
 
     def capacity(self) -> float:
+        """The usual requests a second that one runner of it can serve."""
         usual, speed = self.model.demand, self.speed
         return self.parallel / (
             usual.prompt * speed.seconds(PROMPT) + usual.output * speed.seconds(OUTPUT) + 1e-3
@@ -97,15 +102,17 @@ class ServerModel:
 
 @dataclass(slots=True, eq=False)
 class Slot:
+    """One of a runner's parallel slots, and the prompt that it has cached."""
+
     number: int
     prefix: Prefix = NO_PREFIX
     tokens: float = 0.0  # cached: the last prompt and its answer
-    pause: float = USUAL_PAUSE  # that this conversation took before its last turn
+    pause: float = USUAL_PAUSE  # seconds that this conversation waited before its last turn
     began: float = 0.0
-    ends: float = 0.0  # expected, or past
+    ends: float = 0.0  # when its request ended, or is expected to
 
     def remaining(self, now: float) -> float:
-        """The longer an answer overruns, the longer it is likely to go on."""
+        """The seconds until it is likely to be free. The longer an answer overruns, the longer it goes on."""
         return max(self.ends - now, 0.0) * 0.8 + 0.1 * (now - self.began) + 0.4 * max(now - self.ends, 0.0)
 
     def cached(self, prefix: Prefix, tokens: float) -> float:
@@ -124,12 +131,12 @@ class Claimant(Waiter, Protocol):
 
 @dataclass(slots=True, eq=False)
 class Runner:
-    """A loaded model."""
+    """A model that is loaded, or loading, on one server."""
 
     server_model: ServerModel
     load_options: LoadOptions | None  # None if someone else loaded it
     context: int | None
-    ready_at: float  # expected, or past
+    ready_at: float  # when its load ended, or is expected to
     idle_at: float  # when it last had no work
     loading_since: float | None = None
     expires: float = math.inf
@@ -141,11 +148,13 @@ class Runner:
     capacity: float = 0.0
 
     def attach(self) -> None:
+        """Adds the runner to its host and its model."""
         server_model = self.server_model
         server_model.host.runners[server_model.model] = self
         self.measure()
 
     def detach(self) -> None:
+        """Removes the runner from its host and its model, and ends any claim on it."""
         host, model = self.server_model.host, self.server_model.model
         del host.runners[model]
         model.open.pop(self, None)
@@ -155,8 +164,7 @@ class Runner:
         if host.loading is self:
             host.loading = None
         if self.claim is not None:
-            self.claim.claim = None
-            self.claim = None
+            drop_claim(self.claim)
 
     def measure(self) -> None:
         """Brings its part in the model's totals up to date."""
@@ -165,7 +173,7 @@ class Runner:
         model.slots += server_model.parallel - self.parallel
         model.capacity += capacity - self.capacity
         self.parallel, self.capacity = server_model.parallel, capacity
-        self._file()
+        self._update_index()
 
     def slot_for(self, prefix: Prefix, tokens: float) -> tuple[Slot | None, float]:
         """The free slot that the server would use, None for an empty one, and its cached tokens.
@@ -183,17 +191,18 @@ class Runner:
             best = self.idle[0]
         return best, most
 
-    def take(self, slot: Slot | None) -> Slot:
+    def acquire(self, slot: Slot | None) -> Slot:
+        """Marks a free slot as busy. For None, it makes an empty one."""
         if slot is None:
             slot = Slot(len(self.idle) + len(self.busy))
         else:
             self.idle.remove(slot)
         self.busy[slot] = None
         if len(self.busy) == self.parallel:
-            self._file()
+            self._update_index()
         return slot
 
-    def give_back(self, slot: Slot, now: float) -> None:
+    def release(self, slot: Slot, now: float) -> None:
         del self.busy[slot]
         slot.ends = now
         if len(self.idle) + len(self.busy) < self.parallel:
@@ -204,12 +213,26 @@ class Runner:
         if not self.busy:
             self.idle_at = now
         if len(self.busy) == self.parallel - 1:
-            self._file()
+            self._update_index()
 
-    def _file(self) -> None:
+    def _update_index(self) -> None:
+        """Lists the runner among its model's open runners or its full ones."""
         model = self.server_model.model
         into, out_of = (
             (model.open, model.full) if len(self.busy) < self.parallel else (model.full, model.open)
         )
         out_of.pop(self, None)
         into[self] = None
+
+
+def set_claim(claimant: Claimant, runner: Runner) -> None:
+    """Reserves the runner's place for the claimant, in place of any earlier one."""
+    if runner.claim is not None:
+        drop_claim(runner.claim)
+    runner.claim, claimant.claim = claimant, runner
+
+
+def drop_claim(claimant: Claimant) -> None:
+    if claimant.claim is not None:
+        claimant.claim.claim = None
+        claimant.claim = None

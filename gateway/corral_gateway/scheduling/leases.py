@@ -1,17 +1,17 @@
-"""Taking and giving back a slot, and what each teaches."""
+"""Granting and releasing slots, and updating speed estimates and circuit breakers from the result."""
 
-from corral_gateway.scheduling.breaker import STRIKES
-from corral_gateway.scheduling.costs import Bid, work
+from corral_gateway.scheduling.breaker import FAILURE_THRESHOLD
+from corral_gateway.scheduling.costs import ScoredCandidate, work
 from corral_gateway.scheduling.fairness import Charge
 from corral_gateway.scheduling.fleet import Model, Runner, ServerModel
 from corral_gateway.scheduling.speed import LOAD, OUTPUT, PROMPT, Timing
-from corral_gateway.scheduling.ticket import BLAMELESS, Candidate, Ending, Lease, Ticket, foreign_ticket
+from corral_gateway.scheduling.ticket import NO_SERVER_FAULT, Candidate, Ending, Lease, Ticket, peer_ticket
 
 _RECENT_PROMPTS = 1024  # for each model
 _FEWEST_TOKENS = 32  # below this, a prompt's time is all overhead
 
 
-def recognise(ticket: Ticket, model: Model, now: float) -> None:
+def note_arrival(ticket: Ticket, model: Model, now: float) -> None:
     """Notes a new request, and finds the turn that it continues."""
     ticket.output = min(ticket.most_output, model.demand.output)
     for checksum in reversed(ticket.prefix.chain):
@@ -21,79 +21,82 @@ def recognise(ticket: Ticket, model: Model, now: float) -> None:
     model.demand.asked(now, continues=ticket.last_host is not None)
 
 
-def grant(ticket: Ticket, bid: Bid, now: float) -> Lease:
-    server_model, runner, victim = bid.candidate.server_model, bid.runner, bid.victim
+def grant(ticket: Ticket, scored: ScoredCandidate, now: float) -> Lease:
+    """Gives the ticket its slot, and first records the load and the eviction that this takes."""
+    server_model, runner, victim = scored.candidate.server_model, scored.runner, scored.victim
     host, unload = server_model.host, None
     if runner is None:
         if victim is not None:
             victim.detach()
             if victim.server_model is not server_model and host.runners and host.config.accepts_control:
                 unload = victim.server_model
-        runner = _load(bid, now)
-    slot = runner.take(bid.slot)
+        runner = _load(scored, now)
+    slot = runner.acquire(scored.slot)
     before = slot.prefix, slot.tokens, slot.pause
     slot.prefix, slot.tokens, slot.pause = ticket.prefix, ticket.tokens + ticket.output, ticket.pause
-    slot.began, slot.ends = now, max(now, runner.ready_at) + work(ticket, server_model, bid.cached)
+    slot.began, slot.ends = now, max(now, runner.ready_at) + work(ticket, server_model, scored.cached)
     host.running += 1
     runner.unused = ticket.background
     cold = runner.loading_since is not None
-    reason = "cold load" if cold else "cached prefix" if 2 * bid.cached > ticket.tokens else "loaded"
+    reason = "cold load" if cold else "cached prefix" if 2 * scored.cached > ticket.tokens else "loaded"
     ticket.lease = lease = Lease(
-        bid.candidate,
+        scored.candidate,
         runner,
         slot,
         now,
         reason,
         cold,
-        ticket.tokens - bid.cached,
+        ticket.tokens - scored.cached,
         before,
         victim.server_model if victim else None,
         unload,
     )
-    lease.loads = cold and bid.runner is None
+    lease.loads = cold and scored.runner is None
     if ticket.flow is not None:
         lease.charge = Charge.make(ticket.flow, slot.ends - now, now)
     return lease
 
 
 def begin_trials(lease: Lease, now: float) -> bool:
-    """Returns whether this is the one request that a half-open breaker lets through."""
+    """Starts the trial of each half-open breaker, and returns whether the lease is such a trial."""
     server_model = lease.candidate.server_model
     for breaker in (server_model.breaker, server_model.host.breaker):
-        if breaker.strikes and breaker.state(now) == "half-open":
+        if breaker.failures and breaker.state(now) == "half-open":
             breaker.trial = lease.trial = True
     return lease.trial
 
 
 def adopt(ticket: Ticket, candidate: Candidate, evicts: ServerModel | None, now: float) -> None:
-    """Another gateway has sent it, so it runs, whatever we believed about the slots."""
+    """Records a request that another gateway has sent. It runs, whatever we believed about the slots."""
     runners = candidate.server_model.host.runners
     runner = runners.get(candidate.server_model.model)
-    recognise(ticket, candidate.server_model.model, now)
+    note_arrival(ticket, candidate.server_model.model, now)
     ticket.output = ticket.most_output
     if runner is not None and (runner.busy or candidate.runs_on(runner)):
-        bid = Bid(candidate, 0.0, 0.0, runner, *runner.slot_for(ticket.prefix, ticket.tokens))
+        scored = ScoredCandidate(candidate, 0.0, 0.0, runner, *runner.slot_for(ticket.prefix, ticket.tokens))
     else:
         victim = runner or (runners.get(evicts.model) if evicts else None)
-        bid = Bid(candidate, 0.0, 0.0, None, None, 0.0, None if victim is None or victim.busy else victim)
-    grant(ticket, bid, now)
+        scored = ScoredCandidate(
+            candidate, 0.0, 0.0, None, None, 0.0, None if victim is None or victim.busy else victim
+        )
+    grant(ticket, scored, now)
 
 
-def hand_over(ticket: Ticket) -> Ticket:
-    """The slot turned out to be another gateway's. Returns the ticket that now stands in it."""
-    stand_in = foreign_ticket()
-    lease = stand_in.lease = ticket.lease
+def transfer_to_peer(ticket: Ticket) -> Ticket:
+    """Moves the lease to a placeholder, which it returns: the slot turned out to be another gateway's."""
+    placeholder = peer_ticket()
+    lease = placeholder.lease = ticket.lease
     assert lease is not None
     lease.slot.prefix, lease.slot.tokens, lease.slot.pause = lease.before
     if lease.charge is not None:
         lease.charge.undo()
     ticket.lease = lease.charge = None
-    return stand_in
+    return placeholder
 
 
-def _load(bid: Bid, now: float) -> Runner:
-    server_model, host = bid.candidate.server_model, bid.candidate.server_model.host
-    runner = Runner(server_model, bid.candidate.load_options, None, ready_at=now, idle_at=now)
+def _load(scored: ScoredCandidate, now: float) -> Runner:
+    server_model, host = scored.candidate.server_model, scored.candidate.server_model.host
+    runner = Runner(server_model, scored.candidate.load_options, None, ready_at=now, idle_at=now)
     if host.config.loads:
         runner.ready_at = max(
             now, host.loading.ready_at if host.loading else now
@@ -104,8 +107,8 @@ def _load(bid: Bid, now: float) -> Runner:
     return runner
 
 
-def answered(lease: Lease, now: float) -> None:
-    """An answer proves that the model is loaded, and with which options."""
+def confirm_loaded(lease: Lease, now: float) -> None:
+    """Marks the model as loaded with the lease's options, which an answer proves."""
     runner = lease.runner
     if runner.load_options is None:
         runner.load_options, runner.context, runner.server_model.host.changed_at = (
@@ -125,15 +128,16 @@ def mark_loaded(runner: Runner, now: float) -> None:
 
 
 def release(ticket: Ticket, lease: Lease, ending: Ending, now: float) -> None:
+    """Frees the lease's slot, and drops its runner if that is likely to be gone."""
     runner, server_model = lease.runner, lease.runner.server_model
     host, model = server_model.host, server_model.model
-    runner.give_back(lease.slot, now)
+    runner.release(lease.slot, now)
     if lease.charge is not None:
         lease.charge.settle(now - lease.began)
     host.running -= 1
     host.used_at = now
     if ending is Ending.DONE:
-        answered(lease, now)
+        confirm_loaded(lease, now)
         if server_model.too_large == runner.load_options:
             server_model.too_large = None
         if chain := ticket.prefix.chain:
@@ -143,7 +147,7 @@ def release(ticket: Ticket, lease: Lease, ending: Ending, now: float) -> None:
                 model.recent.popitem(last=False)
     elif ending is Ending.TOO_LARGE:
         server_model.too_large = lease.candidate.load_options
-    elif ending not in BLAMELESS:
+    elif ending not in NO_SERVER_FAULT:
         lease.slot.tokens = 0.0
     # Ollama abandons a load when its caller goes. A host that is down adds no capacity.
     if not runner.busy and (
@@ -154,7 +158,7 @@ def release(ticket: Ticket, lease: Lease, ending: Ending, now: float) -> None:
 
 
 def learn(ticket: Ticket, lease: Lease, output: int, timing: Timing, now: float) -> None:
-    """From the server's own timings where it gives them, and else from the clock."""
+    """Updates the speed and demand estimates, from the server's own timings or else from the clock."""
     model, speed = lease.runner.server_model.model, lease.runner.server_model.speed
     load, prompt, writing = timing.load, timing.prompt, timing.output
     if prompt is None and load is None:
@@ -173,7 +177,7 @@ def learn(ticket: Ticket, lease: Lease, output: int, timing: Timing, now: float)
     if writing is not None and output > 1:
         speed.learn(OUTPUT, writing, output)
     lease.slot.tokens = ticket.tokens + output
-    if not ticket.tokens or (timing.load is not None and timing.prompt is None):  # it was just a load
+    if not ticket.tokens or (timing.load is not None and timing.prompt is None):  # only a load
         lease.slot.prefix, lease.slot.tokens, lease.slot.pause = lease.before
     else:
         model.served += 1
@@ -182,11 +186,11 @@ def learn(ticket: Ticket, lease: Lease, output: int, timing: Timing, now: float)
         lease.runner.measure()
 
 
-def blame(lease: Lease, ending: Ending, now: float) -> bool:
-    """Tells the breakers. Returns whether that may have changed where requests can go."""
+def update_breakers(lease: Lease, ending: Ending, now: float) -> bool:
+    """Tells the breakers how a request ended. Returns whether that may change where requests can go."""
     server_model, host = lease.runner.server_model, lease.runner.server_model.host
     breakers = server_model.breaker, host.breaker
-    if ending is Ending.DONE and not (server_model.breaker.strikes or host.breaker.strikes or lease.trial):
+    if ending is Ending.DONE and not (server_model.breaker.failures or host.breaker.failures or lease.trial):
         return False
     before = [breaker.allows(now) for breaker in breakers]
     if lease.trial:
@@ -195,12 +199,12 @@ def blame(lease: Lease, ending: Ending, now: float) -> bool:
         server_model.breaker.succeeded()
         host.breaker.succeeded()
     elif ending in (Ending.UNREACHABLE, Ending.CUT):
-        host.breaker.failed(now, STRIKES if ending is Ending.UNREACHABLE else 1)
-    elif ending not in BLAMELESS:
+        host.breaker.failed(now, FAILURE_THRESHOLD if ending is Ending.UNREACHABLE else 1)
+    elif ending not in NO_SERVER_FAULT:
         hung = ending is Ending.HUNG
-        pause = min(10 * (now - lease.began), 600.0) if hung else 0.0
-        server_model.breaker.failed(now, STRIKES if hung else 1, pause)
-        # One broken model says nothing about the others. Two do.
+        cooldown = min(10 * (now - lease.began), 600.0) if hung else 0.0
+        server_model.breaker.failed(now, FAILURE_THRESHOLD if hung else 1, cooldown)
+        # The server's breaker opens once two of its models are broken; one says nothing of the others.
         if sum(other.breaker.state(now) == "open" for other in host.server_models.values()) > 1:
-            host.breaker.failed(now, STRIKES, pause)
+            host.breaker.failed(now, FAILURE_THRESHOLD, cooldown)
     return before != [breaker.allows(now) for breaker in breakers] or lease.trial

@@ -1,4 +1,4 @@
-"""Squaring what we believe a server has loaded with what a probe saw."""
+"""Reconciles what we believe a server has loaded with what a probe saw."""
 
 import math
 from collections.abc import Mapping
@@ -9,23 +9,25 @@ from corral_gateway.scheduling.leases import mark_loaded
 
 # What fits depends on the models' sizes, so a limit that we learned is tested again now and then.
 _FITS_FOR = 1800.0
-_DOUBT_AFTER = 900.0
+_DECAY_AFTER = 900.0
 # A model that goes within this time of a load was evicted by it.
 _EVICTION_WINDOW = 10.0
 
 
 @dataclass(frozen=True, slots=True)
 class LoadedModel:
+    """A model that a probe found loaded."""
+
     context: int | None = None
     expires: float = math.inf
 
 
 def reconcile(host: Host, seen: Mapping[ServerModel, LoadedModel], asked_at: float, now: float) -> bool:
-    """Returns whether a context length was learned."""
-    if now > host.used_at + _DOUBT_AFTER:
+    """Updates the host's runners from one probe. Returns whether a context length was learned."""
+    if now > host.used_at + _DECAY_AFTER:
         host.used_at = now
         for server_model in host.server_models.values():
-            server_model.speed.doubt()
+            server_model.speed.decay()
     if asked_at < host.changed_at or not host.config.loads:
         return False
     host.seen_at, host.most_held = asked_at, max(host.most_held, len(seen))
@@ -41,7 +43,7 @@ def reconcile(host: Host, seen: Mapping[ServerModel, LoadedModel], asked_at: flo
 
 
 def _is_missing(runner: Runner, asked_at: float, now: float) -> bool:
-    """Returns whether it went before its time."""
+    """Handles a runner that the probe did not list. Returns whether it went before it expired."""
     if runner.loading_since is not None or (not runner.busy and runner.idle_at > asked_at):
         return False
     if not runner.busy:
@@ -55,6 +57,7 @@ def _is_missing(runner: Runner, asked_at: float, now: float) -> bool:
 
 
 def _is_present(server_model: ServerModel, loaded: LoadedModel, now: float) -> bool:
+    """Handles a model that the probe listed. Returns whether its context length was learned."""
     host = server_model.host
     runner = host.runners.get(server_model.model)
     if runner is None:

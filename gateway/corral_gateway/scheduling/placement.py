@@ -4,7 +4,14 @@ import hashlib
 from collections import OrderedDict
 from collections.abc import Iterable
 
-from corral_gateway.scheduling.costs import OUTPUT_WEIGHT, Bid, Bookings, bid_load, bid_loaded, gain
+from corral_gateway.scheduling.costs import (
+    OUTPUT_WEIGHT,
+    Reservations,
+    ScoredCandidate,
+    gain,
+    score_load,
+    score_loaded,
+)
 from corral_gateway.scheduling.fleet import Host, Runner
 from corral_gateway.scheduling.speed import LOAD, OUTPUT, PROMPT
 from corral_gateway.scheduling.ticket import Candidate, Choices, Ticket, Tier
@@ -14,33 +21,37 @@ _FULL_SAMPLE = 4
 # A place that is within this share of a load time of the ideal ends the search.
 _GOOD_ENOUGH = 0.05
 # A load ahead of need must save this many times its own length in waiting.
-_SPARE_MARGIN = 4.0
+_PRELOAD_MARGIN = 4.0
 
 
 class Search:
-    """One look at the waiting requests, in turn. Each that waits books the slot that it waits for."""
+    """One pass over the waiting requests, in order. Each that must wait reserves its slot."""
 
-    __slots__ = ("booked", "loads", "now", "spare")
+    __slots__ = ("may_load", "now", "preload", "reserved")
 
     def __init__(self, now: float) -> None:
         self.now = now
-        self.booked: Bookings = {}
-        self.loads = True  # false once a request waits to load: those behind it will share its runner
-        self.spare: Bid | None = None  # a load that no request should wait for, but that later ones will need
+        self.reserved: Reservations = {}
+        self.may_load = True  # false once a request waits to load: those behind it will share its runner
+        # A load that no request should wait for, but that later ones will need.
+        self.preload: ScoredCandidate | None = None
 
-    def best(self, ticket: Ticket, choices: Choices, behind: int = 0) -> tuple[Bid, Tier] | None:
-        """`behind` are the requests that this one stands for, because the search will not reach them."""
-        found, patience = None, ticket.plan.overflow_after - (self.now - ticket.arrived)
+    def best(self, ticket: Ticket, choices: Choices, behind: int = 0) -> tuple[ScoredCandidate, Tier] | None:
+        """The ticket's cheapest candidate, and its tier.
+
+        `behind` counts the requests after this one that the search will not reach, whose wait it stands for.
+        """
+        found, until_overflow = None, ticket.plan.overflow_after - (self.now - ticket.arrived)
         for tier in choices.tiers:
-            bid = self._best_in(ticket, tier, behind)
-            if bid is not None and (found is None or bid.cost < found[0].cost):
-                found = bid, tier
+            scored = self._best_in(ticket, tier, behind)
+            if scored is not None and (found is None or scored.cost < found[0].cost):
+                found = scored, tier
             wait = found[0].wait if found else 0.0
-            if wait <= patience or (found and not wait):  # else it overflows to the next tier
+            if wait <= until_overflow or (found and not wait):  # else it overflows to the next tier
                 break
         return found
 
-    def _best_in(self, ticket: Ticket, tier: Tier, behind: int) -> Bid | None:
+    def _best_in(self, ticket: Ticket, tier: Tier, behind: int) -> ScoredCandidate | None:
         now, best, model = self.now, None, tier.models[0]
         backlog = behind / model.capacity if behind and model.slots else 0.0
         all_loaded = len(tier.candidates) <= _SAMPLE
@@ -48,22 +59,22 @@ class Search:
             runner = candidate.server_model.host.runners.get(candidate.server_model.model)
             if runner is None or not candidate.runs_on(runner):
                 all_loaded = False
-            elif (bid := bid_loaded(ticket, candidate, runner, now, self.booked, backlog)) and (
-                best is None or bid.cost < best.cost
+            elif (scored := score_loaded(ticket, candidate, runner, now, self.reserved, backlog)) and (
+                best is None or scored.cost < best.cost
             ):
-                best = bid
-        if all_loaded or not self.loads:
+                best = scored
+        if all_loaded or not self.may_load:
             return best
         if best is not None and best.candidate.server_model.host.config.loads:
-            usual = model.traits.values
-            ideal = (ticket.tokens - best.cached) * usual[PROMPT] + OUTPUT_WEIGHT * ticket.output * usual[
-                OUTPUT
-            ]
+            usual = model.speed_profile.values
+            ideal = (ticket.tokens - best.cached) * usual[PROMPT]
+            ideal += OUTPUT_WEIGHT * ticket.output * usual[OUTPUT]
             if best.cost - ideal < _GOOD_ENOUGH * usual[LOAD]:
                 return best
         return self._with_loads(ticket, tier, best)
 
-    def _with_loads(self, ticket: Ticket, tier: Tier, best: Bid | None) -> Bid | None:
+    def _with_loads(self, ticket: Ticket, tier: Tier, best: ScoredCandidate | None) -> ScoredCandidate | None:
+        """The cheaper of `best` and any load. It also notes the best preload."""
         now, has_runner, most_gained = self.now, best is not None, 0.0
         for candidate in _load_sample(ticket, tier):
             server_model = candidate.server_model
@@ -71,48 +82,62 @@ class Search:
             if runner is not None and candidate.runs_on(runner):
                 continue
             # A claim that could move from one busy model to another might never come due.
-            if (bid := bid_load(ticket, candidate, now, may_wait=ticket.claim is None)) is None:
+            if (scored := score_load(ticket, candidate, now, may_wait=ticket.claim is None)) is None:
                 continue
-            if best is None or bid.cost < best.cost:
-                best = bid
-            if bid.victim is not None and bid.victim.server_model.warm:
+            if best is None or scored.cost < best.cost:
+                best = scored
+            if scored.victim is not None and scored.victim.server_model.warm:
                 continue
             if (
                 has_runner
                 and runner is None
-                and not bid.wait
+                and not scored.wait
                 and server_model.model.slots
-                and _takes_spare(candidate)
+                and _may_preload(candidate)
             ):
                 gained = (
-                    gain(server_model, bid.victim, now)
-                    - bid.harm
-                    - _SPARE_MARGIN * server_model.speed.seconds(LOAD)
+                    gain(server_model, scored.victim, now)
+                    - scored.eviction_cost
+                    - _PRELOAD_MARGIN * server_model.speed.seconds(LOAD)
                 )
                 if gained > most_gained:
-                    self.spare, most_gained = bid, gained
+                    self.preload, most_gained = scored, gained
         return best
 
 
-def agreed_host(tier: Tier, affinity: int) -> Host:
-    """The same on every gateway: by conversation among the servers with the model loaded, else by model."""
+def first_free(ticket: Ticket, choices: Choices, now: float) -> tuple[ScoredCandidate, Tier] | None:
+    """The first candidate that can start the request at once, whatever that costs, and its tier."""
+    for tier in choices.tiers:
+        for host, candidate in tier.by_host.items():
+            only = Tier([candidate], {host: candidate}, (candidate.server_model.model,), tier.preferred)
+            found = Search(now).best(ticket, Choices((only,), choices.models))
+            if found and not found[0].wait:
+                return found[0], tier
+    return None
+
+
+def rendezvous_host(tier: Tier, affinity: int) -> Host:
+    """The host that every gateway picks for a conversation, by rendezvous hashing.
+
+    The hash is of the conversation among the servers with the model loaded, and else of the model.
+    """
     loaded = [
         candidate
         for candidate in tier.candidates
         if candidate.server_model.model in candidate.server_model.host.runners
     ]
 
-    def draw(candidate: Candidate) -> bytes:
+    def weight(candidate: Candidate) -> bytes:
         server_model = candidate.server_model
         return hashlib.sha256(
             f"{server_model.host.name} {affinity if loaded else server_model.model.weights}".encode()
         ).digest()
 
-    return max(loaded or tier.candidates, key=draw).server_model.host
+    return max(loaded or tier.candidates, key=weight).server_model.host
 
 
-def _takes_spare(candidate: Candidate) -> bool:
-    """Whether a spare load may go there: only if we know what it would evict, and it may fit."""
+def _may_preload(candidate: Candidate) -> bool:
+    """Whether a preload may go there: only if we know what it would evict, and it may fit."""
     if candidate.load_options == candidate.server_model.too_large:
         return False
     host = candidate.server_model.host
@@ -121,15 +146,21 @@ def _takes_spare(candidate: Candidate) -> bool:
 
 
 def _loaded_sample(ticket: Ticket, tier: Tier) -> list[Candidate]:
-    candidates = [tier.by_host[host] for host in (ticket.last_host, ticket.home) if host in tier.by_host]
+    candidates = [
+        tier.by_host[host] for host in (ticket.last_host, ticket.affinity_host) if host in tier.by_host
+    ]
     for model in tier.models:
-        free = _some(model.open, tier, _SAMPLE, rotate=True)
+        free = _sample_runners(model.open, tier, _SAMPLE, rotate=True)
         # Those that filled first will be free first.
-        candidates += free + _some(model.full, tier, max(_FULL_SAMPLE, _SAMPLE - len(free)), rotate=False)
+        candidates += free + _sample_runners(
+            model.full, tier, max(_FULL_SAMPLE, _SAMPLE - len(free)), rotate=False
+        )
     return candidates
 
 
-def _some(runners: OrderedDict[Runner, None], tier: Tier, most: int, *, rotate: bool) -> list[Candidate]:
+def _sample_runners(
+    runners: OrderedDict[Runner, None], tier: Tier, most: int, *, rotate: bool
+) -> list[Candidate]:
     found = {}
     for runner in runners:
         if (

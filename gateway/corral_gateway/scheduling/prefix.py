@@ -5,7 +5,7 @@ from zlib import crc32
 
 
 def _block_ends() -> list[int]:
-    """Blocks grow with the prompt, so that the longest has under 250 of them."""
+    """The offsets at which blocks end. Blocks grow, so that the longest prompt has under 250."""
     ends = [128]
     while ends[-1] < 2**30:
         ends.append(ends[-1] + max(128, ends[-1] // 16))
@@ -16,6 +16,8 @@ _ENDS = _block_ends()
 
 
 class Prefix:
+    """The checksums of a prompt's leading blocks, each of which covers all before it."""
+
     __slots__ = ("chain", "head", "size")
 
     def __init__(self, prompt: bytes) -> None:
@@ -32,6 +34,7 @@ class Prefix:
 
     @classmethod
     def known(cls, chain: list[int], size: int) -> "Prefix":
+        """A prefix from checksums that another gateway has sent."""
         prefix = cls(b"")
         prefix.chain, prefix.size, prefix.head = chain, size, chain[0] if chain else None
         return prefix

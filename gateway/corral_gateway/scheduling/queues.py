@@ -1,4 +1,4 @@
-"""The requests that wait."""
+"""The queues of waiting requests, and the order in which they are served."""
 
 import heapq
 import itertools
@@ -6,14 +6,14 @@ import math
 from collections import Counter, OrderedDict
 from collections.abc import Container, Iterable, Iterator
 
-from corral_gateway.scheduling.fairness import AGEING, Flow, Share, Waiter, rank
+from corral_gateway.scheduling.fairness import AGEING, Flow, PriorityLevel, Waiter, rank
 from corral_gateway.scheduling.fleet import Model
 from corral_gateway.scheduling.speed import OUTPUT, PROMPT
 from corral_gateway.scheduling.ticket import Choices, Ticket
 
 
 class WaitQueue:
-    """Requests with the same choices. Each caller's are oldest first."""
+    """The waiting requests that have the same choices. Each caller's are oldest first."""
 
     __slots__ = ("by_flow", "choices", "length", "model")
 
@@ -29,6 +29,8 @@ class WaitQueue:
 
 
 class Queues:
+    """All waiting requests, indexed by choices, model, ticket and caller."""
+
     def __init__(self) -> None:
         self.all: dict[Choices, WaitQueue] = {}
         self.by_model: dict[Model, dict[WaitQueue, None]] = {}
@@ -46,10 +48,12 @@ class Queues:
             queue = self.all[choices] = WaitQueue(choices)
             for model in choices.models:
                 self.by_model.setdefault(model, {})[queue] = None
-        shares = queue.model.shares
-        share = shares.get(ticket.priority) or shares.setdefault(ticket.priority, Share(ticket.priority))
+        levels = queue.model.levels
+        level = levels.get(ticket.priority) or levels.setdefault(
+            ticket.priority, PriorityLevel(ticket.priority)
+        )
         self.by_ticket[ticket] = queue
-        flow = ticket.flow = share.join(ticket.caller)
+        flow = ticket.flow = level.join(ticket.caller)
         tickets = queue.by_flow.setdefault(flow, OrderedDict())
         # A retry keeps its place.
         newer = [*itertools.takewhile(lambda other: other.arrived > ticket.arrived, reversed(tickets))]
@@ -83,12 +87,14 @@ class Queues:
                     del self.by_model[model]
 
     def excess(self, arrival: Ticket) -> Ticket | None:
-        """Past the limit, the newest request of the caller with the most: a flood refuses only itself."""
+        """The request to shed, if the queue is over its limit.
+
+        It is the newest of the caller with the most, so that a flood sheds only its own.
+        """
         queue_name, callers = arrival.plan.queue_name, self._by_caller
         if self.lengths[queue_name] > arrival.plan.max_waiting:
             caller = max(
-                callers,
-                key=lambda caller: (len(callers[caller].get(queue_name, ())), caller == arrival.caller),
+                callers, key=lambda name: (len(callers[name].get(queue_name, ())), name == arrival.caller)
             )
             return next(reversed(callers[caller][queue_name]))
         return None
@@ -103,20 +109,20 @@ class Queues:
         flow.waiting += step
 
 
-def in_turn(queues: Iterable[WaitQueue], skipped: Container[WaitQueue]) -> Iterator[Ticket]:
-    """Their requests, in the order in which they should be served, until a line is in `skipped`."""
+def in_fair_order(queues: Iterable[WaitQueue], skipped: Container[WaitQueue]) -> Iterator[Ticket]:
+    """Yields the queues' requests in serving order. It drops a queue once that is in `skipped`."""
     flows = [(queue, flow, tickets) for queue in queues for flow, tickets in queue.by_flow.items()]
-    oldest: dict[Share, float] = {}
-    least: dict[Share, float] = {}
+    oldest: dict[PriorityLevel, float] = {}
+    least: dict[PriorityLevel, float] = {}
     for _, flow, tickets in flows:
         arrived = next(iter(tickets)).arrived
-        oldest[flow.share] = min(oldest.get(flow.share, arrived), arrived)
-        least[flow.share] = min(least.get(flow.share, math.inf), flow.work + flow.running)
+        oldest[flow.level] = min(oldest.get(flow.level, arrived), arrived)
+        least[flow.level] = min(least.get(flow.level, math.inf), flow.work + flow.running)
     heap = []
     for number, (queue, flow, tickets) in enumerate(flows):
-        share, rest = flow.share, iter(tickets)
-        first, due = next(rest), max(oldest[share], share.served_at) + AGEING * share.priority
-        heap.append((due, flow.work + flow.running - least[share], first.arrived, number, first, rest, queue))
+        level, rest = flow.level, iter(tickets)
+        first, due = next(rest), max(oldest[level], level.served_at) + AGEING * level.priority
+        heap.append((due, flow.work + flow.running - least[level], first.arrived, number, first, rest, queue))
     heapq.heapify(heap)
     while heap:
         due, lead, _, number, ticket, rest, queue = heapq.heappop(heap)
@@ -124,6 +130,6 @@ def in_turn(queues: Iterable[WaitQueue], skipped: Container[WaitQueue]) -> Itera
             continue
         yield ticket
         if (after := next(rest, None)) is not None:
-            usual = queue.model.traits.values
+            usual = queue.model.speed_profile.values
             lead += ticket.tokens * usual[PROMPT] + ticket.output * usual[OUTPUT]
             heapq.heappush(heap, (due, lead, after.arrived, number, after, rest, queue))

@@ -19,7 +19,7 @@ class Timing:
     output: float | None = None
 
 
-class Traits:
+class SpeedProfile:
     """A number for each of PROMPT, OUTPUT and LOAD: a model's usual seconds, or a server's factor on them."""
 
     __slots__ = ("known", "values")
@@ -37,12 +37,12 @@ class Traits:
 
 
 class SpeedEstimate:
-    """Until a model has run on a server, its pace there is inferred from other pairs."""
+    """One model's speed on one server. Until it has run there, that is inferred from other pairs."""
 
     __slots__ = ("_host", "_model", "_own")
 
-    def __init__(self, model: Traits, host: Traits) -> None:
-        self._model, self._host, self._own = model, host, Traits()
+    def __init__(self, model: SpeedProfile, host: SpeedProfile) -> None:
+        self._model, self._host, self._own = model, host, SpeedProfile()
 
     def seconds(self, kind: int) -> float:
         own = self._own
@@ -59,7 +59,7 @@ class SpeedEstimate:
             host.learn(kind, value / model.values[kind], weight)
         model.learn(kind, value / host.values[kind], weight / 4)
 
-    def doubt(self) -> None:
-        """Moves halfway to the model's usual pace, so that one bad spell does not shun a server for good."""
+    def decay(self) -> None:
+        """Moves the estimate halfway to the model's usual speed, so that no server is shunned for good."""
         own, usual = self._own.values, self._model.values
         own[:] = [(mine * theirs) ** 0.5 for mine, theirs in zip(own, usual, strict=True)]

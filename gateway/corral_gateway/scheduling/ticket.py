@@ -10,19 +10,22 @@ from corral_gateway.scheduling.prefix import NO_PREFIX, Prefix
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Candidate:
+    """A model on a server that could run a request, with the options that it would be loaded with."""
+
     server_model: ServerModel
     load_options: LoadOptions = ()
     num_ctx: int | None = None  # if the model, the route or the client sets it
-    priority: int = 0  # the endpoint's
+    priority: int = 0  # the endpoint's priority
 
     @property
     def context(self) -> int | None:
-        """None until the server's default has been seen."""
+        """The context length that it would run with. None until the server's default has been seen."""
         server_model = self.server_model
         length = self.num_ctx or server_model.context or server_model.host.default_context
         return length and min(length, server_model.trained_context or length)
 
     def runs_on(self, runner: Runner) -> bool:
+        """Whether the runner can take the request without a reload."""
         if runner.load_options is not None:
             return runner.load_options == self.load_options or not self.server_model.host.config.loads
         return (
@@ -60,7 +63,9 @@ class UsableCandidates:
     by_min_context: dict[int, Choices] = field(default_factory=dict)
 
 
-RetryHistory = tuple[tuple[ServerModel, ...], tuple[ServerModel, ...]]  # a ticket's `tried` and `spent`
+RetryHistory = tuple[
+    tuple[ServerModel, ...], tuple[ServerModel, ...]
+]  # a ticket's `tried` and `counted_tries`
 
 
 @dataclass(slots=True, eq=False)
@@ -77,6 +82,8 @@ class Plan:
 
 
 class Ending(enum.Enum):
+    """How an attempt ended, which decides the breakers' state and where a retry may go."""
+
     DONE = enum.auto()
     NEUTRAL = enum.auto()  # the client left or was wrong, which says nothing about the server
     UNFIT = enum.auto()  # the server is sound, but not for this request
@@ -88,10 +95,12 @@ class Ending(enum.Enum):
     HUNG = enum.auto()
 
 
-BLAMELESS = (Ending.NEUTRAL, Ending.UNFIT, Ending.TOO_LARGE)
+NO_SERVER_FAULT = (Ending.NEUTRAL, Ending.UNFIT, Ending.TOO_LARGE)
 
 
 class Denial(enum.Enum):
+    """Why a request got no slot."""
+
     QUEUE_FULL = enum.auto()
     UNAVAILABLE = enum.auto()
     REVOKED = enum.auto()
@@ -107,18 +116,20 @@ class Lease:
     began: float
     reason: str
     cold: bool
-    uncached: float  # prompt tokens
+    uncached: float  # prompt tokens that the slot did not hold
     before: tuple[Prefix, float, float]  # what the slot held
     evicts: ServerModel | None = None
-    unload: ServerModel | None = None  # the same, if we must see to it, as the server might evict another
+    unload: ServerModel | None = None  # `evicts`, if we must unload it lest the server evict another
     charge: Charge | None = None
     loads: bool = False  # it began the load, which has not been counted yet
-    trial: bool = False
+    trial: bool = False  # it is the one request that a half-open breaker lets through
     first_byte: float | None = None
 
 
 @dataclass(slots=True, eq=False)
 class Ticket:
+    """One request, from its arrival until it ends."""
+
     plan: Plan
     prefix: Prefix
     tokens: float  # in the prompt, estimated
@@ -127,21 +138,21 @@ class Ticket:
     priority: int = 0
     affinity: int | None = None  # set while replicas must agree on a server without talking
     background: bool = False  # a load that the scheduler placed by itself
-    # The rest is the scheduler's.
+    # The scheduler sets the rest.
     arrived: float = 0.0
     output: float = 0.0
     pause: float = USUAL_PAUSE
     last_host: Host | None = None  # of the conversation's previous turn
-    home: Host | None = None  # where `affinity` points
+    affinity_host: Host | None = None  # where `affinity` points
     flow: Flow | None = None
     tried: tuple[ServerModel, ...] = ()
-    spent: tuple[ServerModel, ...] = ()  # those of `tried` that count against its retries
+    counted_tries: tuple[ServerModel, ...] = ()  # those of `tried` that use up its retries
     crashes: int = 0
-    claim: Runner | None = None
+    claim: Runner | None = None  # the busy runner that it waits to replace
     lease: Lease | None = None
     denial: Denial | None = None
 
 
-def foreign_ticket(prefix: Prefix = NO_PREFIX, tokens: float = 0, output: float = 0) -> Ticket:
-    """For a request of another gateway."""
+def peer_ticket(prefix: Prefix = NO_PREFIX, tokens: float = 0, output: float = 0) -> Ticket:
+    """A ticket that represents another gateway's request, so that its slot counts as busy."""
     return Ticket(Plan("", ()), prefix, tokens, output, caller="(peer)")

@@ -58,7 +58,7 @@ local function lock_for_load(server, name)
   return redis.call('SET', key, name, 'NX', 'PX', 100) or redis.call('GET', key) == name
 end
 
--- Slots. A free one is kept for each gateway that has waited longer.
+-- Grants slots. A free one is kept for each gateway that has waited longer.
 local granted = {}
 for i, counter in ipairs(counters) do
   local name, limit, held, requested, waits, loads_on = unpack(counter)
@@ -76,7 +76,7 @@ for i, counter in ipairs(counters) do
   granted[i] = given
 end
 
--- Quotas, as in access/quota.py. A limit of 0 is none.
+-- Admits requests against quotas, as in access/quota.py. A limit of 0 is none.
 local balances = {}
 for _, quota in ipairs(quotas) do
   local name, most_open, most_requests, most_tokens, open, owed, admissions = unpack(quota)

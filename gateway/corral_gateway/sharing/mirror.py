@@ -7,7 +7,7 @@ from corral_gateway.scheduling.fleet import ServerModel
 from corral_gateway.scheduling.prefix import Prefix
 from corral_gateway.scheduling.scheduler import Scheduler
 from corral_gateway.scheduling.speed import Timing
-from corral_gateway.scheduling.ticket import Candidate, Ending, Ticket, foreign_ticket
+from corral_gateway.scheduling.ticket import Candidate, Ending, Ticket, peer_ticket
 from corral_gateway.sharing.peer_messages import Heartbeat, SlotAcquired, SlotReleased
 
 
@@ -62,7 +62,7 @@ class PeerMirror:
     def _acquire(self, peer: _Peer, slot: SlotAcquired, now: float) -> None:
         if (server_model := self._scheduler.find_server_model(*slot.server_model)) is None:
             return
-        ticket = peer.tickets[slot.id] = foreign_ticket(
+        ticket = peer.tickets[slot.id] = peer_ticket(
             Prefix.known(slot.prefix_chain, slot.prefix_size), slot.tokens, slot.output
         )
         evicts = self._scheduler.find_server_model(slot.server_model[0], slot.evicts) if slot.evicts else None

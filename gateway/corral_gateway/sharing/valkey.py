@@ -97,7 +97,7 @@ class ValkeyCoordinator(LocalCoordinator):
         if await request.granted:
             return True
         del self._slots.requests[ticket]
-        placeholder, decided = self._scheduler.refuse(ticket, monotonic())
+        placeholder, decided = self._scheduler.yield_to_peer(ticket, monotonic())
         if request.server_model not in self._placeholders:
             asyncio.get_running_loop().call_later(
                 _RETRY_DENIED_SECONDS, self._retry_denied, {request.server_model}
