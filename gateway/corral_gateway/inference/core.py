@@ -187,7 +187,8 @@ class Inference:
                 run.failure = self._failed(run, error, candidate.target)
                 if ending is Ending.TOO_LARGE:
                     run.failure = failures.too_large(job, candidate, error)
-                if not failures.may_retry(ticket, has_streamed=attempt.first_byte is not None):
+                was_seen = attempt.first_byte is not None and not run.sink.restart()
+                if not failures.may_retry(ticket, was_seen=was_seen):
                     run.ending = ending
                     raise run.failure from None
                 attempt.reply = None  # a try that gave the caller nothing is not charged

@@ -78,7 +78,7 @@ class Deadline:
         self._streaming, self._limit = True, seconds
 
     def __enter__(self) -> Self:
-        self._since, self.paused = monotonic(), False
+        self._since, self._streaming, self.paused = monotonic(), False, False
         self._watchdog.add(self)
         if self._server is not None:
             self._server.inflight += 1

@@ -37,12 +37,13 @@ _NO_MEMORY = re.compile(
 )
 
 
-def may_retry(ticket: JobTicket, *, has_streamed: bool) -> bool:
+def may_retry(ticket: JobTicket, *, was_seen: bool) -> bool:
     """Whether a job goes back to the queue after an UpstreamError. No other error is ever retried.
 
-    The scheduler then denies it if no untried server is left, or after `choices.TRIES` failures.
+    It does unless its caller has seen a part of the answer. The scheduler then denies it if no untried
+    server is left, after `choices.TRIES` failures, or after `MOST_CRASHES` crashes.
     """
-    return not (has_streamed or ticket.background)
+    return not (was_seen or ticket.background)
 
 
 def ending_of(error: GatewayError, candidate: TargetCandidate, *, background: bool = False) -> Ending:

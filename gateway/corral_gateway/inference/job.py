@@ -76,7 +76,7 @@ class Sink:
         """What is left of the caller's quota, whether or not that was enough."""
 
     async def start(self, placement: Placement) -> None:
-        """A stream begins. From here on, no other server is tried."""
+        """A stream begins."""
 
     def write_now(self, frames: bytes) -> bool:
         """Takes whole frames if that needs no wait. If it returns False, they go to `write`."""
@@ -84,6 +84,10 @@ class Sink:
 
     async def write(self, frames: bytes) -> None:
         """Takes whole frames. While this waits, the server is slowed and its deadline stands still."""
+
+    def restart(self) -> bool:
+        """Forgets a stream that broke, for another server to begin anew. False if someone has seen it."""
+        return False
 
     def finish(self, outcome: Outcome) -> None:
         """Called exactly once, also when the job is cancelled."""

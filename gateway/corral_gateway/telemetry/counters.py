@@ -104,13 +104,13 @@ class Counters(Collector):
             self._refusals[entry.refusal] += 1
         if not outcomes:
             return
-        waited = 0.0
+        waited, first_byte = 0.0, None
         for outcome in outcomes:
-            waited += outcome.waited
+            waited, first_byte = waited + outcome.waited, first_byte or outcome.first_byte
             self._count_job(outcome, caller)
         row.wait.observe(waited)
         row.duration.observe(now - began)
-        if (first_byte := outcomes[-1].first_byte) is not None:
+        if first_byte is not None:
             row.first_token.observe(first_byte - began)
 
     def refused_connection(self) -> None:

@@ -51,7 +51,7 @@ class Entry(msgspec.Struct, gc=False):
 
 
 def entry_for(exchange: HttpExchange, error: GatewayError | None, now: float) -> Entry:
-    """The request as its client saw it. Of several jobs, the counts add up and the rest is the last one's."""
+    """The request as its client saw it. Of several jobs, counts add up, and the place is the last one's."""
     status, outcomes = error.status if error else exchange.status, exchange.outcomes
     entry = Entry(
         time.time(),
@@ -63,6 +63,8 @@ def entry_for(exchange: HttpExchange, error: GatewayError | None, now: float) ->
     )
     entry.total_ms = int(1000 * (now - exchange.began))
     for outcome in outcomes:
+        if entry.first_token_ms is None and outcome.first_byte is not None:
+            entry.first_token_ms = int(1000 * (outcome.first_byte - exchange.began))
         entry.attempts += outcome.attempts
         entry.wait_ms += int(1000 * outcome.waited)
         if (tokens := outcome.tokens) is not None:
@@ -70,13 +72,13 @@ def entry_for(exchange: HttpExchange, error: GatewayError | None, now: float) ->
             entry.completion_tokens += tokens.completion
             entry.estimated |= tokens.prompt_estimated or tokens.completion_estimated
     if outcomes:
-        _describe_job(entry, outcomes[-1], exchange.began)
+        _describe_job(entry, outcomes[-1])
     if error is not None:
         entry.refusal = _refusal(error, outcomes[-1] if outcomes else None)
     return entry
 
 
-def _describe_job(entry: Entry, outcome: Outcome, began: float) -> None:
+def _describe_job(entry: Entry, outcome: Outcome) -> None:
     served_model, placement = outcome.served_model, outcome.placement
     entry.route = served_model.route.name if served_model.route else ""
     if placement is None:
@@ -86,7 +88,6 @@ def _describe_job(entry: Entry, outcome: Outcome, began: float) -> None:
     entry.model, entry.reason = placement.target.label, placement.reason
     entry.endpoint, entry.server = server.endpoint.name, server.config.name
     if outcome.first_byte is not None:
-        entry.first_token_ms = int(1000 * (outcome.first_byte - began))
         # With no word from the server, a load counts as part of the prompt's time.
         entry.prompt_ms = int(1000 * (outcome.first_byte - placement.at))
         entry.output_ms = int(1000 * (outcome.ended - outcome.first_byte))

@@ -52,6 +52,12 @@ class CompletionSink(ExchangeSink):
                 if self._on_text is not None:
                     await self._on_text(text)
 
+    def restart(self) -> bool:
+        if self._on_text is not None and self._texts:
+            return False
+        self._texts, self._completion = [], Completion()
+        return True
+
     def completion(self, prompt_tokens: int, completion_tokens: int) -> Completion:
         completion = self._completion
         completion.text = "".join(self._texts)

@@ -75,7 +75,6 @@ class Change(Response):
         if server.health == "down":
             raise GatewayError(503, f"it is down ({server.problem})")
         deadline = Deadline(self._watchdog)
-        deadline.expect_chunks(math.inf)
 
         async def report(progress: Progress) -> None:
             deadline.heard = True
@@ -90,6 +89,7 @@ class Change(Response):
         try:
             async with aclosing(Store(http)) as store:
                 with deadline.calling(server, math.inf):
+                    deadline.expect_chunks(math.inf)
                     await self._action(store, server, report)
         except StoreFailed as failure:
             if failure.status in (401, 403) and not server.endpoint.forward_client:
