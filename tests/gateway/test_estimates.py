@@ -89,7 +89,7 @@ def test_neither_escapes_nor_white_space_change_an_estimate(path, text, seed):
 def test_prompts_chats_and_long_output_have_one_size_rule(text, times):
     text *= 17 * times
     size, usage = len(text.encode()), Usage()
-    usage.saw(text)
+    usage.count_output(text)
     assert estimate("/api/generate", {"prompt": text}) == math.ceil((size + len('""')) / 4)
     assert fit.text_tokens(text) == usage.estimated_completion == math.ceil(size / 4)
 
@@ -98,7 +98,7 @@ def test_prompts_chats_and_long_output_have_one_size_rule(text, times):
 def test_a_short_piece_of_output_is_one_token(pieces):
     usage = Usage()
     for piece in pieces:
-        usage.saw(piece)
+        usage.count_output(piece)
     assert usage.estimated_completion == len(pieces)
 
 

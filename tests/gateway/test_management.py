@@ -318,10 +318,10 @@ def test_merged_progress_reads_as_one_pull_in_any_order(lengths, random):
     while left:
         server = random.choice(list(left))
         if left[server]:
-            told += merged.heard(server, left[server].pop(0))
+            told += merged.update(server, left[server].pop(0))
         else:
             del left[server]
-            told += merged.ended(server, succeeded=server == 0)
+            told += merged.finish(server, succeeded=server == 0)
     assert told[0] == PULL[0]
     assert [line for line in told if not line.digest] == [line for line in PULL if not line.digest]
     for digest in "12":

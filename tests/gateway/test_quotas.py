@@ -35,7 +35,7 @@ def test_neither_parallel_requests_nor_leaving_early_gets_round_a_quota(at_once,
         if account.admit(limits, reserved, now).admitted:
             usage, written = Usage(), int(longest * share)
             for _ in range(written):
-                usage.saw("t")
+                usage.count_output("t")
             ticket = SimpleNamespace(tokens=prompt, lease=None, job=STREAMED)
             used = tokens_used(SimpleNamespace(usage=usage, finished=False), ticket, now)
             running.append(used.prompt + used.completion - reserved)

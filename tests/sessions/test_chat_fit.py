@@ -42,7 +42,7 @@ def test_a_piece_ends_after_a_line_before_a_word():
 
 @given(histories, st.integers(-10, 600))
 def test_what_is_kept_is_the_most_whole_turns_that_fit(history, keep):
-    count = fit.older(history, keep)
+    count = fit.count_to_summarise(history, keep)
     starts = [index for index, message in enumerate(history) if message.role == "user"]
     assert count in (*starts, len(history))
     assert fit.tokens_of(history[count:]) <= max(keep, 0)
@@ -72,7 +72,7 @@ def test_only_tool_results_are_shortened_and_they_say_so(history, size):
     ],
 )
 def test_a_servers_words_for_a_long_prompt(status, message, expected):
-    assert fit.says_too_long(GatewayError(status, message)) is expected
+    assert fit.is_context_overflow(GatewayError(status, message)) is expected
 
 
 def test_results_carry_the_ids_of_their_calls():

@@ -60,7 +60,7 @@ def create(
         for problem in problems:
             typer.echo(f"{_flag(problem.field)}: {problem.message}", err=True)
         raise typer.Exit(1)
-    # With these first, it can be appended to a file, even one whose last line has no end.
+    # With the newline and `---` first, it can be appended to a file, even one whose last line has no end.
     typer.echo("\n---\n" + yaml.safe_dump(secret, sort_keys=False), nl=False)
     if key:
         typer.echo(f"The key of {name}: {key}", err=True)
@@ -71,5 +71,5 @@ def _encoded(value: object) -> str:
 
 
 def _flag(field: str) -> str:
-    home, _, entry = field.partition(".")
-    return "--" + re.sub("(?=[A-Z])", "-", entry).lower() if home == "data" else "NAME"
+    section, _, entry = field.partition(".")
+    return "--" + re.sub("(?=[A-Z])", "-", entry).lower() if section == "data" else "NAME"

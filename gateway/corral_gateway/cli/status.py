@@ -11,7 +11,7 @@ from rich.live import Live
 from rich.text import Text
 
 from corral_gateway.api.admin.schemas import Status
-from corral_gateway.cli.status_view import harmless, view
+from corral_gateway.cli.status_view import escape_controls, view
 
 _REFRESH_SECONDS = 2.0
 _TIMEOUT_SECONDS = 5.0
@@ -95,14 +95,14 @@ def _read(http: httpx2.Client) -> Status:
         reply = http.get("status")
     except httpx2.HTTPError as error:
         raise NoAnswer(
-            f"The gateway at {where} does not answer: {harmless(str(error))}. See --admin-url"
+            f"The gateway at {where} does not answer: {escape_controls(str(error))}. See --admin-url"
         ) from None
     if reply.status_code == 401 and "www-authenticate" in reply.headers:
         if "authorization" in http.headers:
             raise NoStatus(f"The gateway at {where} does not know this key")
         raise NoStatus(f"The gateway at {where} needs an admin key: set CORRAL_ADMIN_KEY or --admin-key")
     if reply.status_code == 403:
-        raise NoStatus(f"The gateway at {where} refuses: {harmless(reply.text[:200])}")
+        raise NoStatus(f"The gateway at {where} refuses: {escape_controls(reply.text[:200])}")
     if reply.is_server_error:
         raise NoAnswer(f"The gateway at {where} answers with status {reply.status_code}")
     try:

@@ -17,7 +17,7 @@ _MOST_MODELS = 4
 _WIDE = 130  # columns that a request needs to fit on one line
 
 
-def harmless(text: str) -> str:
+def escape_controls(text: str) -> str:
     """Escapes control characters, which a terminal would obey: a server chooses its models' names."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
@@ -60,7 +60,7 @@ def view(status: Status, width: int) -> RenderableType:
 
 def _text(value: object, style: str = "") -> Text:
     """Wraps a value as Text, since Rich would read markup in a plain string."""
-    return value if isinstance(value, Text) else Text(harmless(str(value)), style)
+    return value if isinstance(value, Text) else Text(escape_controls(str(value)), style)
 
 
 def _table(title: str, names: Sequence[str], rows: Iterable[Sequence[object]]) -> RenderableType:

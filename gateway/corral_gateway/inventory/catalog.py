@@ -37,7 +37,7 @@ class ServedModel:
 
     name: str  # as listed
     route: Route | None
-    choices: tuple[tuple[Target, ...], ...]  # of each backend that has any, by priority
+    choices: tuple[tuple[Target, ...], ...]  # the targets of each backend that has any, by priority
 
     @cached_property
     def targets(self) -> tuple[Target, ...]:

@@ -17,7 +17,7 @@ class Inventory:
 
     def __init__(self) -> None:
         self.snapshot: Snapshot | None = None
-        # Told of each probe and whether it changed the models, and with no server, of a new snapshot.
+        # Called after each probe with whether the models changed, and with no server for a new snapshot.
         self.on_change: Callable[[LiveServer | None, bool], None] = lambda server, models_changed: None
         self._watchers: dict[tuple[str, str], Watcher] = {}
         self._tasks: set[asyncio.Task[None]] = set()

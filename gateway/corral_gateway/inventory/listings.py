@@ -11,7 +11,7 @@ from corral_gateway.inventory.catalog import ServedModel, Target
 from corral_gateway.inventory.servers import LiveServer
 from corral_pool.probe import bare_show
 
-# For a pool in which no Ollama has answered.
+# The version to report for a pool in which no Ollama has answered.
 DEFAULT_OLLAMA_VERSION = "0.24.0"
 _VERSION = re.compile(r"v?(\d+)\.(\d+)\.(\d+)")
 

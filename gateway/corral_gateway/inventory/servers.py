@@ -72,9 +72,9 @@ class StoredModel:
         length = self.info.get(self.context_field)
         return length if isinstance(length, int) and length > 0 else None
 
-    def _show_field(self, name: str, shape: type[T]) -> T | None:
+    def _show_field(self, name: str, type_: type[T]) -> T | None:
         try:
-            return msgspec.json.decode((self.show or {})[name], type=shape)
+            return msgspec.json.decode((self.show or {})[name], type=type_)
         except (KeyError, ValueError):
             return None
 
@@ -87,7 +87,7 @@ class LiveServer:
     config: Server
     probed: Health = "unknown"
     probe_problem: str = ""
-    silent: bool = False  # down without a refusal or a reset, so open calls to it would hang
+    silent: bool = False  # down with no connection error, so open calls to it would hang
     unlisted: bool = False  # up, but it tells only our clients what it has
     inflight: int = 0
     version: str = ""

@@ -109,6 +109,7 @@ class Watcher:
                 self._changed(server, True)
 
     def _as_base_models(self, loaded: dict[str, Entry]) -> dict[str, Entry]:
+        """The loaded models, with each derived one listed as the model that it was made from."""
         for name in [name for name in loaded if is_derived(name)]:
             entry = loaded.pop(name)
             for key, base in self.server.models.items():

@@ -11,18 +11,18 @@ from corral_gateway.reference.entry import (
     STREAM,
     Entry,
 )
-from corral_gateway.reference.shapes import (
+from corral_gateway.reference.json_schema import (
+    any_of,
+    array,
     choice,
-    either,
     event,
-    many,
+    integer,
     mapping,
     named,
+    nullable,
     number,
-    or_null,
     record,
     text,
-    whole,
 )
 
 ERROR = named(
@@ -41,18 +41,18 @@ _BLOCK = named(
         thinking=text(),
         id=text("Of a tool call."),
         name=text("Of the tool."),
-        input=or_null(mapping("The tool's arguments.")),
+        input=nullable(mapping("The tool's arguments.")),
         tool_use_id=text("The call that a result answers."),
     ),
 )
-_CONTENT = either(text(), many(_BLOCK))
+_CONTENT = any_of(text(), array(_BLOCK))
 _ASKED = {
     "model": MODEL,
-    "messages": many(record({"role": choice("user", "assistant"), "content": _CONTENT}), minItems=1),
+    "messages": array(record({"role": choice("user", "assistant"), "content": _CONTENT}), minItems=1),
 }
 _SETTING = {
     "system": _CONTENT,
-    "tools": many(record({"name": text()}, description=text(), input_schema=mapping())),
+    "tools": array(record({"name": text()}, description=text(), input_schema=mapping())),
 }
 _MESSAGE = named(
     "AnthropicMessage",
@@ -62,10 +62,10 @@ _MESSAGE = named(
             "type": choice("message"),
             "role": choice("assistant"),
             "model": text(),
-            "content": or_null(many(_BLOCK)),
-            "usage": record({"input_tokens": whole(), "output_tokens": whole()}),
+            "content": nullable(array(_BLOCK)),
+            "usage": record({"input_tokens": integer(), "output_tokens": integer()}),
         },
-        stop_reason=or_null(text()),
+        stop_reason=nullable(text()),
     ),
 )
 _EVENT = record(
@@ -76,7 +76,7 @@ _EVENT = record(
     },
     message=_MESSAGE,
     content_block=_BLOCK,
-    delta=record(text=text(), thinking=text(), partial_json=text(), stop_reason=or_null(text())),
+    delta=record(text=text(), thinking=text(), partial_json=text(), stop_reason=nullable(text())),
 )
 
 ENTRIES = (
@@ -85,17 +85,17 @@ ENTRIES = (
         "/v1/messages",
         "Answer a conversation",
         body=record(
-            _ASKED | {"max_tokens": whole("The most tokens to write.", minimum=1)},
+            _ASKED | {"max_tokens": integer("The most tokens to write.", minimum=1)},
             **_SETTING,
             stream=STREAM,
             temperature=number(),
             top_p=number(),
-            top_k=whole(),
-            stop_sequences=many(text()),
+            top_k=integer(),
+            stop_sequences=array(text()),
             thinking=record({"type": choice("enabled", "disabled")}),
         ),
         example={"model": EXAMPLE_MODEL, "messages": MESSAGES, "max_tokens": 32},
-        replies={JSON: _MESSAGE, EVENTS: either(event(_EVENT), event(ERROR, "error"))},
+        replies={JSON: _MESSAGE, EVENTS: any_of(event(_EVENT), event(ERROR, "error"))},
         errors=MODEL_ERRORS,
     ),
     Entry(
@@ -105,7 +105,7 @@ ENTRIES = (
         "The gateway estimates from the text's length, and runs no model.",
         body=record(_ASKED, **_SETTING),
         example={"model": EXAMPLE_MODEL, "messages": MESSAGES},
-        replies={JSON: record({"input_tokens": whole()})},
+        replies={JSON: record({"input_tokens": integer()})},
         errors=NO_MODEL | {503: "The gateway has no config yet."},
     ),
 )

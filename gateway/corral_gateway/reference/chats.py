@@ -1,9 +1,9 @@
-"""Corral's own routes. Their shapes come from the models that read and write them."""
+"""Corral's own routes. Their schemas come from the models that read and write them."""
 
 from corral_gateway.api.sessions import schemas
 from corral_gateway.reference.entry import EVENTS, JSON, MODEL_ERRORS, QUESTION, Entry, Parameter
+from corral_gateway.reference.json_schema import Schema, any_of, event, integer, of_model, text
 from corral_gateway.reference.openai import ERROR
-from corral_gateway.reference.shapes import Shape, either, event, of_model, text, whole
 
 _ID = (
     Parameter("id", text("The chat's `session_id`. The example reads it from `$SID`.", minLength=1), "$SID"),
@@ -29,8 +29,8 @@ _TURN_ERRORS = (
 )
 
 
-def _answer(result: Shape) -> dict[str, Shape]:
-    events = either(event(of_model(schemas.Delta), "delta"), event(result, "result"), event(ERROR, "error"))
+def _answer(result: Schema) -> dict[str, Schema]:
+    events = any_of(event(of_model(schemas.Delta), "delta"), event(result, "result"), event(ERROR, "error"))
     return {JSON: result, EVENTS: events}
 
 
@@ -51,7 +51,7 @@ ENTRIES = (
         "/v1/sessions",
         "List your chats",
         parameters=(
-            Parameter("limit", whole(minimum=1, maximum=schemas.MAX_PAGE_SIZE, default=schemas.PAGE_SIZE)),
+            Parameter("limit", integer(minimum=1, maximum=schemas.MAX_PAGE_SIZE, default=schemas.PAGE_SIZE)),
             Parameter("cursor", text("The `next_cursor` of the page before.")),
         ),
         replies={JSON: of_model(schemas.SessionPage)},
@@ -102,6 +102,6 @@ ENTRIES = (
         "Check the pool",
         replies={JSON: _HEALTH},
         errors={503: "No server is up."},
-        error_shapes={503: _HEALTH},
+        error_schemas={503: _HEALTH},
     ),
 )

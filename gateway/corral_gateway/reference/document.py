@@ -12,7 +12,7 @@ import yaml
 from corral_gateway.http.authenticator import OPEN_PATHS
 from corral_gateway.reference import anthropic, chats, curl, ollama, openai, pool
 from corral_gateway.reference.entry import EVENTS, EXAMPLE_EMBEDDER, EXAMPLE_MODEL, JSON, LINES, Entry
-from corral_gateway.reference.shapes import NAME, Shape
+from corral_gateway.reference.json_schema import NAME, Schema
 from corral_gateway.wire.operations import dialect_of
 
 GROUPS = (
@@ -37,12 +37,12 @@ from `$KEY`. To call a gateway with `--allow-anonymous` without a key, leave tha
 The examples use the models `{EXAMPLE_MODEL}` and `{EXAMPLE_EMBEDDER}`; `/api/tags` lists yours. A JSON body \
 needs no `Content-Type`. A stream that fails after it began keeps its status 200, and ends with an error."""
 
-_ERROR_SHAPES = {
+_ERROR_SCHEMAS = {
     dialect_of("/api/chat").error_body: ollama.ERROR,
     dialect_of("/v1/completions").error_body: openai.ERROR,
     dialect_of("/v1/messages").error_body: anthropic.ERROR,
 }
-_DOOR_ERRORS = {401: "The key is wrong, or one is needed.", 403: "The `Origin` or the `Host` is not allowed."}
+_AUTH_ERRORS = {401: "The key is wrong, or one is needed.", 403: "The `Origin` or the `Host` is not allowed."}
 _BODY_ERRORS = {
     400: "The request is not valid. The message says why.",
     413: "The body is too large.",
@@ -54,7 +54,7 @@ def document() -> dict[str, Any]:
     paths: dict[str, dict[str, Any]] = {}
     for tag, entry in entries():
         paths.setdefault(entry.path, {})[entry.method.lower()] = _operation(tag, entry)
-    schemas: dict[str, Shape] = {}
+    schemas: dict[str, Schema] = {}
     return {
         "openapi": "3.2.0",  # the first that can describe the items of a stream
         "info": {"title": "Corral API", "version": version("corral"), "description": _INTRODUCTION},
@@ -98,7 +98,7 @@ def _operation(tag: str, entry: Entry) -> dict[str, Any]:
         operation["security"] = []
     if entry.parameters:
         operation["parameters"] = [
-            {"name": p.name, "schema": p.shape}
+            {"name": p.name, "schema": p.schema}
             | ({"in": "path", "required": True} if f"{{{p.name}}}" in entry.path else {"in": "query"})
             for p in entry.parameters
         ]
@@ -110,10 +110,10 @@ def _operation(tag: str, entry: Entry) -> dict[str, Any]:
 
 
 def _responses(entry: Entry) -> dict[str, Any]:
-    def response(description: str, shapes: dict[str, Shape]) -> dict[str, Any]:
+    def response(description: str, by_media: dict[str, Schema]) -> dict[str, Any]:
         content = {
-            media: {"itemSchema" if media in (LINES, EVENTS) else "schema": shape}
-            for media, shape in shapes.items()
+            media: {"itemSchema" if media in (LINES, EVENTS) else "schema": schema}
+            for media, schema in by_media.items()
         }
         return {"description": description} | (
             {"content": content} if content and entry.method != "HEAD" else {}
@@ -122,22 +122,22 @@ def _responses(entry: Entry) -> dict[str, Any]:
     responses = {}
     if entry.status:
         responses[str(entry.status)] = response(HTTPStatus(entry.status).phrase, dict(entry.replies))
-    shape = _ERROR_SHAPES[dialect_of(entry.path).error_body]
-    errors = {**_DOOR_ERRORS, **(_BODY_ERRORS if entry.body else {}), **entry.errors}
+    schema = _ERROR_SCHEMAS[dialect_of(entry.path).error_body]
+    errors = {**_AUTH_ERRORS, **(_BODY_ERRORS if entry.body else {}), **entry.errors}
     if 403 in entry.errors:
         errors[403] = f"{entry.errors[403]} Or the `Origin` or the `Host` is not allowed."
     if "{" in entry.path:
         errors.setdefault(404, "The path is not this route's.")
     for status, cause in sorted(errors.items()):
-        shapes = {JSON: entry.error_shapes.get(status, shape)}
+        by_media = {JSON: entry.error_schemas.get(status, schema)}
         if status == 404 and "{" in entry.path:  # a value with a slash leads to no route
-            shapes["text/plain"] = {"type": "string"}
-        responses[str(status)] = response(cause, shapes)
+            by_media["text/plain"] = {"type": "string"}
+        responses[str(status)] = response(cause, by_media)
     return responses
 
 
-def _with_references(node: Any, schemas: dict[str, Shape]) -> Any:
-    """A copy in which each named shape has moved to `schemas`."""
+def _with_references(node: Any, schemas: dict[str, Schema]) -> Any:
+    """A copy of the node in which each named schema has moved to `schemas`."""
     if isinstance(node, list):
         return [_with_references(item, schemas) for item in node]
     if not isinstance(node, dict):
@@ -146,12 +146,12 @@ def _with_references(node: Any, schemas: dict[str, Shape]) -> Any:
     if NAME not in node:
         return copy
     if schemas.setdefault(node[NAME], copy) != copy:
-        raise ValueError(f"two shapes are named {node[NAME]}")
+        raise ValueError(f"two schemas are named {node[NAME]}")
     return {"$ref": f"#/components/schemas/{node[NAME]}"}
 
 
 class _Dumper(yaml.SafeDumper):
-    """Keeps the lines of a text as lines."""
+    """A YAML dumper that writes multi-line text as a block."""
 
     def represent_scalar(self, tag: str, value: Any, style: str | None = None) -> yaml.ScalarNode:
         return super().represent_scalar(tag, value, "|" if "\n" in value else style)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from corral_gateway.reference.shapes import Shape, flag, text
+from corral_gateway.reference.json_schema import Schema, boolean, text
 
 JSON = "application/json"
 FORM = "multipart/form-data"
@@ -17,7 +17,7 @@ QUESTION = "Why is the sky blue?"
 MESSAGES = [{"role": "user", "content": QUESTION}]
 
 MODEL = text("A model of the pool, or the name of a route.", minLength=1)
-STREAM = flag("Send the answer piece by piece.", default=False)
+STREAM = boolean("Send the answer piece by piece.", default=False)
 STREAM_BY_DEFAULT = STREAM | {"default": True}
 
 NO_MODEL = {404: "The pool has no such model, or the key may not use it."}
@@ -34,7 +34,7 @@ MODEL_ERRORS = NO_MODEL | {
 @dataclass(frozen=True)
 class Parameter:
     name: str
-    shape: Shape
+    schema: Schema
     example: str = ""  # as it is typed in a shell; only for those in the path
 
 
@@ -45,12 +45,12 @@ class Entry:
     summary: str
     description: str = ""
     parameters: tuple[Parameter, ...] = ()
-    body: Shape | None = None
+    body: Schema | None = None
     body_type: str = JSON
     example: Mapping[str, Any] | None = None
     status: int | None = 200  # None for a route that only refuses
-    # By media type. For a stream, the shape is that of one line or event.
-    replies: Mapping[str, Shape] = field(default_factory=dict)
+    # The replies by media type. For a stream, the schema is that of one line or event.
+    replies: Mapping[str, Schema] = field(default_factory=dict)
     errors: Mapping[int, str] = field(default_factory=dict)
-    error_shapes: Mapping[int, Shape] = field(default_factory=dict)  # where not the dialect's
+    error_schemas: Mapping[int, Schema] = field(default_factory=dict)  # where not the dialect's
     also_head: bool = False

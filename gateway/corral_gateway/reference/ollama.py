@@ -12,36 +12,36 @@ from corral_gateway.reference.entry import (
     STREAM_BY_DEFAULT,
     Entry,
 )
-from corral_gateway.reference.shapes import (
-    about,
+from corral_gateway.reference.json_schema import (
+    any_of,
+    array,
+    boolean,
     choice,
-    either,
-    flag,
-    many,
+    described,
+    integer,
     mapping,
     named,
+    nullable,
     number,
-    or_null,
     record,
     text,
-    whole,
 )
 
 ERROR = named("OllamaError", record({"error": text("The cause.")}))
 
 OPTIONS = named(
     "ModelOptions",
-    about(
+    described(
         record(
             temperature=number("Higher values give more varied text."),
             top_p=number(),
-            top_k=whole(),
+            top_k=integer(),
             min_p=number(),
             repeat_penalty=number(),
-            seed=whole(),
-            stop=many(text(), "Texts that end the answer."),
-            num_predict=whole("The most tokens to write; -1 for no limit."),
-            num_ctx=whole("The context length. Another value than the loaded one reloads the model."),
+            seed=integer(),
+            stop=array(text(), "Texts that end the answer."),
+            num_predict=integer("The most tokens to write; -1 for no limit."),
+            num_ctx=integer("The context length. Another value than the loaded one reloads the model."),
         ),
         "Any of Ollama's options. Those that a route fixes win.",
     ),
@@ -57,8 +57,10 @@ TOOL = named(
         }
     ),
 )
-_IMAGES = many(text(contentEncoding="base64"), "Images, in base64.")
-_CALL = record({"function": record({"name": text()}, arguments=or_null(mapping()), index=whole())}, id=text())
+_IMAGES = array(text(contentEncoding="base64"), "Images, in base64.")
+_CALL = record(
+    {"function": record({"name": text()}, arguments=nullable(mapping()), index=integer())}, id=text()
+)
 MESSAGE = named(
     "OllamaMessage",
     record(
@@ -66,41 +68,41 @@ MESSAGE = named(
         content=text(),
         thinking=text("The model's reasoning."),
         images=_IMAGES,
-        tool_calls=many(_CALL),
+        tool_calls=array(_CALL),
         tool_name=text("The tool that a `tool` message comes from."),
     ),
 )
 _RUNNING = {
     "options": OPTIONS,
-    "keep_alive": about(
-        either(text(), number()), "How long the model stays loaded: seconds, or a text such as `5m`."
+    "keep_alive": described(
+        any_of(text(), number()), "How long the model stays loaded: seconds, or a text such as `5m`."
     ),
 }
 _WRITING = _RUNNING | {
     "stream": STREAM_BY_DEFAULT,
-    "format": about(either(choice("json"), mapping()), "Answer in JSON, or to this JSON Schema."),
-    "think": about(either(flag(), choice("low", "medium", "high")), "For models that can reason."),
-    "logprobs": flag("Report each token's log probability."),
-    "top_logprobs": whole("How many other tokens to report with each.", minimum=0, maximum=20),
+    "format": described(any_of(choice("json"), mapping()), "Answer in JSON, or to this JSON Schema."),
+    "think": described(any_of(boolean(), choice("low", "medium", "high")), "For models that can reason."),
+    "logprobs": boolean("Report each token's log probability."),
+    "top_logprobs": integer("How many other tokens to report with each.", minimum=0, maximum=20),
 }
 _READ = {
-    "total_duration": whole("In nanoseconds, like the other durations."),
-    "load_duration": whole(),
-    "prompt_eval_count": whole("Tokens read."),
+    "total_duration": integer("In nanoseconds, like the other durations."),
+    "load_duration": integer(),
+    "prompt_eval_count": integer("Tokens read."),
 }
-_HEAD = {"model": text(), "created_at": text(), "done": flag("True on a stream's last line.")}
+_HEAD = {"model": text(), "created_at": text(), "done": boolean("True on a stream's last line.")}
 _TAIL = {
     "done_reason": text("Such as `stop`, `length`, `load` or `unload`."),
     **_READ,
-    "prompt_eval_duration": whole(),
-    "eval_count": whole("Tokens written."),
-    "eval_duration": whole(),
-    "logprobs": many(mapping()),
+    "prompt_eval_duration": integer(),
+    "eval_count": integer("Tokens written."),
+    "eval_duration": integer(),
+    "logprobs": array(mapping()),
 }
 _CHATTED = named("OllamaChatReply", record(_HEAD | {"message": MESSAGE}, **_TAIL))
 _GENERATED = named(
     "OllamaGenerateReply",
-    record(_HEAD | {"response": text()}, thinking=text(), context=many(whole()), **_TAIL),
+    record(_HEAD | {"response": text()}, thinking=text(), context=array(integer()), **_TAIL),
 )
 
 ENTRIES = (
@@ -109,9 +111,9 @@ ENTRIES = (
         "/api/chat",
         "Answer a conversation",
         "With no messages it loads the model, or unloads it if `keep_alive` is 0.",
-        body=record({"model": MODEL}, messages=many(MESSAGE), tools=many(TOOL), **_WRITING),
+        body=record({"model": MODEL}, messages=array(MESSAGE), tools=array(TOOL), **_WRITING),
         example={"model": EXAMPLE_MODEL, "messages": MESSAGES, "stream": False},
-        replies={JSON: _CHATTED, LINES: either(_CHATTED, ERROR)},
+        replies={JSON: _CHATTED, LINES: any_of(_CHATTED, ERROR)},
         errors=MODEL_ERRORS,
     ),
     Entry(
@@ -125,11 +127,11 @@ ENTRIES = (
             system=text("Replaces the model's system prompt."),
             suffix=text("The text after the gap, for models that fill one."),
             images=_IMAGES,
-            raw=flag("Use the prompt without the model's template."),
+            raw=boolean("Use the prompt without the model's template."),
             **_WRITING,
         ),
         example={"model": EXAMPLE_MODEL, "prompt": QUESTION, "stream": False},
-        replies={JSON: _GENERATED, LINES: either(_GENERATED, ERROR)},
+        replies={JSON: _GENERATED, LINES: any_of(_GENERATED, ERROR)},
         errors=MODEL_ERRORS,
     ),
     Entry(
@@ -138,14 +140,14 @@ ENTRIES = (
         "Embed texts",
         body=record(
             {"model": MODEL},
-            input=either(text(), many(text())),
-            truncate=flag("Cut a text that is longer than the context, or else refuse it.", default=True),
-            dimensions=whole("Shorten each vector to this length.", minimum=1),
+            input=any_of(text(), array(text())),
+            truncate=boolean("Cut a text that is longer than the context, or else refuse it.", default=True),
+            dimensions=integer("Shorten each vector to this length.", minimum=1),
             **_RUNNING,
         ),
         example={"model": EXAMPLE_EMBEDDER, "input": [QUESTION]},
         replies={
-            JSON: record({"model": text(), "embeddings": many(many(number()), "One per text.")}, **_READ)
+            JSON: record({"model": text(), "embeddings": array(array(number()), "One per text.")}, **_READ)
         },
         errors=MODEL_ERRORS,
     ),
@@ -156,7 +158,7 @@ ENTRIES = (
         "The older form of `/api/embed`.",
         body=record({"model": MODEL}, prompt=text(), **_RUNNING),
         example={"model": EXAMPLE_EMBEDDER, "prompt": QUESTION},
-        replies={JSON: record({"embedding": many(number())})},
+        replies={JSON: record({"embedding": array(number())})},
         errors=MODEL_ERRORS,
     ),
 )

@@ -15,23 +15,23 @@ from corral_gateway.reference.entry import (
     Entry,
     Parameter,
 )
-from corral_gateway.reference.ollama import TOOL
-from corral_gateway.reference.shapes import (
-    Shape,
-    about,
+from corral_gateway.reference.json_schema import (
+    Schema,
+    any_of,
+    array,
+    boolean,
     choice,
-    either,
+    described,
     event,
-    flag,
-    many,
+    integer,
     mapping,
     named,
+    nullable,
     number,
-    or_null,
     record,
     text,
-    whole,
 )
+from corral_gateway.reference.ollama import TOOL
 
 ERROR = named(
     "OpenAIError",
@@ -39,7 +39,7 @@ ERROR = named(
         {
             "error": record(
                 {"message": text("The cause."), "type": text("Such as `invalid_request_error`.")},
-                param=or_null(text()),
+                param=nullable(text()),
                 code={"type": ["string", "integer", "null"]},
             )
         }
@@ -47,48 +47,49 @@ ERROR = named(
 )
 
 _PART = record(
-    {"type": text("Such as `text` or `image_url`.")}, text=text(), image_url=either(text(), mapping())
+    {"type": text("Such as `text` or `image_url`.")}, text=text(), image_url=any_of(text(), mapping())
 )
 _CALL = record(id=text(), type=text(), function=record(name=text(), arguments=text("JSON, as a text.")))
 _MESSAGE = named(
     "OpenAIMessage",
     record(
         role=text("`system`, `user`, `assistant` or `tool`."),
-        content=either(or_null(text()), many(_PART)),
+        content=any_of(nullable(text()), array(_PART)),
         reasoning=text("The model's reasoning."),
-        tool_calls=many(_CALL),
+        tool_calls=array(_CALL),
         tool_call_id=text("The call that a `tool` message answers."),
     ),
 )
 _USAGE = named(
-    "OpenAIUsage", record({"prompt_tokens": whole(), "total_tokens": whole()}, completion_tokens=whole())
+    "OpenAIUsage",
+    record({"prompt_tokens": integer(), "total_tokens": integer()}, completion_tokens=integer()),
 )
 _SAMPLING = {"stream": STREAM, "temperature": number(), "top_p": number()}
 _COMPLETING = _SAMPLING | {
-    "max_tokens": whole("The most tokens to write.", minimum=1),
-    "stop": about(either(text(), many(text())), "Texts that end the answer."),
-    "seed": whole(),
+    "max_tokens": integer("The most tokens to write.", minimum=1),
+    "stop": described(any_of(text(), array(text())), "Texts that end the answer."),
+    "seed": integer(),
     "frequency_penalty": number(),
     "presence_penalty": number(),
-    "stream_options": record(include_usage=flag("End the stream with a chunk that has `usage`.")),
+    "stream_options": record(include_usage=boolean("End the stream with a chunk that has `usage`.")),
 }
 
 
-def _completion(name: str, content: dict[str, Shape]) -> Shape:
-    one = record({"index": whole()} | content, finish_reason=or_null(text()))
-    head = {"id": text(), "object": text(), "created": whole(), "model": text(), "choices": many(one)}
-    return named(name, record(head, usage=either(_USAGE, {"type": "null"})))
+def _completion(name: str, content: dict[str, Schema]) -> Schema:
+    one = record({"index": integer()} | content, finish_reason=nullable(text()))
+    head = {"id": text(), "object": text(), "created": integer(), "model": text(), "choices": array(one)}
+    return named(name, record(head, usage=any_of(_USAGE, {"type": "null"})))
 
 
-def _chunks(chunk: Shape) -> Shape:
-    return either(event(either(chunk, ERROR)), record({"data": choice("[DONE]")}))
+def _chunks(chunk: Schema) -> Schema:
+    return any_of(event(any_of(chunk, ERROR)), record({"data": choice("[DONE]")}))
 
 
 _COMPLETION = _completion("Completion", {"text": text()})
 _ITEM = record(
     type=text("Such as `message`, `reasoning`, `function_call` or `function_call_output`."),
     role=text(),
-    content=either(text(), many(record({"type": text()}, text=text()))),
+    content=any_of(text(), array(record({"type": text()}, text=text()))),
     call_id=text(),
     name=text(),
     arguments=text(),
@@ -101,9 +102,9 @@ _RESPONSE = named(
             "object": choice("response"),
             "status": text(),
             "model": text(),
-            "output": many(_ITEM),
+            "output": array(_ITEM),
         },
-        usage=or_null(record(input_tokens=whole(), output_tokens=whole(), total_tokens=whole())),
+        usage=nullable(record(input_tokens=integer(), output_tokens=integer(), total_tokens=integer())),
     ),
 )
 _RESPONSE_EVENT = record(
@@ -112,10 +113,10 @@ _RESPONSE_EVENT = record(
     response=_RESPONSE,
 )
 _VECTOR = record(
-    {"object": choice("embedding"), "index": whole(), "embedding": either(many(number()), text())}
+    {"object": choice("embedding"), "index": integer(), "embedding": any_of(array(number()), text())}
 )
 _LISTED = named(
-    "OpenAIModel", record({"id": text(), "object": choice("model"), "created": whole(), "owned_by": text()})
+    "OpenAIModel", record({"id": text(), "object": choice("model"), "created": integer(), "owned_by": text()})
 )
 
 ENTRIES = (
@@ -124,9 +125,9 @@ ENTRIES = (
         "/v1/chat/completions",
         "Answer a conversation",
         body=record(
-            {"model": MODEL, "messages": many(_MESSAGE, minItems=1)},
+            {"model": MODEL, "messages": array(_MESSAGE, minItems=1)},
             **_COMPLETING,
-            tools=many(TOOL),
+            tools=array(TOOL),
             response_format=record(
                 {"type": choice("text", "json_object", "json_schema")}, json_schema=record(schema=mapping())
             ),
@@ -154,10 +155,10 @@ ENTRIES = (
         "Make a response",
         "Ollama keeps no responses, so send the whole conversation each time.",
         body=record(
-            {"model": MODEL, "input": either(text(), many(_ITEM))},
+            {"model": MODEL, "input": any_of(text(), array(_ITEM))},
             instructions=text("The system prompt."),
-            max_output_tokens=whole(minimum=1),
-            tools=many(record({"type": choice("function"), "name": text()}, parameters=mapping())),
+            max_output_tokens=integer(minimum=1),
+            tools=array(record({"type": choice("function"), "name": text()}, parameters=mapping())),
             **_SAMPLING,
         ),
         example={"model": EXAMPLE_MODEL, "input": QUESTION},
@@ -169,14 +170,14 @@ ENTRIES = (
         "/v1/embeddings",
         "Embed texts",
         body=record(
-            {"model": MODEL, "input": either(text(), many(text(), minItems=1))},
-            dimensions=whole("Shorten each vector to this length.", minimum=1),
+            {"model": MODEL, "input": any_of(text(), array(text(), minItems=1))},
+            dimensions=integer("Shorten each vector to this length.", minimum=1),
             encoding_format=choice("float", "base64"),
         ),
         example={"model": EXAMPLE_EMBEDDER, "input": [QUESTION]},
         replies={
             JSON: record(
-                {"object": choice("list"), "data": or_null(many(_VECTOR)), "model": text()}, usage=_USAGE
+                {"object": choice("list"), "data": nullable(array(_VECTOR)), "model": text()}, usage=_USAGE
             )
         },
         errors=MODEL_ERRORS,
@@ -191,7 +192,7 @@ ENTRIES = (
             language=text(),
             prompt=text("Words that the recording may hold."),
             response_format=choice("json", "text"),
-            stream=flag("For OpenAI-style servers that can stream a transcript."),
+            stream=boolean("For OpenAI-style servers that can stream a transcript."),
         ),
         body_type=FORM,
         example={"model": "gemma4", "file": "@speech.wav"},
@@ -206,7 +207,7 @@ ENTRIES = (
         "GET",
         "/v1/models",
         "List models",
-        replies={JSON: record({"object": choice("list"), "data": many(_LISTED)})},
+        replies={JSON: record({"object": choice("list"), "data": array(_LISTED)})},
     ),
     Entry(
         "GET",

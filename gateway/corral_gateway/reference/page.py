@@ -6,7 +6,7 @@ from html import escape
 from importlib.resources import files
 from typing import Any
 
-from corral_gateway.reference.shapes import Shape
+from corral_gateway.reference.json_schema import Schema
 
 Node = dict[str, Any]
 
@@ -20,7 +20,7 @@ _RULES = {
 
 
 def render(document: Node) -> str:
-    info, shapes = document["info"], _Shapes(document["components"]["schemas"])
+    info, renderer = document["info"], _SchemaRenderer(document["components"]["schemas"])
     links, sections = [], []
     for tag in document["tags"]:
         name = escape(tag["name"])
@@ -32,7 +32,7 @@ def render(document: Node) -> str:
                     anchor = escape(operation["operationId"])
                     title = f'<b class="method {method}">{method.upper()}</b> <code>{escape(path)}</code>'
                     links.append(f'<a href="#{anchor}">{title}</a>')
-                    body = _operation(operation, shapes, also_head="head" in methods)
+                    body = _operation(operation, renderer, also_head="head" in methods)
                     sections.append(f'<section id="{anchor}"><h3>{title}</h3>{body}</section>')
     title = escape(info["title"])
     return f"""<!doctype html>
@@ -44,7 +44,7 @@ def render(document: Node) -> str:
 <nav aria-label="Routes">{"".join(links)}</nav>{"".join(sections)}</main></body></html>"""
 
 
-def _operation(operation: Node, shapes: "_Shapes", *, also_head: bool) -> str:
+def _operation(operation: Node, renderer: "_SchemaRenderer", *, also_head: bool) -> str:
     notes = [
         operation.get("description", ""),
         "It needs no key." if operation.get("security") == [] else "",
@@ -59,9 +59,9 @@ def _operation(operation: Node, shapes: "_Shapes", *, also_head: bool) -> str:
             "properties": {p["name"]: p["schema"] for p in parameters},
             "required": [p["name"] for p in parameters if p.get("required")],
         }
-        parts.append(_fold("Parameters", shapes.fields(fields), is_open=True))
+        parts.append(_fold("Parameters", renderer.fields(fields), is_open=True))
     for media, content in operation.get("requestBody", {}).get("content", {}).items():
-        parts.append(_fold(f"Request `{media}`", shapes.whole(content["schema"]), is_open=True))
+        parts.append(_fold(f"Request `{media}`", renderer.render(content["schema"]), is_open=True))
     errors = []
     error_bodies: dict[str, list[str]] = {}
     for status, response in operation["responses"].items():
@@ -69,70 +69,70 @@ def _operation(operation: Node, shapes: "_Shapes", *, also_head: bool) -> str:
         if int(status) >= 400:
             errors.append(f"<tr><th>{status}</th><td>{_inline(response['description'])}</td></tr>")
             body = contents["application/json"]["schema"]
-            error_bodies.setdefault(shapes.whole(body), []).append(status)
+            error_bodies.setdefault(renderer.render(body), []).append(status)
             continue
         if not contents:
             parts.append(_fold(f"Response {status}", "<p>No body.</p>"))
         for media, content in contents.items():
             if "itemSchema" in content:
-                parts.append(_fold(f"Stream {status} `{media}`", shapes.whole(content["itemSchema"])))
+                parts.append(_fold(f"Stream {status} `{media}`", renderer.render(content["itemSchema"])))
             else:
-                parts.append(_fold(f"Response {status} `{media}`", shapes.whole(content["schema"])))
+                parts.append(_fold(f"Response {status} `{media}`", renderer.render(content["schema"])))
     bodies = "".join(f"<h4>Body of {', '.join(codes)}</h4>{body}" for body, codes in error_bodies.items())
     codes = " ".join(f"`{status}`" for status in operation["responses"] if int(status) >= 400)
     return "".join([*parts, _fold(f"Errors {codes}", f"<table>{''.join(errors)}</table>{bodies}")])
 
 
-class _Shapes:
-    def __init__(self, components: dict[str, Shape]) -> None:
+class _SchemaRenderer:
+    def __init__(self, components: dict[str, Schema]) -> None:
         self._components = components
 
-    def whole(self, shape: Shape) -> str:
-        return self.fields(shape) or f"<p>{escape(self._kind(shape))}</p>"
+    def render(self, schema: Schema) -> str:
+        return self.fields(schema) or f"<p>{escape(self._kind(schema))}</p>"
 
-    def fields(self, shape: Shape) -> str:
-        """The fields of the objects that a shape is or holds; empty if there are none."""
-        shape = self._resolved(shape)
-        if "items" in shape:
-            return self.fields(shape["items"])
-        if forms := [form for option in shape.get("anyOf", ()) if (form := self.fields(option))]:
+    def fields(self, schema: Schema) -> str:
+        """The fields of the objects that a schema is or holds; empty if there are none."""
+        schema = self._resolved(schema)
+        if "items" in schema:
+            return self.fields(schema["items"])
+        if forms := [form for variant in schema.get("anyOf", ()) if (form := self.fields(variant))]:
             return "<h4>or</h4>".join(forms)
         rows = [
-            self._row(name, self._resolved(field), name in shape.get("required", ()))
-            for name, field in shape.get("properties", {}).items()
+            self._row(name, self._resolved(field), name in schema.get("required", ()))
+            for name, field in schema.get("properties", {}).items()
         ]
         return f"<ul>{''.join(rows)}</ul>" if rows else ""
 
-    def _row(self, name: str, shape: Shape, is_required: bool) -> str:
+    def _row(self, name: str, schema: Schema, is_required: bool) -> str:
         rules = [
-            f"{label}: `{json.dumps(shape[key])}`."
+            f"{label}: `{json.dumps(schema[key])}`."
             for key, label in _RULES.items()
-            if shape.get(key) is not None
+            if schema.get(key) is not None
         ]
-        words = _inline(" ".join([shape.get("description", ""), *rules]))
+        words = _inline(" ".join([schema.get("description", ""), *rules]))
         mark = " <em>required</em>" if is_required else ""
-        inner = self.fields(shape)
+        inner = self.fields(schema)
         return (
-            f"<li><code>{escape(name)}</code><span><i>{escape(self._kind(shape))}</i>{mark} {words}</span>"
+            f"<li><code>{escape(name)}</code><span><i>{escape(self._kind(schema))}</i>{mark} {words}</span>"
             f"{_fold(f'Fields of {name}', inner) if inner else ''}</li>"
         )
 
-    def _kind(self, shape: Shape) -> str:
-        shape = self._resolved(shape)
-        if values := shape.get("enum", [shape["const"]] if "const" in shape else []):
+    def _kind(self, schema: Schema) -> str:
+        schema = self._resolved(schema)
+        if values := schema.get("enum", [schema["const"]] if "const" in schema else []):
             return " | ".join(map(json.dumps, values))
-        if "anyOf" in shape:
-            return " | ".join(dict.fromkeys(map(self._kind, shape["anyOf"])))
-        kinds = shape.get("type", "any")
+        if "anyOf" in schema:
+            return " | ".join(dict.fromkeys(map(self._kind, schema["anyOf"])))
+        kinds = schema.get("type", "any")
         kind = kinds if isinstance(kinds, str) else " | ".join(kinds)
-        return kind.replace("array", f"array of {self._kind(shape['items'])}") if "items" in shape else kind
+        return kind.replace("array", f"array of {self._kind(schema['items'])}") if "items" in schema else kind
 
-    def _resolved(self, shape: Shape) -> Shape:
-        if "$ref" in shape:
-            return self._components[shape["$ref"].rpartition("/")[2]]
-        if inner := shape.get("contentSchema") or next(iter(shape.get("allOf", ())), None):
-            return self._resolved(inner) | {key: shape[key] for key in shape.keys() & {"description"}}
-        return shape
+    def _resolved(self, schema: Schema) -> Schema:
+        if "$ref" in schema:
+            return self._components[schema["$ref"].rpartition("/")[2]]
+        if inner := schema.get("contentSchema") or next(iter(schema.get("allOf", ())), None):
+            return self._resolved(inner) | {key: schema[key] for key in schema.keys() & {"description"}}
+        return schema
 
 
 def _fold(title: str, body: str, *, is_open: bool = False) -> str:

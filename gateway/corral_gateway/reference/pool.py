@@ -10,22 +10,32 @@ from corral_gateway.reference.entry import (
     Entry,
     Parameter,
 )
+from corral_gateway.reference.json_schema import (
+    any_of,
+    array,
+    boolean,
+    integer,
+    mapping,
+    named,
+    nullable,
+    record,
+    text,
+)
 from corral_gateway.reference.ollama import ERROR, MESSAGE, OPTIONS
-from corral_gateway.reference.shapes import either, flag, many, mapping, named, or_null, record, text, whole
 
 _DETAILS = named(
     "ModelDetails",
     record(
         format=text(),
         family=text(),
-        families=or_null(many(text())),
+        families=nullable(array(text())),
         parameter_size=text(),
         quantization_level=text(),
     ),
 )
 _NAMES = {"name": text(), "model": text("The same as `name`.")}
-_STORED = {"size": whole("In bytes."), "digest": text(), "details": _DETAILS}
-_LOADED = record(_NAMES, **_STORED, size_vram=whole(), context_length=whole(), expires_at=text())
+_STORED = {"size": integer("In bytes."), "digest": text(), "details": _DETAILS}
+_LOADED = record(_NAMES, **_STORED, size_vram=integer(), context_length=integer(), expires_at=text())
 
 DISCOVERY = (
     Entry(
@@ -33,21 +43,21 @@ DISCOVERY = (
         "/api/tags",
         "List models",
         "Each model and route that the key may use, once, newest first.",
-        replies={JSON: record({"models": many(record(_NAMES, modified_at=text(), **_STORED))})},
+        replies={JSON: record({"models": array(record(_NAMES, modified_at=text(), **_STORED))})},
         also_head=True,
     ),
-    Entry("GET", "/api/ps", "List loaded models", replies={JSON: record({"models": many(_LOADED)})}),
+    Entry("GET", "/api/ps", "List loaded models", replies={JSON: record({"models": array(_LOADED)})}),
     Entry(
         "POST",
         "/api/show",
         "Describe a model",
-        body=record({"model": MODEL}, verbose=flag("Include the long lists, such as the vocabulary.")),
+        body=record({"model": MODEL}, verbose=boolean("Include the long lists, such as the vocabulary.")),
         example={"model": EXAMPLE_MODEL},
         replies={
             JSON: record(
-                capabilities=many(text(), "Such as `completion`, `tools` or `embedding`."),
+                capabilities=array(text(), "Such as `completion`, `tools` or `embedding`."),
                 details=_DETAILS,
-                model_info=or_null(mapping("The metadata of the weights.")),
+                model_info=nullable(mapping("The metadata of the weights.")),
                 template=text(),
                 parameters=text(),
                 modelfile=text(),
@@ -80,11 +90,11 @@ _PROGRESS = named(
     record(
         {"status": text("The step. The last is `success`.")},
         digest=text("The layer that is being fetched."),
-        total=whole("Its size in bytes."),
-        completed=whole("The mean of what the servers have of it."),
+        total=integer("Its size in bytes."),
+        completed=integer("The mean of what the servers have of it."),
     ),
 )
-_PROGRESSES = {JSON: _PROGRESS, LINES: either(_PROGRESS, ERROR)}
+_PROGRESSES = {JSON: _PROGRESS, LINES: any_of(_PROGRESS, ERROR)}
 _NOT_ADMIN = {403: "The key is not an admin key, or may not use this name."}
 _CHANGE_ERRORS = {
     **_NOT_ADMIN,
@@ -107,7 +117,7 @@ MANAGEMENT = (
         "Onto every Ollama server that could serve it.",
         body=record(
             {"model": text("Its name in a registry.", minLength=1)},
-            insecure=flag("Allow a registry without TLS."),
+            insecure=boolean("Allow a registry without TLS."),
             stream=STREAM_BY_DEFAULT,
         ),
         example={"model": EXAMPLE_MODEL, "stream": False},
@@ -124,7 +134,7 @@ MANAGEMENT = (
             system=text(),
             template=text(),
             parameters=OPTIONS,
-            messages=many(MESSAGE),
+            messages=array(MESSAGE),
             stream=STREAM_BY_DEFAULT,
         ),
         example={"model": "brief", "from": EXAMPLE_MODEL, "system": "Be brief.", "stream": False},

@@ -53,7 +53,7 @@ class _Usage(msgspec.Struct):
 
 
 class _Content(msgspec.Struct):
-    """A block, or a piece of one."""
+    """A content block, or a piece of one."""
 
     text: Any = None
     thinking: Any = None
@@ -72,7 +72,7 @@ class _Message(msgspec.Struct):
 
 
 class _Event(msgspec.Struct):
-    """Left unparsed, as an event that we do not know may use these names for anything."""
+    """One event of a stream. Its parts stay raw, as an unknown event may use these names for anything."""
 
     type: str = ""
     message: Raw = Raw(b"null")
@@ -95,11 +95,11 @@ class AnthropicReply(Reply):
             return b""
         event = _event.decode(data)
         if event.type == "content_block_delta":
-            self.usage.saw(_content.decode(event.delta).written)
+            self.usage.count_output(_content.decode(event.delta).written)
         elif event.type == "message_start":
             # Ollama's figure here is a guess. It counts only if the closing one leaves it standing.
             self._note_prompt(_message.decode(event.message).usage)
-            return self.echo_in_event(frame, "message")
+            return self.rename_in_event(frame, "message")
         elif event.type == "message_delta":
             self._count(_message.decode(data).usage)
         elif event.type == "message_stop":
@@ -114,12 +114,12 @@ class AnthropicReply(Reply):
         if message.error:
             self.failure = error_text(message.error)
         for block in message.content or ():
-            self.usage.saw(block.written)
+            self.usage.count_output(block.written)
         self._count(message.usage)
-        return self.echo_in_object(body)
+        return self.rename_in_object(body)
 
     def _note_prompt(self, usage: _Usage | None) -> None:
-        """`input_tokens` leaves out what the cache took or gave."""
+        """Keeps each part of the prompt's count, as `input_tokens` leaves out cached tokens."""
         for name in ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens"):
             if usage is not None and (count := getattr(usage, name)) is not None:
                 self._prompt_parts[name] = count

@@ -27,15 +27,18 @@ _KNOWN = frozenset(
 )
 _NULL = Raw(b"null")
 _ESCAPE = re.compile(rb"(\\ud[89ab]\w\w\\ud[c-f]\w\w|\\\\)|\\ud[89a-f]\w\w", re.IGNORECASE)
-_TRAILING = re.compile(r"trailing characters \(byte (\d+)\)")
+# msgspec's error for a value that has more text after it.
+TRAILING_CHARACTERS = re.compile(r"trailing characters \(byte (\d+)\)")
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 _DEPTH_STEP = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 
 encode = msgspec.json.Encoder().encode
+# Decodes a JSON object one level deep, and leaves its values unparsed.
+decode_object = msgspec.json.Decoder(dict[str, Raw]).decode
 
 
 class _Key:
-    """Equal only to itself, so that decoding keeps duplicates, in order."""
+    """A JSON key that is equal only to itself, so that decoding keeps duplicates, in order."""
 
     __slots__ = ("text",)
     left = 0
@@ -71,13 +74,13 @@ def read_fields(body: bytes) -> Fields:
     return fields
 
 
-def get(fields: Fields, name: str, shape: type[T]) -> T | None:
+def get(fields: Fields, name: str, type_: type[T]) -> T | None:
     """A client's field as a value; None if it is absent or null."""
     raw = fields.get(name, _NULL)
     if raw == _NULL:
         return None
     try:
-        return msgspec.json.decode(raw, type=shape)
+        return msgspec.json.decode(raw, type=type_)
     except msgspec.DecodeError as error:
         raise GatewayError(400, f"invalid field '{name}': {error}") from None
 
@@ -87,12 +90,12 @@ def get_object(fields: Fields, name: str) -> Fields:
 
 
 def get_struct(fields: Fields, name: str) -> Fields:
-    """An object whose keys Go matches without case, unlike those of `options`."""
+    """A field as an object whose keys Go matches without case, unlike those of `options`."""
     return read_fields(bytes(fields[name])) if get_object(fields, name) else {}
 
 
 def number(value: Raw | None) -> float | None:
-    """None for anything else, which is left for the server to refuse."""
+    """A JSON number or boolean as a float. None for anything else, which is left for the server to reject."""
     try:
         return None if value is None else float(_number.decode(value))
     except (ValueError, OverflowError):
@@ -100,26 +103,26 @@ def number(value: Raw | None) -> float | None:
 
 
 def named_model(fields: Fields) -> str:
-    """For the routes that also take the legacy `name`."""
+    """The model that a request names, in `model` or in the legacy `name`."""
     if model := get(fields, "model", str) or get(fields, "name", str):
         return model
     raise GatewayError(400, "model is required")
 
 
 def _decode(body: bytes) -> dict[_Key, Raw]:
-    """Like Go, takes half a surrogate pair, as a cut emoji leaves, and ignores what follows the object."""
+    """Decodes a body as Go does: it takes half a surrogate pair, and ignores what follows the object."""
     while True:
         _Key.left = limits.BODY_FIELDS
         try:
             return _decoder.decode(body)
         except msgspec.DecodeError as error:
-            if trailing := _TRAILING.search(str(error)):
-                mended = body[: int(trailing[1]) - 1]
+            if trailing := TRAILING_CHARACTERS.search(str(error)):
+                repaired = body[: int(trailing[1]) - 1]
             else:
-                mended = _ESCAPE.sub(lambda escape: escape[1] or rb"\ufffd", body)
-            if mended == body:
+                repaired = _ESCAPE.sub(lambda escape: escape[1] or rb"\ufffd", body)
+            if repaired == body:
                 raise GatewayError(400, f"the request body is not a JSON object: {error}") from None
-            body = mended
+            body = repaired
 
 
 def _check_nesting(body: bytes) -> None:

@@ -11,25 +11,24 @@ import msgspec
 from msgspec import Raw
 
 from corral_gateway.errors import GatewayError, UpstreamError
-from corral_gateway.wire.body import Fields, encode, get, number, read_fields
-from corral_gateway.wire.frames import Frames, event_data, event_name, named_event
+from corral_gateway.wire.body import Fields, decode_object, encode, get, number, read_fields
+from corral_gateway.wire.frames import FrameSplitter, event_data, event_name, named_event
 from corral_gateway.wire.usage import Usage
 from corral_pool.snapshot import Options, Protocol
 
-# A count that a counter can take.
+# A token count, within the range that a metric can hold.
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
 
 # The client's options that decide how a model is loaded, and the most tokens that it wants.
 Demands = tuple[tuple[tuple[str, float], ...], float]
 
-# Not OpenAI's own, but llama.cpp and vLLM take most of them under Ollama's names.
+# Sampling options that OpenAI lacks, but that llama.cpp and vLLM mostly take under Ollama's names.
 EXTRA_SAMPLING = ("top_k", "min_p", "typical_p", "repeat_penalty", "repeat_last_n")
 
-_RIVAL_LIMITS = ("max_completion_tokens", "n_predict")  # which win over max_tokens on some servers
+_OTHER_LIMIT_FIELDS = ("max_completion_tokens", "n_predict")  # some servers prefer these to max_tokens
 _NO_LIMIT = 2**31 - 1  # /v1/messages refuses a negative one
 _MODEL_FIELD = re.compile(rb'"model": ?"[^"\\]*(?:\\.[^"\\]*)*"')
 _EMPTY = (Raw(b"null"), Raw(b'""'), Raw(b"[]"))
-_object = msgspec.json.Decoder(dict[str, Raw])
 
 
 @dataclass(frozen=True)
@@ -70,22 +69,24 @@ class Destination:
 class Reply(ABC):
     """Reads one reply of a server, counts it, and gives the bytes for the client."""
 
-    frame_end: ClassVar[bytes] = b"\n\n"  # in the server's stream
-    plain_type: bytes | None = None  # of a plain reply, if it is not the dialect's JSON
+    frame_end: ClassVar[bytes] = b"\n\n"  # what ends a frame in the server's stream
+    plain_type: bytes | None = None  # the content type of a plain reply, if it is not the dialect's JSON
 
     def __init__(self, request: ParsedRequest, sent_model: str | None) -> None:
         """`sent_model` is the name that the server will echo, if we know it."""
         self.usage = Usage()
         self.finished = False  # the dialect's end marker came
         self.failure: str | None = None  # the server's own error, inside its stream
-        self._frames = Frames(self.frame_end)
+        self._splitter = FrameSplitter(self.frame_end)
         self._model = request.model
-        self._echo = None if sent_model == request.model else b'"model":' + encode(request.model)
+        self._client_model_field = (
+            None if sent_model == request.model else b'"model":' + encode(request.model)
+        )
 
     def feed(self, data: bytes) -> bytes:
         """The next part of a stream, in whole frames. Nothing passes after its end or a failure."""
         out = []
-        for frame in self._frames.feed(data):
+        for frame in self._splitter.feed(data):
             if self.finished or self.failure is not None:
                 break
             try:
@@ -95,6 +96,7 @@ class Reply(ABC):
         return b"".join(out)
 
     def plain(self, body: bytes) -> bytes:
+        """Reads a whole reply that was not streamed, and gives the client's body. Raises if it failed."""
         try:
             out = self.read_plain(body)
         except (ValueError, RecursionError):
@@ -111,25 +113,26 @@ class Reply(ABC):
     @abstractmethod
     def read_plain(self, body: bytes) -> bytes: ...
 
-    def echo_in_frame(self, frame: bytes) -> bytes:
-        """For frames whose first `model` key is their own, which is quicker than parsing them."""
-        if self._echo is None or (found := _MODEL_FIELD.search(frame)) is None:
+    def rename_in_frame(self, frame: bytes) -> bytes:
+        """Puts the client's name for the model into a frame, unparsed: its first `model` must be its own."""
+        if self._client_model_field is None or (found := _MODEL_FIELD.search(frame)) is None:
             return frame
-        return frame[: found.start()] + self._echo + frame[found.end() :]
+        return frame[: found.start()] + self._client_model_field + frame[found.end() :]
 
-    def echo_in_event(self, frame: bytes, holder: str) -> bytes:
-        """For a named event with the model in its object `holder`. Gives it with its end."""
-        if self._echo is not None:
-            event = _object.decode(event_data(frame))
+    def rename_in_event(self, frame: bytes, holder: str) -> bytes:
+        """Puts the client's name for the model into an event's object `holder`, and ends the event."""
+        if self._client_model_field is not None:
+            event = decode_object(event_data(frame))
             if bytes(event[holder]).startswith(b"{"):
-                event[holder] = Raw(self.echo_in_object(event[holder]))
+                event[holder] = Raw(self.rename_in_object(event[holder]))
                 return named_event(event_name(frame), encode(event))
         return frame + b"\n\n"
 
-    def echo_in_object(self, body: bytes | Raw) -> bytes:
-        if self._echo is None:
+    def rename_in_object(self, body: bytes | Raw) -> bytes:
+        """Puts the client's name for the model into a JSON object."""
+        if self._client_model_field is None:
             return bytes(body)
-        fields: Fields = _object.decode(body)
+        fields: Fields = decode_object(body)
         return encode(fields | {"model": self._model}) if "model" in fields else bytes(body)
 
 
@@ -176,6 +179,7 @@ class Operation:
         return b"".join(parts)
 
     def outbound(self, request: ParsedRequest, to: Destination) -> Outbound:
+        """The request for a server that speaks this dialect."""
         if to.protocol == "OpenAI":
             model, echoed = to.model, None
         else:
@@ -192,11 +196,13 @@ class Operation:
         return {name: value for name, value in options.items() if name not in self.option_fields}
 
     def demands(self, request: ParsedRequest) -> Demands:
-        rivals = [name for name in _RIVAL_LIMITS if name in request.fields]
-        names = [self.option_fields.get("num_predict", ""), *rivals]
+        """The request's load options, and the most tokens that it may write."""
+        others = [name for name in _OTHER_LIMIT_FIELDS if name in request.fields]
+        names = [self.option_fields.get("num_predict", ""), *others]
         return (), max(most_output(request.fields.get(name)) for name in names)
 
     def unloads(self, request: ParsedRequest) -> bool:
+        """Whether the request only asks to unload the model."""
         return False
 
 
@@ -207,14 +213,15 @@ def with_options(fields: Fields, option_fields: Mapping[str, str], to: Destinati
         names |= {name: name for name in EXTRA_SAMPLING}
     fields = fields | {names[name]: value for name, value in to.options.items() if name in names}
     if isinstance(longest := to.options.get("num_predict"), int) and "num_predict" in names:
-        for rival in _RIVAL_LIMITS:
-            fields.pop(rival, None)
+        for other in _OTHER_LIMIT_FIELDS:
+            fields.pop(other, None)
         if longest < 0 and names["num_predict"] in fields:
             fields[names["num_predict"]] = _NO_LIMIT if to.protocol == "Ollama" else None
     return fields
 
 
 def most_output(limit: Raw | None) -> float:
+    """The most tokens that a client's limit field allows; infinite if it sets none."""
     tokens = number(limit)
     return tokens if tokens and tokens >= 1 else math.inf  # Ollama cuts 0.5 to 0, which is no limit
 

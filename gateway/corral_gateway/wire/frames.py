@@ -4,7 +4,7 @@ from corral_gateway import limits
 from corral_gateway.errors import UpstreamError
 
 
-class Frames:
+class FrameSplitter:
     """Splits a stream into frames. NDJSON lines end in one newline, server-sent events in two."""
 
     __slots__ = ("_end", "_pending")

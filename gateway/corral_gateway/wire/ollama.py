@@ -22,20 +22,20 @@ from corral_gateway.wire.dialect import (
 from corral_pool.duration import GO_UNITS, parse_duration
 from corral_pool.snapshot import Options
 
-# Fixed when a model is loaded, so that a request with other values reloads it.
+# The options that are fixed when a model is loaded, so that a request with other values reloads it.
 LOAD_OPTIONS = ("num_ctx", "num_batch", "num_gpu", "main_gpu", "use_mmap", "num_thread")
 _LONGEST_DURATION = 80
 
 
-def _error_body(refusal: GatewayError) -> bytes:
-    return encode({"error": refusal.message})
+def _error_body(error: GatewayError) -> bytes:
+    return encode({"error": error.message})
 
 
 DIALECT = Dialect(
     json_type=b"application/json; charset=utf-8",
     stream_type=b"application/x-ndjson",
     error_body=_error_body,
-    error_frame=lambda refusal: _error_body(refusal) + b"\n",
+    error_frame=lambda error: _error_body(error) + b"\n",
 )
 
 
@@ -68,20 +68,20 @@ class OllamaReply(Reply):
         if not frame:
             return b""
         self._count(_line.decode(frame))
-        return b"" if self.failure else self.echo_in_frame(frame) + b"\n"
+        return b"" if self.failure else self.rename_in_frame(frame) + b"\n"
 
     def read_plain(self, body: bytes) -> bytes:
         self._count(_line.decode(body))
-        return self.echo_in_object(body)
+        return self.rename_in_object(body)
 
     def _count(self, line: _Line) -> None:
         if line.error is not None:
             self.failure = error_text(line.error)
             return
         usage, message = self.usage, line.message
-        usage.saw(message.content or line.response or message.thinking or line.thinking)
+        usage.count_output(message.content or line.response or message.thinking or line.thinking)
         if message.tool_calls:
-            usage.saw(str(message.tool_calls, "utf-8"))
+            usage.count_output(str(message.tool_calls, "utf-8"))
         usage.prompt, usage.completion = line.prompt_eval_count, line.eval_count
         if line.done:
             self.finished = True

@@ -2,11 +2,8 @@
 
 from typing import Any
 
-import msgspec
-from msgspec import Raw
-
 from corral_gateway.errors import GatewayError
-from corral_gateway.wire.body import Fields, encode, get, get_struct
+from corral_gateway.wire.body import Fields, decode_object, encode, get, get_struct
 from corral_gateway.wire.dialect import Destination, Dialect, Operation, ParsedRequest
 from corral_gateway.wire.openai_chunks import Chunk, ChunkReader
 
@@ -38,9 +35,6 @@ DIALECT = Dialect(
 )
 
 
-_object = msgspec.json.Decoder(dict[str, Raw])
-
-
 class OpenAIReply(ChunkReader):
     """Relays a reply as it came, but for the model's name and counts that the client did not ask for."""
 
@@ -58,14 +52,14 @@ class OpenAIReply(ChunkReader):
         if chunk.usage is not None and self._hide_usage:
             if not chunk.choices:
                 return b""
-            data = encode({name: value for name, value in _object.decode(data).items() if name != "usage"})
-        return b"data: %s\n\n" % self.echo_in_frame(data.replace(b"\n", b""))
+            data = encode({name: value for name, value in decode_object(data).items() if name != "usage"})
+        return b"data: %s\n\n" % self.rename_in_frame(data.replace(b"\n", b""))
 
     def write_end(self) -> bytes:
         return b"data: [DONE]\n\n"
 
     def write_plain(self, chunk: Chunk, body: bytes) -> bytes:
-        return self.echo_in_object(body)
+        return self.rename_in_object(body)
 
 
 def _has_only_empty_choices(chunk: Chunk) -> bool:

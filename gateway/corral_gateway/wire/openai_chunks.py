@@ -145,7 +145,7 @@ class ChunkReader(Reply):
         if chunk.error is not None:
             self.failure = error_text(chunk.error)
         for choice in chunk.choices or ():
-            self.usage.saw(choice.output())
+            self.usage.count_output(choice.output())
         if chunk.usage is not None:
             self.usage.report(chunk.usage.prompt_tokens, chunk.usage.completion_tokens)
         return chunk

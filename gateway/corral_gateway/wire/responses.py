@@ -68,7 +68,7 @@ class ResponsesReply(Reply):
             self.failure = error_text(event.error or event.message)
             return b""
         if isinstance(event.delta, str):
-            self.usage.saw(event.delta)
+            self.usage.count_output(event.delta)
         if event.type in _ENDS:
             response = _response.decode(event.response)
             self._count(response)
@@ -77,7 +77,7 @@ class ResponsesReply(Reply):
                 self.failure = error_text(response.error)
             else:
                 self.finished = True
-        return self.echo_in_event(frame, "response") if event.response else frame + b"\n\n"
+        return self.rename_in_event(frame, "response") if event.response else frame + b"\n\n"
 
     def read_plain(self, body: bytes) -> bytes:
         response = _response.decode(body)
@@ -85,10 +85,10 @@ class ResponsesReply(Reply):
             self.failure = error_text(response.error)
         for item in response.output or ():
             for part in (*(item.summary or ()), *(item.content or ())):
-                self.usage.saw(part.text or "")
-            self.usage.saw(str(item.arguments or ""))
+                self.usage.count_output(part.text or "")
+            self.usage.count_output(str(item.arguments or ""))
         self._count(response)
-        return self.echo_in_object(body)
+        return self.rename_in_object(body)
 
     def _count(self, response: _Response) -> None:
         if response.usage is not None:

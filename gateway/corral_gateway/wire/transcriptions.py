@@ -92,7 +92,7 @@ def _read_form(body: bytes, content_type: bytes) -> list[_Part]:
 
 
 def _write_form(parts: list[_Part]) -> tuple[bytes, str]:
-    """The body and its content type."""
+    """Encodes a form, and returns the body and its content type."""
     boundary, pieces = secrets.token_hex(16), []
     for part in parts:
         head = f'--{boundary}\r\nContent-Disposition: form-data; name="{part.name}"'
@@ -105,7 +105,7 @@ def _write_form(parts: list[_Part]) -> tuple[bytes, str]:
 
 
 def _value(parts: list[_Part], name: str) -> str:
-    """The first, as in Ollama."""
+    """The value of a text field. Of duplicates it takes the first, as Ollama does."""
     values = (part.content for part in parts if part.name == name and not part.filename)
     return next(values, b"").decode(errors="replace")
 
@@ -119,7 +119,7 @@ class _Usage(msgspec.Struct):
 
 
 class _Transcript(msgspec.Struct):
-    """A whole one, or an event of a stream."""
+    """A whole transcript, or one event of a stream."""
 
     type: str = ""
     text: str | None = None
@@ -139,13 +139,13 @@ class TranscriptionReply(Reply):
             self.finished = True
         else:
             event = self._read(data)
-            self.usage.saw(event.delta if isinstance(event.delta, str) else "")
+            self.usage.count_output(event.delta if isinstance(event.delta, str) else "")
             self.finished = event.type == "transcript.text.done" and not self.failure
-        return b"" if self.failure else self.echo_in_frame(frame) + b"\n\n"
+        return b"" if self.failure else self.rename_in_frame(frame) + b"\n\n"
 
     def read_plain(self, body: bytes) -> bytes:
-        self.usage.saw(self._read(body).text or "")
-        return self.echo_in_object(body)
+        self.usage.count_output(self._read(body).text or "")
+        return self.rename_in_object(body)
 
     def _read(self, data: bytes) -> _Transcript:
         transcript = _transcript.decode(data)
@@ -162,18 +162,21 @@ class _TextReply(TranscriptionReply):
     plain_type = b"text/plain; charset=utf-8"
 
     def read_plain(self, body: bytes) -> bytes:
-        self.usage.saw(body.decode(errors="replace"))
+        self.usage.count_output(body.decode(errors="replace"))
         return body
 
 
 class _UnwrappedReply(TranscriptionReply):
-    """Text, asked for as JSON: a failed Ollama answers 200 with no body, which as text would mean silence."""
+    """Gives the client plain text from a reply that was asked for as JSON.
+
+    A failed Ollama answers 200 with no body, which as text would mean silence.
+    """
 
     plain_type = b"text/plain"
 
     def read_plain(self, body: bytes) -> bytes:
         text = self._read(body).text or ""
-        self.usage.saw(text)
+        self.usage.count_output(text)
         return text.encode()
 
 

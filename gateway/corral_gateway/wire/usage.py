@@ -1,10 +1,9 @@
 """How many tokens a request used: the server's count, or else an estimate. This is the only estimator."""
 
-import re
-
 import msgspec
 
 from corral_gateway.wire import attachments
+from corral_gateway.wire.body import TRAILING_CHARACTERS
 
 BYTES_PER_TOKEN = 4
 TOKENS_PER_ATTACHMENT = 768
@@ -13,7 +12,6 @@ _LONGEST_TOKEN = 12  # bytes
 # Ollama gives up on an answer, with no end marker, once a token has repeated more often than this.
 _REPEAT_LIMIT = 30
 
-_TRAILING = re.compile(r"trailing characters \(byte (\d+)\)")
 # A \uXXXX escape is 3 bytes of UTF-8, less one for each of these that it starts with. The table
 # merges the hex digits that make no difference.
 _HEX_RANGES = bytes.maketrans(b"234567" + b"9abcef", b"111111" + b"888888")
@@ -65,7 +63,7 @@ def _compact_values(prompt: bytes) -> list[bytes]:
         try:
             return [*values, colon + msgspec.json.format(rest, indent=-1).lower()]
         except (msgspec.DecodeError, RecursionError) as error:
-            if (trailing := _TRAILING.search(str(error))) is None:
+            if (trailing := TRAILING_CHARACTERS.search(str(error))) is None:
                 return [*values, colon + rest]
         rest, end = memoryview(rest), int(trailing[1]) - 1
         values.append(colon + msgspec.json.format(rest[:end], indent=-1).lower())
@@ -99,7 +97,7 @@ class Usage:
         self._last = ""
         self._run = 0
 
-    def saw(self, text: str) -> None:
+    def count_output(self, text: str) -> None:
         """Counts one piece of the model's output."""
         if text:
             size = len(text) if text.isascii() else _utf8_size(text)  # saves a call for each token

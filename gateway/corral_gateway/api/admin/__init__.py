@@ -1,1 +1,1 @@
-"""The admin port."""
+"""The routes and the status page of the admin port."""

@@ -8,7 +8,7 @@ from importlib.resources import files
 
 @functools.cache
 def status_page() -> tuple[str, dict[str, str]]:
-    """The document and its headers."""
+    """The page's HTML, and the headers to send with it."""
     html, style, script = (
         files("corral_gateway.api.admin").joinpath(f"page.{kind}").read_text("utf-8")
         for kind in ("html", "css", "js")

@@ -1,4 +1,4 @@
-"""What someone on call should read first, as sentences."""
+"""The pool's problems, as sentences for someone on call."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence

@@ -1,4 +1,4 @@
-"""What the gateway says about itself."""
+"""Builds the report that the operator reads: the state of each server and route."""
 
 from corral_gateway.inference.dispatcher import Dispatcher
 from corral_gateway.inventory.catalog import ServedModel, mixed_digests

@@ -1,4 +1,4 @@
-"""What people are told on `GET /status`: the operator's report, and all that changes by the second."""
+"""The body of `GET /status`: the operator's report, and all that changes by the second."""
 
 from typing import Literal
 
@@ -6,7 +6,7 @@ from pydantic import BaseModel
 
 from corral_pool.report import Report, ServerReport
 
-# Worst first. `asleep` is down, on an optional endpoint.
+# A server's states, worst first. `asleep` is down, on an optional endpoint.
 State = Literal["down", "degraded", "probing", "draining", "asleep", "up"]
 
 
@@ -37,7 +37,7 @@ class CallerStatus(BaseModel):
 
 
 class Plots(BaseModel):
-    """One value for each step, oldest first."""
+    """The plotted series. Each has one value for each step, oldest first."""
 
     step_seconds: int
     tokens_per_second: list[float]

@@ -1,7 +1,7 @@
-"""What one run may take. docs/modelroute.md states these."""
+"""The time and size limits of one agent run. docs/modelroute.md states them."""
 
 RUN_SECONDS = 1800.0
-CONNECT_SECONDS = 30.0  # with the whole list of tools
+CONNECT_SECONDS = 30.0  # to connect and read the whole list of tools
 CALL_SECONDS = 60.0
 
 RESULT_CHARACTERS = 8000

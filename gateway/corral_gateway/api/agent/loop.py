@@ -25,6 +25,8 @@ class Step:
 
 @dataclass
 class Run:
+    """The result of one agent run."""
+
     output: str = ""
     steps: list[Step] = field(default_factory=list)
     messages: Messages = field(default_factory=list)  # the new ones, in Ollama's form
@@ -40,7 +42,7 @@ async def run_agent(
     """Runs the agent to its answer. A step is one tool call. Raises a GatewayError."""
     conversation = _Conversation(complete, messages)
     if not agent.mcp_servers:
-        return conversation.end(await conversation.ask(None))
+        return conversation.end(await conversation.call_model(None))
     # The SDK takes a second to import, which would stall every stream.
     await asyncio.to_thread(import_module, "corral_gateway.api.agent.servers")
     from corral_gateway.api.agent.servers import connected
@@ -61,35 +63,35 @@ class _Conversation:
         self._start = [dict(message) for message in messages]
         self._run = Run()
 
-    async def ask(self, tools: list[dict[str, Any]] | None) -> Completion:
+    async def call_model(self, tools: list[dict[str, Any]] | None) -> Completion:
         run = self._run
-        said = await self._complete([*self._start, *run.messages], tools)
-        run.prompt_tokens += said.prompt_tokens
-        run.completion_tokens += said.completion_tokens
-        run.context_tokens = said.prompt_tokens + said.completion_tokens
-        return said
+        completion = await self._complete([*self._start, *run.messages], tools)
+        run.prompt_tokens += completion.prompt_tokens
+        run.completion_tokens += completion.completion_tokens
+        run.context_tokens = completion.prompt_tokens + completion.completion_tokens
+        return completion
 
     async def use_tools(self, toolbox: Toolbox, most: int) -> Run:
         run = self._run
-        while (said := await self.ask(toolbox.definitions or None)).tool_calls:
+        while (completion := await self.call_model(toolbox.definitions or None)).tool_calls:
             # Calls past the limit are left out, so that every call in the transcript has its result.
-            calls = said.tool_calls[: most - len(run.steps)]
+            calls = completion.tool_calls[: most - len(run.steps)]
             if calls:
-                run.messages.append({"role": "assistant", "content": said.text, "tool_calls": calls})
+                run.messages.append({"role": "assistant", "content": completion.text, "tool_calls": calls})
             for call in calls:
                 name, arguments = call["function"]["name"], call["function"].get("arguments") or {}
                 result = await toolbox.call(name, arguments)
                 run.steps.append(Step(name, arguments, result))
                 answers = {"tool_call_id": call["id"]} if call.get("id") else {}
                 run.messages.append({"role": "tool", "content": result, "tool_name": name, **answers})
-            if len(calls) < len(said.tool_calls):
+            if len(calls) < len(completion.tool_calls):
                 notice = f"[The agent ran out of steps (limit: {most}), so this answer may be incomplete.]"
-                return self.end(await self.ask(None), notice)
-        return self.end(said)
+                return self.end(await self.call_model(None), notice)
+        return self.end(completion)
 
-    def end(self, said: Completion, notice: str = "") -> Run:
+    def end(self, completion: Completion, notice: str = "") -> Run:
         run = self._run
-        run.notice = f"\n\n{notice}" if notice and said.text else notice
-        run.output = said.text + run.notice
+        run.notice = f"\n\n{notice}" if notice and completion.text else notice
+        run.output = completion.text + run.notice
         run.messages.append({"role": "assistant", "content": run.output})
         return run

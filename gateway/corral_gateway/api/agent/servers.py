@@ -20,7 +20,7 @@ from corral_pool.snapshot import McpServer
 
 _LONGEST_CAUSE = 500
 
-# These quote session ids, and the messages that they cannot parse.
+# These loggers are silenced: they quote session ids, and the messages that they cannot parse.
 for _name in ("mcp", "client", "httpx2"):
     logging.getLogger(_name).setLevel(logging.CRITICAL + 1)
 
@@ -97,7 +97,7 @@ class Server:
         start = f"Error: the call to MCP server {self.name} failed"
         if self._client is None:
             return f"{start}: {self._failure}"
-        self._http.fault = ""
+        self._http.failure = ""
         try:
             async with asyncio.timeout(limits.CALL_SECONDS):
                 result = await self._client.call_tool(tool, arguments)
@@ -130,9 +130,9 @@ class Server:
         if isinstance(error.__cause__, httpx2.ConnectError):
             cause = f"it cannot be reached ({error.__cause__})"
         elif isinstance(error, MCPError | _BadToolList):
-            cause = f"{self._http.fault} ({error})" if self._http.fault else str(error)
+            cause = f"{self._http.failure} ({error})" if self._http.failure else str(error)
         else:  # its text may quote a part of the token, which would not be found
-            cause = self._http.fault or f"its reply cannot be used ({type(error).__name__})"
+            cause = self._http.failure or f"its reply cannot be used ({type(error).__name__})"
         return self._without_token(cause)[:_LONGEST_CAUSE]
 
     def _without_token(self, text: str) -> str:

@@ -26,12 +26,12 @@ class ToolServer(Protocol):
 
 class Toolbox:
     def __init__(self, servers: Sequence[ToolServer]) -> None:
-        offered = [(server.name, tool) for server in servers for tool in server.tools]
-        if len(offered) > MOST_TOOLS:
-            message = f"the route's MCP servers offer {len(offered)} tools, and the limit is {MOST_TOOLS}"
+        listed = [(server.name, tool) for server in servers for tool in server.tools]
+        if len(listed) > MOST_TOOLS:
+            message = f"the route's MCP servers offer {len(listed)} tools, and the limit is {MOST_TOOLS}"
             raise GatewayError(502, f"{message}: choose some in mcpServers[].tools")
         by_name = {server.name: server for server in servers}
-        self._tools = {name: (by_name[server], tool) for name, (server, tool) in shown_names(offered).items()}
+        self._tools = {name: (by_name[server], tool) for name, (server, tool) in shown_names(listed).items()}
         self.definitions = [_definition(name, at.tools[tool]) for name, (at, tool) in self._tools.items()]
 
     async def call(self, name: str, arguments: dict[str, Any]) -> str:
@@ -41,9 +41,9 @@ class Toolbox:
         return _cut(await server.call(tool, arguments))
 
 
-def shown_names(offered: Sequence[tuple[str, str]]) -> dict[str, tuple[str, str]]:
+def shown_names(listed: Sequence[tuple[str, str]]) -> dict[str, tuple[str, str]]:
     """The tools by the names that the model sees. Those that clash become `server_tool`."""
-    names = {pair: pair[1] for pair in offered}
+    names = {pair: pair[1] for pair in listed}
     while True:
         uses = Counter(names.values())
         clashing = [pair for pair, name in names.items() if uses[name] > 1 and name == pair[1]]

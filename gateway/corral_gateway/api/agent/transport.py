@@ -28,21 +28,22 @@ class McpHttpClient(httpx2.AsyncClient):
             event_hooks={"response": [self._check_response]},
         )
         self.received = 0  # bytes, in all replies
-        self.fault = ""  # of the last request's reply; the SDK's errors leave out the status
+        self.failure = ""  # what was wrong with the last reply; the SDK's errors leave out the status
 
     async def _check_response(self, response: httpx2.Response) -> None:
         if response.request.method == "POST":
-            self.fault = "" if response.is_success else f"it answered with HTTP {response.status_code}"
+            self.failure = "" if response.is_success else f"it answered with HTTP {response.status_code}"
             if response.is_redirect:
-                self.fault += ", and redirects are not followed"
+                self.failure += ", and redirects are not followed"
         if response.headers.get("content-encoding", "identity").lower() != "identity":
-            raise self.refuse("it compressed its reply without being asked to")
+            raise self.read_error("it compressed its reply without being asked to")
         assert isinstance(response.stream, httpx2.AsyncByteStream)
         response.stream = _BoundedStream(response.stream, self)
 
-    def refuse(self, fault: str) -> httpx2.ReadError:
-        self.fault = fault
-        return httpx2.ReadError(fault)
+    def read_error(self, failure: str) -> httpx2.ReadError:
+        """Keeps the cause of a failure, and returns the error to raise for it."""
+        self.failure = failure
+        return httpx2.ReadError(failure)
 
 
 class _BoundedStream(httpx2.AsyncByteStream):
@@ -56,7 +57,7 @@ class _BoundedStream(httpx2.AsyncByteStream):
             size += len(chunk)
             self._http.received += len(chunk)
             if size > limits.REPLY_BYTES:
-                raise self._http.refuse(f"its reply is over {limits.REPLY_BYTES // 2**20} MiB")
+                raise self._http.read_error(f"its reply is over {limits.REPLY_BYTES // 2**20} MiB")
             yield chunk
 
     async def aclose(self) -> None:

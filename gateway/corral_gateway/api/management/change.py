@@ -19,14 +19,14 @@ from corral_gateway.wire.ollama import DIALECT
 from corral_pool.probe import server_client
 from corral_pool.store import SUCCESS, Progress, Store, StoreFailed
 
-Report = Callable[[Progress], Awaitable[None]]
-Action = Callable[[Store, LiveServer, Report], Awaitable[None]]
+OnProgress = Callable[[Progress], Awaitable[None]]
+Action = Callable[[Store, LiveServer, OnProgress], Awaitable[None]]
 
 _BARE_JSON = b"application/json"  # Ollama names no charset once a pull or a create has begun
 
 
-class Change(Response):
-    """The work is done while the reply is sent. `stream` is None where Ollama tells no progress."""
+class ChangeResponse(Response):
+    """A response that makes the change while it is sent. `stream` is None where Ollama sends no progress."""
 
     def __init__(
         self,
@@ -68,7 +68,7 @@ class Change(Response):
             await self._call(server)
         except GatewayError as error:
             self._failures[server] = error.detached()
-        await self._send_progress(self._progress.ended(server, succeeded=server not in self._failures))
+        await self._send_progress(self._progress.finish(server, succeeded=server not in self._failures))
         await refresh(self._inventory, [server])
 
     async def _call(self, server: LiveServer) -> None:
@@ -78,7 +78,7 @@ class Change(Response):
 
         async def report(progress: Progress) -> None:
             deadline.heard = True
-            await self._send_progress(self._progress.heard(server, progress))
+            await self._send_progress(self._progress.update(server, progress))
 
         http = server_client(server.endpoint, server.config)
         credential = (

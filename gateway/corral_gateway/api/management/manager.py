@@ -4,7 +4,7 @@ from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 
 from corral_gateway.api.management import scope
-from corral_gateway.api.management.change import Change, Report, refresh
+from corral_gateway.api.management.change import ChangeResponse, OnProgress, refresh
 from corral_gateway.errors import GatewayError
 from corral_gateway.http.exchange import HttpExchange
 from corral_gateway.inventory.derived import is_derived
@@ -19,11 +19,13 @@ _INVALID = "invalid model name"
 _NOT_RECIPE = frozenset({"model", "name", "from", "files", "adapters", "stream"})
 
 
-class Manager:
+class ModelManager:
+    """Checks each pull, create, copy or delete, and chooses the servers to make it on."""
+
     def __init__(self, inventory: Inventory) -> None:
         self._inventory = inventory
 
-    async def pull(self, exchange: HttpExchange, fields: Fields) -> Change:
+    async def pull(self, exchange: HttpExchange, fields: Fields) -> ChangeResponse:
         model, stream = named_model(fields), get(fields, "stream", bool) is not False
         # The shared reader folds only the keys that it knows.
         folded = {key.casefold(): value for key, value in fields.items()}
@@ -38,18 +40,18 @@ class Manager:
             else:
                 backend = min(wanted, key=lambda backend: backend.priority)
                 model = backend.model
-                servers = self._receivers(model, [s for s in servers if backend.selects(s.endpoint)])
+                servers = self._pull_targets(model, [s for s in servers if backend.selects(s.endpoint)])
         elif name in self._inventory.catalog and _only_on_openai(name, servers):
             servers = []  # it is there, and no registry need know its name
         else:
-            servers = self._receivers(model, servers)
+            servers = self._pull_targets(model, servers)
 
-        async def action(store: Store, server: LiveServer, report: Report) -> None:
-            await _pass_on(store.pull(_spelled(model, server), insecure=insecure), report)
+        async def action(store: Store, server: LiveServer, report: OnProgress) -> None:
+            await _forward_progress(store.pull(_name_on(model, server), insecure=insecure), report)
 
-        return Change(exchange, self._inventory, servers, action, stream)
+        return ChangeResponse(exchange, self._inventory, servers, action, stream)
 
-    async def create(self, exchange: HttpExchange, fields: Fields) -> Change:
+    async def create(self, exchange: HttpExchange, fields: Fields) -> ChangeResponse:
         model, stream = named_model(fields), get(fields, "stream", bool) is not False
         if get_object(fields, "files") or get_object(fields, "adapters"):
             raise no_uploads()
@@ -60,16 +62,18 @@ class Manager:
         servers = await self._servers()
         chosen = self._holders(base, base_name, servers)
         if not any(base_name in server.models for server in chosen):
-            chosen = self._receivers(base, servers)  # Ollama pulls a base that it lacks
-        _check_none_left_behind(model, name, base, servers, chosen)
+            chosen = self._pull_targets(base, servers)  # Ollama pulls a base that it lacks
+        _check_no_stale_holders(model, name, base, servers, chosen)
         recipe = {key: value for key, value in fields.items() if key not in _NOT_RECIPE}
 
-        async def action(store: Store, server: LiveServer, report: Report) -> None:
-            await _pass_on(store.create(_spelled(model, server), _spelled(base, server), recipe), report)
+        async def action(store: Store, server: LiveServer, report: OnProgress) -> None:
+            await _forward_progress(
+                store.create(_name_on(model, server), _name_on(base, server), recipe), report
+            )
 
-        return Change(exchange, self._inventory, chosen, action, stream)
+        return ChangeResponse(exchange, self._inventory, chosen, action, stream)
 
-    async def copy(self, exchange: HttpExchange, fields: Fields) -> Change:
+    async def copy(self, exchange: HttpExchange, fields: Fields) -> ChangeResponse:
         source, destination = get(fields, "source", str) or "", get(fields, "destination", str) or ""
         missing = GatewayError(404, f'model "{source}" not found')
         source_name = _visible(exchange, source, f'source "{source}" is invalid', missing)
@@ -77,37 +81,37 @@ class Manager:
         servers = await self._servers()
         if not (chosen := self._holders(source, source_name, servers)):
             raise missing
-        _check_none_left_behind(destination, name, source, servers, chosen)
+        _check_no_stale_holders(destination, name, source, servers, chosen)
 
-        async def action(store: Store, server: LiveServer, _: Report) -> None:
-            await store.copy(_spelled(source, server), _spelled(destination, server))
+        async def action(store: Store, server: LiveServer, _: OnProgress) -> None:
+            await store.copy(_name_on(source, server), _name_on(destination, server))
 
-        return Change(exchange, self._inventory, chosen, action)
+        return ChangeResponse(exchange, self._inventory, chosen, action)
 
-    async def delete(self, exchange: HttpExchange, fields: Fields) -> Change:
+    async def delete(self, exchange: HttpExchange, fields: Fields) -> ChangeResponse:
         model = named_model(fields)
         name = _visible(exchange, model, f'name "{model}" is invalid', not_found(model))
         if not (chosen := self._holders(model, name, await self._servers())):
             raise not_found(model)
 
-        async def action(store: Store, server: LiveServer, _: Report) -> None:
-            await store.delete(_spelled(model, server))
+        async def action(store: Store, server: LiveServer, _: OnProgress) -> None:
+            await store.delete(_name_on(model, server))
 
-        return Change(exchange, self._inventory, chosen, action)
+        return ChangeResponse(exchange, self._inventory, chosen, action)
 
     @property
     def _routes(self) -> Sequence[Route]:
         return self._inventory.snapshot.routes if self._inventory.snapshot else ()
 
     async def _servers(self) -> list[LiveServer]:
-        """Asked anew, since a listing that is seconds old could miss a holder."""
+        """The pool's servers, probed anew: a listing that is seconds old could miss a model."""
         if self._inventory.snapshot is None:
             raise GatewayError(503, "the gateway has no config yet", retry_after=2)
         await refresh(self._inventory, [*self._inventory.servers])
         return [*self._inventory.servers]
 
-    def _receivers(self, model: str, servers: Sequence[LiveServer]) -> list[LiveServer]:
-        if chosen := scope.receivers(model_key(model), servers, self._routes):
+    def _pull_targets(self, model: str, servers: Sequence[LiveServer]) -> list[LiveServer]:
+        if chosen := scope.pull_targets(model_key(model), servers, self._routes):
             return chosen
         raise GatewayError(400, f"the pool has no Ollama server that could pull and serve '{model}'")
 
@@ -149,14 +153,15 @@ def _normal(model: str, invalid: str) -> str:
 
 
 def _visible(exchange: HttpExchange, model: str, invalid: str, missing: GatewayError) -> str:
+    """The model's normal name. Raises `missing` if the caller may not see it."""
     name = _normal(model, invalid)
     if is_derived(name) or not exchange.caller.may_use(name):
         raise missing
     return name
 
 
-def _spelled(model: str, server: LiveServer) -> str:
-    """Never the client's own text, so that the server acts on the name that was checked."""
+def _name_on(model: str, server: LiveServer) -> str:
+    """The model's name for that server. It is never the client's text, so only a checked name is used."""
     stored = server.models.get(model_key(model))
     return stored.name if stored else listed_name(model)
 
@@ -165,10 +170,10 @@ def _only_on_openai(name: str, servers: Sequence[LiveServer]) -> bool:
     return {server.endpoint.protocol for server in servers if name in server.models} == {"OpenAI"}
 
 
-def _check_none_left_behind(
+def _check_no_stale_holders(
     model: str, name: str, source: str, servers: Sequence[LiveServer], chosen: Sequence[LiveServer]
 ) -> None:
-    if stale := scope.left_behind(name, servers, chosen):
+    if stale := scope.stale_holders(name, servers, chosen):
         titles = ", ".join(server.title for server in stale)
         raise GatewayError(
             409,
@@ -177,7 +182,7 @@ def _check_none_left_behind(
         )
 
 
-async def _pass_on(steps: AsyncGenerator[Progress, None], report: Report) -> None:
+async def _forward_progress(steps: AsyncGenerator[Progress, None], report: OnProgress) -> None:
     async with aclosing(steps):
         async for progress in steps:
             await report(progress)

@@ -4,7 +4,7 @@ from fastapi import APIRouter, Depends, Response
 
 from corral_gateway import limits
 from corral_gateway.api.dependencies import Exchange
-from corral_gateway.api.management.manager import Manager, no_uploads
+from corral_gateway.api.management.manager import ModelManager, no_uploads
 from corral_gateway.config.settings import Settings
 from corral_gateway.errors import GatewayError
 from corral_gateway.inventory.inventory import Inventory
@@ -18,7 +18,7 @@ async def _admin_only(exchange: Exchange) -> None:
 
 def management_routes(inventory: Inventory, settings: Settings) -> APIRouter:
     router = APIRouter(dependencies=[Depends(_admin_only)])
-    manager = Manager(inventory)
+    manager = ModelManager(inventory)
 
     @router.post("/api/pull")
     async def pull(exchange: Exchange) -> Response:

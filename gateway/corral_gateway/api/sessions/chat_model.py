@@ -52,7 +52,7 @@ class ChatModel:
             total_tokens=self.prompt_tokens + self.completion_tokens,
         )
 
-    async def say(
+    async def complete(
         self, messages: Sequence[Message], on_text: OnText | None = None, **fields: Any
     ) -> Completion:
         """Runs one job with these fields of /api/chat. Raises its error."""
@@ -67,7 +67,9 @@ class ChatModel:
         outcome = await self.inference.run(job, sink)
         if outcome.error is not None:
             raise (
-                TooLong("the input", self.limit) if fit.says_too_long(outcome.error) else _own(outcome.error)
+                TooLong("the input", self.limit)
+                if fit.is_context_overflow(outcome.error)
+                else _without_body(outcome.error)
             )
         await sink.write(outcome.tail)
         tokens = outcome.tokens
@@ -146,17 +148,17 @@ class ChatModels:
         )
         outcome = await self._inference.run(job, ExchangeSink(exchange))
         if outcome.error is not None:
-            raise _own(outcome.error)
+            raise _without_body(outcome.error)
         exchange.outcomes.pop()  # it wrote nothing, so it is part of the request's record only if it fails
 
 
-def _own(error: GatewayError) -> GatewayError:
+def _without_body(error: GatewayError) -> GatewayError:
     """A job's error without the server's own body, which is in the dialect of /api/chat."""
     return GatewayError(error.status, error.message, retry_after=error.retry_after, cause=error.cause)
 
 
 def to_wire(messages: Sequence[Message]) -> list[dict[str, Any]]:
-    """Results follow their calls in order, which gives each its call's id."""
+    """The messages as /api/chat takes them. Results follow their calls in order, which gives each its id."""
     wire = []
     calls: Iterator[dict[str, Any]] = iter(())
     for message in messages:

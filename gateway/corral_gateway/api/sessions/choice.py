@@ -1,4 +1,4 @@
-"""The model for a request that names none. Pure."""
+"""Chooses the model for a request that names none. Pure."""
 
 from collections.abc import Iterable, Sequence
 
@@ -11,7 +11,7 @@ from corral_pool.snapshot import Route
 def default_model(
     routes: Sequence[Route], configured: str | None, served_models: Iterable[ServedModel], caller: Caller
 ) -> str | None:
-    """It depends on neither load nor health, so the same caller gets the same model."""
+    """The caller's default chat model. It depends on neither load nor health, so it stays the same."""
     named = [name for route in routes if route.default for name in route.names]
     for name in filter(None, [*named, configured]):
         if caller.may_use(model_key(name)):

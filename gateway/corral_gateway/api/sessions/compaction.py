@@ -39,12 +39,12 @@ async def _extend_summary(chat_model: ChatModel, summary: str, piece: str, longe
     earlier = f"Earlier: {summary}\n" if summary else ""
     prompt = [Message("user", f"{earlier}{piece}\n{_TASK.format(words=longest // 2)}")]
     fields: dict[str, Any] = {"think": False} if chat_model.thinks else {}
-    said = await chat_model.say(prompt, options={"num_predict": longest}, **fields)
-    if said.done_reason == "length" and not said.text.strip():
-        said = await chat_model.say(prompt, **fields)  # some models think whatever they are told
-    if said.done_reason == "length" and said.prompt_tokens + longest > chat_model.limit:
+    completion = await chat_model.complete(prompt, options={"num_predict": longest}, **fields)
+    if completion.done_reason == "length" and not completion.text.strip():
+        completion = await chat_model.complete(prompt, **fields)  # some models think whatever they are told
+    if completion.done_reason == "length" and completion.prompt_tokens + longest > chat_model.limit:
         raise TooLong("the summary", chat_model.limit)
-    if not said.text.strip():
+    if not completion.text.strip():
         raise GatewayError(502, "the model gave an empty summary, so the chat was left as it was")
     # A route's num_predict wins over ours.
-    return fit.head(said.text.strip(), longest * BYTES_PER_TOKEN * 3 // 2)
+    return fit.head(completion.text.strip(), longest * BYTES_PER_TOKEN * 3 // 2)

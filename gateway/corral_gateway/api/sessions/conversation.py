@@ -16,8 +16,10 @@ _SMALLEST_RESULT = 128  # bytes
 
 
 class Conversation:
+    """Answers one input within the model's context, and compacts the history where it must."""
+
     def __init__(self, chat_model: ChatModel, chat: Chat, history: Sequence[Message] = ()) -> None:
-        """`history`: the messages that the chat's summary does not stand for."""
+        """`history` is the messages that the chat's summary does not cover."""
         self._chat_model = chat_model
         self._history = history
         self.chat = replace(chat, model=chat_model.model, limit=chat_model.limit)
@@ -28,8 +30,10 @@ class Conversation:
         if (size := fit.tokens_of([*self._system(), question])) >= limit:
             what = "the input with the system prompt" if self._system() else "the input"
             raise TooLong(f"{what}, about {size} tokens,", limit)
-        if max(self.chat.tokens, fit.tokens_of(self._past())) + fit.tokens_of([question]) > fit.room(limit):
-            # Down to half, or the next turn would have to compact again.
+        if max(self.chat.tokens, fit.tokens_of(self._past())) + fit.tokens_of([question]) > fit.prompt_budget(
+            limit
+        ):
+            # Compact down to half, or the next turn would have to compact again.
             await self.compact(min(limit // 4, limit // 2 - size))
 
         async def complete(messages: Sequence[Any], tools: list[dict[str, Any]] | None) -> Completion:
@@ -41,8 +45,8 @@ class Conversation:
         return run
 
     async def compact(self, keep_tokens: int) -> bool:
-        """False if there is nothing to summarise."""
-        count, chat = fit.older(self._history, keep_tokens), self.chat
+        """Summarises all but the latest `keep_tokens` of the history. False if there is nothing to do."""
+        count, chat = fit.count_to_summarise(self._history, keep_tokens), self.chat
         # A summary that was made for a larger context can be too long by itself.
         if not count and text_tokens(chat.summary) <= self._chat_model.limit // 4:
             return False
@@ -52,7 +56,7 @@ class Conversation:
         self.chat = replace(
             chat, summary=summary, summarised=chat.summarised + count, compactions=chat.compactions + 1
         )
-        # Scaled from the server's last count, which knows the tokenizer.
+        # The new size is scaled from the server's last count, which knows the tokenizer.
         self.chat = replace(self.chat, tokens=-(-chat.tokens * fit.tokens_of(self._past()) // before))
         return True
 
@@ -65,9 +69,9 @@ class Conversation:
         while True:
             prompt = [*self._past(), *fit.with_short_results(turn, result_size)]
             may_shorten = result_size > _SMALLEST_RESULT
-            if not (may_shorten and fit.tokens_of(prompt) > fit.room(limit)):
+            if not (may_shorten and fit.tokens_of(prompt) > fit.prompt_budget(limit)):
                 try:
-                    said = await self._chat_model.say(prompt, on_text, **fields)
+                    completion = await self._chat_model.complete(prompt, on_text, **fields)
                     break
                 except TooLong:
                     if not (may_compact or may_shorten):
@@ -78,11 +82,11 @@ class Conversation:
                     raise self._too_long(bool(tools) or len(turn) > 1)
             else:
                 result_size = result_size * 2 // 3
-        self.stopped_short = said.done_reason == "length"
+        self.stopped_short = completion.done_reason == "length"
         # Thinking is counted but not kept, and no text has more tokens than bytes.
-        kept = min(said.kept_tokens, len(said.text.encode()))
-        self.chat = replace(self.chat, tokens=said.prompt_tokens + kept)
-        return said
+        kept = min(completion.kept_tokens, len(completion.text.encode()))
+        self.chat = replace(self.chat, tokens=completion.prompt_tokens + kept)
+        return completion
 
     def _too_long(self, with_tools: bool) -> TooLong:
         others = {

@@ -16,6 +16,8 @@ _CHATS_AT_ONCE = 50
 
 @dataclass
 class Copied:
+    """What a copy did, counted in chats."""
+
     new: int = 0
     continued: int = 0
     present: int = 0

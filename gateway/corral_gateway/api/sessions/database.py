@@ -32,7 +32,8 @@ _LIBPQ = {
     "keepalives_interval": "2",
     "tcp_user_timeout": "10000",
 }
-# Set for the transaction alone, as a connection pooler needs. The first frees a frozen gateway's locks.
+# Reads the clock, and sets timeouts for this transaction alone, as a connection pooler needs.
+# The first timeout frees a frozen gateway's locks.
 _BEGIN = sa.text(
     "SELECT extract(epoch FROM clock_timestamp())::float8,"
     " set_config('idle_in_transaction_session_timeout', '10s', true),"

@@ -14,7 +14,7 @@ from corral_gateway.wire.usage import text_tokens
 
 CUT_MARK = "\n[The rest of this result does not fit into the context.]"
 _TOKENS_PER_MESSAGE = 4  # a template's marks
-# The words of Ollama, llama.cpp, vLLM and OpenAI.
+# How Ollama, llama.cpp, vLLM and OpenAI say that a prompt is too long.
 _TOO_LONG = re.compile(r"context[ _](length|size|window)|maximum model length", re.IGNORECASE)
 
 
@@ -22,16 +22,16 @@ def tokens_of(messages: Iterable[Message]) -> int:
     return sum(_TOKENS_PER_MESSAGE + text_tokens(message.content + _calls(message)) for message in messages)
 
 
-def room(limit: int) -> int:
+def prompt_budget(limit: int) -> int:
     """How many tokens of a context a prompt may take. The rest is for the answer."""
     return limit * 3 // 4
 
 
-def says_too_long(refusal: GatewayError) -> bool:
-    return refusal.status in (400, 413) and _TOO_LONG.search(refusal.message) is not None
+def is_context_overflow(error: GatewayError) -> bool:
+    return error.status in (400, 413) and _TOO_LONG.search(error.message) is not None
 
 
-def older(history: Sequence[Message], keep_tokens: int) -> int:
+def count_to_summarise(history: Sequence[Message], keep_tokens: int) -> int:
     """How many leading messages to summarise, so that the rest is whole turns within `keep_tokens`.
 
     The first turn goes in any case, unless it is the only one.

@@ -20,8 +20,10 @@ Work = Callable[[OnText | None], Awaitable[BaseModel]]
 
 
 class SlowReply(Response):
-    """Does the work while it replies. A stream begins with its first event or comment, so an early error
-    keeps its HTTP status."""
+    """A response that does its work while it is sent.
+
+    A stream begins with its first event or comment, so an early error keeps its HTTP status.
+    """
 
     def __init__(self, exchange: HttpExchange, work: Work, *, stream: bool = False) -> None:
         super().__init__()

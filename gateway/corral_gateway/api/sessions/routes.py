@@ -126,13 +126,13 @@ def _json(content: BaseModel, status: int = 200) -> Response:
     return Response(content.model_dump_json(), status, media_type="application/json")
 
 
-async def _read(exchange: HttpExchange, limit: int, shape: type[Body]) -> Body:
+async def _read(exchange: HttpExchange, limit: int, schema: type[Body]) -> Body:
     """Reads the body as JSON whatever its content type, as `curl -d` says it sends a form."""
     body = await exchange.read_body(min(BODY_BYTES, limit))
     body = body.removeprefix(codecs.BOM_UTF8).strip() or b"{}"
     read_fields(body)  # for its limits
     try:
-        return shape.model_validate_json(body)
+        return schema.model_validate_json(body)
     except ValidationError as error:
         problems = []
         for problem in error.errors(include_input=False)[:5]:

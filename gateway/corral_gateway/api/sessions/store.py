@@ -23,8 +23,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 log = logging.getLogger(__name__)
 
-LEASE_SECONDS = 6.0  # for which a killed gateway keeps a chat from its next turn
-TIMEOUT_SECONDS = 15.0  # until a silent database counts as down
+LEASE_SECONDS = 6.0  # how long a killed gateway keeps a chat from its next turn
+TIMEOUT_SECONDS = 15.0  # after this, a silent database counts as down
 _THREADS = 4
 _HEALTH_CHECK_SECONDS = 5.0
 _EXPIRED_AT_ONCE = 200  # few, so that turns get SQLite's lock in between
@@ -32,7 +32,7 @@ _CURSOR = re.compile(r"([0-9]{1,12}\.[0-9]{1,20})-([0-9a-f]{32})")
 
 
 class Store:
-    """The chats. A call gives 404 for an unknown or another owner's id, and 503 if the database fails."""
+    """The chat store. A call gives 404 for an unknown or another owner's id, and 503 on a database error."""
 
     def __init__(
         self,
@@ -54,7 +54,7 @@ class Store:
     async def run(self) -> None:
         """Opens and migrates the database, then deletes expired chats and checks its health."""
         while True:
-            with suppress(GatewayError):  # which is now `problem`
+            with suppress(GatewayError):  # the error is kept in `problem`
                 while self._ttl is not None and await self._delete(lambda q: q.expire(_EXPIRED_AT_ONCE)):
                     await asyncio.sleep(0.05)
                 await (self.check() if self.problem else self._write(self._dry_run))

@@ -70,7 +70,7 @@ class _Vectors(Reply):
 class _EmbedReply(_Vectors):
     def __init__(self, request: ParsedRequest, inputs: int) -> None:
         super().__init__(request, inputs)
-        # Cut here, as Ollama cuts them: llama.cpp ignores `dimensions`.
+        # The vectors are cut here, as Ollama cuts them: llama.cpp ignores `dimensions`.
         self._dimensions = max(get(request.fields, "dimensions", int) or 0, 0) or None
 
     def read_plain(self, body: bytes) -> bytes:

@@ -72,7 +72,7 @@ class _OpenCalls:
         return self._ids.popitem(last=False)[0] if self._ids else result.tool_call_id or self._generate_id()
 
     def _generate_id(self) -> str:
-        # The same on every turn, for the server's prompt cache. Mistral's templates want nine characters.
+        # Ids repeat on every turn, for the server's prompt cache. Mistral's templates want nine characters.
         self._generated += 1
         return f"call{self._generated:05}"
 
@@ -108,11 +108,11 @@ def openai_tools(fields: Fields) -> list[Object]:
     return tools
 
 
-def _read(value: Object, shape: type[T], field: str) -> T:
+def _read(value: Object, type_: type[T], field: str) -> T:
     """Reads an object as Go reads a struct: keys in any case, and null for absent."""
     try:
         return msgspec.convert(
-            {key.casefold(): item for key, item in value.items() if item is not None}, shape
+            {key.casefold(): item for key, item in value.items() if item is not None}, type_
         )
     except msgspec.ValidationError as error:
         raise GatewayError(400, f"invalid field '{field}': {error}") from None

@@ -4,12 +4,9 @@ from abc import abstractmethod
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
-import msgspec
-from msgspec import Raw
-
 from corral_gateway import limits
 from corral_gateway.errors import UpstreamError
-from corral_gateway.wire.body import Fields, encode
+from corral_gateway.wire.body import Fields, decode_object, encode
 from corral_gateway.wire.dialect import ParsedRequest
 from corral_gateway.wire.openai_chunks import (
     Chunk,
@@ -21,7 +18,7 @@ from corral_gateway.wire.openai_chunks import (
     ToolCallDelta,
 )
 
-_CALL_OVERHEAD = 64  # so that endless empty calls reach the limit too
+_CALL_OVERHEAD = 64  # bytes counted for each call, so that endless empty calls reach the limit too
 _ONE_LINE = str.maketrans("\r\n", "  ")
 
 
@@ -30,9 +27,6 @@ class _ToolCall:
     id: str = ""
     name: str = ""
     arguments: list[str] = field(default_factory=list)
-
-
-_object = msgspec.json.Decoder(dict[str, Raw])
 
 
 class TranslatedReply(ChunkReader):
@@ -55,6 +49,7 @@ class TranslatedReply(ChunkReader):
         """The fields that hold the model's words."""
 
     def without_text(self, reason: str) -> bytes:
+        """The whole reply to a request that only loads or unloads the model."""
         return self._line(ending={"done_reason": reason})
 
     def write_chunk(self, chunk: Chunk, data: bytes) -> bytes:
@@ -127,8 +122,8 @@ class TranslatedReply(ChunkReader):
             text = "".join(call.arguments).strip()
             cut_short = self._reason != "stop"
             try:
-                # Decoded only one level deep, so that numbers keep their digits.
-                arguments = _object.decode(text.translate(_ONE_LINE) or ("" if cut_short else "{}"))
+                # The arguments are decoded only one level deep, so that numbers keep their digits.
+                arguments = decode_object(text.translate(_ONE_LINE) or ("" if cut_short else "{}"))
             except ValueError:
                 if not cut_short:  # which done_reason would explain
                     self.failure = "the arguments of a tool call are not a JSON object"

@@ -13,7 +13,7 @@ def chat(request: ParsedRequest, to: Destination) -> Outbound | bytes:
     messages = read_messages(request.fields)
     if not messages:
         return ChatReply(request).without_text("unload" if ollama.CHAT.unloads(request) else "load")
-    _refuse(request, "_debug_render_only")
+    _reject_fields(request, "_debug_render_only")
     tools = openai_tools(request.fields)
     return _chat_completion(request, to, ChatReply, messages, {"tools": tools} if tools else {})
 
@@ -24,9 +24,11 @@ def generate(request: ParsedRequest, to: Destination) -> Outbound | bytes:
     if not prompt:
         return GenerateReply(request).without_text("unload" if ollama.GENERATE.unloads(request) else "load")
     # /v1/completions has a suffix, but llama.cpp drops it without a word.
-    _refuse(request, "template", "context", "suffix", "_debug_render_only")
+    _reject_fields(request, "template", "context", "suffix", "_debug_render_only")
     if get(fields, "raw", bool):
-        _refuse(request, "system", "images", "format", "think", "logprobs", when=" together with 'raw'")
+        _reject_fields(
+            request, "system", "images", "format", "think", "logprobs", when=" together with 'raw'"
+        )
         # Without the null, some servers stop after 16 tokens.
         body = {"prompt": prompt, "max_tokens": None} | _common(request, to)
         return Outbound(openai.COMPLETIONS.path, encode(body), GenerateReply(request))
@@ -58,7 +60,7 @@ def _common(request: ParsedRequest, to: Destination) -> Fields:
     return body | {"stream_options": {"include_usage": True}} if request.stream else body
 
 
-def _refuse(request: ParsedRequest, *names: str, when: str = "") -> None:
+def _reject_fields(request: ParsedRequest, *names: str, when: str = "") -> None:
     for name in names:
         if get(request.fields, name, object):
             raise GatewayError(
