@@ -2,6 +2,7 @@ import json
 
 import httpx
 import pytest
+from aiohttp import web
 
 from corral_gateway.config.settings import CannotStart, read_token
 from tests.gateway.pools import bearer, endpoint, key, key_of
@@ -127,3 +128,14 @@ def test_a_401_that_comes_late_has_its_challenge_too(fake, serve):
 
     reply = pool.http.post("/v1/agent/run", content=slow_body(), headers=bearer("ann"))
     assert (reply.status_code, reply.headers["www-authenticate"]) == (401, "Bearer")
+
+
+def test_a_remotes_401_for_a_pull_has_its_challenge_too(fake, serve):
+    async def refuse_pulls(request):
+        return (
+            web.json_response({"error": "unauthorized"}, status=401) if request.path == "/api/pull" else None
+        )
+
+    pool = serve(endpoint("remote", fake(intercept=refuse_pulls), auth={"forwardClient": True}))
+    reply = pool.http.post("/api/pull", json={"model": "m"}, headers={"Authorization": "Bearer theirs"})
+    assert (reply.status_code, reply.headers.get("www-authenticate")) == (401, "Bearer")

@@ -209,7 +209,7 @@ def test_a_routes_options_win_and_unknown_fields_stay(path, carried, derived):
     body = {"model": "x", "MODEL": "m", "novel": [1]} | {name.upper(): 99 for name in carried}
     sent = json.loads(outbound(path, streams.compact(body), **options).body)
     assert sent == {"model": "real:7b", "novel": [1], **carried}
-    assert OPERATIONS[path].uncarried(options).keys() == derived
+    assert OPERATIONS[path].unsupported_options(options).keys() == derived
 
 
 def test_no_spelling_of_include_usage_turns_counting_off():

@@ -67,7 +67,7 @@ def _request_objects():
     kinds = {"HttpExchange", "Job", "JobTicket", "ParsedRequest", "RequestResponseCycle", "ClientTransport"}
     kinds |= {"LimitedProtocol", "FormParser", "BodyReader", "SlowReply"}
     found = Counter(type(each).__name__ for each in gc.get_objects())
-    return {kind: found[kind] for kind in kinds if found[kind]}
+    return Counter({kind: found[kind] for kind in kinds})
 
 
 def test_no_ending_needs_the_cycle_collector(tmp_path):
@@ -101,9 +101,9 @@ def test_no_ending_needs_the_cycle_collector(tmp_path):
                 cause(caller)
                 # A thread or a timer may hold on for a moment.
                 try:
-                    wait_for(lambda before=before: settled() == before, "its objects to go", timeout=3)
+                    wait_for(lambda before=before: not settled() - before, "its objects to go", timeout=3)
                 except TimeoutError:
-                    found[name] = Counter(_request_objects()) - Counter(before)
+                    found[name] = _request_objects() - before
         return found
 
     with endings.server() as ollama:

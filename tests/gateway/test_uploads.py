@@ -11,6 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from corral_gateway.access.body_budget import BodyBudget, HeldBody
 from tests.gateway import raw
 from tests.gateway.pools import HELLO, bearer, endpoint, key, lines
 from tests.lab.corral import Sidecar
@@ -24,13 +25,9 @@ class Bodies:
     """A budget of 100 bytes, and the names of the bodies that it has turned away."""
 
     def __init__(self):
-        from corral_gateway.access.body_budget import BodyBudget
-
         self.budget, self.held, self.refused = BodyBudget(100), {}, []
 
     def add(self, name, size, now, account="ann", *, whole=False):
-        from corral_gateway.access.body_budget import HeldBody
-
         body = self.held.setdefault(name, HeldBody(account, now, lambda: self.refused.append(name)))
         if not self.budget.charge(body, size, now, whole=whole):
             body.evict()

@@ -37,11 +37,11 @@ class Bench:
         seen = {self.server_model(host, model): LoadedModel(**loaded) for model in models}
         self._note(self.scheduler.observe(self.hosts[host], seen, self.now, self.now))
 
-    def ask(self, plan="m", prompt=b"hello", most_output=math.inf, **fields):
+    def ask(self, plan="m", prompt=b"hello", max_output=math.inf, **fields):
         if isinstance(plan, str):
             plan = self._plans.setdefault(plan, self.plan(plan))
         self.now += 0.001
-        ticket = Ticket(plan, Prefix(prompt), len(prompt) / 4, most_output, **fields)
+        ticket = Ticket(plan, Prefix(prompt), len(prompt) / 4, max_output, **fields)
         self._note(self.scheduler.submit(ticket, self.now))
         return ticket
 

@@ -5,6 +5,8 @@ from contextlib import closing
 
 from aiohttp import web
 
+from corral_gateway.telemetry.counters import Counters
+from corral_gateway.telemetry.entry import Entry
 from tests.gateway.pools import bearer, endpoint, key
 from tests.lab.processes import wait_for
 from tests.sessions.chats import Counting, events, said, say
@@ -114,9 +116,6 @@ def test_a_removed_keys_series_go_and_a_late_request_does_not_bring_them_back(fa
 
 
 def test_a_service_accounts_series_go_after_a_day_without_a_request():
-    from corral_gateway.telemetry.counters import Counters
-    from corral_gateway.telemetry.entry import Entry
-
     counters = Counters()
 
     def callers(now):

@@ -22,14 +22,14 @@ class Balance:
     tokens: float
 
 
-def reservation(limits: Limits, prompt: int, most_output: float) -> int:
+def reservation(limits: Limits, prompt: int, max_output: float) -> int:
     """The tokens to reserve for a request.
 
     That is at most the whole bucket, so that a large request can run at all. It then leaves a debt.
     """
     if not (most := limits.tokens_per_minute):
         return 0
-    return int(min(prompt + (min(_USUAL_OUTPUT, most / 4) if most_output == math.inf else most_output), most))
+    return int(min(prompt + (min(_USUAL_OUTPUT, most / 4) if max_output == math.inf else max_output), most))
 
 
 def _part(limit: int | None, replicas: int) -> float:

@@ -39,8 +39,12 @@ class Attempt:
         if needs and server.is_ollama and needs not in (target.model.capabilities or [needs]):
             raise GatewayError(400, f'"{request.model}" does not support {needs}')
         options, protocol, model = target.backend.options, server.endpoint.protocol, target.model.name
-        if options and protocol == "Ollama" and (uncarried := operation.uncarried(options)):
-            model = await model_control.derive(target, uncarried, headers)
+        if (
+            options
+            and protocol == "Ollama"
+            and (unsupported_options := operation.unsupported_options(options))
+        ):
+            model = await model_control.derive(target, unsupported_options, headers)
         route = self._served_model.route
         keep_alive, think_level = (
             (route.keep_alive, route.think_level) if route else (None, DEFAULT_THINK_LEVEL)

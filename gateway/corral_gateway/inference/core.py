@@ -19,7 +19,7 @@ from corral_gateway.inference.model_control import ModelControl
 from corral_gateway.inference.plans import JobTicket, candidate_of
 from corral_gateway.inventory.catalog import Target
 from corral_gateway.inventory.inventory import Inventory
-from corral_gateway.scheduling.choices import may_be_cut_unseen
+from corral_gateway.scheduling.choices import needs_context_probe
 from corral_gateway.scheduling.speed import Timing
 from corral_gateway.scheduling.ticket import Ending, Lease
 from corral_gateway.sharing.local import LocalCoordinator
@@ -175,7 +175,7 @@ class Inference:
                 with run.deadline.calling(candidate.target.server, seconds):
                     if lease.unload is not None:
                         await self._model_control.make_room(lease)
-                    if may_be_cut_unseen(ticket, candidate):
+                    if needs_context_probe(ticket, candidate):
                         await self._measure_context(ticket, lease)
                         continue
                     run.attempts += 1
@@ -219,7 +219,7 @@ class Inference:
         self._dispatcher.started(ticket, now)
         if watcher := self._inventory.watcher_of(candidate.target.server):
             await watcher.probe_now(listing=False)
-        candidate.server_model.blind_looks += candidate.context is None
+        candidate.server_model.failed_context_probes += candidate.context is None
         self._dispatcher.retry(ticket, Ending.NEUTRAL, Timing(load=now - lease.began))
 
     def _apply_keep_alive(self, ticket: JobTicket, lease: Lease) -> None:

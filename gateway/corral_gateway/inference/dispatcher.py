@@ -47,12 +47,12 @@ class Dispatcher:
 
     def ticket_for(self, job: Job) -> JobTicket:
         prompt, embeds, caller = job.request.prompt, job.operation.embeds, job.caller
-        load_options, most_output = job.operation.demands(job.request)
+        load_options, max_output = job.operation.requirements(job.request)
         return JobTicket(
             _NO_PLAN,
             Prefix(b"" if embeds else prompt),
             estimate_tokens(prompt),
-            most_output if prompt and not embeds else 0,
+            max_output if prompt and not embeds else 0,
             caller.account,
             caller.priority,
             crc32(opening(job.request)) if self._coordinator.split > 1 and not embeds else None,
@@ -90,7 +90,7 @@ class Dispatcher:
                 return None
             self._confirming[ticket] = False
             try:
-                if await self._coordinator.take(ticket):
+                if await self._coordinator.confirm(ticket):
                     return lease
             finally:
                 was_revoked = self._confirming.pop(ticket)
@@ -107,14 +107,14 @@ class Dispatcher:
         if self._outdated:
             self._replan()
         ticket.plan = self._current_plan(ticket)
-        self._coordinator.give_back(ticket, ending, 0, timing)
+        self._coordinator.release(ticket, ending, 0, timing)
         self._wake(self.scheduler.retry(ticket, ending, monotonic(), timing))
 
     def finish(self, ticket: Ticket, ending: Ending, output: int = 0, timing: Timing | None = None) -> None:
         """Ends a ticket in any state."""
         if ticket.lease is not None and ticket.lease.first_byte is None:
             self._probe_after_load(ticket)
-        self._coordinator.give_back(ticket, ending, output, timing)
+        self._coordinator.release(ticket, ending, output, timing)
         self._wake(self.scheduler.finish(ticket, ending, monotonic(), output, timing))
 
     def revoke(self, is_revoked: Callable[[Job], bool]) -> None:

@@ -10,7 +10,7 @@ TRIES = 6
 # Digits, code and most scripts take more tokens than the estimate says, and a cut is silent.
 TOKEN_MARGIN = 1.6
 _SMALLEST_CONTEXT = 512
-_MOST_BLIND_LOOKS = 3
+_MOST_CONTEXT_PROBES = 3
 
 
 def choices_for(ticket: Ticket, epoch: int, now: float) -> Choices:
@@ -36,7 +36,7 @@ def choices_for(ticket: Ticket, epoch: int, now: float) -> Choices:
     return choices
 
 
-def may_be_cut_unseen(ticket: Ticket, candidate: Candidate) -> bool:
+def needs_context_probe(ticket: Ticket, candidate: Candidate) -> bool:
     """Whether a long prompt is bound for a context that nobody has seen yet, while there are others."""
     if ticket.tokens * TOKEN_MARGIN <= _SMALLEST_CONTEXT:
         return False
@@ -50,7 +50,7 @@ def _can_be_measured(candidate: Candidate) -> bool:
         candidate.context is None
         and config.loads
         and config.accepts_control
-        and server_model.blind_looks < _MOST_BLIND_LOOKS
+        and server_model.failed_context_probes < _MOST_CONTEXT_PROBES
     )
 
 

@@ -87,7 +87,7 @@ class ServerModel:
     parallel: int = 1
     trained_context: int | None = None
     context: int | None = None  # what it was seen to run with when nothing set num_ctx
-    blind_looks: int = 0  # loads made to see that context, after which the server did not tell it
+    failed_context_probes: int = 0  # loads made to see that context, after which the server did not tell it
     breaker: Breaker = field(default_factory=Breaker)
     warm: bool = False  # its endpoint declares it warm
     too_large: LoadOptions | None = None  # a client's options that last did not fit into memory here

@@ -13,7 +13,7 @@ _FEWEST_TOKENS = 32  # below this, a prompt's time is all overhead
 
 def note_arrival(ticket: Ticket, model: Model, now: float) -> None:
     """Notes a new request, and finds the turn that it continues."""
-    ticket.output = min(ticket.most_output, model.demand.output)
+    ticket.output = min(ticket.max_output, model.demand.output)
     for checksum in reversed(ticket.prefix.chain):
         if earlier := model.recent.get(checksum):
             ticket.last_host, ticket.pause = earlier[0], max(now - earlier[1], 2.0)
@@ -71,7 +71,7 @@ def adopt(ticket: Ticket, candidate: Candidate, evicts: ServerModel | None, now:
     runners = candidate.server_model.host.runners
     runner = runners.get(candidate.server_model.model)
     note_arrival(ticket, candidate.server_model.model, now)
-    ticket.output = ticket.most_output
+    ticket.output = ticket.max_output
     if runner is not None and (runner.busy or candidate.runs_on(runner)):
         scored = ScoredCandidate(candidate, 0.0, 0.0, runner, *runner.slot_for(ticket.prefix, ticket.tokens))
     else:

@@ -133,7 +133,7 @@ class Ticket:
     plan: Plan
     prefix: Prefix
     tokens: float  # in the prompt, estimated
-    most_output: float  # tokens
+    max_output: float  # tokens
     caller: str = ""
     priority: int = 0
     affinity: int | None = None  # set while replicas must agree on a server without talking

@@ -35,11 +35,11 @@ class LocalCoordinator:
     async def aclose(self) -> None:
         """Cleans up, after `run` has ended."""
 
-    async def take(self, ticket: Ticket) -> bool:
+    async def confirm(self, ticket: Ticket) -> bool:
         """Confirms the ticket's lease. If not, the ticket is waiting again, or has been decided anew."""
         return True
 
-    def give_back(self, ticket: Ticket, ending: Ending, output: int, timing: Timing | None) -> None:
+    def release(self, ticket: Ticket, ending: Ending, output: int, timing: Timing | None) -> None:
         """Releases the ticket's slot, if it has one. Call it before the scheduler finishes the ticket."""
 
     async def admit(self, caller: str, limits: Limits, tokens: int) -> Balance:

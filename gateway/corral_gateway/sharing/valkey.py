@@ -87,7 +87,7 @@ class ValkeyCoordinator(LocalCoordinator):
                     rows = self._ledger.rows(self._ledger.unsent)
                     await self._client.exchange([], rows, PeerMessage([], [], Heartbeat([], [])), ttl=0)
 
-    async def take(self, ticket: Ticket) -> bool:
+    async def confirm(self, ticket: Ticket) -> bool:
         assert ticket.lease is not None
         request = self._slots.request(ticket, ticket.lease)
         if self.connected:
@@ -106,7 +106,7 @@ class ValkeyCoordinator(LocalCoordinator):
         self.on_decided(decided)
         return False
 
-    def give_back(self, ticket: Ticket, ending: Ending, output: int, timing: Timing | None) -> None:
+    def release(self, ticket: Ticket, ending: Ending, output: int, timing: Timing | None) -> None:
         if self._slots.release(ticket, ending, output, timing):
             self._has_unsent.set()
 

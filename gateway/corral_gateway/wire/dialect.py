@@ -20,7 +20,7 @@ from corral_pool.snapshot import Options, Protocol
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
 
 # The client's options that decide how a model is loaded, and the most tokens that it wants.
-Demands = tuple[tuple[tuple[str, float], ...], float]
+Requirements = tuple[tuple[tuple[str, float], ...], float]
 
 # Sampling options that OpenAI lacks, but that llama.cpp and vLLM mostly take under Ollama's names.
 EXTRA_SAMPLING = ("top_k", "min_p", "typical_p", "repeat_penalty", "repeat_last_n")
@@ -191,15 +191,15 @@ class Operation:
     def upstream_fields(self, request: ParsedRequest, to: Destination) -> Fields:
         return with_options(request.fields, self.option_fields, to) if to.options else request.fields
 
-    def uncarried(self, options: Options) -> Options:
+    def unsupported_options(self, options: Options) -> Options:
         """The options that only a derived model can fix on Ollama."""
         return {name: value for name, value in options.items() if name not in self.option_fields}
 
-    def demands(self, request: ParsedRequest) -> Demands:
+    def requirements(self, request: ParsedRequest) -> Requirements:
         """The request's load options, and the most tokens that it may write."""
         others = [name for name in _OTHER_LIMIT_FIELDS if name in request.fields]
         names = [self.option_fields.get("num_predict", ""), *others]
-        return (), max(most_output(request.fields.get(name)) for name in names)
+        return (), max(max_output(request.fields.get(name)) for name in names)
 
     def unloads(self, request: ParsedRequest) -> bool:
         """Whether the request only asks to unload the model."""
@@ -220,7 +220,7 @@ def with_options(fields: Fields, option_fields: Mapping[str, str], to: Destinati
     return fields
 
 
-def most_output(limit: Raw | None) -> float:
+def max_output(limit: Raw | None) -> float:
     """The most tokens that a client's limit field allows; infinite if it sets none."""
     tokens = number(limit)
     return tokens if tokens and tokens >= 1 else math.inf  # Ollama cuts 0.5 to 0, which is no limit

@@ -10,14 +10,14 @@ from corral_gateway.errors import GatewayError
 from corral_gateway.wire.body import Fields, encode, get_object, number
 from corral_gateway.wire.dialect import (
     Count,
-    Demands,
     Destination,
     Dialect,
     Operation,
     ParsedRequest,
     Reply,
+    Requirements,
     error_text,
-    most_output,
+    max_output,
 )
 from corral_pool.duration import GO_UNITS, parse_duration
 from corral_pool.snapshot import Options
@@ -102,16 +102,16 @@ class _Native(Operation):
             fields = fields | {"keep_alive": to.keep_alive}
         return fields
 
-    def demands(self, request: ParsedRequest) -> Demands:
+    def requirements(self, request: ParsedRequest) -> Requirements:
         options = get_object(request.fields, "options")
         if not options:
             return (), math.inf
         numbers = ((name, number(options.get(name))) for name in LOAD_OPTIONS)
-        return tuple((name, value) for name, value in numbers if value is not None), most_output(
+        return tuple((name, value) for name, value in numbers if value is not None), max_output(
             options.get("num_predict")
         )
 
-    def uncarried(self, options: Options) -> Options:
+    def unsupported_options(self, options: Options) -> Options:
         return {}
 
 
