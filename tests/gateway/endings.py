@@ -20,6 +20,7 @@ SCRIPTS = {
     "hung:latest": Script(delay=3600),
     "broken:latest": Script(status=500),
     "picky:latest": Script(status=400),
+    "wordy:latest": Script(tokens=200, text=lambda _: "x" * 100_000),
     "flood:latest": Script(tokens=10**6, text=lambda _: "x" * 100_000),
 }
 BODY_LIMIT_MIB = 8
@@ -101,6 +102,19 @@ def left_mid_upload(caller):
         connection.sendall(raw.head("/api/chat", caller.size + 9, bearer("ann")) + b" " * caller.size)
 
 
+def broken_chunk(caller):
+    with raw.connect(caller.port) as connection:
+        connection.sendall(
+            raw.head("/api/chat", None, bearer("ann") | {"Transfer-Encoding": "chunked"}) + b"z\r\n"
+        )
+        assert raw.read_reply(connection)[0] == 400
+
+
+def left_during_a_plain_reply(caller):
+    with caller.send("wordy", stream=False) as connection:
+        assert connection.recv(12) == b"HTTP/1.1 200"
+
+
 def stopped_reading(caller):
     with caller.send("strict") as connection, caller.send("strict") as next_in_line:
         assert (
@@ -147,6 +161,8 @@ ENDINGS = {
     "closed while queued": (partial(left_while_queued, leave=close), "/api/chat", [499]),
     "reset while queued": (partial(left_while_queued, leave=raw.reset), "/api/chat", [499]),
     "left mid-upload": (left_mid_upload, "/api/chat", [499]),
+    "broken chunk": (broken_chunk, "/api/chat", [400]),
+    "left during a plain reply": (left_during_a_plain_reply, "/api/chat", [499]),
     "stopped reading": (stopped_reading, "/api/chat", [408, 499]),
     "turn": (partial(answered, model="m", path="/v1/chat", stream=True), "/v1/chat", [200]),
     "turn with a wrong key": (partial(answered, model="m", path="/v1/chat", who="nobody"), "/v1/chat", [401]),

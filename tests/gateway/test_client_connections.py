@@ -14,6 +14,7 @@ from tests.lab.fake_ollama import FakeOllama, Script
 from tests.lab.processes import wait_for
 
 CHAT = json.dumps({"model": "m", "messages": HELLO, "stream": False}).encode()
+CLOSE = {"Connection": "close"}
 UPGRADES = {
     "java": {"Connection": "Upgrade, HTTP2-Settings", "Upgrade": "h2c", "HTTP2-Settings": "AAMAAABkAAQAAP__"},
     "websocket": {"Connection": "Upgrade", "Upgrade": "websocket"},
@@ -57,9 +58,7 @@ def test_a_request_that_offers_an_upgrade_is_served_as_http_1(ports, through, up
 
 def test_pipelined_requests_are_each_answered_and_connect_is_refused(ports):
     with raw.connect(ports["gateway"]) as connection:
-        first, last = (
-            raw.head("/api/chat", len(CHAT), h) for h in (UPGRADES["java"], {"Connection": "close"})
-        )
+        first, last = (raw.head("/api/chat", len(CHAT), h) for h in (UPGRADES["java"], CLOSE))
         connection.sendall(first + CHAT + first + CHAT + last + CHAT)
         assert connection.makefile("rb").read().count(b'"done": true') == 3
     with raw.connect(ports["gateway"]) as connection:
@@ -108,3 +107,28 @@ def test_a_slow_reader_gets_the_whole_answer_and_the_server_no_blame(fake, serve
             size += len(json.loads(line)["message"]["content"])
             time.sleep(0.015)
     assert size == 30_000_000
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_reader_that_is_slower_than_the_kernels_buffer_is_not_taken_for_stalled(fake, serve, stream):
+    server = fake(loaded=["m:latest"], script=Script(tokens=120, text=lambda _: "x" * 100_000))
+    pool = serve(endpoint("a", server), route("chat", "m", timeouts={"idle": "2s"}))
+    with raw.send(
+        pool.port, "/api/chat", {"model": "chat", "messages": HELLO, "stream": stream}, CLOSE
+    ) as client:
+        for _ in range(40):
+            assert client.recv(30_000)
+            time.sleep(0.1)
+        assert b'"eval_count"' in client.makefile("rb").read()[-200:]
+
+
+def test_a_sidecar_drops_a_client_that_stops_reading_at_the_routes_timeout(fake, serve, tmp_path):
+    server = fake(loaded=["m:latest"], script=Script(tokens=300, text=lambda _: "x" * 100_000))
+    pool = serve(endpoint("a", server), route("chat", "m", timeouts={"idle": "1s"}))
+    with (
+        Sidecar(tmp_path, pool.url, "--shutdown-grace", "600") as sidecar,
+        raw.send(sidecar.port, "/api/chat", {"model": "chat", "messages": HELLO}) as client,
+    ):
+        assert b"idle" not in client.recv(500)
+        psutil.Process(sidecar.pid).terminate()
+        assert sidecar.wait(timeout=20) == 0

@@ -68,6 +68,28 @@ def test_a_server_short_of_memory_for_a_usual_request_is_still_blamed(fake, serv
     assert pool.metric("corral_breaker_state", model="m:latest") > 0
 
 
+@pytest.mark.parametrize(
+    "error",
+    [
+        "llama runner process has terminated: CUDA error: no CUDA-capable device is detected",
+        "llama runner process has terminated: exit status 2",
+        "an error was encountered while running the model: CUDA error: an illegal memory access",
+    ],
+)
+def test_a_broken_server_is_blamed_whatever_options_its_clients_send(fake, serve, error):
+    broken = Small(error)
+    pool = serve(endpoint("broken", fake(intercept=broken)), endpoint("sound", fake(), priority=1))
+    assert {served_by(pool.chat(options={"num_ctx": 8192})) for _ in range(6)} == {"sound"}
+    assert pool.metric("corral_breaker_state", model="m:latest") > 0
+
+
+def test_options_that_did_not_fit_go_elsewhere_first_and_the_rest_stay(fake, serve):
+    small = Small()
+    pool = serve(endpoint("small", fake(loaded=M, intercept=small)), endpoint("large", fake(), priority=1))
+    assert {served_by(pool.chat(options={"num_ctx": 8192})) for _ in range(6)} == {"large"}
+    assert (small.failed, served_by(pool.chat())) == (1, "small")
+
+
 @pytest.mark.parametrize("stream", [False, True])
 def test_keep_alive_on_v1_holds_up_neither_the_reply_nor_the_slot(fake, serve, stream):
     calls, answered = [], threading.Event()

@@ -1,6 +1,9 @@
 """More clients than the limit on open files."""
 
+import asyncio
+import json
 import resource
+import ssl
 import threading
 from collections import Counter
 from contextlib import ExitStack
@@ -10,6 +13,7 @@ import pytest
 
 from tests.gateway import raw
 from tests.gateway.pools import HELLO, endpoint, lines, route
+from tests.lab.certificates import Authority
 from tests.lab.corral import COMMANDS
 from tests.lab.fake_ollama import Script
 from tests.lab.processes import wait_for
@@ -72,3 +76,28 @@ def test_past_the_hard_limit_clients_are_told_and_the_rest_are_served(fake, serv
     assert pool.metric("corral_refusals_total", cause="too_many_connections") >= statuses[503]
     assert (pool.metric("corral_endpoint_up"), pool.metric("corral_breaker_state")) == (1, 0)
     assert lines(pool.chat())[-1]["done"]
+
+
+async def test_a_burst_of_tls_handshakes_does_not_use_up_the_files(fake, serve, limited, tmp_path):
+    gate, authority, pair = threading.Event(), Authority(), (tmp_path / "tls.crt", tmp_path / "tls.key")
+    authority.write(*pair)
+    server = endpoint("a", fake(loaded=["m:latest"], script=Script(gate=gate)), parallel=32)
+    flags = "--tls-cert", pair[0], "--tls-key", pair[1]
+    pool = serve(
+        server, route("chat", "m", queue={"maxLength": 2000}), args=flags, command=limited("-n 1024")
+    )
+    trust, body = ssl.create_default_context(cadata=authority.pem), json.dumps(CHAT).encode()
+
+    async def status():
+        reader, writer = await asyncio.open_connection("127.0.0.1", pool.port, ssl=trust)
+        writer.write(raw.head("/api/chat", len(body)) + body)
+        try:
+            return int((await reader.readline()).split()[1])
+        finally:
+            writer.transport.abort()
+
+    statuses = asyncio.gather(*(status() for _ in range(CLIENTS)))
+    await asyncio.to_thread(wait_for, lambda: _arrived(pool), "every request to arrive", 60)
+    gate.set()
+    assert set(await statuses) == {200, 503}
+    assert pool.metric("corral_endpoint_up") == 1

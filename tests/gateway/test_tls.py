@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives import serialization
 
 from corral_gateway.config.settings import CannotStart, Settings
 from corral_gateway.http.tls import Trust, server_context
-from tests.gateway.pools import HELLO, bearer, endpoint, key, lines
+from tests.gateway.pools import HELLO, bearer, endpoint, key, lines, route
 from tests.lab.certificates import Authority
 from tests.lab.corral import COMMANDS, Sidecar
 from tests.lab.fake_ollama import Script
@@ -196,3 +196,13 @@ def test_a_pair_from_windows_loads_and_a_missing_ca_does_not(secret):
 def test_flags_that_would_not_protect_are_refused(fields, message):
     with pytest.raises(CannotStart, match=message):
         Settings(endpoints=("a",), **fields)
+
+
+def test_an_unread_plain_reply_is_dropped_at_the_idle_timeout(fake, serve, secret):
+    server = fake(script=Script(tokens=200, text=lambda _: "x" * 100_000))
+    pool = serve(endpoint("a", server), route("chat", "m", timeouts={"idle": "1s"}), args=secret.flags)
+    with (
+        secret.client(pool) as client,
+        client.stream("POST", "/api/chat", json=CHAT | {"model": "chat", "stream": False}),
+    ):
+        wait_for(lambda: pool.metric("corral_requests_total", status="408"), "the cut", timeout=20)

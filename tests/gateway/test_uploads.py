@@ -16,7 +16,7 @@ from tests.gateway import raw
 from tests.gateway.pools import HELLO, bearer, endpoint, key, lines
 from tests.lab.corral import Sidecar
 from tests.lab.fake_ollama import Script
-from tests.lab.processes import wait_for
+from tests.lab.processes import free_port, wait_for
 
 MIB = 2**20
 
@@ -116,3 +116,12 @@ def test_waiting_bodies_and_uploads_share_the_bound(fake, serve, pack):
         gate.set()
         assert [raw.read_reply(connection)[0] for connection in waiting] == [200, 200]
     assert pool.metric("corral_refusals_total", cause="queue_full") == 1
+
+
+def test_bodies_that_wait_for_a_gateway_count_against_the_sidecars_bound(tmp_path):
+    with Sidecar(tmp_path, f"http://127.0.0.1:{free_port()}") as sidecar, ExitStack() as stack:
+        waiting = [
+            stack.enter_context(raw.send(sidecar.port, "/api/chat", b" " * 99 * MIB)) for _ in range(3)
+        ]
+        status, body = raw.read_reply(waiting[-1])
+        assert status == 503 and b"too many large request bodies" in body

@@ -12,6 +12,7 @@ log = logging.getLogger(__name__)
 
 # Shares of the limit. The rest is kept for probes, imports and the chat store.
 CLIENTS_UP_TO = 3 / 4
+HANDSHAKES_UP_TO = 7 / 8
 SERVERS_UP_TO = 15 / 16
 ADMINS_UP_TO = 31 / 32
 CAUSE = "too_many_connections"

@@ -3,6 +3,7 @@
 import asyncio
 import gzip
 import io
+import math
 import zlib
 from collections.abc import Callable
 from time import monotonic
@@ -39,6 +40,10 @@ class BodyReader:
     ) -> None:
         self._budget, self._limit = budget, limit
         self._held = HeldBody(account, monotonic(), lambda: interrupt(_over_budget()), declared)
+
+    def mark_whole(self) -> None:
+        """From now on the body is not stalled, however long it stays."""
+        self._held.grew_at = math.inf
 
     def close(self) -> None:
         self._budget.release(self._held)

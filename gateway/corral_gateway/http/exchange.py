@@ -1,7 +1,6 @@
 """One HTTP request and its reply, over plain ASGI. However it ends, it is answered and recorded once."""
 
 import asyncio
-import contextlib
 import itertools
 import logging
 import secrets
@@ -26,6 +25,10 @@ log = logging.getLogger(__name__)
 
 Header = tuple[bytes, bytes]
 
+# Tells a Corral that forwards to us how long its client may leave the reply unread.
+IDLE_HEADER = b"x-corral-idle-seconds"
+
+_PIECE_BYTES = 2**18
 _PROCESS = secrets.token_hex(4).encode()
 _requests = itertools.count(1)
 
@@ -34,6 +37,7 @@ class HttpExchange:
     __slots__ = (
         "_budget",
         "_interruption",
+        "_reader",
         "_send",
         "_task",
         "began",
@@ -60,6 +64,7 @@ class HttpExchange:
         self.receive = receive
         self._send = send
         self._budget = budget
+        self._reader: BodyReader | None = None
         self._task: asyncio.Task[object] | None = None  # while the request can be interrupted
         self._interruption: GatewayError | None = None
         self.transport: ClientTransport = scope["state"][STATE_KEY]
@@ -100,6 +105,7 @@ class HttpExchange:
             error = internal_error()
         finally:
             self._task = None
+            self.release_body()
             if self.transport.on_lost == self.interrupt:
                 self.transport.on_lost = None
         await self.send_error(error)
@@ -111,17 +117,22 @@ class HttpExchange:
             self._task.cancel()
 
     async def read_body(self, limit: int) -> bytes:
-        """The body, decompressed. The limit holds before and after that."""
+        """The body, decompressed. The limit holds before and after that.
+
+        One that did not come in a single read counts against the budget until `release_body`.
+        """
         declared = int(self.headers.get(b"content-length", 0))
         if declared > limit:
             raise too_large(limit)
         encoding = self.headers.get(b"content-encoding", b"").lower()
         is_plain = encoding in (b"", b"identity")
         if (body := self.transport.take_whole_body()) is None or not is_plain:
-            reader = BodyReader(self._budget, self.caller.account, declared, limit, self.interrupt)
-            with contextlib.closing(reader):
-                body = await reader.receive(self.receive) if body is None else body
-                body = body if is_plain else await reader.decompress(body, encoding)
+            self._reader = reader = BodyReader(
+                self._budget, self.caller.account, declared, limit, self.interrupt
+            )
+            body = await reader.receive(self.receive) if body is None else body
+            body = body if is_plain else await reader.decompress(body, encoding)
+            reader.mark_whole()
         if len(body) > limit:
             raise too_large(limit)
         if self.transport.is_closing():  # it left before this task began, so nothing told us
@@ -144,6 +155,8 @@ class HttpExchange:
     async def write(self, data: bytes, *, last: bool = False) -> None:
         """Waits while the client is slow to read, which in turn slows the server."""
         if last:
+            if len(data) > _PIECE_BYTES:
+                data = await self._write_all_but_the_end(data)
             self._end(None)
         await self._send({"type": "http.response.body", "body": data, "more_body": not last})
 
@@ -152,9 +165,15 @@ class HttpExchange:
         if message["type"] == "http.response.start":
             self.status = message["status"]
             message["headers"] = [*message["headers"], *self.reply_headers]
-        elif not message.get("more_body"):
-            self._end(None)
-        await self._send(message)
+            await self._send(message)
+        else:
+            await self.write(message.get("body", b""), last=not message.get("more_body"))
+
+    def release_body(self) -> None:
+        """Stops counting the body against the budget, before the request's end would."""
+        if self._reader is not None:
+            self._reader.close()
+            self._reader = None
 
     async def send_error(self, error: GatewayError) -> None:
         """Tells the client in its route's dialect, wherever the reply has got to. Every error leaves here."""
@@ -177,12 +196,25 @@ class HttpExchange:
         self.status = status
         self.transport.hold_next = self.scope["method"] != "HEAD"  # for which no write follows
         all_headers = [(b"content-type", content_type), *self.reply_headers, *headers]
+        if b"corral-" in self.headers.get(b"via", b""):
+            all_headers.append((IDLE_HEADER, b"%g" % self.transport.write_timeout))
         await self._send({"type": "http.response.start", "status": status, "headers": all_headers})
+
+    async def _write_all_but_the_end(self, data: bytes) -> bytes:
+        """Writes a large last part piece by piece, so that a client that leaves during it is on record."""
+        self.between_frames = False
+        *starts, end = range(0, len(data), _PIECE_BYTES)
+        for start in starts:
+            await self.write(data[start : start + _PIECE_BYTES])
+        await self.write(b"")
+        return data[end:]
 
     def _end(self, error: GatewayError | None) -> None:
         self._task, on_end, self.on_end = None, self.on_end, None
         if on_end is not None:
-            on_end(self, error or (client_left() if self.transport.is_closing() else None))
+            if self.transport.is_closing() and (error is None or isinstance(error, Aborted)):
+                error = self.transport.lost_to or error or client_left()
+            on_end(self, error)
 
     def _log_bug(self, bug: BaseException) -> None:
         """Logs where an unexpected error was raised, but not its text, which can quote the request."""

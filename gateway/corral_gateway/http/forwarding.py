@@ -8,13 +8,16 @@ import ssl
 from collections.abc import Iterable
 from urllib.parse import quote, urlsplit
 
+from msgspec import Raw
+
 from corral_gateway import limits
 from corral_gateway.config.settings import Settings
 from corral_gateway.errors import ConnectionLost, GatewayError, Unreachable
 from corral_gateway.http.authenticator import PATH_KEY
-from corral_gateway.http.exchange import Header, HttpExchange
+from corral_gateway.http.exchange import IDLE_HEADER, Header, HttpExchange
 from corral_gateway.http.tls import Trust
 from corral_gateway.upstream.connection import Connection, Origin
+from corral_gateway.wire.body import number
 
 log = logging.getLogger(__name__)
 
@@ -62,6 +65,7 @@ class Forwarder:
     async def _call(self, exchange: HttpExchange, body: bytes) -> None:
         """Sends the request once, on a new connection: a kept one may close as we send."""
         connection = await self._connect()
+        exchange.release_body()  # the other gateway's bound takes over
         # The gateway that answers records the request, so this one does only if that one is lost.
         on_end, exchange.on_end = exchange.on_end, None
         try:
@@ -108,6 +112,10 @@ async def _pass_reply(connection: Connection, exchange: HttpExchange) -> None:
         if name != b"date" and not name.startswith(b"access-control-")
     ]
     named = dict(headers)
+    if idle := number(Raw(named.get(IDLE_HEADER, b""))):
+        exchange.transport.write_timeout = idle
+    if b"corral-" not in exchange.headers.get(b"via", b""):
+        headers = [header for header in headers if header[0] != IDLE_HEADER]
     exchange.reply_headers = [header for header in exchange.reply_headers if header[0] not in named]
     await exchange.send({"type": "http.response.start", "status": connection.status, "headers": headers})
     media_type = named.get(b"content-type", b"").partition(b";")[0].strip().lower()

@@ -54,6 +54,7 @@ async def relay(inference: Inference, exchange: HttpExchange, operation: Operati
         exchange.upstream_headers,
         exchange.trace,
     )
+    exchange.release_body()  # the core counts it again if the job must wait
     exchange.transport.write_timeout = timeouts_of(job.served_model).idle
     outcome = await inference.run(job, _StreamSink(exchange, operation.dialect.stream_type))
     del job  # with its body, which a client that is slow to read would keep

@@ -10,6 +10,7 @@ import ssl
 from collections.abc import Callable, Coroutine, Generator
 from time import monotonic
 from types import FrameType
+from typing import cast
 
 import uvicorn
 from starlette.types import ASGIApp
@@ -18,6 +19,7 @@ from corral_gateway.config import open_files
 from corral_gateway.config.settings import CannotStart, Settings, is_loopback
 from corral_gateway.http.connection_limit import LimitedProtocol
 from corral_gateway.http.heap import keep_trimming
+from corral_gateway.http.tls_listener import TlsListener
 
 log = logging.getLogger(__name__)
 
@@ -41,10 +43,11 @@ class Server(uvicorn.Server):
         share_of_files: float = open_files.CLIENTS_UP_TO,
         on_refused: Callable[[], None] = lambda: None,
     ) -> None:
+        self._protocol = functools.partial(LimitedProtocol, share_of_files, on_refused)
         config = uvicorn.Config(
             app,
             interface="asgi3",
-            http=functools.partial(LimitedProtocol, share_of_files, on_refused),  # type: ignore[arg-type]
+            http=self._protocol,  # type: ignore[arg-type]
             ws="none",
             lifespan="off",
             log_config=None,
@@ -54,11 +57,23 @@ class Server(uvicorn.Server):
             backlog=_BACKLOG,
             timeout_keep_alive=_KEEP_ALIVE_SECONDS,
             workers=1,
-            ssl_context_factory=(lambda *_: tls) if tls else None,
         )
         config.timeout_lame_duck = delay  # type: ignore[assignment]  # fractions work too
         super().__init__(config)
         self._longest_wait = delay + grace
+        self._tls = tls
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        if (tls := self._tls) is None:
+            await super().startup(sockets)
+            return
+        await super().startup([])
+        protocol = functools.partial(
+            self._protocol, config=self.config, server_state=self.server_state, app_state={}
+        )
+        self.servers += [
+            cast(asyncio.Server, TlsListener(listener, tls, protocol)) for listener in sockets or ()
+        ]
 
     def stop_on_signals(self) -> None:
         def stop(number: int, frame: FrameType | None) -> None:

@@ -4,9 +4,11 @@ It adds what ASGI has no word for (a client that left, a deadline on writing, a 
 shortcuts past ASGI, such as a head and a body in one write and a chunk with no await.
 """
 
+import array
 import asyncio
 import contextlib
 import socket
+import sys
 from collections.abc import Callable
 from time import monotonic
 from typing import Any, cast
@@ -16,7 +18,11 @@ from uvicorn.protocols.http.flow_control import FlowControl
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
 from corral_gateway import limits
-from corral_gateway.errors import Aborted, client_left
+from corral_gateway.errors import Aborted, GatewayError, client_left
+
+if sys.platform == "linux":
+    import fcntl
+    import termios
 
 STATE_KEY = "corral.transport"
 _FLUSH_CHECK_SECONDS = 0.1
@@ -33,6 +39,7 @@ class ClientTransport:
         "cycle",
         "hold_next",
         "is_closing",
+        "lost_to",
         "on_lost",
         "write_timeout",
     )
@@ -45,9 +52,10 @@ class ClientTransport:
         self.cycle: RequestResponseCycle | None = None  # of the request that is being answered
         self.hold_next = False  # keeps the next write back, to go out with the one after it
         self.is_closing = transport.is_closing
-        self.on_lost: Callable[[Aborted], None] | None = (
+        self.on_lost: Callable[[GatewayError], None] | None = (
             None  # told once, if the client goes or stops reading
         )
+        self.lost_to: GatewayError | None = None  # what `on_lost` was told, or would have been
         self.write_timeout = limits.UNREAD_SECONDS
 
     def take_whole_body(self) -> bytes | None:
@@ -98,20 +106,20 @@ class ClientTransport:
         if self._write_timer is None:
             self._check_writes(-1, 0.0)
 
-    def lost(self, error: Aborted) -> None:
+    def lost(self, error: GatewayError) -> None:
         """Lets go of everything that refers back to this, so that it is freed at once."""
         if self._write_timer is not None:
             self._write_timer.cancel()
         if self.cycle is not None and not self.cycle.response_complete:
             self.cycle.disconnected = True
         on_lost, self.on_lost, self.cycle, self._write_timer = self.on_lost, None, None, None
-        self.is_closing = lambda: True
+        self.is_closing, self.lost_to = lambda: True, self.lost_to or error
         if on_lost is not None:
             on_lost(error)
 
     def _check_writes(self, unsent_before: int, since: float) -> None:
         """Drops a client that has taken no byte for the write timeout."""
-        self._write_timer, unsent, now = None, self._transport.get_write_buffer_size(), monotonic()
+        self._write_timer, unsent, now = None, _unsent_bytes(self._transport), monotonic()
         if not unsent:
             return
         if unsent != unsent_before:
@@ -127,6 +135,15 @@ class ClientTransport:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._transport, name)
+
+
+def _unsent_bytes(transport: asyncio.Transport) -> int:
+    """What the client has not taken. Our own buffer moves only after a third of the kernel's has gone."""
+    in_kernel = array.array("i", [0])
+    if sys.platform == "linux" and (tcp := transport.get_extra_info("socket")):
+        with contextlib.suppress(OSError, ValueError):  # the socket is closed
+            fcntl.ioctl(tcp.fileno(), termios.TIOCOUTQ, in_kernel)
+    return transport.get_write_buffer_size() + in_kernel[0]
 
 
 def _close_tls(transport: asyncio.Transport) -> None:
@@ -183,6 +200,7 @@ class ClientProtocol(HttpToolsProtocol):
                 break
         self.logger.warning("Invalid HTTP request received.")
         self.send_400_response("Invalid HTTP request received.")
+        self._client.lost(GatewayError(400, "the request is not valid HTTP"))
 
     def on_headers_complete(self) -> None:
         if not self.parser.should_upgrade():

@@ -183,7 +183,7 @@ class Inference:
                         self._upstream, self._model_control, lambda now: self._dispatcher.started(ticket, now)
                     )
             except UpstreamError as error:
-                ending = failures.ending_of(error, candidate, background=ticket.background)
+                ending = failures.ending_of(error, lease, background=ticket.background)
                 run.failure = self._failed(run, error, candidate.target)
                 if ending is Ending.TOO_LARGE:
                     run.failure = failures.too_large(job, candidate, error)
@@ -196,7 +196,7 @@ class Inference:
                 if ticket.denial is None:
                     run.retried += (candidate.target,)
             except GatewayError as error:
-                run.ending = failures.ending_of(error, candidate, background=ticket.background)
+                run.ending = failures.ending_of(error, lease, background=ticket.background)
                 raise
             else:
                 run.ending = Ending.DONE

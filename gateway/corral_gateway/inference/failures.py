@@ -13,26 +13,28 @@ from corral_gateway.errors import (
     UpstreamTimeout,
 )
 from corral_gateway.inference.job import Job
-from corral_gateway.inference.plans import JobTicket, TargetCandidate
+from corral_gateway.inference.plans import JobTicket, TargetCandidate, candidate_of
 from corral_gateway.inventory.catalog import ServedModel
 from corral_gateway.scheduling.scheduler import MOST_CRASHES
-from corral_gateway.scheduling.ticket import Denial, Ending
+from corral_gateway.scheduling.ticket import NO_SERVER_FAULT, Denial, Ending, Lease
 
 QUARANTINE_SECONDS = 60
 _MOST_QUARANTINED = 1024
 _SMALLEST_DEFAULT_CONTEXT = 2048
 _DOES_NOT_FIT = "does_not_fit"
 
-_ENDINGS = {
+_ENDINGS: dict[type[GatewayError], Ending] = {
     Unreachable: Ending.UNREACHABLE,
     ConnectionLost: Ending.CUT,
     UpstreamTimeout: Ending.HUNG,
     Unsupported: Ending.UNFIT,
 }
 _CRASH = re.compile(r"runner (has unexpectedly )?stopped|encountered while running the model")
-# Ollama's and llama.cpp's words for too little memory, and for a runner that died as it loaded.
+# Ollama's and llama.cpp's words for too little memory. A runner is killed by the kernel for lack of it.
 _NO_MEMORY = re.compile(
-    r"memory|alloc|failed to reserve graph|too large for|model failed to load|process has terminated",
+    r"requires more \w+ memory|out ?of ?(device )?memory|(not enough|insufficient) memory|memory layout"
+    r"|(alloc|allocation) failed|(failed|unable) to allocate|failed to reserve graph|too large for"
+    r"|terminated: signal: killed|failed to load, this may be due to resource limitations",
     re.IGNORECASE,
 )
 
@@ -46,17 +48,18 @@ def may_retry(ticket: JobTicket, *, was_seen: bool) -> bool:
     return not (was_seen or ticket.background)
 
 
-def ending_of(error: GatewayError, candidate: TargetCandidate, *, background: bool = False) -> Ending:
+def ending_of(error: GatewayError, lease: Lease, *, background: bool) -> Ending:
     """What the error says about the server, for its breakers."""
-    if isinstance(error, UpstreamError):
-        if (ending := _ENDINGS.get(type(error))) is None:
-            if _NO_MEMORY.search(error.message) and _costly_options(candidate):
-                return Ending.TOO_LARGE
-            return Ending.CRASHED if _CRASH.search(error.message) else Ending.FAILED
-        if ending is not Ending.UNFIT or not background:
-            return ending
+    ending = _ENDINGS.get(type(error), Ending.NEUTRAL)
+    if type(error) is UpstreamError:
+        candidate = candidate_of(lease)
+        has_fitted = not lease.cold and lease.runner.load_options == candidate.load_options
+        if not has_fitted and _NO_MEMORY.search(error.message) and _costly_options(candidate):
+            return Ending.TOO_LARGE
+        return Ending.CRASHED if _CRASH.search(error.message) else Ending.FAILED
     # Only the breaker keeps the scheduler from trying its own load again at every probe.
-    return Ending.FAILED if background and not error.cause else Ending.NEUTRAL
+    is_refused_load = background and ending in NO_SERVER_FAULT and not error.cause
+    return Ending.FAILED if is_refused_load else ending
 
 
 def _costly_options(candidate: TargetCandidate) -> list[str]:
@@ -66,7 +69,7 @@ def _costly_options(candidate: TargetCandidate) -> list[str]:
     return [
         f"{name} {value:.0f}"
         for name, value in candidate.client_options
-        if name != "num_thread" and (name != "num_ctx" or value > usual)
+        if name not in ("num_thread", "use_mmap") and (name != "num_ctx" or value > usual)
     ]
 
 

@@ -67,7 +67,9 @@ def _usable(ticket: Ticket, now: float) -> list[list[Candidate]]:
         [
             c
             for c in candidates
-            if c.server_model.breaker.allows(now) and c.server_model.host.breaker.allows(now)
+            if c.server_model.breaker.allows(now)
+            and c.server_model.host.breaker.allows(now)
+            and c.may_fit(now)
         ]
         for candidates in backends
     ]

@@ -90,7 +90,8 @@ class ServerModel:
     failed_context_probes: int = 0  # loads made to see that context, after which the server did not tell it
     breaker: Breaker = field(default_factory=Breaker)
     warm: bool = False  # its endpoint declares it warm
-    too_large: LoadOptions | None = None  # a client's options that last did not fit into memory here
+    # The options of clients that did not fit into memory here, and until when they go elsewhere.
+    too_large: dict[LoadOptions, float] = field(default_factory=dict)
 
     def capacity(self) -> float:
         """The usual requests a second that one runner of it can serve."""

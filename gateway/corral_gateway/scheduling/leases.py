@@ -138,15 +138,11 @@ def release(ticket: Ticket, lease: Lease, ending: Ending, now: float) -> None:
     host.used_at = now
     if ending is Ending.DONE:
         confirm_loaded(lease, now)
-        if server_model.too_large == runner.load_options:
-            server_model.too_large = None
         if chain := ticket.prefix.chain:
             model.recent[chain[-1]] = host, now
             model.recent.move_to_end(chain[-1])
             if len(model.recent) > _RECENT_PROMPTS:
                 model.recent.popitem(last=False)
-    elif ending is Ending.TOO_LARGE:
-        server_model.too_large = lease.candidate.load_options
     elif ending not in NO_SERVER_FAULT:
         lease.slot.tokens = 0.0
     # Ollama abandons a load when its caller goes. A host that is down adds no capacity.

@@ -93,7 +93,7 @@ class Search:
                 and runner is None
                 and not scored.wait
                 and server_model.model.slots
-                and _may_preload(candidate)
+                and _may_preload(candidate, now)
             ):
                 gained = (
                     gain(server_model, scored.victim, now)
@@ -136,13 +136,17 @@ def rendezvous_host(tier: Tier, affinity: int) -> Host:
     return max(loaded or tier.candidates, key=weight).server_model.host
 
 
-def _may_preload(candidate: Candidate) -> bool:
+def _may_preload(candidate: Candidate, now: float) -> bool:
     """Whether a preload may go there: only if we know what it would evict, and it may fit."""
-    if candidate.load_options == candidate.server_model.too_large:
-        return False
     host = candidate.server_model.host
     is_known = host.room is not None or not host.runners
-    return host.config.loads and host.config.accepts_control and host.loading is None and is_known
+    return (
+        host.config.loads
+        and host.config.accepts_control
+        and host.loading is None
+        and is_known
+        and candidate.may_fit(now)
+    )
 
 
 def _loaded_sample(ticket: Ticket, tier: Tier) -> list[Candidate]:

@@ -43,6 +43,8 @@ TICK = 0.25  # how often `tick` is due while requests wait
 MOST_CRASHES = 2
 _LOOKAHEAD = 6
 _FORGET_CALLERS_AFTER = 60.0
+_TOO_LARGE_SECONDS = 300.0
+_MOST_TOO_LARGE = 16  # sets of options, for one model on one server
 _arrival = attrgetter("arrived")
 
 
@@ -318,6 +320,11 @@ class Scheduler:
         if timing is not None:
             leases.learn(ticket, lease, output, timing, now)
         leases.release(ticket, lease, ending, now)
+        if ending is Ending.TOO_LARGE:
+            self._stale, server_model = True, lease.candidate.server_model
+            recent = [item for item in server_model.too_large.items() if item[1] > now][-_MOST_TOO_LARGE:]
+            server_model.too_large = dict(recent) | {lease.candidate.load_options: now + _TOO_LARGE_SECONDS}
+            heapq.heappush(self._reopen_at, now + _TOO_LARGE_SECONDS)
         if leases.update_breakers(lease, ending, now):
             self._stale = True
             for breaker in (lease.runner.server_model.breaker, lease.runner.server_model.host.breaker):

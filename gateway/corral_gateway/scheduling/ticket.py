@@ -24,6 +24,10 @@ class Candidate:
         length = self.num_ctx or server_model.context or server_model.host.default_context
         return length and min(length, server_model.trained_context or length)
 
+    def may_fit(self, now: float) -> bool:
+        """False for a while after the model did not fit into this server's memory with these options."""
+        return self.server_model.too_large.get(self.load_options, now) <= now
+
     def runs_on(self, runner: Runner) -> bool:
         """Whether the runner can take the request without a reload."""
         if runner.load_options is not None:
