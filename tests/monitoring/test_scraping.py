@@ -16,6 +16,7 @@ from tests.lab.prometheus import Prometheus, promtool
 from tests.lab.valkey import Valkey
 from tests.monitoring.files import ALERTS, DASHBOARD, RULES, panel_queries
 from tests.operator.harness import QUESTION, Pool, endpoint, route
+from tests.telemetry.observing import series as samples_of
 
 NAMESPACE = "monitored"
 CHAT = {"model": "chat", "messages": QUESTION}
@@ -110,12 +111,15 @@ def test_queries_name_only_metrics_and_labels_that_exist(site):
     queries = [rule["expr"] for rule in RULES.values()]
     queries += [query for panel in panel_queries(NAMESPACE).values() for query in panel]
     queries += [variable["query"] for variable in DASHBOARD["templating"]["list"][1:]]
+    exported = [sample for program in site.programs for sample in samples_of(program)]
     for query in queries:
         labels = set()
         for name in re.findall(r"corral_\w+", query):
             series = site.prometheus.get("series", **{"match[]": name})
             assert series, f"nothing exports {name}"
             labels.update(*series)
+            # Prometheus drops a label while its value is empty.
+            labels.update(label for found, pairs in exported if found == name for label, _ in pairs)
         grouped = re.findall(r"\w+", " ".join(re.findall(r"\b(?:by|on) \((.*?)\)", query)))
         assert {*grouped, *re.findall(r'(\w+)(?:=|=~|!=)"', query)} <= labels, query
 

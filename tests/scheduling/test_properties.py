@@ -3,7 +3,7 @@
 import random
 from collections import Counter
 
-from hypothesis import Phase, given, settings
+from hypothesis import Phase, example, given, settings
 from hypothesis import strategies as st
 
 from corral_gateway.scheduling.breaker import FAILURE_THRESHOLD, Breaker
@@ -157,8 +157,9 @@ class Chaos:
         assert all(runner.claim is None or runner.claim in self.waiting for runner in runners)
 
 
-@settings(max_examples=120, phases=[Phase.generate])
+@settings(max_examples=120, phases=[Phase.explicit, Phase.generate])
 @given(st.integers(0, 2**32))
+@example(206438)  # an idle runner is claimed by a request past the lookahead
 def test_no_slot_leaks_or_is_oversold_and_nothing_waits_for_ever(seed):
     chaos = Chaos(seed)
     events = {"arrive": 10, "complete": 6, "cancel": 1, "fail": 2, "probe": 2, "tick": 2, "swap_config": 0.3}

@@ -43,8 +43,6 @@ TICK = 0.25  # how often `tick` is due while requests wait
 MOST_CRASHES = 2
 _LOOKAHEAD = 6
 _FORGET_CALLERS_AFTER = 60.0
-_TOO_LARGE_SECONDS = 300.0
-_MOST_TOO_LARGE = 16  # sets of options, for one model on one server
 _arrival = attrgetter("arrived")
 
 
@@ -195,6 +193,10 @@ class Scheduler:
         """Looks at all waiting requests again, as their costs change with time."""
         self._requeue_if_stale(now)
         self._serve_all(now)
+        # A request that is past the lookahead never takes the idle runner it claimed, and blocks all others.
+        for ticket in self.queues.by_ticket:
+            if ticket.claim is not None and not ticket.claim.busy:
+                drop_claim(ticket)
         return self._results(now)
 
     # Other gateways. Each of their tickets must be given to `finish` too.
@@ -321,10 +323,8 @@ class Scheduler:
             leases.learn(ticket, lease, output, timing, now)
         leases.release(ticket, lease, ending, now)
         if ending is Ending.TOO_LARGE:
-            self._stale, server_model = True, lease.candidate.server_model
-            recent = [item for item in server_model.too_large.items() if item[1] > now][-_MOST_TOO_LARGE:]
-            server_model.too_large = dict(recent) | {lease.candidate.load_options: now + _TOO_LARGE_SECONDS}
-            heapq.heappush(self._reopen_at, now + _TOO_LARGE_SECONDS)
+            self._stale = True
+            heapq.heappush(self._reopen_at, lease.candidate.did_not_fit(now))
         if leases.update_breakers(lease, ending, now):
             self._stale = True
             for breaker in (lease.runner.server_model.breaker, lease.runner.server_model.host.breaker):

@@ -7,6 +7,9 @@ from corral_gateway.scheduling.fairness import Charge, Flow
 from corral_gateway.scheduling.fleet import USUAL_PAUSE, Host, LoadOptions, Model, Runner, ServerModel, Slot
 from corral_gateway.scheduling.prefix import NO_PREFIX, Prefix
 
+_TOO_LARGE_SECONDS = 300.0
+_MOST_TOO_LARGE = 16  # sets of options, for one model on one server
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Candidate:
@@ -23,6 +26,12 @@ class Candidate:
         server_model = self.server_model
         length = self.num_ctx or server_model.context or server_model.host.default_context
         return length and min(length, server_model.trained_context or length)
+
+    def did_not_fit(self, now: float) -> float:
+        """Notes that these options need more memory than the server has. Returns when that is forgotten."""
+        recent = [item for item in self.server_model.too_large.items() if item[1] > now][-_MOST_TOO_LARGE:]
+        self.server_model.too_large = dict(recent) | {self.load_options: now + _TOO_LARGE_SECONDS}
+        return now + _TOO_LARGE_SECONDS
 
     def may_fit(self, now: float) -> bool:
         """False for a while after the model did not fit into this server's memory with these options."""
