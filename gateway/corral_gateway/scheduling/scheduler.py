@@ -194,7 +194,7 @@ class Scheduler:
         self._requeue_if_stale(now)
         self._serve_all(now)
         # A request that is past the lookahead never takes the idle runner it claimed, and blocks all others.
-        for ticket in self.queues.by_ticket:
+        for ticket in self.queues:
             if ticket.claim is not None and not ticket.claim.busy:
                 drop_claim(ticket)
         return self._results(now)
