@@ -144,12 +144,12 @@ class HttpExchange:
         self, status: int, content_type: bytes, body: bytes, headers: Iterable[Header] = ()
     ) -> None:
         """Sends a whole reply."""
-        await self._begin(status, content_type, [(b"content-length", b"%d" % len(body)), *headers])
+        self._begin(status, content_type, headers, len(body))
         await self.write(body, last=True)
 
-    async def start(self, content_type: bytes, headers: Iterable[Header] = ()) -> None:
+    def start(self, content_type: bytes, headers: Iterable[Header] = ()) -> None:
         """Begins a stream, whose writes must be whole frames. The head goes out with the first."""
-        await self._begin(200, content_type, headers)
+        self._begin(200, content_type, headers, None)
         self.between_frames = True
 
     async def write(self, data: bytes, *, last: bool = False) -> None:
@@ -192,13 +192,12 @@ class HttpExchange:
             body = error.body if error.body and error.content_type else dialect.error_reply(error, self.id)
             await self.reply(error.status, error.content_type or dialect.json_type, body, headers)
 
-    async def _begin(self, status: int, content_type: bytes, headers: Iterable[Header]) -> None:
+    def _begin(self, status: int, content_type: bytes, headers: Iterable[Header], length: int | None) -> None:
         self.status = status
-        self.transport.hold_next = self.scope["method"] != "HEAD"  # for which no write follows
         all_headers = [(b"content-type", content_type), *self.reply_headers, *headers]
         if b"corral-" in self.headers.get(b"via", b""):
             all_headers.append((IDLE_HEADER, b"%g" % self.transport.write_timeout))
-        await self._send({"type": "http.response.start", "status": status, "headers": all_headers})
+        self.transport.write_head(status, all_headers, length)
 
     async def _write_all_but_the_end(self, data: bytes) -> bytes:
         """Writes a large last part piece by piece, so that a client that leaves during it is on record."""

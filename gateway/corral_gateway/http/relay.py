@@ -33,8 +33,8 @@ class _StreamSink(ExchangeSink):
         self._stream_type = stream_type
         self.write_now = exchange.transport.write_chunk  # type: ignore[method-assign, assignment]
 
-    async def start(self, placement: Placement) -> None:
-        await self._exchange.start(self._stream_type, _placement_headers(placement))
+    def start(self, placement: Placement) -> None:
+        self._exchange.start(self._stream_type, _placement_headers(placement))
 
     async def write(self, frames: bytes) -> None:
         await self._exchange.write(frames)

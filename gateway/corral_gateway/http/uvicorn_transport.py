@@ -9,13 +9,13 @@ import asyncio
 import contextlib
 import socket
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from time import monotonic
 from typing import Any, cast
 
 import httptools
 from uvicorn.protocols.http.flow_control import FlowControl
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol, RequestResponseCycle
 
 from corral_gateway import limits
 from corral_gateway.errors import Aborted, GatewayError, client_left
@@ -37,7 +37,6 @@ class ClientTransport:
         "_transport",
         "_write_timer",
         "cycle",
-        "hold_next",
         "is_closing",
         "lost_to",
         "on_lost",
@@ -47,10 +46,9 @@ class ClientTransport:
     def __init__(self, transport: asyncio.Transport, flow: FlowControl) -> None:
         self._transport = transport
         self._flow = flow
-        self._held = b""
+        self._held = b""  # a head, which goes out with the write after it
         self._write_timer: asyncio.TimerHandle | None = None
         self.cycle: RequestResponseCycle | None = None  # of the request that is being answered
-        self.hold_next = False  # keeps the next write back, to go out with the one after it
         self.is_closing = transport.is_closing
         self.on_lost: Callable[[GatewayError], None] | None = (
             None  # told once, if the client goes or stops reading
@@ -70,10 +68,28 @@ class ClientTransport:
         if self._flow.read_paused and not self.is_closing():
             self._flow.resume_reading()
 
+    def write_head(self, status: int, headers: Iterable[tuple[bytes, bytes]], length: int | None) -> None:
+        """Begins a reply, chunked if it has no length. Unlike ASGI, it does not check the headers."""
+        if (cycle := self.cycle) is None:
+            return
+        cycle.response_started, cycle.waiting_for_100_continue = True, False
+        cycle.chunked_encoding, cycle.expected_content_length = length is None, length or 0
+        head = [STATUS_LINE[status]]
+        for name, value in (*cycle.default_headers, *headers):
+            head += name, b": ", value, b"\r\n"
+        if not cycle.keep_alive:
+            head.append(b"connection: close\r\n")
+        head.append(
+            b"transfer-encoding: chunked\r\n\r\n"
+            if length is None
+            else b"content-length: %d\r\n\r\n" % length
+        )
+        self._held = b"".join(head)
+        if cycle.scope["method"] == "HEAD":  # for which no write follows
+            self.write(b"")
+
     def write(self, data: bytes) -> None:
-        if self.hold_next:
-            self.hold_next, self._held = False, data
-        elif self._held:
+        if self._held:
             held, self._held = self._held, b""
             self._transport.writelines((held, data))
         else:

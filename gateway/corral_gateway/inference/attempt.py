@@ -100,7 +100,7 @@ class Attempt:
                 has_started, self.first_byte = True, monotonic()
                 on_first_byte(self.first_byte)
                 deadline.expect_chunks(timeouts_of(self._served_model).idle)
-                await sink.start(self.placement)
+                sink.start(self.placement)
             if reply.finished:
                 await response.finish()
                 return out

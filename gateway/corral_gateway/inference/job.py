@@ -75,7 +75,7 @@ class Sink:
     def show_balance(self, limits: Limits, balance: Balance) -> None:
         """What is left of the caller's quota, whether or not that was enough."""
 
-    async def start(self, placement: Placement) -> None:
+    def start(self, placement: Placement) -> None:
         """A stream begins."""
 
     def write_now(self, frames: bytes) -> bool:

@@ -40,7 +40,10 @@ class History:
             step.slowest = entry
         if entry.completion_tokens:
             writing_ms = entry.total_ms - entry.wait_ms if entry.output_ms is None else entry.output_ms
-            self._spread(entry.completion_tokens, now - max(writing_ms, 1) / 1000, now)
+            if (began := now - max(writing_ms, 1) / 1000) >= step.number * STEP:
+                step.output_tokens += entry.completion_tokens
+            else:
+                self._spread(entry.completion_tokens, began, now)
 
     def steps(self, now: float) -> list[Step]:
         """Oldest first. The last is still under way."""
@@ -48,7 +51,7 @@ class History:
         return [self._step(number) for number in range(last - STEPS, last + 1)]
 
     def _spread(self, tokens: int, began: float, now: float) -> None:
-        """Counted at its end alone, a long answer would look like a burst."""
+        """Shares a long answer out over its steps. Counted at its end, it would look like a burst."""
         rate, last = tokens / (now - began), int(now // STEP)
         for number in range(max(int(began // STEP), last - STEPS), last + 1):
             seconds = min(now, (number + 1) * STEP) - max(began, number * STEP)

@@ -100,7 +100,7 @@ class ChangeResponse(Response):
         if self._stream and lines:
             async with self._writing:
                 if not self._exchange.status:
-                    await self._exchange.start(DIALECT.stream_type)
+                    self._exchange.start(DIALECT.stream_type)
                 await self._exchange.write(b"".join(encode(line) + b"\n" for line in lines))
 
     def _error(self) -> GatewayError:

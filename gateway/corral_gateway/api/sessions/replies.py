@@ -53,5 +53,5 @@ class SlowReply(Response):
 
     async def _write(self, data: bytes, *, last: bool = False) -> None:
         if not self._exchange.status:
-            await self._exchange.start(DIALECT.stream_type, _UNBUFFERED)
+            self._exchange.start(DIALECT.stream_type, _UNBUFFERED)
         await self._exchange.write(data, last=last)
