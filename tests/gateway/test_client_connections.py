@@ -1,5 +1,6 @@
 """Clients that ask for another protocol, pipeline, or stop reading."""
 
+import asyncio
 import json
 import time
 from contextlib import ExitStack
@@ -7,6 +8,9 @@ from contextlib import ExitStack
 import psutil
 import pytest
 
+from corral_gateway.access.body_budget import BodyBudget
+from corral_gateway.http.exchange import HttpExchange
+from corral_gateway.http.server import Server, listen
 from tests.gateway import raw
 from tests.gateway.pools import HELLO, Pool, endpoint, route
 from tests.lab.corral import Sidecar
@@ -132,3 +136,23 @@ def test_a_sidecar_drops_a_client_that_stops_reading_at_the_routes_timeout(fake,
         assert b"idle" not in client.recv(500)
         psutil.Process(sidecar.pid).terminate()
         assert sidecar.wait(timeout=20) == 0
+
+
+async def test_a_connection_is_closed_once_it_has_been_idle_for_the_keep_alive_time():
+    async def slow(exchange):
+        await asyncio.sleep(0.5)
+        await exchange.reply(200, b"text/plain", b"done")
+
+    async def app(scope, receive, send):
+        await HttpExchange(scope, receive, send, BodyBudget(0)).serve(slow)
+
+    server, listener = Server(app), listen("127.0.0.1", 0, "")
+    server.config.timeout_keep_alive = 0.4
+    serving = asyncio.create_task(server.serve([listener]))
+    for request, ending in ((raw.head("/", None, method="GET"), b"done"), (b"", b"")):
+        reader, writer = await asyncio.open_connection(*listener.getsockname())
+        writer.write(request)
+        assert (await asyncio.wait_for(reader.read(), 30))[-4:] == ending
+        writer.close()
+    server.should_exit = True
+    await serving

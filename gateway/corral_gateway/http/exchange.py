@@ -82,7 +82,7 @@ class HttpExchange:
         self.between_frames = False  # the reply is a stream that an error frame could end now
         self.outcomes: list[Outcome] = []  # of the jobs that ran for this request
         self.trace: Trace | None = None
-        # Told once, before the last byte leaves, so that a scrape after the reply includes the request.
+        # Told once, with no await after the last byte, so that a scrape after the reply includes it.
         self.on_end: Callable[[HttpExchange, GatewayError | None], None] | None = None
 
     async def serve(self, handler: Callable[["HttpExchange"], Awaitable[None]]) -> None:
@@ -145,7 +145,13 @@ class HttpExchange:
     ) -> None:
         """Sends a whole reply."""
         self._begin(status, content_type, headers, len(body))
-        await self.write(body, last=True)
+        if len(body) > _PIECE_BYTES:
+            await self.write(body, last=True)
+        else:
+            if not self.transport.is_closing():
+                self.transport.write(b"" if self.scope["method"] == "HEAD" else body)
+            self._end(None)
+            self.transport.end_reply()
 
     def start(self, content_type: bytes, headers: Iterable[Header] = ()) -> None:
         """Begins a stream, whose writes must be whole frames. The head goes out with the first."""

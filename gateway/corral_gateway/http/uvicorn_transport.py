@@ -85,8 +85,14 @@ class ClientTransport:
             else b"content-length: %d\r\n\r\n" % length
         )
         self._held = b"".join(head)
-        if cycle.scope["method"] == "HEAD":  # for which no write follows
-            self.write(b"")
+
+    def end_reply(self) -> None:
+        """Ends a reply whose head had a length, and whose body has been written."""
+        if (cycle := self.cycle) is not None:
+            cycle.response_complete = True
+            if not cycle.keep_alive:
+                self.close()
+            cycle.on_response()
 
     def write(self, data: bytes) -> None:
         if self._held:
@@ -180,18 +186,19 @@ def _close_tls(transport: asyncio.Transport) -> None:
 
 
 class ClientProtocol(HttpToolsProtocol):
-    """uvicorn's HTTP/1.1, on a `ClientTransport`."""
+    """uvicorn's HTTP/1.1, on a `ClientTransport`. What runs for each request avoids the cost of `super()`."""
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self._client = ClientTransport(transport, self.flow)
         self.transport = cast(asyncio.Transport, self._client)
         self.app_state = {STATE_KEY: self._client}
+        self._idle_since = monotonic()
+        self._idle_timer = self.loop.call_later(self.timeout_keep_alive, self._close_if_idle)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._client.lost(client_left())
-        # After a reset uvicorn leaves its keep-alive timer running, which holds the request for minutes.
-        self._unset_keepalive_if_required()
+        self._idle_timer.cancel()
         self.pipeline.clear()
         super().connection_lost(exc or ConnectionResetError())  # given no error, it would close once more
         self.cycle = None  # type: ignore[assignment]
@@ -201,7 +208,6 @@ class ClientProtocol(HttpToolsProtocol):
         self._client.start_write_timer()
 
     def data_received(self, data: bytes) -> None:
-        self._unset_keepalive_if_required()
         while data:
             try:
                 self.parser.feed_data(data)
@@ -220,21 +226,33 @@ class ClientProtocol(HttpToolsProtocol):
 
     def on_headers_complete(self) -> None:
         if not self.parser.should_upgrade():
-            super().on_headers_complete()
+            HttpToolsProtocol.on_headers_complete(self)
 
     def on_message_complete(self) -> None:
         if not self.parser.should_upgrade():
-            super().on_message_complete()
+            HttpToolsProtocol.on_message_complete(self)
 
     def on_response_complete(self) -> None:
+        """Replaces uvicorn's, which sets a timer for each request, and after a reset never cancels it."""
         if (cycle := self._client.cycle) is not None:
             cycle.body.clear()  # what a refused request had sent would stay until the connection's next one
-        self._client.cycle = None
-        super().on_response_complete()
+        self._client.cycle, self._idle_since = None, monotonic()
+        if not self._client.is_closing():
+            if self.flow.read_paused:
+                self.flow.resume_reading()
+            if self.pipeline:
+                self._start_asgi_task(*self.pipeline.pop())
+
+    def _close_if_idle(self) -> None:
+        idle = 0.0 if self._client.cycle is not None else monotonic() - self._idle_since
+        if idle >= self.timeout_keep_alive:
+            self._client.close()
+        else:
+            self._idle_timer = self.loop.call_later(self.timeout_keep_alive - idle, self._close_if_idle)
 
     def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
         self._client.cycle, self._client.write_timeout = cycle, limits.UNREAD_SECONDS
-        super()._start_asgi_task(cycle, app)
+        HttpToolsProtocol._start_asgi_task(self, cycle, app)
 
     def _head_without_upgrade(self) -> bytes:
         """The request's head, to be parsed again: with `Upgrade` in it, httptools skips the body."""

@@ -107,7 +107,7 @@ class Counters(Collector):
         waited, first_byte = 0.0, None
         for outcome in outcomes:
             waited, first_byte = waited + outcome.waited, first_byte or outcome.first_byte
-            self._count_job(outcome, caller)
+            self._count_job(outcome, caller, row if outcome is outcomes[-1] else None)
         row.wait.observe(waited)
         row.duration.observe(now - began)
         if first_byte is not None:
@@ -119,12 +119,12 @@ class Counters(Collector):
     def loading(self, target: Target) -> None:
         self._row(target.label, target.server.endpoint.name).loads += 1
 
-    def _count_job(self, outcome: Outcome, caller: str) -> None:
+    def _count_job(self, outcome: Outcome, caller: str, row: _Row | None) -> None:
         for target in outcome.retried:
             self._row(target.label, target.server.endpoint.name).retries += 1
         if (placement := outcome.placement) is None:
             return
-        row = self._row(placement.target.label, placement.target.server.endpoint.name)
+        row = row or self._row(placement.target.label, placement.target.server.endpoint.name)
         if placement.reason:
             row.reasons[placement.reason] += 1
         if (tokens := outcome.tokens) is None:

@@ -54,6 +54,8 @@ class UpstreamResponse:
             raise ConnectionLost(502, "the connection was cut") from None
 
     async def read_all(self, limit: int) -> bytes:
+        if (whole := self._connection.read_whole()) is not None:
+            return whole
         parts, size = [], 0
         while data := await self.read():
             parts.append(data)

@@ -61,6 +61,10 @@ class Connection(asyncio.Protocol):
             await self._next_data()
         return self._unread_data()
 
+    def read_whole(self) -> bytes | None:
+        """All of a reply that is complete. It is small, as reading pauses while more is unread."""
+        return self._unread_data() if self.complete else None
+
     async def pipe(self, take: Callable[[bytes], bool]) -> bool:
         """Gives `take` the data as it comes, until it returns False. Returns False at the end instead.
 

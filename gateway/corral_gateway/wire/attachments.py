@@ -65,7 +65,7 @@ def in_messages(messages: bytes | Raw, depth: int = _DEPTH) -> Attachments:
         )
         if isinstance(part.source, _Source) and part.source.type in ("base64", "url"):
             media = part.source.data or part.source.url
-        if media and (value := bytes(media)) not in (b"null", b'""'):
+        if media and depth < _DEPTH and (value := bytes(media)) not in (b"null", b'""'):
             found.append((1, value))
         if depth > 1 and (inner := part.content or part.output) and memoryview(inner)[0] == ord("["):
             found += in_messages(inner, depth - 1)

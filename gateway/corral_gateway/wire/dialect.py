@@ -197,9 +197,11 @@ class Operation:
 
     def requirements(self, request: ParsedRequest) -> Requirements:
         """The request's load options, and the most tokens that it may write."""
-        others = [name for name in _OTHER_LIMIT_FIELDS if name in request.fields]
-        names = [self.option_fields.get("num_predict", ""), *others]
-        return (), max(max_output(request.fields.get(name)) for name in names)
+        longest = max_output(request.fields.get(self.option_fields.get("num_predict", "")))
+        for name in _OTHER_LIMIT_FIELDS:
+            if name in request.fields:
+                longest = max(longest, max_output(request.fields[name]))
+        return (), longest
 
     def unloads(self, request: ParsedRequest) -> bool:
         """Whether the request only asks to unload the model."""

@@ -14,7 +14,7 @@ _REPEAT_LIMIT = 30
 
 # A \uXXXX escape is 3 bytes of UTF-8, less one for each of these that it starts with. The table
 # merges the hex digits that make no difference.
-_HEX_RANGES = bytes.maketrans(b"234567" + b"9abcef", b"111111" + b"888888")
+_HEX_RANGES = bytes.maketrans(b"234567" + b"9abcef" + b"ABCEFD", b"111111" + b"888888" + b"88888d")
 _SHORTER_ESCAPES = (rb"\u00", rb"\u01", rb"\u000", rb"\u001", rb"\ud8", rb"\udd")
 
 
@@ -31,8 +31,8 @@ def estimate_tokens(prompt: bytes) -> int:
     size = attached = 0
     for value in _compact_values(prompt):
         size += _unescaped_size(value)
-        if value.startswith(b"[{"):
-            found = attachments.in_messages(value)
+        if value.startswith(b"[{") and value.find(b"[", 1) > 0:  # each attachment is in an inner list
+            found = attachments.in_messages(value.lower())  # as Ollama matches keys without case
         elif value.startswith(b":"):
             found = attachments.in_images(value[1:])
         else:
@@ -52,7 +52,7 @@ def _utf8_size(text: str) -> int:
 
 
 def _compact_values(prompt: bytes) -> list[bytes]:
-    """Each JSON value, with no white space and in lower case, as Ollama matches keys without case.
+    """Each JSON value, with no white space.
 
     A value that follows a key keeps the colon. What is not JSON stays as it is.
     """
@@ -61,19 +61,19 @@ def _compact_values(prompt: bytes) -> list[bytes]:
     rest: bytes | memoryview = prompt
     while rest:
         try:
-            return [*values, colon + msgspec.json.format(rest, indent=-1).lower()]
+            return [*values, colon + msgspec.json.format(rest, indent=-1)]
         except (msgspec.DecodeError, RecursionError) as error:
             if (trailing := TRAILING_CHARACTERS.search(str(error))) is None:
                 return [*values, colon + rest]
         rest, end = memoryview(rest), int(trailing[1]) - 1
-        values.append(colon + msgspec.json.format(rest[:end], indent=-1).lower())
+        values.append(colon + msgspec.json.format(rest[:end], indent=-1))
         colon = b":" if rest[end] == ord(":") else b""
         rest = rest[end + len(colon) :]
     return values
 
 
 def _unescaped_size(json: bytes) -> int:
-    """The size of lower-case JSON with each escape as UTF-8. Decoding it could take five times its memory."""
+    """The size of JSON with each escape as UTF-8. Decoding it could take five times its memory."""
     if json.find(b"\\") < 0:
         return len(json)
     json = json.replace(b"\\\\", b"_")
