@@ -38,6 +38,15 @@ class GatewayError(Exception):
         return self
 
 
+class PromptTooLong(GatewayError):
+    """No server can read the whole prompt. Each dialect says so in the words that its clients compact on."""
+
+    def __init__(self, tokens: int, limit: int) -> None:
+        message = f"the input length exceeds the context length: {tokens} tokens > {limit} maximum"
+        super().__init__(400, message, cause="prompt_too_long")
+        self.tokens, self.limit = tokens, limit
+
+
 class UpstreamError(GatewayError):
     """The server failed. Another may succeed, as long as the client has had no byte."""
 

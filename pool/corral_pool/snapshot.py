@@ -46,6 +46,7 @@ class Endpoint(_Frozen):
     ca: str | None = None  # PEM, trusted in place of the system's roots
     parallel: int | None = None
     max_loaded_models: int | None = None
+    max_context: int | None = None
     priority: int = 0
     drain: bool = False
     optional: bool = False
@@ -116,6 +117,7 @@ class Route(_Frozen):
     think_level: str = DEFAULT_THINK_LEVEL
     capabilities: tuple[str, ...] = ()
     context_length: int | None = None
+    truncate: bool = False
     timeouts: Timeouts = Timeouts()
     queue: Queue = Queue()
     default: bool = False  # true on one route at most

@@ -16,7 +16,7 @@ TTL_UNITS = ("s", "m", "h", "d")  # `6ms`, meant as months, would delete every c
 _FOR_A_POOL = (
     *("endpoints", "files", "seal_key_file", "snapshot_file", "admin_host", "admin_port", "allow_delete"),
     *("ollama_version", "default_model", "database", "session_ttl", "no_sessions", "sessions_url"),
-    *("valkey", "replicas", "request_log"),
+    *("valkey", "replicas", "request_log", "truncate"),
 )
 
 
@@ -39,6 +39,7 @@ class Settings:
     allow_hosts: tuple[str, ...] = ()
     allow_origins: tuple[str, ...] = ()
     allow_delete: bool = False
+    truncate: bool = False
     ollama_version: str | None = None
     max_body_bytes: int = 100 * MIB
     valkey: str | None = field(default=None, repr=False)

@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from corral_gateway.errors import GatewayError
+from corral_gateway.errors import GatewayError, PromptTooLong
 from corral_gateway.wire.body import encode, get
 from corral_gateway.wire.dialect import Count, Dialect, Operation, ParsedRequest, Reply, error_text
 from corral_gateway.wire.frames import event_data, event_name, named_event
@@ -26,7 +26,10 @@ _ERROR_TYPES = {
 
 def _error(error: GatewayError) -> dict[str, Any]:
     kind = _ERROR_TYPES.get(error.status, "api_error")
-    return {"type": "error", "error": {"type": kind, "message": error.message}}
+    message = error.message
+    if isinstance(error, PromptTooLong):
+        message = f"prompt is too long: {error.tokens} tokens > {error.limit} maximum"
+    return {"type": "error", "error": {"type": kind, "message": message}}
 
 
 class _Anthropic(Dialect):

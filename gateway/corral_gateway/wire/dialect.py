@@ -64,6 +64,7 @@ class Destination:
     options: Options  # fixed by the route, so they win over the client's
     keep_alive: float | None
     think_level: str
+    lacks_route: bool = False  # an OpenAI-style server that does not serve the client's route
 
 
 class Reply(ABC):
@@ -157,6 +158,7 @@ class Operation:
     # Where the body carries a route's options: Ollama's name, then the field's.
     option_fields: Mapping[str, str] = field(default_factory=dict)
     embeds: bool = False
+    reaches_api: bool = True  # on Ollama it runs through /api, the only routes that take load options
     needs: str | None = None  # a capability without which Ollama would answer all the same
     streams_by_default: bool = False
     no_model_status: int = 400  # Ollama's own differs by route

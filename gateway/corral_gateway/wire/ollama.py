@@ -19,6 +19,7 @@ from corral_gateway.wire.dialect import (
     error_text,
     max_output,
 )
+from corral_gateway.wire.ollama_controls import with_controls
 from corral_pool.duration import GO_UNITS, parse_duration
 from corral_pool.snapshot import Options
 
@@ -95,12 +96,7 @@ class OllamaReply(Reply):
 
 class _Native(Operation):
     def upstream_fields(self, request: ParsedRequest, to: Destination) -> Fields:
-        fields = request.fields
-        if to.options:
-            fields = fields | {"options": get_object(fields, "options") | to.options}
-        if to.keep_alive is not None and not self.unloads(request):
-            fields = fields | {"keep_alive": to.keep_alive}
-        return fields
+        return request.fields if self.unloads(request) else with_controls(self.path, request.fields, to)
 
     def requirements(self, request: ParsedRequest) -> Requirements:
         options = get_object(request.fields, "options")

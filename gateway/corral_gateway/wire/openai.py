@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from corral_gateway.errors import GatewayError
+from corral_gateway.errors import GatewayError, PromptTooLong
 from corral_gateway.wire.body import Fields, decode_object, encode, get, get_struct
 from corral_gateway.wire.dialect import Destination, Dialect, Operation, ParsedRequest
 from corral_gateway.wire.openai_chunks import Chunk, ChunkReader
@@ -20,6 +20,11 @@ _ERROR_TYPES = {
 
 def error_object(error: GatewayError) -> dict[str, Any]:
     kind = _ERROR_TYPES.get(error.status, "api_error")
+    if isinstance(error, PromptTooLong):
+        message = (
+            f"this model's maximum context length is {error.limit} tokens, and the prompt has {error.tokens}"
+        )
+        return {"message": message, "type": kind, "param": None, "code": "context_length_exceeded"}
     return {"message": error.message, "type": kind, "param": None, "code": None}
 
 

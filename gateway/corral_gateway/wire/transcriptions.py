@@ -218,5 +218,6 @@ TRANSCRIPTIONS = _Transcription(
     prompt_fields=("language", "prompt"),
     option_fields={"temperature": "temperature"},
     needs="audio",
+    reaches_api=False,
 )
 OPERATIONS = (TRANSCRIPTIONS,)
