@@ -61,7 +61,7 @@ class Caller:
 
     def body(self, model, path="/api/chat", **fields):
         if path in ("/v1/chat", "/v1/agent/run"):
-            return json.dumps({"model": model, "input": "Hi", **fields}).encode() + b" " * self.size
+            return json.dumps({"model": model, "input": "Hello", **fields}).encode() + b" " * self.size
         return json.dumps({"model": model, "messages": HELLO, "padding": "x" * self.size, **fields}).encode()
 
     def send(self, model, path="/api/chat", who="ann", **fields):

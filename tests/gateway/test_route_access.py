@@ -27,7 +27,7 @@ def admin_only(status=200):
 
 CHAT = {"json": {"model": "m", "messages": HELLO, "max_tokens": 5}}
 PROMPT = {"json": {"model": "m", "prompt": "Hi"}}
-INPUT = {"json": {"model": "m", "input": "Hi"}}
+INPUT = {"json": {"model": "m", "input": "Hello"}}
 OTHER = {"json": {"model": "other", "messages": HELLO}}
 AUDIO = {"data": {"model": "m"}, "files": {"file": ("a.wav", b"RIFF")}}
 # The fake has no answer for these. 418 shows that the request reached it.

@@ -14,6 +14,7 @@ from aiohttp import web
 
 from tests.gateway.pools import HELLO, endpoint, lines
 from tests.lab.fake_ollama import Script
+from tests.lab.fake_ollama.script import passed
 from tests.lab.processes import is_free, wait_for
 
 CHAT = {"model": "m", "messages": HELLO, "stream": True}
@@ -27,7 +28,7 @@ def pulling(gate):
         response = web.StreamResponse()
         await response.prepare(request)
         await response.write(b'{"status":"pulling manifest"}\n')
-        await Script(gate=gate).passed_gate()
+        await passed(gate)
         await response.write(b'{"status":"success"}\n')
         return response
 

@@ -89,7 +89,9 @@ def test_an_app_behind_a_sidecar_is_its_serviceaccount(cluster, pool):
     with Sidecar(pool.home, pool.gateway.url, "--token-file", "token") as side:
         assert pool.http.post(f"{side.url}/api/chat", json=CHAT).is_success
         assert pool.gateway.metric("corral_requests_total", key="tokens-apps/batch") == 1
-        chat = pool.http.post(f"{side.url}/v1/chat", json={"model": "m", "input": "Hi"}).json()["session_id"]
+        chat = pool.http.post(f"{side.url}/v1/chat", json={"model": "m", "input": "Hello"}).json()[
+            "session_id"
+        ]
         assert pool.http.post(f"{side.url}/api/pull", json={"model": "m"}).status_code == 403
     assert pool.call(cluster.token("batch"), f"/v1/sessions/{chat}", None).status_code == 200
     assert pool.call(cluster.good, f"/v1/sessions/{chat}", None).status_code == 404

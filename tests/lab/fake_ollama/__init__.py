@@ -1,0 +1,9 @@
+"""An Ollama that fails on request. tests/gateway/test_fake_contract.py holds it to the real one."""
+
+from tests.lab.fake_ollama.profiles import PROFILES
+from tests.lab.fake_ollama.prompts import count_tokens
+from tests.lab.fake_ollama.runners import Runners
+from tests.lab.fake_ollama.script import PROMPT_TOKENS, Script, Seen
+from tests.lab.fake_ollama.server import FakeOllama
+
+__all__ = ["PROFILES", "PROMPT_TOKENS", "FakeOllama", "Runners", "Script", "Seen", "count_tokens"]
