@@ -108,6 +108,8 @@ gateway:
   allowHosts: []
   # Lets admin keys delete models. One `ollama rm` then removes the model from every server.
   allowDelete: false
+  # For models with no route, cuts a prompt that cannot fit, in place of refusing it. A route has its own `truncate`.
+  truncate: false
   # What `/api/version` says, such as "0.24.0". Empty means the lowest version in the pool.
   ollamaVersion: ""
   # The model of a chat that names none, if no route is the default. Empty means a chat model of the pool.

@@ -158,6 +158,11 @@ def test_the_request_log_can_be_turned_off(default, monkeypatch):
     assert gateway_settings(render({"gateway": {"requestLog": False}}), monkeypatch)["no_request_log"]
 
 
+def test_truncation_can_be_turned_on(default, monkeypatch):
+    assert not gateway_settings(default, monkeypatch)["truncate"]
+    assert gateway_settings(render({"gateway": {"truncate": True}}), monkeypatch)["truncate"]
+
+
 def test_access_values_reach_the_gateway(default, monkeypatch):
     names = ("allow_origin", "allow_host", "allow_delete", "ollama_version", "max_body_mib")
     values = {
@@ -193,6 +198,7 @@ def test_names_that_look_like_numbers_stay_text():
         ({"gateway": {"allowOrigins": ["https://chat.example/app"]}}, "gateway/allowOrigins"),
         ({"gateway": {"allowHosts": ["https://llm.example"]}}, "gateway/allowHosts"),
         ({"gateway": {"allowDelete": "false"}}, "gateway/allowDelete"),
+        ({"gateway": {"truncate": "false"}}, "gateway/truncate"),
         ({"gateway": {"ollamaVersion": "latest"}}, "gateway/ollamaVersion"),
         ({"gateway": {"maxBodyMiB": 0}}, "gateway/maxBodyMiB"),
         ({"gateway": {"defaultModel": "two words"}}, "gateway/defaultModel"),

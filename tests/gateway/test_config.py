@@ -4,6 +4,8 @@ import httpx
 import pytest
 import yaml
 
+from corral_gateway.config.files import FileSource
+from corral_gateway.config.settings import Settings
 from corral_pool.sealing import CHALLENGE_HEADER, Seal, new_seal_key
 from corral_pool.snapshot import Endpoint, Key, Server, Snapshot, hash_key
 from tests.gateway.pools import bearer, endpoint, key_of, route, served_by
@@ -39,6 +41,15 @@ def test_check_names_the_file_resource_and_field(tmp_path):
     with pytest.raises(CommandError) as failed:
         run([COMMANDS / "corral", "check", "-f", file])
     assert f"{file}: ModelRoute/chat: spec.alias" in failed.value.stderr
+
+
+def test_max_context_is_for_the_servers_of_the_command_line(tmp_path):
+    file, applied = tmp_path / "pool.yaml", []
+    file.write_text(yaml.safe_dump(endpoint("in-file", "http://127.0.0.1:1")))
+    FileSource(Settings(endpoints=("127.0.0.1:2",), files=(file,), max_context=8192), applied.append)
+    assert {e.name: e.max_context for e in applied[0].endpoints} == {"127-0-0-1-2": 8192, "in-file": None}
+    with pytest.raises(CommandError, match="--max-context needs --endpoint"):
+        run([COMMANDS / "corral", "serve", "-f", file, "--max-context", "8192"], timeout=30)
 
 
 def test_the_start_shows_the_url_and_each_servers_state(fake, tmp_path):

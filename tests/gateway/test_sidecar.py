@@ -90,6 +90,8 @@ def test_a_key_in_the_path_reaches_the_gateway_that_keeps_chats(fake, serve):
         (["--host", "0.0.0.0"], "--allow-anonymous"),
         (["--token-file", "absent"], "--token-file absent"),
         (["--no-sessions"], "leave out --no-sessions"),
+        (["--truncate"], "leave out --truncate"),
+        (["--max-context", "8192"], "leave out --max-context"),
         (["--forward-to", "corral:11434"], "takes a gateway's address"),
         (["--shutdown-grace", "nan"], "take seconds"),
     ],

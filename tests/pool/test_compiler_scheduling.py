@@ -45,6 +45,13 @@ def test_route_fields_reach_the_snapshot_and_the_rest_keep_their_defaults():
     assert found.queue == Queue(max_length=0, overflow_after=10)
 
 
+def test_the_context_fields_reach_the_snapshot():
+    pool = compile_pool([endpoint(url="http://a", maxContext=16384), route(truncate=True)]).snapshot
+    assert (pool.endpoints[0].max_context, pool.routes[0].truncate) == (16384, True)
+    [problem] = problems(endpoint(url="http://a", protocol="OpenAI", maxContext=16384))
+    assert "maxContext needs protocol Ollama" in problem.message
+
+
 def test_a_timeout_of_zero_is_refused_by_name():
     [problem] = problems(route(timeouts={"plainReply": "0s"}))
     assert problem.field == "spec.timeouts.plainReply"

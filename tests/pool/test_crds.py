@@ -112,6 +112,8 @@ VALID = [
     endpoint(url=URL, parallel=1.0, protocol="OpenAI", maxLoadedModels=None, drain=None),
     route(timeouts={"queue": 1, "firstByte": "0.5s", "idle": "0h1ms", "plainReply": "2h"}, queue={}),
     route(timeouts={}, queue={"maxLength": 0, "overflowAfter": 0}),
+    *(endpoint(url=URL, maxContext=size) for size in (1, 65536.0, None)),
+    route(truncate=True),
 ]
 INVALID = [
     endpoint(url=URL, protocol="OpenAI", models=[{"name": "a"}]),
@@ -154,6 +156,9 @@ INVALID = [
     *(route(timeouts={"idle": time}) for time in (0, -1, "0", "0s", "0.0h0m", "-1")),
     *(route(timeouts={name: 0}) for name in ("queue", "firstByte", "plainReply")),
     *(route(queue=queue) for queue in ({"maxLength": -1}, {"overflowAfter": -1}, {"length": 1})),
+    *(endpoint(url=URL, maxContext=size) for size in (0, -1, "8192", "64k", 1.5, 2**31)),
+    endpoint(url=URL, protocol="OpenAI", maxContext=8192),
+    route(truncate="true"),
     route(thinkLevel="hard"),
     route(capabilities=["tool"]),
     route(contextLength=0),

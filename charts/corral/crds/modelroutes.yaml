@@ -396,6 +396,10 @@ spec:
                 maximum: 2147483647
                 minimum: 1
                 type: integer
+              truncate:
+                default: false
+                description: Cut a prompt that cannot fit, as Ollama does, in place of refusing it.
+                type: boolean
               timeouts:
                 properties:
                   queue:

@@ -162,6 +162,12 @@ spec:
                 maximum: 2147483647
                 minimum: 1
                 type: integer
+              maxContext:
+                description: The most tokens that Corral grows a model's context to. By default, the model's trained
+                  length.
+                maximum: 2147483647
+                minimum: 1
+                type: integer
               priority:
                 default: 0
                 description: Lower is preferred. Higher ones take overflow and failover.
@@ -206,6 +212,8 @@ spec:
               rule: '!has(self.tls) || has(self.url) && self.url.startsWith(''https://'')'
             - message: 'maxLoadedModels needs protocol Ollama: an OpenAI server does not load models on demand'
               rule: '!has(self.maxLoadedModels) || self.protocol == ''Ollama'''
+            - message: 'maxContext needs protocol Ollama: an OpenAI server''s context is set when it starts'
+              rule: '!has(self.maxContext) || self.protocol == ''Ollama'''
             - message: 'models needs protocol Ollama: an OpenAI server cannot pull'
               rule: '!has(self.models) || size(self.models) == 0 || self.protocol == ''Ollama'''
             - fieldPath: .url

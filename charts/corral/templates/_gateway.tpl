@@ -37,6 +37,9 @@ spec:
         {{- if $values.allowDelete }}
         - --allow-delete
         {{- end }}
+        {{- if $values.truncate }}
+        - --truncate
+        {{- end }}
         {{- with $values.ollamaVersion }}
         - {{ printf "--ollama-version=%s" . | quote }}
         {{- end }}

@@ -56,6 +56,19 @@ def serve(
     allow_delete: Annotated[
         bool, _option("allow-delete", "Let admins delete a model from every server.")
     ] = False,
+    max_context: Annotated[
+        int | None,
+        _option(
+            "max-context",
+            "The most tokens that a context grows to on the --endpoint servers.",
+            min=1,
+            max=2**31 - 1,
+            show_default="the model's trained length",
+        ),
+    ] = None,
+    truncate: Annotated[
+        bool, _option("truncate", "Cut a prompt that cannot fit, for models with no route.")
+    ] = False,
     ollama_version: Annotated[str | None, _option("ollama-version", "What /api/version says.")] = None,
     max_body_mib: Annotated[
         int, _option("max-body-mib", "The largest request body, in MiB.", min=1)
@@ -140,6 +153,8 @@ def serve(
                 allow_hosts=tuple(allow_host or ()),
                 allow_origins=tuple(allow_origin or ()),
                 allow_delete=allow_delete,
+                max_context=max_context,
+                truncate=truncate,
                 ollama_version=ollama_version,
                 max_body_bytes=max_body_mib * MIB,
                 default_model=default_model,

@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 _BEING_WRITTEN = ManifestFile.unusable("is still being written", retry=True)
 
 
-def endpoint_manifests(urls: Sequence[str]) -> list[dict[str, Any]]:
+def endpoint_manifests(urls: Sequence[str], max_context: int | None) -> list[dict[str, Any]]:
     """One OllamaEndpoint for each `--endpoint`, named after its host and port."""
     manifests: dict[str, dict[str, Any]] = {}
     for url in dict.fromkeys(_with_scheme(url) for url in urls):
@@ -33,7 +33,7 @@ def endpoint_manifests(urls: Sequence[str]) -> list[dict[str, Any]]:
             "apiVersion": API_VERSION,
             "kind": ENDPOINT_KIND,
             "metadata": {"name": name},
-            "spec": {"url": url},
+            "spec": {"url": url, "maxContext": max_context},
         }
     return list(manifests.values())
 
@@ -56,7 +56,7 @@ class FileSource:
 
     def __init__(self, settings: Settings, apply: Callable[[Snapshot], None]) -> None:
         self._paths = settings.files
-        self._from_flags = from_documents(endpoint_manifests(settings.endpoints))
+        self._from_flags = from_documents(endpoint_manifests(settings.endpoints, settings.max_context))
         self._apply = apply
         self._cache: dict[Path, tuple[Fingerprint | None, ManifestFile]] = {}
         self._files = self._read()

@@ -16,7 +16,7 @@ TTL_UNITS = ("s", "m", "h", "d")  # `6ms`, meant as months, would delete every c
 _FOR_A_POOL = (
     *("endpoints", "files", "seal_key_file", "snapshot_file", "admin_host", "admin_port", "allow_delete"),
     *("ollama_version", "default_model", "database", "session_ttl", "no_sessions", "sessions_url"),
-    *("valkey", "replicas", "request_log", "truncate"),
+    *("valkey", "replicas", "request_log", "truncate", "max_context"),
 )
 
 
@@ -40,6 +40,7 @@ class Settings:
     allow_origins: tuple[str, ...] = ()
     allow_delete: bool = False
     truncate: bool = False
+    max_context: int | None = None
     ollama_version: str | None = None
     max_body_bytes: int = 100 * MIB
     valkey: str | None = field(default=None, repr=False)
@@ -74,6 +75,8 @@ class Settings:
             raise CannotStart("--token-file needs --forward-to")
         if self.ollama_version and not re.fullmatch(r"\d+\.\d+\.\d+", self.ollama_version):
             raise CannotStart("--ollama-version takes three numbers, such as 0.24.0")
+        if self.max_context and not self.endpoints:
+            raise CannotStart("--max-context needs --endpoint: in a manifest, set spec.maxContext")
         if self.replicas > 1 and not self.valkey:
             raise CannotStart("--replicas needs --valkey")
         if self.snapshot_file and not self.seal_key_file:

@@ -111,6 +111,7 @@ def _endpoint(
         routes_only=spec.routes_only,
         parallel=spec.parallel,
         max_loaded_models=spec.max_loaded_models,
+        max_context=spec.max_context,
         priority=spec.priority,
         drain=spec.drain,
         optional=spec.optional,
@@ -216,6 +217,7 @@ def _route(name: str, spec: RouteSpec, owners: dict[str, str]) -> tuple[Route, t
         think_level=spec.think_level,
         capabilities=tuple(dict.fromkeys(spec.capabilities)),
         context_length=spec.context_length,
+        truncate=spec.truncate,
         timeouts=Timeouts(**_written(spec.timeouts)),
         queue=Queue(**_written(spec.queue)),
     )

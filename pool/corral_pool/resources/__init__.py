@@ -149,6 +149,7 @@ _ONLY_OLLAMA_PULLS = "models needs protocol Ollama: an OpenAI server cannot pull
 _ONE_TARGET = "set exactly one of url and service"
 _TLS_NEEDS_HTTPS = "tls needs a url that starts with https://"
 _ONLY_OLLAMA_LOADS = "maxLoadedModels needs protocol Ollama: an OpenAI server does not load models on demand"
+_ONLY_OLLAMA_GROWS = "maxContext needs protocol Ollama: an OpenAI server's context is set when it starts"
 
 
 class EndpointSpec(Spec):
@@ -161,6 +162,7 @@ class EndpointSpec(Spec):
             "message": _TLS_NEEDS_HTTPS,
         },
         {"rule": "!has(self.maxLoadedModels) || self.protocol == 'Ollama'", "message": _ONLY_OLLAMA_LOADS},
+        {"rule": "!has(self.maxContext) || self.protocol == 'Ollama'", "message": _ONLY_OLLAMA_GROWS},
         {
             "rule": "!has(self.models) || size(self.models) == 0 || self.protocol == 'Ollama'",
             "message": _ONLY_OLLAMA_PULLS,
@@ -184,6 +186,8 @@ class EndpointSpec(Spec):
     """Requests at once for each model on a server. Default: the Pod's OLLAMA_NUM_PARALLEL or 1; OpenAI 32."""
     max_loaded_models: Size | None = None
     """How many models an Ollama server holds at once. By default, learned from the evictions seen."""
+    max_context: Size | None = None
+    """The most tokens that Corral grows a model's context to. By default, the model's trained length."""
     priority: Count = 0
     """Lower is preferred. Higher ones take overflow and failover."""
     drain: bool = False
@@ -201,6 +205,8 @@ class EndpointSpec(Spec):
             raise ValueError(_TLS_NEEDS_HTTPS)
         if self.max_loaded_models and self.protocol != "Ollama":
             raise ValueError(_ONLY_OLLAMA_LOADS)
+        if self.max_context and self.protocol != "Ollama":
+            raise ValueError(_ONLY_OLLAMA_GROWS)
         if self.models and self.protocol != "Ollama":
             raise ValueError(_ONLY_OLLAMA_PULLS)
         return self
@@ -301,6 +307,8 @@ class RouteSpec(Spec):
     """What `/api/show` says the model can do, where the backend cannot tell."""
     context_length: Size | None = None
     """The context length that `/api/show` reports. To change Ollama's own, set `options.num_ctx`."""
+    truncate: bool = False
+    """Cut a prompt that cannot fit, as Ollama does, in place of refusing it."""
     timeouts: TimeoutsSpec | None = None
     """How long a request may wait at each stage."""
     queue: QueueSpec | None = None
