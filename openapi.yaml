@@ -759,11 +759,7 @@ paths:
                   anyOf:
                   - type: boolean
                   - type: string
-                    enum:
-                    - low
-                    - medium
-                    - high
-                  description: For models that can reason.
+                  description: 'For models that can reason: on, off, or a level such as `low` or `high`.'
                 logprobs:
                   type: boolean
                   description: Report each token's log probability.
@@ -928,11 +924,7 @@ paths:
                   anyOf:
                   - type: boolean
                   - type: string
-                    enum:
-                    - low
-                    - medium
-                    - high
-                  description: For models that can reason.
+                  description: 'For models that can reason: on, off, or a level such as `low` or `high`.'
                 logprobs:
                   type: boolean
                   description: Report each token's log probability.
@@ -1389,11 +1381,7 @@ paths:
                   - type
                 reasoning_effort:
                   type: string
-                  enum:
-                  - none
-                  - low
-                  - medium
-                  - high
+                  description: Such as `none`, `low` or `high`.
               required:
               - model
               - messages

@@ -15,6 +15,8 @@ import msgspec
 from corral_pool.snapshot import Endpoint, Server
 
 TIMEOUT = 3.0
+# From 0.32, /api/ps can wait for as long as a model loads.
+LOADED_TIMEOUT = 60.0
 MAX_REPLY_BYTES = 32 * 2**20
 NEVER = "0001-01-01T00:00:00Z"  # Go's zero time
 _NO_ROUTE = "no route to host"
@@ -108,6 +110,10 @@ class Probe:
     async def aclose(self) -> None:
         await self._http.aclose()
 
+    async def ping(self) -> None:
+        """Checks that the server answers, with a call that no load holds up."""
+        await self.version()
+
     async def version(self) -> str:
         return (await self._request("/api/version", _Version)).version[:64]
 
@@ -115,7 +121,7 @@ class Probe:
         return (await self._request("/api/tags", _Listing)).models or []
 
     async def loaded(self) -> list[Entry]:
-        return (await self._request("/api/ps", _Listing)).models or []
+        return (await self._request("/api/ps", _Listing, limit=LOADED_TIMEOUT)).models or []
 
     async def show(self, model: str, *, verbose: bool = False) -> dict[str, msgspec.Raw]:
         body = {"model": model, "verbose": verbose}
@@ -155,6 +161,9 @@ class OpenAIProbe(Probe):
         super().__init__(http)
         self._listed: dict[str, _OpenAIModel] = {}
 
+    async def ping(self) -> None:
+        await self.models()
+
     async def version(self) -> str:
         return ""
 
@@ -166,7 +175,7 @@ class OpenAIProbe(Probe):
 
     async def loaded(self) -> list[Entry]:
         """Only checks that the server answers, since no OpenAI server says what it has loaded."""
-        await self.models()
+        await self.ping()
         return []
 
     async def show(self, model: str, *, verbose: bool = False) -> dict[str, msgspec.Raw]:

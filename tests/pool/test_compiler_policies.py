@@ -162,7 +162,7 @@ def test_a_routes_fields_reach_the_snapshot_and_a_backends_options_win():
         ({"options": {"top_p": float("nan")}}, "spec.options.top_p: must be a finite number"),
         ({"options": {"stop": "x"}}, "spec.options.stop: must be a list"),
         ({"keepAlive": "1w"}, "spec.keepAlive: must be a duration"),
-        ({"capabilities": ["tool"]}, "spec.capabilities[0]: must be 'completion', 'tools'"),
+        ({"capabilities": ["Tools"]}, "spec.capabilities[0]: must be one word in lower case"),
         (
             {"backends": [{"model": "m", "endpointSelector": {"matchLabels": {"a b": "c"}}}]},
             "a b: a label's key",

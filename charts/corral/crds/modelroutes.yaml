@@ -367,27 +367,17 @@ spec:
                   rule: 'type(self) == int ? self >= -1 && self <= 999999999 : true'
               thinkLevel:
                 default: medium
-                description: 'The `reasoning_effort` that `think: true` becomes on an OpenAI backend.'
-                enum:
-                - minimal
-                - low
-                - medium
-                - high
-                - xhigh
-                - max
+                description: 'The `reasoning_effort` that `think: true` becomes on an OpenAI backend, such as `low`
+                  or `high`.'
+                maxLength: 32
+                pattern: ^[a-z][a-z0-9_-]*$
                 type: string
               capabilities:
-                description: What `/api/show` says the model can do, where the backend cannot tell.
+                description: 'What `/api/show` says the model can do, where the backend cannot tell: such as `tools`
+                  or `vision`.'
                 items:
-                  enum:
-                  - completion
-                  - tools
-                  - insert
-                  - vision
-                  - embedding
-                  - thinking
-                  - image
-                  - audio
+                  maxLength: 32
+                  pattern: ^[a-z][a-z0-9_-]*$
                   type: string
                 maxItems: 16
                 type: array

@@ -43,12 +43,12 @@ def embedding_tiers(served_model: ServedModel) -> Tiers:
     same = [target for target in served_model.targets if first in (None, target.backend.model.lower())]
     if not same:
         return ()
-    digest = min(
+    digests = min(
         same,
         key=lambda target: (target.backend.priority, target.model.modified or math.inf, target.model.digest),
-    ).model.digest
+    ).model.digests
     tiers = (
-        tuple(t for t in choice if t in same and t.model.digest == digest) for choice in served_model.choices
+        tuple(t for t in choice if t in same and t.model.digests & digests) for choice in served_model.choices
     )
     return tuple(filter(None, tiers))
 

@@ -104,11 +104,15 @@ def guessed_model(model: str, servers: Iterable[LiveServer]) -> ServedModel | No
 
 def mixed_digests(models: Iterable[tuple[LiveServer, StoredModel]]) -> list[str]:
     """The models whose content differs between these servers."""
-    digests = defaultdict(set)
+    copies = defaultdict(list)
     for server, model in models:
         if server.is_ollama:
-            digests[model_key(model.name)].add((model.digest, model.listed))
-    return sorted(min(found)[1] for found in digests.values() if len({digest for digest, _ in found}) > 1)
+            copies[model_key(model.name)].append(model)
+    return sorted(
+        min(model.listed for model in found)
+        for found in copies.values()
+        if not frozenset.intersection(*(model.digests for model in found))
+    )
 
 
 def _targets(backend: Backend, holders: Iterable[LiveServer]) -> tuple[Target, ...]:

@@ -1,6 +1,7 @@
 """Names for the models that we derive on a server, to fix options that /v1 cannot carry."""
 
 import hashlib
+from collections.abc import Iterable
 
 import msgspec
 
@@ -18,5 +19,5 @@ def is_derived(name: str) -> bool:
     return name.startswith(_NAMESPACE)
 
 
-def is_derived_from(name: str, digest: str) -> bool:
-    return name.startswith(f"{_NAMESPACE}{digest[:12]}:")
+def is_derived_from(name: str, digests: Iterable[str]) -> bool:
+    return any(name.startswith(f"{_NAMESPACE}{digest[:12]}:") for digest in digests)

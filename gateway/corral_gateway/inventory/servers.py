@@ -28,6 +28,12 @@ class StoredModel:
     digest: str
     entry: dict[str, Any]  # from /api/tags
     show: dict[str, Raw] | None  # None until the server has answered /api/show
+    # From a server that lists the name once for each kind of runner. `digest` is the lowest of them all.
+    other_digests: frozenset[str] = frozenset()
+
+    @cached_property
+    def digests(self) -> frozenset[str]:
+        return self.other_digests | {self.digest}
 
     @cached_property
     def listed(self) -> str:

@@ -5,12 +5,13 @@ import contextlib
 import dataclasses
 import logging
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
+from typing import Any
 
-from corral_gateway.inventory.derived import is_derived, is_derived_from
-from corral_gateway.inventory.servers import LiveServer, StoredModel
-from corral_pool.names import model_key
-from corral_pool.probe import Entry, NoAnswer, ProbeFailed, ProbeRefused, probe_for
+from corral_gateway.inventory import entries
+from corral_gateway.inventory.derived import is_derived
+from corral_gateway.inventory.servers import LiveServer
+from corral_pool.probe import TIMEOUT, Entry, NoAnswer, ProbeFailed, ProbeRefused, probe_for
 
 log = logging.getLogger(__name__)
 
@@ -35,12 +36,16 @@ class Watcher:
         self._list_at = 0.0
         self._missed_one = False
         self._retired = False
+        self._asking: asyncio.Task[ProbeFailed | None] | None = None  # for the loaded models
         self._showing: asyncio.Task[None] | None = None
         self._show_again_at: dict[str, float] = {}
         self.task = asyncio.create_task(self._run())
 
     def probe_now(self, *, listing: bool = True) -> asyncio.Future[None]:
-        """Asks for a probe. The future ends with a whole probe that began after this call."""
+        """Asks for a probe. The future ends with a probe that began after this call.
+
+        That probe leaves `loaded` as it was if the server is too slow to say, as it can be while it loads.
+        """
         if listing:
             self._list_at = 0.0
         self._wake.set()
@@ -67,56 +72,72 @@ class Watcher:
                     await asyncio.wait_for(self._wake.wait(), INTERVAL - _SHORTEST_PAUSE)
         finally:
             self._next_round.set_result(None)
-            if self._showing:
-                self._showing.cancel()
+            for task in filter(None, (self._asking, self._showing)):
+                task.cancel()
             await self.probe.aclose()
 
     async def _probe_once(self) -> None:
         server = self.server
         try:
-            await self._query()
+            overdue = await self._query()
         except ProbeFailed as failure:
             self._record_failure(failure)
             self._changed(server, False)
             return
         if server.probed == "down":
             log.info("Server %s is up", server.title)
-        server.probed, server.probe_problem = "up", ""
-        server.silent = self._missed_one = False
+        server.probed, server.probe_problem, server.silent = "up", "", False
+        self._missed_one = overdue
+        if overdue:
+            self._wake.set()  # the next round tells a loading server from a frozen one
         self._changed(server, False)
-        if (self._showing is None or self._showing.done()) and self._without_details():
+        if not _is_running(self._showing) and self._without_details():
             self._showing = asyncio.create_task(self._show_models())
             await asyncio.wait([self._showing], timeout=_SHOW_WAIT)
 
-    async def _query(self) -> None:
+    async def _query(self) -> bool:
+        """Asks what is due. Returns whether the call for the loaded models, made last, is overdue."""
         server = self.server
         was_unlisted = server.unlisted
         try:
             if time.monotonic() >= self._list_at or server.probed != "up" or was_unlisted:
                 self._list_at = time.monotonic() + LISTING_INTERVAL
                 server.version = await self.probe.version()
-                self._store_listing(_by_name(await self.probe.models()))
+                self._store_listing(entries.by_name(await self.probe.models()))
                 server.unlisted = False
-            asked_at = time.monotonic()
-            server.loaded = self._as_base_models(_by_name(await self.probe.loaded()))
-            server.loaded_at = asked_at
+            elif self._missed_one or _is_running(self._asking):
+                await self.probe.ping()
+            return await self._ask_what_is_loaded()
         except ProbeRefused:
             if not server.endpoint.forward_client:
                 raise
             server.unlisted = not server.models
+            return False
         finally:
             if server.unlisted != was_unlisted:
                 self._changed(server, True)
 
-    def _as_base_models(self, loaded: dict[str, Entry]) -> dict[str, Entry]:
-        """The loaded models, with each derived one listed as the model that it was made from."""
-        for name in [name for name in loaded if is_derived(name)]:
-            entry = loaded.pop(name)
-            for key, base in self.server.models.items():
-                if is_derived_from(name, base.digest):
-                    loaded[key] = entry | {"name": base.name, "model": base.name, "digest": base.digest}
-                    break
-        return loaded
+    async def _ask_what_is_loaded(self) -> bool:
+        """Returns whether the call is overdue. It then stays open, and later rounds go on without it."""
+        if _is_running(self._asking):
+            return False
+        self._asking = asking = asyncio.create_task(self._read_loaded())
+        await asyncio.wait([asking], timeout=TIMEOUT)
+        if not asking.done() or isinstance(failure := asking.result(), NoAnswer):
+            return True
+        if failure:
+            raise failure
+        return False
+
+    async def _read_loaded(self) -> ProbeFailed | None:
+        """Returns a failure, where raising it could find nobody waiting."""
+        server, asked_at = self.server, time.monotonic()
+        try:
+            running = entries.by_name(await self.probe.loaded())
+        except ProbeFailed as failure:
+            return failure
+        server.loaded, server.loaded_at = entries.loaded_models(running, server.models), asked_at
+        return None
 
     def _record_failure(self, failure: ProbeFailed) -> None:
         server = self.server
@@ -129,17 +150,12 @@ class Watcher:
             log.warning("Server %s is down: %s", server.title, failure)
         server.probed, server.probe_problem, server.loaded = "down", str(failure), {}
         server.silent = isinstance(failure, NoAnswer)
+        if self._asking:
+            self._asking.cancel()
 
-    def _store_listing(self, entries: dict[str, Entry]) -> None:
-        models = {}
-        self.server.derived = set(filter(is_derived, entries))
-        for name, entry in entries.items():
-            if is_derived(name):
-                continue
-            digest = str(entry.get("digest", ""))
-            known = self.server.models.get(name)
-            show = known.show if known and known.digest == digest else None
-            models[name] = StoredModel(entry["name"], digest, entry, show)
+    def _store_listing(self, listed: dict[str, list[Entry]]) -> None:
+        self.server.derived = set(filter(is_derived, listed))
+        models = entries.stored_models(listed, self.server.models)
         if models != self.server.models:
             self.server.models = models
             self._show_again_at.clear()
@@ -169,5 +185,5 @@ class Watcher:
                 self._changed(server, True)
 
 
-def _by_name(entries: Iterable[Entry]) -> dict[str, Entry]:
-    return {model_key(name): entry for entry in entries if isinstance(name := entry.get("name"), str)}
+def _is_running(task: asyncio.Task[Any] | None) -> bool:
+    return task is not None and not task.done()

@@ -81,7 +81,9 @@ _RUNNING = {
 _WRITING = _RUNNING | {
     "stream": STREAM_BY_DEFAULT,
     "format": described(any_of(choice("json"), mapping()), "Answer in JSON, or to this JSON Schema."),
-    "think": described(any_of(boolean(), choice("low", "medium", "high")), "For models that can reason."),
+    "think": described(
+        any_of(boolean(), text()), "For models that can reason: on, off, or a level such as `low` or `high`."
+    ),
     "logprobs": boolean("Report each token's log probability."),
     "top_logprobs": integer("How many other tokens to report with each.", minimum=0, maximum=20),
 }

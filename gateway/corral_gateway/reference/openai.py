@@ -131,7 +131,7 @@ ENTRIES = (
             response_format=record(
                 {"type": choice("text", "json_object", "json_schema")}, json_schema=record(schema=mapping())
             ),
-            reasoning_effort=choice("none", "low", "medium", "high"),
+            reasoning_effort=text("Such as `none`, `low` or `high`."),
         ),
         example={"model": EXAMPLE_MODEL, "messages": MESSAGES},
         replies={

@@ -5,7 +5,7 @@ schema cannot express has a CEL twin in `cel_rules`.
 """
 
 import re
-from typing import Annotated, Literal, Self
+from typing import Annotated, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, WithJsonSchema, model_validator
 
@@ -70,7 +70,8 @@ BackendModel = Annotated[
     ),
 ]
 Parallel = Annotated[int, Field(ge=1, le=MOST_PARALLEL), BeforeValidator(whole)]
-Capability = Literal["completion", "tools", "insert", "vision", "embedding", "thinking", "image", "audio"]
+# Servers keep adding capabilities and levels of thinking, so neither is a fixed list.
+Word = Annotated[str, Matches(r"[a-z][a-z0-9_-]*", 32, "must be one word in lower case")]
 Url = Annotated[str, AfterValidator(check_url), WithJsonSchema({"type": "string", "maxLength": LONGEST_URL})]
 
 _PORT_ADVICE = "must be a number from 1 to 65535, without quotes, or the name of a Service port"
@@ -301,10 +302,10 @@ class RouteSpec(Spec):
     """Ollama options that hold for every request, whatever the client sends."""
     keep_alive: DurationOrForever | None = None
     """How long Ollama keeps the model loaded after a request: such as `30m`, 0, or -1 for ever."""
-    think_level: Literal["minimal", "low", "medium", "high", "xhigh", "max"] = "medium"
-    """The `reasoning_effort` that `think: true` becomes on an OpenAI backend."""
-    capabilities: list[Capability] = Field(default=[], max_length=16)
-    """What `/api/show` says the model can do, where the backend cannot tell."""
+    think_level: Word = "medium"
+    """The `reasoning_effort` that `think: true` becomes on an OpenAI backend, such as `low` or `high`."""
+    capabilities: list[Word] = Field(default=[], max_length=16)
+    """What `/api/show` says the model can do, where the backend cannot tell: such as `tools` or `vision`."""
     context_length: Size | None = None
     """The context length that `/api/show` reports. To change Ollama's own, set `options.num_ctx`."""
     truncate: bool = False

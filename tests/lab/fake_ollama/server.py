@@ -33,6 +33,9 @@ class FakeOllama:
     scripts: dict[str, Script] = field(default_factory=dict)  # by model, over `script`
     script_for: Callable[[Body], Script | None] | None = None  # by the request's body, over `scripts`
     digests: dict[str, str] = field(default_factory=dict)
+    # By model. A new Ollama lists a name once more for each, as when it holds it for several kinds of runner.
+    more_digests: dict[str, Sequence[str]] = field(default_factory=dict)
+    capabilities: dict[str, Sequence[str]] = field(default_factory=dict)  # by model, over what its name says
     frozen: bool = False  # accepts connections and answers nothing, probes included
     tls: ssl.SSLContext | None = None
     # Sees each request first, and may answer in the fake's place.
@@ -87,7 +90,9 @@ class FakeOllama:
         if request.path.endswith("/api/version"):
             return web.json_response({"version": self.version})
         if request.path.endswith("/api/tags"):
-            return web.json_response({"models": [self._stored(name) for name in self.models]})
+            return web.json_response(
+                {"models": [entry for name in self.models for entry in self._stored(name)]}
+            )
         if request.path.endswith("/v1/models"):
             model = {"object": "model", "created": 1, "owned_by": "library"}
             return web.json_response({"object": "list", "data": [model | {"id": n} for n in self.models]})
@@ -113,12 +118,12 @@ class FakeOllama:
         digest = self.digests.get(name) or hashlib.sha256(name.encode()).hexdigest()
         return {"name": name, "model": name, "size": 1000, "digest": digest, "details": {"family": "llama"}}
 
-    def _stored(self, name: str) -> Body:
+    def _stored(self, name: str) -> list[Body]:
         entry = self._entry(name) | {"modified_at": TIME}
         if self._profile.new:
             entry["capabilities"] = self._show(name)["capabilities"]
             entry["details"]["context_length"] = self._trained()
-        return entry
+        return [entry, *(entry | {"digest": digest} for digest in self.more_digests.get(name, ()))]
 
     def _trained(self) -> int:
         return (self.runners or Runners).trained
@@ -138,7 +143,7 @@ class FakeOllama:
             "modelfile": f"FROM /models/blobs/sha256-{self._entry(name)['digest']}\n",
             "details": {"family": "llama"},
             "model_info": {"general.architecture": "llama", "llama.context_length": self._trained()},
-            "capabilities": ["embedding" if "embed" in name else "completion"],
+            "capabilities": self.capabilities.get(name, ["embedding" if "embed" in name else "completion"]),
             "modified_at": TIME,
         }
 
