@@ -1,8 +1,10 @@
-"""Programs from conda-forge, installed under `.tools` the first time they are asked for."""
+"""Programs from conda-forge and npm, installed under `.tools` the first time they are asked for."""
 
 import asyncio
 import fcntl
+import os
 import shutil
+import subprocess
 import sys
 from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
@@ -35,6 +37,7 @@ GROUPS = {
     ),
     "postgresql": Group(packages=("postgresql ==18.6",), programs=("initdb", "pg_isready", "postgres")),
     "jq": Group(packages=("jq ==1.8.2",), programs=("jq",)),
+    "nodejs": Group(packages=("nodejs ==24.16.0",), programs=()),
     "kubernetes": Group(
         packages=(
             "etcd ==3.4.16",
@@ -61,6 +64,13 @@ GROUPS = {
         packages=("buildah ==1.43.0", "coredns ==1.8.4", "runc ==1.4.1"),
         programs=("buildah", "coredns", "runc"),
     ),
+}
+
+# By the name of the program. Each is pinned whole, as it depends only on its own binary of the same version.
+NPM_PACKAGES = {
+    "claude": "@anthropic-ai/claude-code@2.1.358",
+    "codex": "@openai/codex@0.177.4",
+    "opencode": "opencode-ai@1.19.5",
 }
 
 
@@ -94,6 +104,24 @@ def install(group_name: str) -> Path:
             (BIN / name).symlink_to(".." / target)
 
     return build_once(TOOLS / "groups" / group_name, repr(group), build)
+
+
+def npm_program(name: str) -> Path:
+    """The path of a program in NPM_PACKAGES, after installing it if need be. Run it with `node_path()`."""
+    package, path = NPM_PACKAGES[name], node_path()
+
+    def build(prefix: Path) -> None:
+        say(f"Installing {package}")
+        command = ["npm", "install", "--prefix", str(prefix), "--cache", str(_CACHE / "npm"), package]
+        quiet = ["--no-audit", "--no-fund", "--no-update-notifier"]
+        subprocess.run([*command, *quiet], env=os.environ | {"PATH": path}, check=True)
+
+    return build_once(TOOLS / "npm" / name, package, build) / "node_modules" / ".bin" / name
+
+
+def node_path() -> str:
+    """A value for PATH that starts with the lab's Node.js."""
+    return f"{install('nodejs') / 'bin'}{os.pathsep}{os.environ['PATH']}"
 
 
 def install_copy(group_name: str, prefix: Path) -> Path:
