@@ -45,6 +45,15 @@ class _GatewayWorker:
         self._error: _GatewayError | None = None
         self._misses = 0
         self.report: Report | None = None
+        self._partial: tuple[int, str] | None = None  # the revision and digest of a snapshot as it read it
+
+    @property
+    def skips_fields(self) -> bool:
+        """Whether it took a snapshot and reports another digest, as an older release does for a new field.
+
+        A higher revision would not help, and the operator would store one after another.
+        """
+        return self.report is not None and (self.report.revision, self.report.digest) == self._partial
 
     def update(self, target: Target, stored: SealedSnapshot) -> None:
         if (target, stored) == (self._target, self._stored):
@@ -72,6 +81,8 @@ class _GatewayWorker:
             before = self.view()
             try:
                 await self._sync(self._stored)
+                if self.skips_fields:
+                    raise _GatewayError("is an older release, and skips the fields that are new")
             except _GatewayError as error:
                 if str(error) != str(self._error):
                     logger.warning("Gateway %s %s", self._target.name, error)
@@ -96,11 +107,17 @@ class _GatewayWorker:
                 if stored.is_held_by(report) or stored.is_refused_by(report):
                     return
             # A 409 means that it took a later one meanwhile, which the next report shows.
-            await self._call("PUT", "/config", (204, 409), content=stored.sealed)
+            reply = await self._call("PUT", "/config", (204, 409), content=stored.sealed)
             self._pusher.metrics.pushes.inc()
             report = self.report = await self._read(seal)
             if report.revision < stored.revision:
                 raise _GatewayError("took the snapshot but does not hold it")
+            if (
+                reply.status_code == 204
+                and report.revision == stored.revision
+                and not stored.is_held_by(report)
+            ):
+                self._partial = report.revision, report.digest
         except _GatewayError:
             if self.report is None or not stored.is_held_by(self.report):
                 self._pusher.metrics.push_failures.inc()
@@ -108,9 +125,9 @@ class _GatewayWorker:
 
     async def _read(self, seal: Seal) -> Report:
         challenge = seal.new_challenge()
-        sealed = await self._call("GET", "/status", (200,), headers={CHALLENGE_HEADER: challenge})
+        reply = await self._call("GET", "/status", (200,), headers={CHALLENGE_HEADER: challenge})
         try:
-            return seal.open_report(sealed, challenge)
+            return seal.open_report(reply.content, challenge)
         except (SealError, ValidationError):
             raise _GatewayError("sent a reply that is not a sealed report: is this its admin port?") from None
 
@@ -121,7 +138,7 @@ class _GatewayWorker:
         expected: tuple[int, ...],
         content: bytes | None = None,
         headers: dict[str, str] | None = None,
-    ) -> bytes:
+    ) -> httpx2.Response:
         url = self._target.url + path
         try:
             async with asyncio.timeout(_CALL_SECONDS):
@@ -132,7 +149,7 @@ class _GatewayWorker:
             raise _GatewayError("does not have this pool's seal key")
         if response.status_code not in expected:
             raise _GatewayError(f"answered {response.status_code} to {method} {path}")
-        return response.content
+        return response
 
 
 class SnapshotPusher:
@@ -172,4 +189,7 @@ class SnapshotPusher:
         return [self._workers[identity][0].view() for identity in sorted(self._workers)]
 
     def last_reports(self) -> list[Report]:
-        return [worker.report for worker, _ in self._workers.values() if worker.report]
+        """The reports that the next revision must suit."""
+        return [
+            worker.report for worker, _ in self._workers.values() if worker.report and not worker.skips_fields
+        ]

@@ -82,7 +82,8 @@ class FakeGateways:
             raise httpx2.ConnectError("refused")
         if request.method == "PUT":
             snapshot = SEAL.open_snapshot(request.content)
-            self.held[host] = Report(revision=snapshot.revision, digest=snapshot.digest())
+            digest = "without the new fields" if host == "older" else snapshot.digest()
+            self.held[host] = Report(revision=snapshot.revision, digest=digest)
             return httpx2.Response(204)
         report = self.held.get(host, Report())
         return httpx2.Response(200, content=SEAL.seal_report(report, request.headers[CHALLENGE_HEADER]))
@@ -128,6 +129,20 @@ async def test_a_stranger_at_a_gateways_address_is_reported_and_sent_no_snapshot
         assert await changes.get() == ["failed"]
         assert "admin port" in pusher.views()[0].problem
         assert pusher.metrics.registry.get_sample_value("corral_operator_pushes_total") == 0
+
+
+async def test_an_older_gateway_is_named_and_causes_no_new_revision():
+    fake = FakeGateways()
+    async with pusher_for(fake) as (pusher, changes):
+        stored = sealed(1)
+        pusher.deliver(stored, pods("older"))
+        assert await changes.get() == ["failed"]
+        assert "older release" in pusher.views()[0].problem
+        assert next_revision(stored.digest, stored, pusher.last_reports()) == 1
+
+        pusher.deliver(sealed(2), pods("older"))
+        while fake.held["older"].revision != 2:
+            await asyncio.sleep(0.01)
 
 
 @pytest.mark.parametrize(("misses", "states"), [(2, ["current"] * 2), (3, ["current", "failed", "current"])])

@@ -1,5 +1,6 @@
 from corral_pool.compiler import compile_pool
-from tests.pool.builders import endpoint, route
+from corral_pool.snapshot import Snapshot
+from tests.pool.builders import endpoint, route, secret
 
 
 def test_the_fields_of_a_newer_crd_take_nothing_out_of_service():
@@ -7,3 +8,20 @@ def test_the_fields_of_a_newer_crd_take_nothing_out_of_service():
     newer = [endpoint(url=url, later=False), route(backends=[{"model": "smol", "later": 1}], later={})]
     assert compile_pool(newer, pruned=True) == compile_pool([endpoint(url=url), route()])
     assert all(verdict.problems for verdict in compile_pool(newer).verdicts)
+
+
+def test_a_pool_with_no_new_field_keeps_the_digest_that_an_older_release_gave_it():
+    stored = (
+        '{"endpoints":[{"name":"gpu","servers":[{"name":"gpu:11434","url":"http://gpu:11434"}],"token":"t"},'
+        '{"name":"v","servers":[{"name":"v:80","url":"http://v/llm"}],"protocol":"OpenAI"}],"routes":'
+        '[{"name":"chat","names":["chat:latest","gpt-4o:latest"],"backends":[{"model":"smol:latest"}]}]}'
+    )
+    manifests = [
+        endpoint(url="http://gpu:11434", auth={"secretRef": {"name": "up"}}),
+        endpoint("v", url="http://v/llm/v1", protocol="OpenAI"),
+        route(aliases=["gpt-4o"]),
+        secret("up", "upstream", token="t"),
+    ]
+    digest = "357bf331acb000815ecc6f403bc8cf10bf7cd169044961fac55dba2f3fcaea01"
+    assert Snapshot.model_validate_json(stored).digest() == digest
+    assert compile_pool(manifests).snapshot.digest() == digest
