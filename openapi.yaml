@@ -26,7 +26,7 @@ tags:
 - name: Discovery
   description: What the pool has, told as one Ollama would.
 - name: Management
-  description: Changes to the servers' models. These need an admin key.
+  description: Changes to the servers' models. Only an admin key makes one.
 paths:
   /v1/chat:
     post:
@@ -3028,7 +3028,8 @@ paths:
       tags:
       - Management
       summary: Pull a model
-      description: Onto every Ollama server that could serve it.
+      description: Onto every Ollama server that could serve it. With no admin key, it succeeds at once if the caller
+        may use the name and the pool serves it.
       requestBody:
         required: true
         content:

@@ -66,10 +66,11 @@ spec:
                 pattern: ^(([A-Za-z0-9_][A-Za-z0-9_.:-]{0,349}/)?[A-Za-z0-9_][A-Za-z0-9_-]{0,79}/)?[A-Za-z0-9_][A-Za-z0-9_.-]{0,79}(:[A-Za-z0-9_][A-Za-z0-9_.-]{0,79})?$
                 type: string
               aliases:
-                description: More names for the same route, such as `gpt-4o-mini`.
+                description: More names for the same route, such as `gpt-4o-mini`. A `*` at the end matches any
+                  rest.
                 items:
                   maxLength: 600
-                  pattern: ^(([A-Za-z0-9_][A-Za-z0-9_.:-]{0,349}/)?[A-Za-z0-9_][A-Za-z0-9_-]{0,79}/)?[A-Za-z0-9_][A-Za-z0-9_.-]{0,79}(:[A-Za-z0-9_][A-Za-z0-9_.-]{0,79})?$
+                  pattern: ^((([A-Za-z0-9_][A-Za-z0-9_.:-]{0,349}/)?[A-Za-z0-9_][A-Za-z0-9_-]{0,79}/)?[A-Za-z0-9_][A-Za-z0-9_.-]{0,79}(:[A-Za-z0-9_][A-Za-z0-9_.-]{0,79})?|([A-Za-z0-9_][A-Za-z0-9_.:/-]*)?[*])$
                   type: string
                 maxItems: 64
                 type: array

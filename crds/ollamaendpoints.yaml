@@ -91,7 +91,8 @@ spec:
                 description: 'A Service: every Pod behind it is one server. Set either this or `url`.'
               protocol:
                 default: Ollama
-                description: The API that the servers speak. With OpenAI (vLLM, llama.cpp), `url` may end in `/v1`.
+                description: The API that the servers speak. With OpenAI (vLLM, llama.cpp), `url` may end in `/v1`
+                  or `/v3`.
                 enum:
                 - Ollama
                 - OpenAI
@@ -118,13 +119,29 @@ spec:
                     required:
                     - name
                     type: object
-                    description: 'A token, sent to the servers as `Authorization: Bearer`.'
+                    description: 'The credential for the servers: a token, or `user:password` with the scheme Basic.'
+                  scheme:
+                    description: The word before the credential. By default Bearer, or none if `header` is set.
+                    enum:
+                    - Bearer
+                    - Basic
+                    type: string
+                  header:
+                    description: The header that carries the credential, such as `api-key`. By default, `Authorization`.
+                    maxLength: 64
+                    pattern: ^[A-Za-z0-9_-]+$
+                    type: string
                   forwardClient:
                     default: false
                     description: Send a client's own `Authorization` to the servers, in place of the token. Never
                       a Corral key.
                     type: boolean
                 type: object
+                x-kubernetes-validations:
+                - message: scheme and header need secretRef
+                  rule: has(self.secretRef) || !has(self.scheme) && !has(self.header)
+                - message: header names one that HTTP or the API itself uses
+                  rule: '!has(self.header) || !self.header.matches(''(?i)^(host|connection|proxy-connection|keep-alive|te|trailer|transfer-encoding|upgrade|expect|content-.*|accept|accept-encoding|traceparent|anthropic-version|anthropic-beta|openai-beta)$'')'
                 description: The credential that the servers ask for, if any.
               tls:
                 properties:

@@ -38,6 +38,14 @@ class GatewayError(Exception):
         return self
 
 
+class UnknownModel(GatewayError):
+    """The pool has no model of this name, or none that the caller may use."""
+
+    def __init__(self, model: str) -> None:
+        super().__init__(404, f"model '{model}' not found", cause="unknown_model")
+        self.model = model
+
+
 class PromptTooLong(GatewayError):
     """No server can read the whole prompt. Each dialect says so in the words that its clients compact on."""
 

@@ -1,10 +1,12 @@
 """Model names as Ollama reads them: `[scheme://][host/][namespace/]model[:tag]`."""
 
 import re
+from collections.abc import Iterable
 from functools import lru_cache
 
 _DEFAULT_HOST = "registry.ollama.ai"
 _DEFAULT_NAMESPACE = "library"
+_DEFAULT_START = re.compile(f"^({re.escape(_DEFAULT_HOST)}/)?({_DEFAULT_NAMESPACE}/)?", re.IGNORECASE)
 _LONGEST = 620
 # What Go counts as space: all that Python does, but for four ASCII separators.
 _SPACE = "".join(filter(str.isspace, map(chr, range(0x3001)))).replace("\x1c\x1d\x1e\x1f", "")
@@ -39,6 +41,22 @@ def listed_name(name: str) -> str:
     if host.lower() != _DEFAULT_HOST:
         return f"{host}/{namespace}/{short}"
     return short if namespace.lower() == _DEFAULT_NAMESPACE else f"{namespace}/{short}"
+
+
+def listed_alias(alias: str) -> str:
+    """Like `listed_name`, but takes a wildcard too, which gets no tag: `library/claude-*` is `claude-*`."""
+    return _DEFAULT_START.sub("", alias) if is_wildcard(alias) else listed_name(alias)
+
+
+def is_wildcard(alias: str) -> bool:
+    return alias.endswith("*")
+
+
+def best_wildcard(key: str, wildcards: Iterable[str]) -> str | None:
+    """The longest of the wildcards that match a name. All are as `model_key` gives them."""
+    if not 0 < len(key) <= _LONGEST:  # a reply repeats the name in every frame
+        return None
+    return max((wildcard for wildcard in wildcards if key.startswith(wildcard[:-1])), key=len, default=None)
 
 
 @lru_cache(maxsize=4096)

@@ -86,11 +86,13 @@ def tls_context(ca: str | None) -> ssl.SSLContext:
     return ssl.create_default_context(cadata=ca) if ca else httpx2.create_ssl_context()
 
 
-def server_client(endpoint: Endpoint, server: Server) -> httpx2.AsyncClient:
+def server_client(
+    endpoint: Endpoint, server: Server, clients_authorization: str | None = None
+) -> httpx2.AsyncClient:
     """An HTTP client for one server, so that cookies never cross. It has no timeout and no redirects."""
     return httpx2.AsyncClient(
         base_url=server.url,
-        headers={"Authorization": f"Bearer {endpoint.token}"} if endpoint.token else {},
+        headers=endpoint.auth_header(clients_authorization),
         verify=tls_context(endpoint.ca),
         trust_env=False,
         timeout=None,
@@ -98,11 +100,14 @@ def server_client(endpoint: Endpoint, server: Server) -> httpx2.AsyncClient:
 
 
 def probe_for(endpoint: Endpoint, server: Server) -> "Probe":
-    return (OpenAIProbe if endpoint.protocol == "OpenAI" else Probe)(server_client(endpoint, server))
+    http = server_client(endpoint, server)
+    return OpenAIProbe(http, server.versioned) if endpoint.protocol == "OpenAI" else Probe(http)
 
 
 class Probe:
     """The read-only calls to one Ollama server."""
+
+    api_root: str | None = None  # what follows the URL in place of /v1, once a listing has shown it
 
     def __init__(self, http: httpx2.AsyncClient) -> None:
         self._http = http
@@ -157,8 +162,9 @@ class Probe:
 class OpenAIProbe(Probe):
     """Probes an OpenAI server through /v1/models, and answers in Ollama's terms."""
 
-    def __init__(self, http: httpx2.AsyncClient) -> None:
+    def __init__(self, http: httpx2.AsyncClient, versioned: bool) -> None:
         super().__init__(http)
+        self.api_root = None if versioned else "/v1"
         self._listed: dict[str, _OpenAIModel] = {}
 
     async def ping(self) -> None:
@@ -168,9 +174,18 @@ class OpenAIProbe(Probe):
         return ""
 
     async def models(self) -> list[Entry]:
-        self._listed = {
-            model.id: model for model in (await self._request("/v1/models", _OpenAIListing)).data or ()
-        }
+        if self.api_root is None:
+            try:  # a version at the URL's end may be only a proxy's prefix, as in /team/v2/v1/models
+                return await self._models_under("/v1")
+            except NoAnswer:
+                raise
+            except ProbeFailed:
+                pass
+        return await self._models_under(self.api_root or "")
+
+    async def _models_under(self, root: str) -> list[Entry]:
+        listing = await self._request(f"{root}/models", _OpenAIListing)
+        self.api_root, self._listed = root, {model.id: model for model in listing.data or ()}
         return [bare_entry(name) for name in self._listed]
 
     async def loaded(self) -> list[Entry]:

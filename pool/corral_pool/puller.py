@@ -78,7 +78,7 @@ class _ServerPuller:
     def reconfigure(self, endpoint: Endpoint, server: Server) -> bool:
         """Takes a new config. Returns False if that needs another connection, or ends the current pull."""
         old = self._endpoint
-        if (server.url, endpoint.token, endpoint.ca) != (self._server.url, old.token, old.ca):
+        if (server.url, endpoint.auth_header(), endpoint.ca) != (self._server.url, old.auth_header(), old.ca):
             return False
         if self._current and (endpoint.drain or _source(self._current) not in map(_source, endpoint.models)):
             return False

@@ -27,6 +27,7 @@ class Server(_Frozen):
     ready: bool = True  # false: Kubernetes says the Pod is not ready, or terminating
     parallel: int | None = None  # the Pod's OLLAMA_NUM_PARALLEL
     terminating: bool = False
+    versioned: bool = False  # an OpenAI server's URL ends in another version than /v1, such as /v3
 
 
 class DeclaredModel(_Frozen):
@@ -41,7 +42,9 @@ class Endpoint(_Frozen):
     servers: tuple[Server, ...] = ()
     protocol: Protocol = "Ollama"
     routes_only: bool = False
-    token: str | None = Field(default=None, repr=False)  # sent upstream as Bearer
+    token: str | None = Field(default=None, repr=False)  # as it is sent, so in base64 for Basic
+    token_header: str = "authorization"  # in lower case
+    token_scheme: str = "Bearer"  # empty for a bare token
     forward_client: bool = False
     ca: str | None = None  # PEM, trusted in place of the system's roots
     parallel: int | None = None
@@ -51,6 +54,12 @@ class Endpoint(_Frozen):
     drain: bool = False
     optional: bool = False
     models: tuple[DeclaredModel, ...] = ()
+
+    def auth_header(self, clients_authorization: str | None = None) -> dict[str, str]:
+        """The header with the credential for a server: the client's if it is to be forwarded, else ours."""
+        if self.forward_client and clients_authorization is not None:
+            return {"authorization": clients_authorization}
+        return {self.token_header: f"{self.token_scheme} {self.token}".lstrip()} if self.token else {}
 
     def parallel_on(self, server: Server) -> int:
         """How many requests for one model the server takes at once."""
@@ -111,7 +120,7 @@ class Agent(_Frozen):
 
 class Route(_Frozen):
     name: str  # of the resource
-    names: tuple[str, ...]  # listed form: the model name, then its aliases
+    names: tuple[str, ...]  # listed form: the model name, then its aliases, which may end in *
     backends: tuple[Backend, ...]
     keep_alive: float | None = None  # seconds; negative is for ever
     think_level: str = DEFAULT_THINK_LEVEL

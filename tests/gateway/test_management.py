@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from corral_gateway.api.management.progress import MergedProgress
 from corral_pool.names import listed_name
 from corral_pool.store import Progress
-from tests.gateway.pools import bearer, endpoint, key, key_of, lines, route
+from tests.gateway.pools import bearer, endpoint, key, key_of, lines, route, secret
 from tests.lab.processes import free_port, wait_for
 
 DERIVED = "corral-derived/0123456789ab:0123"
@@ -263,6 +263,39 @@ def test_an_admin_key_stays_within_its_models(fake, serve):
     ]
 
 
+def test_a_pull_with_no_admin_key_succeeds_for_what_is_served_and_reaches_no_server(fake, serve):
+    disk = Disk(fake, "m", "secret")
+    routes = route("chat", "m", aliases=["talk", "claude-*"]), route("empty", "absent")
+    user = key("user", models="m, chat, talk, claude-*, empty, new")
+    pool = serve(endpoint("a", disk), *routes, user, args=["--allow-anonymous"])
+    assert pull(pool, "m").is_success
+    disk.server.frozen = True  # a pull that waited for a probe would find the server down
+    for name in ("m", "M:latest", "chat", "talk", "claude-opus-4"):
+        streamed, plain = pull(pool, name, bearer("user")), pull(pool, name, bearer("user"), stream=False)
+        assert streamed.headers["content-type"] == "application/x-ndjson"
+        assert lines(streamed) == [plain.json()] == [{"status": "success"}]
+    refusals = [pull(pool, name, bearer("user")) for name in ("new", "empty", "secret", "absent")]
+    assert {(reply.status_code, reply.text) for reply in refusals} == {(403, refusals[0].text)}
+    assert "needs an admin key" in refusals[0].text
+    disk.server.frozen = False
+    assert disk.calls == []
+
+
+def test_an_admin_pulls_a_name_that_a_wildcard_matches(fake, serve):
+    disk = Disk(fake, "m")
+    pool = serve(endpoint("a", disk), route("chat", "m", aliases=["gpt-*"]))
+    assert pull(pool, "gpt-oss").is_success
+    assert names(pool) == {"m:latest", "chat:latest", "gpt-oss:latest"}
+
+
+def test_a_pull_carries_the_endpoints_credential(fake, serve):
+    disk = Disk(fake)
+    auth = {"secretRef": {"name": "s"}, "scheme": "Basic"}
+    pool = serve(secret("s", "upstream", token="me:word"), endpoint("a", disk, auth=auth))
+    assert pull(pool, "new", {"Authorization": "Bearer mine"}).is_success
+    assert disk.credentials == ["Basic bWU6d29yZA=="]
+
+
 def test_refusals_come_before_the_body_and_reach_no_server(fake, serve):
     disk = Disk(fake, "m")
     pool = serve(endpoint("a", disk), key("admin", admin="true"), key("user"), args=["--allow-anonymous"])
@@ -276,7 +309,6 @@ def test_refusals_come_before_the_body_and_reach_no_server(fake, serve):
 
     unsupported = ["POST /api/push", "POST /api/blobs/sha256:1", "HEAD /api/blobs/sha256:1"]
     for request in [
-        "POST /api/pull",
         "POST /api/create",
         "POST /api/copy",
         "DELETE /api/delete",

@@ -33,6 +33,7 @@ AUDIO = {"data": {"model": "m"}, "files": {"file": ("a.wav", b"RIFF")}}
 # The fake has no answer for these. 418 shows that the request reached it.
 REACHED = 418
 UNANSWERED = {
+    "/api/pull",
     "/api/embeddings",
     "/v1/embeddings",
     "/v1/responses",
@@ -73,8 +74,8 @@ CLIENT_PORT = {
     "PATCH /v1/sessions/{id}": (HIDDEN, {"json": {"title": "New"}}),
     "DELETE /v1/sessions/{id}": (HIDDEN, {}),
     "POST /v1/sessions/{id}/compact": (HIDDEN, {}),
+    "POST /api/pull": (admin_only(REACHED), OTHER),  # any key may pull a served model that it may use
     # An admin gets as far as the complaint about the empty body.
-    "POST /api/pull": (admin_only(400), {"json": {}}),
     "POST /api/create": (admin_only(400), {"json": {}}),
     "POST /api/copy": (admin_only(400), {"json": {}}),
     "DELETE /api/delete": (admin_only(400), {"json": {}}),

@@ -7,6 +7,7 @@ from aiohttp import web
 
 from tests.gateway.pools import HELLO, bearer, endpoint, key, key_of, route, secret
 from tests.lab.certificates import Authority
+from tests.lab.processes import wait_for
 
 REMOTE = {"Authorization": "Bearer remote-token"}
 
@@ -30,6 +31,74 @@ def test_a_token_a_private_ca_and_a_path_prefix(fake, serve):
     pool.change(secrets, endpoint("a", server, auth=auth))
     pool.wait_until_up("a", False)
     assert "certificate is not trusted" in pool.chat().json()["error"]
+
+
+@pytest.mark.parametrize(
+    ("form", "entry", "header", "value"),
+    [
+        ({"scheme": "Basic"}, "me:pä:ss", "Authorization", "Basic bWU6cMOkOnNz"),
+        ({"header": "api-key"}, "remote-token", "Api-Key", "remote-token"),
+        ({"header": "X-Auth", "scheme": "Bearer"}, "remote-token", "X-Auth", "Bearer remote-token"),
+    ],
+)
+def test_other_forms_of_a_credential(fake, serve, form, entry, header, value):
+    async def guard(request):
+        sent = {name: request.headers.getall(name, []) for name in ("Authorization", header)}
+        if sent != {"Authorization": [], header: [value]}:
+            return web.json_response({"error": f"refused {sent}"}, status=401)
+        return None
+
+    server, token = fake(intercept=guard), secret("s", "upstream", token=entry)
+    auth = {"secretRef": {"name": "s"}}
+    pool = serve(token, endpoint("a", server, auth=auth | form))
+    assert pool.chat(headers={"Authorization": "Bearer mine", "api-key": "mine"}).status_code == 200
+    assert pool.http.post("/api/show", json={"model": "m", "verbose": True}).status_code == 200
+
+    pool.change(token, endpoint("a", server, auth=auth | form | {"header": "other"}))
+    pool.wait_until_up("a", False)
+    said = pool.chat().text + pool.http.get(f"{pool.admin_url}/status").text + pool.metrics() + pool.log()
+    assert "answered 401" in said
+    assert entry not in said
+    assert value.split()[-1] not in said
+
+
+def test_a_clients_credential_replaces_one_in_another_header(fake, serve):
+    server, auth = fake(), {"secretRef": {"name": "s"}, "header": "api-key", "forwardClient": True}
+    pool = serve(secret("s", "upstream", token="ours"), endpoint("a", server, auth=auth))
+    assert pool.chat().is_success
+    assert pool.chat(headers=REMOTE).is_success
+    sent = [(seen.headers.get("api-key"), seen.headers.get("Authorization")) for seen in server.seen]
+    assert sent == [("ours", None), (None, REMOTE["Authorization"])]
+
+
+def test_each_kind_of_openai_url_is_served(fake, serve):
+    complete = ("/v1", "/v3", "/v1beta/openai", "/api/paas/v4", "/openai/v1", "/team/v2/v1")
+    roots = {path: path for path in complete} | {"/v3/": "/v3"}
+    roots |= {path: f"{path}/v1" for path in ("", "/llm", "/v2/llm", "/team/v2", "/v2/openai")}
+
+    def only_under(root, model):
+        async def answer(request):
+            if request.path == f"{root}/models":
+                return web.json_response({"data": [{"id": model}]})
+            if request.path == f"{root}/chat/completions":
+                choice = {
+                    "index": 0,
+                    "message": {"role": "assistant", "content": root},
+                    "finish_reason": "stop",
+                }
+                return web.json_response({"choices": [choice]})
+            return web.Response(status=404)
+
+        return fake(intercept=answer).url
+
+    cases = {f"m{number}": case for number, case in enumerate(roots.items())}
+    pool = serve(
+        *(endpoint(m, only_under(root, m) + path, protocol="OpenAI") for m, (path, root) in cases.items())
+    )
+    wait_for(lambda: pool.metric("corral_endpoint_up") == len(cases), "every server")
+    for model, (_, root) in cases.items():
+        assert pool.chat(model, "/v1/chat/completions").json()["choices"][0]["message"]["content"] == root
+        assert pool.chat(model, stream=False).json()["message"]["content"] == root
 
 
 def test_a_remote_that_refuses_our_probes_serves_the_clients_credential(fake, serve):

@@ -51,6 +51,25 @@ def test_a_token_and_forwarding_are_independent(auth, expected):
     assert (compiled.token, compiled.forward_client) == expected
 
 
+@pytest.mark.parametrize("entry", ["no-colon", "me:two\nlines", "me:" + "long" * 1600])
+def test_a_bad_entry_for_basic_is_named_and_not_quoted(entry):
+    basic = endpoint(url="http://a", auth={"secretRef": {"name": "up"}, "scheme": "Basic"})
+    [problem] = problems(basic, secret("up", "upstream", token=entry))
+    assert (problem.reason, problem.field) == ("InvalidSecret", "spec.auth.secretRef.key")
+    assert entry[:6] not in problem.message
+
+
+def test_only_the_same_wildcard_is_a_conflict():
+    older = route("a", aliases=["claude-*", "*"])
+    newer = route("b", aliases=["library/Claude-*", "claude-haiku-*", "claude-3"])
+    [problem] = problems(older, newer)
+    assert (problem.reason, problem.field) == ("NameConflict", "spec.aliases[0]")
+    assert [found.names for found in compile_pool([older, newer]).snapshot.routes] == [
+        ("a:latest", "claude-*", "*"),
+        ("b:latest", "claude-haiku-*", "claude-3:latest"),
+    ]
+
+
 def test_only_the_certificates_of_a_bundle_reach_the_gateways():
     key = "-----BEGIN PRIVATE KEY-----\nAAAA\n-----END PRIVATE KEY-----\n"
     bundle = f"\ufeff# Főtanúsítvány\n{PEM}{key}{OTHER_PEM}"

@@ -71,6 +71,10 @@ def labelled(labels):
     return endpoint(url=URL) | {"metadata": {"name": "gpu", "labels": labels}}
 
 
+def with_token(**fields):
+    return endpoint(url=URL, auth={"secretRef": {"name": "a"}} | fields)
+
+
 def mcp(**fields):
     return route(agent={"mcpServers": [{"name": "docs", "url": URL} | fields]})
 
@@ -115,6 +119,10 @@ VALID = [
     route(timeouts={}, queue={"maxLength": 0, "overflowAfter": 0}),
     *(endpoint(url=URL, maxContext=size) for size in (1, 65536.0, None)),
     route(truncate=True),
+    route(aliases=["*", "claude-*", "qwen3:*", "hf.co/*"]),
+    *(with_token(scheme=scheme) for scheme in ("Bearer", "Basic", None)),
+    *(with_token(header=name) for name in ("api-key", "X_Token", "Authorization", "hostname")),
+    with_token(header="Proxy-Authorization", scheme="Basic"),
 ]
 INVALID = [
     endpoint(url=URL, protocol="OpenAI", models=[{"name": "a"}]),
@@ -163,6 +171,12 @@ INVALID = [
     route(thinkLevel="very hard"),
     route(thinkLevel=""),
     route(capabilities=["tools, vision"]),
+    *(route(aliases=[alias]) for alias in ("*a", "a*b", "a**", "-*", "a *", "a?", "a*\n", "a" * 600 + "*")),
+    route(model="a*"),
+    *(with_token(scheme=scheme) for scheme in ("basic", "Digest", "")),
+    *(with_token(header=name) for name in ("", "a b", "api-key:", "a\r\nb", "a\n", "é", "a" * 65)),
+    *(with_token(header=name) for name in ("Host", "content-length", "Transfer-Encoding", "traceparent")),
+    *(endpoint(url=URL, auth=auth) for auth in ({"scheme": "Basic"}, {"header": "api-key"})),
     route(contextLength=0),
     endpoint(),
     endpoint() | {"spec": None},

@@ -52,6 +52,14 @@ def test_a_model_named_like_a_tag_stays_text(driver, listing, serve):
     assert driver.execute_script("return document.images.length") == 0
 
 
+def test_the_name_that_got_a_404_is_shown_as_text(driver, fake, serve):
+    pool, name = serve(endpoint("a", fake())), "<img>://host/team/absent"
+    assert pool.chat(name).status_code == 404
+    driver.get(pool.admin_url)
+    wait_for(lambda: name in texts(driver, "#latest td"), "the request")
+    assert driver.execute_script("return document.images.length") == 0
+
+
 def test_the_browser_keeps_using_the_key_that_opened_the_page(driver, fake, serve):
     pool = serve(endpoint("a", fake()), key("boss", admin="true"))
     pool.chat(headers=bearer("boss"))

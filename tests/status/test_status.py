@@ -68,7 +68,7 @@ def test_it_holds_no_prompt_key_or_part_of_a_url_that_could_be_a_secret(fake, se
     pool = serve(endpoint("a", f"{server.url}/MARKER"), BOSS)
     messages = [{"role": "user", "content": "MARKER"}]
     assert pool.chat(messages=messages, headers=bearer("boss")).status_code == 200
-    assert pool.chat("MARKER", headers=bearer("boss")).status_code == 404
+    assert pool.chat("absent", messages=messages, headers=bearer("boss")).status_code == 404
     assert pool.chat(headers=bearer("MARKER")).status_code == 401
     server.stop()
     pool.wait_until_up("a", up=False)

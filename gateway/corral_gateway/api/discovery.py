@@ -8,11 +8,11 @@ from fastapi.responses import PlainTextResponse
 from corral_gateway import limits
 from corral_gateway.api.dependencies import Exchange
 from corral_gateway.config.settings import Settings
-from corral_gateway.errors import GatewayError
+from corral_gateway.errors import GatewayError, UnknownModel
 from corral_gateway.http.exchange import HttpExchange
 from corral_gateway.inventory import listings
 from corral_gateway.inventory.catalog import ServedModel
-from corral_gateway.inventory.inventory import Inventory, not_found
+from corral_gateway.inventory.inventory import Inventory
 from corral_gateway.wire import anthropic, ollama, openai
 from corral_gateway.wire.body import encode, get, named_model, read_fields
 from corral_gateway.wire.dialect import Dialect
@@ -29,7 +29,7 @@ def discovery_routes(inventory: Inventory, settings: Settings) -> APIRouter:
     async def listed_model(model: str, exchange: HttpExchange) -> ServedModel:
         served_model = await inventory.find(model, exchange.caller)
         if not served_model.choices:
-            raise not_found(model)
+            raise UnknownModel(model)
         return served_model
 
     @router.api_route("/", methods=["GET", "HEAD"])

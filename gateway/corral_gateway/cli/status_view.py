@@ -91,7 +91,7 @@ def _requests(title: str, requests: Iterable[RequestStatus], width: int) -> Rend
     rows = (
         [
             cell(time.strftime("%H:%M:%S", time.localtime(r.time)), str(r.status)),
-            cell(r.caller, r.model),
+            cell(r.caller, r.model or r.unknown_model),
             cell(f"{r.endpoint}/{r.server}" if r.endpoint else "-", r.refusal.replace("_", " ") or r.reason),
             *map(_duration, (r.wait_ms, r.load_ms, r.prompt_ms, r.output_ms, r.total_ms)),
         ]

@@ -19,7 +19,6 @@ from corral_gateway.scheduling.speed import Timing
 from corral_gateway.scheduling.ticket import Denial, Ending, Lease, Plan, Ticket
 from corral_gateway.sharing.local import LocalCoordinator
 from corral_gateway.wire.usage import estimate_tokens
-from corral_pool.names import model_key
 
 _NO_PLAN = Plan("", ())
 
@@ -199,7 +198,7 @@ class Dispatcher:
         if ticket.background or not isinstance(ticket, JobTicket):
             return ticket.plan
         if ticket.served_model.name != UNLISTED:
-            served_model = self._inventory.catalog.get(model_key(ticket.job.request.model))
+            served_model = self._inventory.lookup(ticket.job.request.model)
             ticket.served_model = served_model or ServedModel(ticket.served_model.name, None, ())
         return self._plans.plan_for(ticket)
 

@@ -4,11 +4,11 @@ import asyncio
 from collections.abc import Callable, Iterator
 
 from corral_gateway.access.keys import Caller
-from corral_gateway.errors import GatewayError
+from corral_gateway.errors import GatewayError, UnknownModel
 from corral_gateway.inventory.catalog import ServedModel, build_catalog, guessed_model
 from corral_gateway.inventory.servers import LiveServer
 from corral_gateway.inventory.watcher import Watcher
-from corral_pool.names import InvalidModelName, model_key, normal_name
+from corral_pool.names import InvalidModelName, best_wildcard, is_wildcard, model_key, normal_name
 from corral_pool.snapshot import Endpoint, Server, Snapshot
 
 
@@ -22,6 +22,7 @@ class Inventory:
         self._watchers: dict[tuple[str, str], Watcher] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._catalog: dict[str, ServedModel] | None = None
+        self._wildcards: set[str] = set()  # the aliases that end in *, as the catalog's keys
 
     @property
     def servers(self) -> Iterator[LiveServer]:
@@ -57,6 +58,7 @@ class Inventory:
             watcher.retire()
         earlier = self._catalog if self.snapshot and self.snapshot.endpoints == snapshot.endpoints else None
         self.snapshot = snapshot
+        self._wildcards = {model_key(name) for r in snapshot.routes for name in r.names if is_wildcard(name)}
         self._catalog = build_catalog(snapshot.routes, [*self.servers], earlier) if earlier else None
         self.on_change(None, True)
 
@@ -64,8 +66,16 @@ class Inventory:
         return [
             served_model
             for name, served_model in self.catalog.items()
-            if served_model.choices and caller.may_use(name)
+            if served_model.choices and name not in self._wildcards and caller.may_use(name)
         ]
+
+    def lookup(self, model: str) -> ServedModel | None:
+        """What a name stands for now: an exact name wins, then the longest wildcard."""
+        name = model_key(model)
+        if (served_model := self.catalog.get(name)) is not None:
+            return served_model
+        wildcard = best_wildcard(name, self._wildcards)
+        return self.catalog[wildcard] if wildcard else None
 
     async def find(self, model: str, caller: Caller) -> ServedModel:
         """Looks up a model. One that the caller may not use gets the answer of one that does not exist."""
@@ -78,7 +88,7 @@ class Inventory:
                 or served_model.choices[0][0].server.health == "unknown"
             ):
                 await self.first_probes()  # a server that has just joined may have it
-                served_model = self.catalog.get(name) or guessed_model(model, self.servers)
+                served_model = self.lookup(model) or guessed_model(model, self.servers)
             if served_model is not None:
                 return served_model
         try:
@@ -90,7 +100,7 @@ class Inventory:
         # Until some server has answered, "not found" would be a guess, and makes the CLI pull.
         if self._watchers and not any(server.health == "up" or server.models for server in self.servers):
             raise GatewayError(503, "no server of the pool can be reached", retry_after=2)
-        raise not_found(model)
+        raise UnknownModel(model)
 
     def watcher_of(self, server: LiveServer) -> Watcher | None:
         """A server's watcher, or None once it has left the pool."""
@@ -120,12 +130,9 @@ class Inventory:
         self.on_change(server, models_changed)
 
 
-def not_found(model: str) -> GatewayError:
-    return GatewayError(404, f"model '{model}' not found", cause="unknown_model")
-
-
 def _access(endpoint: Endpoint, config: Server) -> tuple[object, ...]:
-    return (config.url, endpoint.protocol, endpoint.token, endpoint.forward_client, endpoint.ca)
+    credentials = endpoint.auth_header(), endpoint.forward_client, endpoint.ca
+    return config.url, config.versioned, endpoint.protocol, credentials
 
 
 def _successor(known: LiveServer | None, endpoint: Endpoint, config: Server) -> LiveServer:
@@ -133,6 +140,7 @@ def _successor(known: LiveServer | None, endpoint: Endpoint, config: Server) -> 
     if known is not None and known.endpoint.protocol == endpoint.protocol:
         server.version, server.models = known.version, known.models
         if known.config.url == config.url:
+            server.api_root = known.api_root
             server.probed, server.probe_problem, server.loaded = (
                 known.probed,
                 known.probe_problem,

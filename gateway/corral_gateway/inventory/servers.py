@@ -95,6 +95,7 @@ class LiveServer:
     probe_problem: str = ""
     silent: bool = False  # down with no connection error, so open calls to it would hang
     unlisted: bool = False  # up, but it tells only our clients what it has
+    api_root: str | None = None  # as its probe has found it
     inflight: int = 0
     version: str = ""
     # Both by normal name. A server that is down keeps `models`.
@@ -116,6 +117,10 @@ class LiveServer:
     def is_ollama(self) -> bool:
         """Whether this is an Ollama server that lists and describes its models to us."""
         return self.endpoint.protocol == "Ollama" and not self.unlisted
+
+    def own_path(self, path: str) -> str:
+        """What follows the server's URL for one of our paths. A URL that ends in a version takes no /v1."""
+        return (self.api_root or "") + path.removeprefix("/v1") if self.config.versioned else path
 
     @property
     def title(self) -> str:

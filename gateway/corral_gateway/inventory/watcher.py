@@ -104,7 +104,7 @@ class Watcher:
                 self._list_at = time.monotonic() + LISTING_INTERVAL
                 server.version = await self.probe.version()
                 self._store_listing(entries.by_name(await self.probe.models()))
-                server.unlisted = False
+                server.unlisted, server.api_root = False, self.probe.api_root
             elif self._missed_one or _is_running(self._asking):
                 await self.probe.ping()
             return await self._ask_what_is_loaded()

@@ -25,7 +25,7 @@ GROUPS = (
     ),
     ("Anthropic", "For Anthropic's SDKs. Further fields are passed on.", anthropic.ENTRIES),
     ("Discovery", "What the pool has, told as one Ollama would.", pool.DISCOVERY),
-    ("Management", "Changes to the servers' models. These need an admin key.", pool.MANAGEMENT),
+    ("Management", "Changes to the servers' models. Only an admin key makes one.", pool.MANAGEMENT),
 )
 
 _INTRODUCTION = f"""\

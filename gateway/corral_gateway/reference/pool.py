@@ -114,7 +114,8 @@ MANAGEMENT = (
         "POST",
         "/api/pull",
         "Pull a model",
-        "Onto every Ollama server that could serve it.",
+        "Onto every Ollama server that could serve it. With no admin key, it succeeds at once "
+        "if the caller may use the name and the pool serves it.",
         body=record(
             {"model": text("Its name in a registry.", minLength=1)},
             insecure=boolean("Allow a registry without TLS."),

@@ -1,12 +1,14 @@
-"""What is kept of one request. It holds no text of the client's."""
+"""What is kept of one request. Of the client's text it holds only the name of an unknown model."""
 
 import time
 
 import msgspec
 
-from corral_gateway.errors import Aborted, GatewayError, UpstreamError
+from corral_gateway.errors import Aborted, GatewayError, UnknownModel, UpstreamError
 from corral_gateway.http.exchange import HttpExchange
 from corral_gateway.inference.job import Outcome
+from corral_pool.resources.errors import shown
+from corral_pool.snapshot import hash_key
 
 _CAUSES = {
     400: "bad_request",
@@ -35,6 +37,7 @@ class Entry(msgspec.Struct, gc=False):
     refusal: str = ""  # why the gateway itself turned it away
     route: str = ""
     model: str = ""  # the one that ran
+    unknown_model: str = ""  # the name that got a 404; the client's text, so never a label
     endpoint: str = ""
     server: str = ""
     reason: str = ""
@@ -75,6 +78,9 @@ def entry_for(exchange: HttpExchange, error: GatewayError | None, now: float) ->
         _describe_job(entry, outcomes[-1])
     if error is not None:
         entry.refusal = _refusal(error, outcomes[-1] if outcomes else None)
+    # A client that is set up wrongly may send its key as the name.
+    if isinstance(error, UnknownModel) and hash_key(error.model.encode()) != exchange.caller.key_hash:
+        entry.unknown_model = shown(error.model)
     return entry
 
 

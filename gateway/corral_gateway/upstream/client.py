@@ -126,18 +126,18 @@ class Upstream:
         endpoint = server.endpoint
         origin = self._origins(server.config.url, endpoint.ca)
         head = (
-            f"POST {origin.prefix}{path} HTTP/1.1\r\nhost: {origin.host_header}\r\n"
+            f"POST {origin.prefix}{server.own_path(path)} HTTP/1.1\r\nhost: {origin.host_header}\r\n"
             f"content-type: {content_type}\r\ncontent-length: {len(body)}\r\n"
         )
         # No value holds a line break: uvicorn has parsed the client's, and the compiler checks the token.
         for name, value in upstream_headers.items():
-            if endpoint.forward_client or name != "authorization":
+            if name != "authorization":
                 head += f"{name}: {value}\r\n"
+        for name, value in endpoint.auth_header(upstream_headers.get("authorization")).items():
+            head += f"{name}: {value}\r\n"
         clients_credential = endpoint.forward_client and (
             "authorization" in upstream_headers or not endpoint.token
         )
-        if endpoint.token and not clients_credential:
-            head += f"authorization: Bearer {endpoint.token}\r\n"
         connection = origin.reuse()
         while True:
             is_new = connection is None

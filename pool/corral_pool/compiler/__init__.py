@@ -3,6 +3,7 @@
 A bad resource gets a verdict that says why, and never stops the others.
 """
 
+import re
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any, TypeVar
@@ -12,9 +13,9 @@ from pydantic import BaseModel, Field, ValidationError
 
 from corral_pool.compiler.index import Index, Manifest, Rejected, labels_of, namespace_of
 from corral_pool.compiler.keys import compile_keys
-from corral_pool.compiler.secrets import upstream_ca, upstream_token
+from corral_pool.compiler.secrets import upstream_basic, upstream_ca, upstream_token
 from corral_pool.compiler.services import service_servers
-from corral_pool.names import listed_name, normal_name, shown_name
+from corral_pool.names import listed_alias, listed_name, model_key, normal_name, shown_name
 from corral_pool.resources import (
     ENDPOINT_KIND,
     LONG_ROUTE_NAME,
@@ -49,6 +50,8 @@ from corral_pool.verdicts import Compiled, Problem, Verdict
 
 _S = TypeVar("_S", bound=Spec)
 _T = TypeVar("_T")
+
+_OTHER_VERSION = re.compile(r"/(?!v1$)v\d[\w.]*(/openai)?$")  # /v3, /v1beta/openai
 
 
 def compile_pool(
@@ -131,7 +134,9 @@ def _endpoint(
         "servers": (_url_server(spec.url, spec.protocol),)
         if spec.url
         else resolve(partial(service_servers, own_namespace=namespace_of(manifest)), spec.service),
-        "token": resolve(upstream_token, auth.secret_ref),
+        "token": resolve(upstream_basic if auth.scheme == "Basic" else upstream_token, auth.secret_ref),
+        "token_header": (auth.header or "authorization").lower(),
+        "token_scheme": auth.scheme or ("" if auth.header else "Bearer"),
         "forward_client": auth.forward_client,
         "ca": resolve(upstream_ca, spec.tls.ca_secret_ref if spec.tls else None),
     }
@@ -166,9 +171,14 @@ def _url_server(url: str, protocol: Protocol) -> Server:
     parts = urlsplit(url)
     default_port = "" if parts.port else ":443" if parts.scheme == "https" else ":80"
     path = parts.path.rstrip("/")
+    versioned = protocol == "OpenAI" and bool(_OTHER_VERSION.search(path))
     if protocol == "OpenAI":
         path = path.removesuffix("/v1").rstrip("/")
-    return Server(name=parts.netloc.lower() + default_port, url=f"{parts.scheme}://{parts.netloc}{path}")
+    return Server(
+        name=parts.netloc.lower() + default_port,
+        url=f"{parts.scheme}://{parts.netloc}{path}",
+        versioned=versioned,
+    )
 
 
 def _routes(index: Index, pruned: bool) -> tuple[list[Route], list[Verdict]]:
@@ -202,12 +212,13 @@ def _route(name: str, spec: RouteSpec, owners: dict[str, str]) -> tuple[Route, t
     claims |= {f"spec.aliases[{position}]": alias for position, alias in enumerate(spec.aliases)}
     names, problems = [], []
     for field, claim in claims.items():
-        owner = owners.get(normal_name(claim))
+        listed = listed_alias(claim)
+        owner = owners.get(model_key(listed))
         if owner is None:
-            owners[normal_name(claim)] = name
-            names.append(listed_name(claim))
+            owners[model_key(listed)] = name
+            names.append(listed)
         elif owner != name:
-            message = f"the name {listed_name(claim)} is taken by {ROUTE_KIND} {owner}"
+            message = f"the name {listed} is taken by {ROUTE_KIND} {owner}"
             problems.append(Problem("Accepted", "NameConflict", field, message))
     route = Route(
         name=name,

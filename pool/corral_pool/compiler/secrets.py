@@ -25,6 +25,10 @@ def upstream_token(reference: SecretRef, index: Index, field: str = "spec.auth.s
     return _upstream_entry(field, reference, index, credential)
 
 
+def upstream_basic(reference: SecretRef, index: Index) -> str:
+    return _upstream_entry("spec.auth.secretRef", reference, index, _user_and_password)
+
+
 def upstream_ca(reference: SecretRef, index: Index) -> str:
     return _upstream_entry("spec.tls.caSecretRef", reference, index, _certificates)
 
@@ -95,8 +99,19 @@ def _certificates(secret: Manifest, entry: str) -> str:
     return pem
 
 
-def credential(secret: Manifest, entry: str) -> str:
+def _user_and_password(secret: Manifest, entry: str) -> str:
+    """The entry as Basic sends it."""
     text = _required(secret, entry)
+    if ":" not in text or not text.isprintable():
+        raise BadValue("must be user:password on one line, as the scheme is Basic")
+    return _fit_for_header(base64.b64encode(text.encode()).decode())
+
+
+def credential(secret: Manifest, entry: str) -> str:
+    return _fit_for_header(_required(secret, entry))
+
+
+def _fit_for_header(text: str) -> str:
     if len(text) > _LONGEST_CREDENTIAL:
         raise BadValue(f"is over {_LONGEST_CREDENTIAL} characters, too long for an HTTP header")
     if not (text.isascii() and text.isprintable()):

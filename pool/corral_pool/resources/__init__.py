@@ -5,7 +5,7 @@ schema cannot express has a CEL twin in `cel_rules`.
 """
 
 import re
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, WithJsonSchema, model_validator
 
@@ -53,13 +53,14 @@ NamespaceName = Annotated[
     str, Matches(DNS_LABEL, 63, "must be a namespace's name: lower-case letters, digits and '-'")
 ]
 SecretKey = Annotated[str, Matches(f"[{_WORD}.-]+", 253, "must be letters, digits, '_', '-' and '.'")]
-ModelName = Annotated[
+_MODEL = f"(([{_WORD}][{_WORD}.:-]{{0,349}}/)?[{_WORD}][{_WORD}-]{{0,79}}/)?{_MODEL_PART}(:{_MODEL_PART})?"
+_MODEL_ADVICE = (
+    "not a model name: write [host/][namespace/]model[:tag] with letters, digits, '_', '-' and '.'"
+)
+ModelName = Annotated[str, Matches(_MODEL, 600, _MODEL_ADVICE)]
+Alias = Annotated[
     str,
-    Matches(
-        f"(([{_WORD}][{_WORD}.:-]{{0,349}}/)?[{_WORD}][{_WORD}-]{{0,79}}/)?{_MODEL_PART}(:{_MODEL_PART})?",
-        600,
-        "not a model name: write [host/][namespace/]model[:tag] with letters, digits, '_', '-' and '.'",
-    ),
+    Matches(f"({_MODEL}|([{_WORD}][{_WORD}.:/-]*)?[*])", 600, f"{_MODEL_ADVICE}; only its end may be '*'"),
 ]
 BackendModel = Annotated[
     str,
@@ -125,11 +126,46 @@ class CaSecretRef(SecretRef):
     """The entry of the Secret that holds the certificates, as PEM."""
 
 
+# These frame a request or its reply, or are passed on from the client.
+_RESERVED_HEADER = (
+    "(?i)^(host|connection|proxy-connection|keep-alive|te|trailer|transfer-encoding|upgrade|expect"
+    "|content-.*|accept|accept-encoding|traceparent|anthropic-version|anthropic-beta|openai-beta)$"
+)
+_HEADER_IS_RESERVED = "header names one that HTTP or the API itself uses"
+_NOTHING_TO_SEND = "scheme and header need secretRef"
+HeaderName = Annotated[
+    str, Matches(f"[{_WORD}-]+", 64, "must be a header's name alone: letters, digits, '_' and '-'")
+]
+
+
 class Auth(Spec):
+    cel_rules = (
+        {
+            "rule": "has(self.secretRef) || !has(self.scheme) && !has(self.header)",
+            "message": _NOTHING_TO_SEND,
+        },
+        {
+            "rule": f"!has(self.header) || !self.header.matches('{_RESERVED_HEADER}')",
+            "message": _HEADER_IS_RESERVED,
+        },
+    )
+
     secret_ref: SecretRef | None = None
-    """A token, sent to the servers as `Authorization: Bearer`."""
+    """The credential for the servers: a token, or `user:password` with the scheme Basic."""
+    scheme: Literal["Bearer", "Basic"] | None = None
+    """The word before the credential. By default Bearer, or none if `header` is set."""
+    header: HeaderName | None = None
+    """The header that carries the credential, such as `api-key`. By default, `Authorization`."""
     forward_client: bool = False
     """Send a client's own `Authorization` to the servers, in place of the token. Never a Corral key."""
+
+    @model_validator(mode="after")
+    def _check_form(self) -> Self:
+        if (self.scheme or self.header) and not self.secret_ref:
+            raise ValueError(_NOTHING_TO_SEND)
+        if self.header and re.match(_RESERVED_HEADER, self.header):
+            raise ValueError(_HEADER_IS_RESERVED)
+        return self
 
 
 class Tls(Spec):
@@ -176,7 +212,7 @@ class EndpointSpec(Spec):
     service: ServiceRef | None = None
     """A Service: every Pod behind it is one server. Set either this or `url`."""
     protocol: Protocol = "Ollama"
-    """The API that the servers speak. With OpenAI (vLLM, llama.cpp), `url` may end in `/v1`."""
+    """The API that the servers speak. With OpenAI (vLLM, llama.cpp), `url` may end in `/v1` or `/v3`."""
     routes_only: bool = False
     """Serve this endpoint's models through ModelRoutes only, not under their own names."""
     auth: Auth | None = None
@@ -292,8 +328,8 @@ class RouteSpec(Spec):
 
     model: ModelName | None = None
     """The name that clients use. Defaults to the name of this resource."""
-    aliases: list[ModelName] = Field(default=[], max_length=64)
-    """More names for the same route, such as `gpt-4o-mini`."""
+    aliases: list[Alias] = Field(default=[], max_length=64)
+    """More names for the same route, such as `gpt-4o-mini`. A `*` at the end matches any rest."""
     default: bool = False
     """Answer `/v1/chat` and `/v1/agent/run` when they name no model. Of two defaults, the older wins."""
     backends: list[BackendSpec] = Field(min_length=1, max_length=16)

@@ -134,7 +134,7 @@ function requestRow(request) {
   return [
     titled(request.id, make("span", clock(1000 * request.time))),
     request.caller,
-    request.model || "–",
+    request.model || request.unknown_model || "–",
     request.endpoint ? `${request.endpoint}/${request.server}` : "–",
     request.attempts > 1 ? `${why}, try ${request.attempts}` : why,
     make(request.status < 400 ? "span" : "span.bad", request.status),

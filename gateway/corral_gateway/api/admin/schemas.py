@@ -53,6 +53,7 @@ class RequestStatus(BaseModel, from_attributes=True):
     refusal: str
     route: str
     model: str
+    unknown_model: str = ""  # a default, as `corral status` may read an older gateway
     endpoint: str
     server: str
     reason: str

@@ -80,12 +80,9 @@ class ChangeResponse(Response):
             deadline.heard = True
             await self._send_progress(self._progress.update(server, progress))
 
-        http = server_client(server.endpoint, server.config)
-        credential = (
-            self._exchange.upstream_headers.get("authorization") if server.endpoint.forward_client else None
+        http = server_client(
+            server.endpoint, server.config, self._exchange.upstream_headers.get("authorization")
         )
-        if credential:
-            http.headers["Authorization"] = credential
         try:
             async with aclosing(Store(http)) as store:
                 with deadline.calling(server, math.inf):

@@ -5,10 +5,11 @@ from contextlib import aclosing
 
 from corral_gateway.api.management import scope
 from corral_gateway.api.management.change import ChangeResponse, OnProgress, refresh
-from corral_gateway.errors import GatewayError
+from corral_gateway.errors import GatewayError, UnknownModel
 from corral_gateway.http.exchange import HttpExchange
+from corral_gateway.inventory.catalog import UNLISTED
 from corral_gateway.inventory.derived import is_derived
-from corral_gateway.inventory.inventory import Inventory, not_found
+from corral_gateway.inventory.inventory import Inventory
 from corral_gateway.inventory.servers import LiveServer
 from corral_gateway.wire.body import Fields, get, get_object, named_model
 from corral_pool.names import InvalidModelName, listed_name, model_key, normal_name
@@ -30,21 +31,12 @@ class ModelManager:
         # The shared reader folds only the keys that it knows.
         folded = {key.casefold(): value for key, value in fields.items()}
         insecure = bool(get(folded, "insecure", bool))
-        name = _visible(exchange, model, _INVALID, not_found(model))
-        servers = await self._servers()
-        if route := scope.route_named(name, self._routes):
-            # Apps pull before use. A route needs that only while it has nothing to run.
-            wanted = [backend for backend in route.backends if backend.weight]
-            if self._inventory.catalog[name].choices or not wanted:
-                servers = []
-            else:
-                backend = min(wanted, key=lambda backend: backend.priority)
-                model = backend.model
-                servers = self._pull_targets(model, [s for s in servers if backend.selects(s.endpoint)])
-        elif name in self._inventory.catalog and _only_on_openai(name, servers):
-            servers = []  # it is there, and no registry need know its name
+        if exchange.caller.admin:
+            model, servers = await self._download_for(exchange, model)
+        elif await self._is_served(exchange, model):
+            servers = []  # apps pull before use, with whatever key they have
         else:
-            servers = self._pull_targets(model, servers)
+            raise admin_needed()
 
         async def action(store: Store, server: LiveServer, report: OnProgress) -> None:
             await _forward_progress(store.pull(_name_on(model, server), insecure=insecure), report)
@@ -58,7 +50,7 @@ class ModelManager:
         name = self._writable(exchange, model, _INVALID)
         if not (base := get(fields, "from", str)):
             raise GatewayError(400, "neither 'from' or 'files' was specified")
-        base_name = _visible(exchange, base, _INVALID, not_found(base))
+        base_name = _visible(exchange, base, _INVALID, UnknownModel(base))
         servers = await self._servers()
         chosen = self._holders(base, base_name, servers)
         if not any(base_name in server.models for server in chosen):
@@ -90,9 +82,9 @@ class ModelManager:
 
     async def delete(self, exchange: HttpExchange, fields: Fields) -> ChangeResponse:
         model = named_model(fields)
-        name = _visible(exchange, model, f'name "{model}" is invalid', not_found(model))
+        name = _visible(exchange, model, f'name "{model}" is invalid', UnknownModel(model))
         if not (chosen := self._holders(model, name, await self._servers())):
-            raise not_found(model)
+            raise UnknownModel(model)
 
         async def action(store: Store, server: LiveServer, _: OnProgress) -> None:
             await store.delete(_name_on(model, server))
@@ -102,6 +94,29 @@ class ModelManager:
     @property
     def _routes(self) -> Sequence[Route]:
         return self._inventory.snapshot.routes if self._inventory.snapshot else ()
+
+    async def _download_for(self, exchange: HttpExchange, model: str) -> tuple[str, list[LiveServer]]:
+        """What an admin's pull fetches, and where. No wildcard counts, or `gpt-*` would bar `gpt-oss`."""
+        name = _visible(exchange, model, _INVALID, UnknownModel(model))
+        servers = await self._servers()
+        if route := scope.route_named(name, self._routes):
+            # Apps pull before use. A route needs that only while it has nothing to run.
+            wanted = [backend for backend in route.backends if backend.weight]
+            if self._inventory.catalog[name].choices or not wanted:
+                return model, []
+            backend = min(wanted, key=lambda backend: backend.priority)
+            model, servers = backend.model, [s for s in servers if backend.selects(s.endpoint)]
+        elif name in self._inventory.catalog and _only_on_openai(name, servers):
+            return model, []  # it is there, and no registry need know its name
+        return model, self._pull_targets(model, servers)
+
+    async def _is_served(self, exchange: HttpExchange, model: str) -> bool:
+        """Whether the caller may use the name and a server has its model, as far as the probes have told."""
+        try:
+            served_model = await self._inventory.find(model, exchange.caller)
+        except UnknownModel:
+            return False
+        return bool(served_model.choices) and served_model.name != UNLISTED
 
     async def _servers(self) -> list[LiveServer]:
         """The pool's servers, probed anew: a listing that is seconds old could miss a model."""
@@ -137,6 +152,10 @@ class ModelManager:
             raise GatewayError(
                 400, f"'{model}' is not a stored model: it belongs to the ModelRoute '{route.name}'"
             )
+
+
+def admin_needed() -> GatewayError:
+    return GatewayError(403, "changing the pool's models needs an admin key")
 
 
 def no_uploads() -> GatewayError:

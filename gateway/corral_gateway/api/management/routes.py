@@ -1,10 +1,10 @@
-"""The routes that change the servers' model stores. None reads a body before it knows the caller may."""
+"""The routes that change the servers' model stores. Only a pull's body is read if the caller is no admin."""
 
 from fastapi import APIRouter, Depends, Response
 
 from corral_gateway import limits
 from corral_gateway.api.dependencies import Exchange
-from corral_gateway.api.management.manager import ModelManager, no_uploads
+from corral_gateway.api.management.manager import ModelManager, admin_needed, no_uploads
 from corral_gateway.config.settings import Settings
 from corral_gateway.errors import GatewayError
 from corral_gateway.inventory.inventory import Inventory
@@ -13,36 +13,37 @@ from corral_gateway.wire.body import read_fields
 
 async def _admin_only(exchange: Exchange) -> None:
     if not exchange.caller.admin:
-        raise GatewayError(403, "changing the pool's models needs an admin key")
+        raise admin_needed()
 
 
 def management_routes(inventory: Inventory, settings: Settings) -> APIRouter:
-    router = APIRouter(dependencies=[Depends(_admin_only)])
+    router = APIRouter()
+    admins = [Depends(_admin_only)]
     manager = ModelManager(inventory)
 
     @router.post("/api/pull")
     async def pull(exchange: Exchange) -> Response:
         return await manager.pull(exchange, read_fields(await exchange.read_body(limits.MIB)))
 
-    @router.post("/api/create")
+    @router.post("/api/create", dependencies=admins)
     async def create(exchange: Exchange) -> Response:
         return await manager.create(exchange, read_fields(await exchange.read_body(settings.max_body_bytes)))
 
-    @router.post("/api/copy")
+    @router.post("/api/copy", dependencies=admins)
     async def copy(exchange: Exchange) -> Response:
         return await manager.copy(exchange, read_fields(await exchange.read_body(limits.MIB)))
 
-    @router.delete("/api/delete")
+    @router.delete("/api/delete", dependencies=admins)
     async def delete(exchange: Exchange) -> Response:
         if not settings.allow_delete:
             raise GatewayError(403, "this would delete the model on every server; see --allow-delete")
         return await manager.delete(exchange, read_fields(await exchange.read_body(limits.MIB)))
 
-    @router.api_route("/api/blobs/{digest}", methods=["HEAD", "POST"])
+    @router.api_route("/api/blobs/{digest}", methods=["HEAD", "POST"], dependencies=admins)
     async def blob() -> Response:
         raise no_uploads()
 
-    @router.post("/api/push")
+    @router.post("/api/push", dependencies=admins)
     async def push() -> Response:
         raise GatewayError(
             501, "the gateway does not push: each server signs with its own key, so push from one"
