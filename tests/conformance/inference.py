@@ -9,6 +9,7 @@ import httpx
 import zstandard
 
 from tests.conformance.shapes import API_JSON, V1_JSON, Seen
+from tests.conformance.streams import INCOMPLETE, ROLE_ONCE
 from tests.conformance.table import Differs, Request, case, labelled, ollama_error
 
 PROMPT = "Name three animals that live on a farm."
@@ -51,13 +52,18 @@ GENERATING = [path for path in VALID if path not in EMBEDDING]
 def both_ways(name, path, changes, status=200, says="", **more):
     """The valid request with these changes, plain and streamed."""
     return [
-        case(f"{name}, {way}", path, VALID[path] | changes | {"stream": stream}, status, says, **more)
+        changed(f"{name}, {way}", path, changes | {"stream": stream}, status, says, **more)
         for way, stream in (("plain", False), ("streamed", True))
     ]
 
 
 def changed(name, path, changes, status=200, says="", **more):
-    return case(name, path, VALID[path] | changes, status, says, **more)
+    body = VALID[path] | changes
+    if status == 200 and path == "/v1/chat/completions" and body.get("stream"):
+        more.setdefault("differs", ROLE_ONCE)
+    if status == 200 and path == "/v1/responses" and body["max_output_tokens"] == 3:
+        more.setdefault("differs", INCOMPLETE)
+    return case(name, path, body, status, says, **more)
 
 
 def without(field, path, status, says="", **more):
@@ -165,7 +171,7 @@ READING = [
     case("as a form", "/api/embed", EMBED, headers={"Content-Type": "application/x-www-form-urlencoded"}),
     case("a junk key", "/api/embed", EMBED, headers={"Authorization": "Bearer junk"}),
     packed("zstd", "/v1/chat/completions"),
-    packed("zstd", "/v1/responses"),
+    packed("zstd", "/v1/responses", differs=INCOMPLETE),
     packed("zstd", "/api/embed", 400, differs=Differs("encodings", _EMBEDDED)),
     packed("gzip", "/api/embed", 400, differs=Differs("encodings", _EMBEDDED)),
     packed("br", "/api/embed", differs=Differs("encodings", ollama_error(415), "gzip or zstd")),
@@ -273,8 +279,11 @@ ERRORS = [
 ]
 
 
-def ending_in(frame):
-    return Differs("cut-stream", lambda ollamas: ollamas._replace(body=[*ollamas.body, frame]), "repeating")
+def ending_in(frame, before=lambda ollamas: ollamas):
+    def corrals(ollamas):
+        return ollamas._replace(body=[*before(ollamas).body, frame])
+
+    return Differs("cut-stream", corrals, "repeating")
 
 
 # Each digit is a token, and Ollama gives up without a word when one has come 30 times over.
@@ -296,7 +305,7 @@ CUT = [
             "max_tokens": 60,
             "response_format": {"type": "json_schema", "json_schema": {"schema": _STUTTER}},
         },
-        differs=ending_in({"data": _V1_ERROR}),
+        differs=ending_in({"data": _V1_ERROR}, ROLE_ONCE.corral),
     ),
 ]
 

@@ -38,9 +38,9 @@ def observe(response):
     if text and content_type in (API_JSON, V1_JSON):
         body = shape(json.loads(text))
     elif content_type == NDJSON and text.endswith("\n"):
-        body = _runs(_line(line) for line in text.split("\n")[:-1])
+        body = runs(_line(line) for line in text.split("\n")[:-1])
     elif content_type == SSE and text.endswith("\n\n"):
-        body = _runs(_event(event) for event in text.split("\n\n")[:-1])
+        body = runs(_event(event) for event in text.split("\n\n")[:-1])
     else:
         body = text
     return Seen(response.status_code, content_type, body)
@@ -58,5 +58,5 @@ def _event(event):
     return fields | {"data": "[DONE]" if fields["data"] == "[DONE]" else shape(json.loads(fields["data"]))}
 
 
-def _runs(frames):
+def runs(frames):
     return [frame for frame, _ in groupby(frames)]

@@ -7,8 +7,9 @@ import httpx
 import pytest
 
 from corral_gateway.wire.operations import OPERATIONS
-from tests.conformance import discovery, inference, management
+from tests.conformance import discovery, inference, management, translated
 from tests.conformance.shapes import observe
+from tests.conformance.table import Request
 from tests.lab.corral import Gateway
 from tests.lab.models import store
 from tests.lab.ollama import ALL, Ollama
@@ -16,7 +17,7 @@ from tests.lab.processes import wait_for
 from tests.lab.registry import Registry
 from tests.lab.tools import ROOT
 
-CASES = [*discovery.CASES, *inference.CASES, *management.CASES, *management.WITHOUT_FLAGS]
+CASES = [*discovery.CASES, *inference.CASES, *translated.CASES, *management.CASES, *management.WITHOUT_FLAGS]
 
 
 class Twins:
@@ -41,6 +42,10 @@ class Twins:
         relayed = self._send(case.request, self._gateway)
         assert observe(relayed) == expected, f"Ollama: {direct.text[:500]}\nCorral: {relayed.text[:500]}"
         assert says in relayed.text
+
+    def replies(self, request):
+        """Ollama's JSON, and Corral's."""
+        return [self._send(request, side).raise_for_status().json() for side in (self._ollama, self._gateway)]
 
     def _send(self, request, server):
         return request.send(self._http, server.url, self._registry)
@@ -86,6 +91,36 @@ class TestInference:
     @pytest.mark.parametrize("case", inference.CASES, ids=str)
     def test_same_reply(self, stocked, case):
         stocked.check(case)
+
+
+class TestTranslated:
+    @pytest.mark.parametrize("case", translated.CASES, ids=str)
+    def test_same_reply(self, stocked, case):
+        stocked.check(case)
+
+    @pytest.mark.parametrize(("path", "body"), translated.CONVERSATIONS)
+    def test_the_model_reads_as_many_tokens(self, stocked, path, body):
+        ollamas, corrals = (reply["usage"] for reply in stocked.replies(Request(path, body)))
+        assert corrals == ollamas
+
+    @pytest.mark.parametrize("body", translated.CHATS)
+    def test_the_model_reads_the_same_prompt(self, stocked, body):
+        request = Request("/v1/chat/completions", body | {"_debug_render_only": True})
+        ollamas, corrals = (reply["_debug_info"] for reply in stocked.replies(request))
+        assert corrals == ollamas
+
+    @pytest.mark.parametrize("path", ["/v1/chat/completions", "/v1/completions"])
+    def test_a_seed_gives_the_same_text_under_the_default_sampling(self, stocked, path):
+        body = inference.VALID[path] | {"temperature": None, "seed": 7, "max_tokens": 8}
+        stocked.replies(Request(path, body))  # so that both have the same prompt in their cache
+        ollamas, corrals = (reply["choices"] for reply in stocked.replies(Request(path, body)))
+        assert corrals == ollamas
+
+    @pytest.mark.parametrize("encoding", ["float", "base64"])
+    def test_the_same_vectors(self, stocked, encoding):
+        request = Request("/v1/embeddings", inference.EMBED | {"encoding_format": encoding, "dimensions": 8})
+        ollamas, corrals = stocked.replies(request)
+        assert corrals == ollamas
 
 
 class TestManagement:

@@ -4,7 +4,8 @@ import pytest
 
 from corral_gateway.wire.dialect import ParsedRequest
 from corral_gateway.wire.openai import OpenAIReply
-from corral_gateway.wire.translate.replies import ChatReply
+from corral_gateway.wire.translation.clients.ollama_reply import ChatWriter
+from corral_gateway.wire.translation.servers.openai_reply import CompletionReply
 
 REQUEST = ParsedRequest({}, "m", True, b"")
 
@@ -25,7 +26,9 @@ def test_a_relayed_chunk_does_not_fail_on_what_only_translation_reads(chunk):
     assert (reply.feed(frame), reply.failure) == (frame, None)
 
 
-@pytest.mark.parametrize("reader", [lambda: OpenAIReply(REQUEST, "m"), lambda: ChatReply(REQUEST)])
+@pytest.mark.parametrize(
+    "reader", [lambda: OpenAIReply(REQUEST, "m"), lambda: CompletionReply(REQUEST, ChatWriter("m"))]
+)
 @pytest.mark.parametrize(
     ("delta", "tokens"),
     [

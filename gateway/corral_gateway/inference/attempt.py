@@ -8,7 +8,6 @@ from corral_gateway.errors import ConnectionLost, GatewayError, UpstreamError
 from corral_gateway.inference.deadline import Deadline
 from corral_gateway.inference.job import Job, Placement, Sink, timeouts_of
 from corral_gateway.inference.keep_alive import WARM_SECONDS
-from corral_gateway.inference.model_control import ModelControl
 from corral_gateway.inventory.catalog import ServedModel
 from corral_gateway.upstream.client import Upstream, UpstreamResponse
 from corral_gateway.wire import operations
@@ -27,9 +26,7 @@ class Attempt:
         self.reply: Reply | None = None  # None while the server has done no work
         self.first_byte: float | None = None  # when the sink's stream began
 
-    async def run(
-        self, upstream: Upstream, model_control: ModelControl, on_first_byte: Callable[[float], None]
-    ) -> bytes:
+    async def run(self, upstream: Upstream, on_first_byte: Callable[[float], None]) -> bytes:
         """Returns the part of the reply that the sink has not had."""
         job, target = self._job, self.placement.target
         operation, request, server, headers = job.operation, job.request, target.server, job.upstream_headers
@@ -39,12 +36,6 @@ class Attempt:
         if needs and server.is_ollama and needs not in (target.model.capabilities or [needs]):
             raise GatewayError(400, f'"{request.model}" does not support {needs}')
         options, protocol, model = target.backend.options, server.endpoint.protocol, target.model.name
-        if (
-            options
-            and protocol == "Ollama"
-            and (unsupported_options := operation.unsupported_options(options))
-        ):
-            model = await model_control.derive(target, unsupported_options, headers)
         route = self._served_model.route
         keep_alive, think_level = (
             (route.keep_alive, route.think_level) if route else (None, DEFAULT_THINK_LEVEL)
@@ -53,7 +44,11 @@ class Attempt:
             # The client's own value could unload a warm model.
             keep_alive = keep_alive if keep_alive and not 0 < keep_alive < WARM_SECONDS else WARM_SECONDS
         outbound = operations.outbound(
-            operation, request, Destination(model, protocol, options, keep_alive, think_level)
+            operation,
+            request,
+            Destination(
+                model, protocol, options, keep_alive, think_level, capabilities=target.model.capabilities
+            ),
         )
         if isinstance(outbound, bytes):
             return outbound

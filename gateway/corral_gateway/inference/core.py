@@ -180,7 +180,7 @@ class Inference:
                         continue
                     run.attempts += 1
                     tail = await attempt.run(
-                        self._upstream, self._model_control, lambda now: self._dispatcher.started(ticket, now)
+                        self._upstream, lambda now: self._dispatcher.started(ticket, now)
                     )
             except UpstreamError as error:
                 ending = failures.ending_of(error, lease, background=ticket.background)
@@ -243,7 +243,7 @@ class Inference:
                 run.attempt = Attempt(job, served_model, placement, run.sink, run.deadline)
                 try:
                     with run.deadline.calling(target.server, timeouts_of(served_model).first_byte):
-                        tail = await run.attempt.run(self._upstream, self._model_control, lambda now: None)
+                        tail = await run.attempt.run(self._upstream, lambda now: None)
                 except UpstreamError as error:
                     run.failure = self._failed(run, error, target)
                 if watcher := self._inventory.watcher_of(target.server):

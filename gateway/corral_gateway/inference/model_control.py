@@ -1,20 +1,17 @@
-"""Our own calls to an Ollama: loading, unloading, and making a route's options hold on /v1."""
+"""Our own calls to an Ollama: loading and unloading."""
 
 import contextlib
 from collections.abc import Mapping
 
 from corral_gateway import limits
-from corral_gateway.errors import GatewayError, UpstreamError
+from corral_gateway.errors import GatewayError
 from corral_gateway.inference.plans import TargetCandidate, candidate_of
-from corral_gateway.inventory.catalog import Target
-from corral_gateway.inventory.derived import derived_name
 from corral_gateway.inventory.servers import LiveServer
 from corral_gateway.scheduling.ticket import Lease
 from corral_gateway.upstream.client import Upstream
 from corral_gateway.wire import ollama
 from corral_gateway.wire.body import encode
 from corral_gateway.wire.dialect import Operation
-from corral_pool.snapshot import Options
 
 
 def load_request(candidate: TargetCandidate, keep_alive: float | None = None) -> tuple[Operation, bytes]:
@@ -30,21 +27,6 @@ def load_request(candidate: TargetCandidate, keep_alive: float | None = None) ->
 class ModelControl:
     def __init__(self, upstream: Upstream) -> None:
         self._upstream = upstream
-
-    async def derive(self, target: Target, options: Options, upstream_headers: Mapping[str, str]) -> str:
-        """The name of the target's model with these options built in. It shares the base's weights."""
-        server, name = target.server, derived_name(target.model.digest, options)
-        if name not in server.derived:
-            # Ollama rewrites the manifest in place, which a request that is reading it would notice.
-            async with server.deriving:
-                if name not in server.derived:
-                    body = {"model": name, "from": target.model.name, "parameters": options, "stream": False}
-                    try:
-                        await self._call(server, "/api/create", encode(body), upstream_headers)
-                    except GatewayError as error:
-                        raise UpstreamError(502, f"it cannot apply the route's options: {error}") from None
-                    server.derived.add(name)
-        return name
 
     async def load(self, candidate: TargetCandidate, keep_alive: float | None = None) -> None:
         operation, body = load_request(candidate, keep_alive)

@@ -6,9 +6,10 @@ import msgspec
 from msgspec import Raw
 
 from corral_gateway.errors import GatewayError, PromptTooLong
-from corral_gateway.wire.body import encode, get
-from corral_gateway.wire.dialect import Count, Dialect, Operation, ParsedRequest, Reply, error_text
-from corral_gateway.wire.frames import event_data, event_name, named_event
+from corral_gateway.wire.attribution import without_attribution
+from corral_gateway.wire.body import Fields, encode, get
+from corral_gateway.wire.dialect import Count, Dialect, EventReply, Operation, ParsedRequest, error_text
+from corral_gateway.wire.frames import named_event
 from corral_gateway.wire.usage import estimate_tokens
 
 _ERROR_TYPES = {
@@ -88,14 +89,12 @@ _message = msgspec.json.Decoder(_Message)
 _content = msgspec.json.Decoder(_Content)
 
 
-class AnthropicReply(Reply):
+class AnthropicReply(EventReply):
     def __init__(self, request: ParsedRequest, sent_model: str | None) -> None:
         super().__init__(request, sent_model)
         self._prompt_parts: dict[str, int] = {}
 
-    def read_frame(self, frame: bytes) -> bytes:
-        if not (data := event_data(frame)):
-            return b""
+    def read_event(self, frame: bytes, data: bytes) -> bytes:
         event = _event.decode(data)
         if event.type == "content_block_delta":
             self.usage.count_output(_content.decode(event.delta).written)
@@ -107,7 +106,7 @@ class AnthropicReply(Reply):
             self._count(_message.decode(data).usage)
         elif event.type == "message_stop":
             self.finished = True
-        elif event.error or event_name(frame) == b"error":
+        elif event.error or event.type == "error":
             self.failure = error_text(event.error or msgspec.json.decode(event.message))
             return b""
         return frame + b"\n\n"
@@ -133,7 +132,15 @@ class AnthropicReply(Reply):
             self.usage.report(sum(self._prompt_parts.values()) or None, usage.output_tokens)
 
 
-MESSAGES = Operation(
+class _Messages(Operation):
+    def read_fields(self, body: bytes) -> Fields:
+        fields = super().read_fields(body)
+        if "system" in fields:
+            fields["system"] = without_attribution(fields["system"])
+        return fields
+
+
+MESSAGES = _Messages(
     path="/v1/messages",
     dialect=DIALECT,
     reply=AnthropicReply,

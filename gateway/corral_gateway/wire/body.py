@@ -23,9 +23,11 @@ _KNOWN = frozenset(
     options keep_alive think raw template context truncate shift dimensions verbose logprobs top_logprobs
     max_tokens max_completion_tokens max_output_tokens temperature top_p top_k seed stop stop_sequences
     include_usage min_p typical_p repeat_penalty repeat_last_n
-    frequency_penalty presence_penalty from files adapters source destination""".split()  # noqa: SIM905
+    response_format reasoning reasoning_effort tool_choice parallel_tool_calls encoding_format thinking
+    output_config text truncation previous_response_id frequency_penalty presence_penalty
+    from files adapters source destination""".split()  # noqa: SIM905
 )
-_NULL = Raw(b"null")
+NULL = Raw(b"null")
 _ESCAPE = re.compile(rb"(\\ud[89ab]\w\w\\ud[c-f]\w\w|\\\\)|\\ud[89a-f]\w\w", re.IGNORECASE)
 # msgspec's error for a value that has more text after it.
 TRAILING_CHARACTERS = re.compile(r"trailing characters \(byte (\d+)\)")
@@ -66,7 +68,7 @@ def read_fields(body: bytes) -> Fields:
         name = key.text
         if name not in _KNOWN and name.casefold() in _KNOWN:
             name = name.casefold()
-        if name in fields and value == _NULL:
+        if name in fields and value == NULL:
             continue
         if name == "options" and name in fields:
             value = Raw(encode(get_object(fields, name) | get_object({name: value}, name)))
@@ -76,8 +78,8 @@ def read_fields(body: bytes) -> Fields:
 
 def get(fields: Fields, name: str, type_: type[T]) -> T | None:
     """A client's field as a value; None if it is absent or null."""
-    raw = fields.get(name, _NULL)
-    if raw == _NULL:
+    raw = fields.get(name, NULL)
+    if raw == NULL:
         return None
     try:
         return msgspec.json.decode(raw, type=type_)

@@ -3,7 +3,7 @@
 import math
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, ClassVar
 
@@ -12,7 +12,15 @@ from msgspec import Raw
 
 from corral_gateway.errors import GatewayError, UpstreamError
 from corral_gateway.wire.body import Fields, decode_object, encode, get, number, read_fields
-from corral_gateway.wire.frames import FrameSplitter, event_data, event_name, named_event
+from corral_gateway.wire.frames import (
+    FrameSplitter,
+    event_comment,
+    event_data,
+    event_field,
+    event_name,
+    named_event,
+)
+from corral_gateway.wire.tidying import tidied
 from corral_gateway.wire.usage import Usage
 from corral_pool.snapshot import Options, Protocol
 
@@ -26,7 +34,6 @@ Requirements = tuple[tuple[tuple[str, float], ...], float]
 EXTRA_SAMPLING = ("top_k", "min_p", "typical_p", "repeat_penalty", "repeat_last_n")
 
 _OTHER_LIMIT_FIELDS = ("max_completion_tokens", "n_predict")  # some servers prefer these to max_tokens
-_NO_LIMIT = 2**31 - 1  # /v1/messages refuses a negative one
 _MODEL_FIELD = re.compile(rb'"model": ?"[^"\\]*(?:\\.[^"\\]*)*"')
 _EMPTY = (Raw(b"null"), Raw(b'""'), Raw(b"[]"))
 
@@ -65,6 +72,11 @@ class Destination:
     keep_alive: float | None
     think_level: str
     lacks_route: bool = False  # an OpenAI-style server that does not serve the client's route
+    capabilities: Collection[str] = ()  # the model's, as far as its server tells
+
+    def name_on_ollama(self, request: ParsedRequest) -> str:
+        """The client's spelling where it cannot mean another model, which saves renaming the reply."""
+        return request.model if self.model == request.model + ":latest" else self.model
 
 
 class Reply(ABC):
@@ -78,6 +90,7 @@ class Reply(ABC):
         self.usage = Usage()
         self.finished = False  # the dialect's end marker came
         self.failure: str | None = None  # the server's own error, inside its stream
+        self.keep_alive_size = 0  # how many bytes of the latest `feed` only keep the connection alive
         self._splitter = FrameSplitter(self.frame_end)
         self._model = request.model
         self._client_model_field = (
@@ -86,7 +99,7 @@ class Reply(ABC):
 
     def feed(self, data: bytes) -> bytes:
         """The next part of a stream, in whole frames. Nothing passes after its end or a failure."""
-        out = []
+        out, self.keep_alive_size = [], 0
         for frame in self._splitter.feed(data):
             if self.finished or self.failure is not None:
                 break
@@ -137,6 +150,40 @@ class Reply(ABC):
         return encode(fields | {"model": self._model}) if "model" in fields else bytes(body)
 
 
+class EventReply(Reply):
+    """A reply whose stream is server-sent events. It handles comments, and errors that are not data."""
+
+    def read_frame(self, frame: bytes) -> bytes:
+        if frame.startswith(b"data: ") and b"\n" not in frame:
+            return self.read_event(frame, data) if (data := frame[6:]) else b""
+        data = event_data(frame)
+        if b"error" in frame:
+            error = data if event_name(frame) == b"error" else event_field(frame, b"error:")
+            if error is not None:
+                self.failure = _event_error_text(error)
+                return b""
+        if data:
+            return self.read_event(frame, data)
+        out = (comment := event_comment(frame)) and self.write_comment(comment)
+        self.keep_alive_size += len(out)
+        return out
+
+    @abstractmethod
+    def read_event(self, frame: bytes, data: bytes) -> bytes:
+        """The client's frames for an event that has data."""
+
+    def write_comment(self, comment: bytes) -> bytes:
+        return comment
+
+
+def _event_error_text(error: bytes) -> str:
+    try:
+        content = msgspec.json.decode(error)
+    except ValueError:
+        return error_text(error.decode(errors="replace"))
+    return error_text((content.get("error") or content) if isinstance(content, dict) else content)
+
+
 @dataclass(slots=True)
 class Outbound:
     """One attempt's request to a server, and the reader for its reply."""
@@ -164,13 +211,16 @@ class Operation:
     no_model_status: int = 400  # Ollama's own differs by route
 
     def read(self, body: bytes, content_type: bytes) -> ParsedRequest:
-        fields = read_fields(body)
+        fields = self.read_fields(body)
         model = get(fields, "model", str)
         if not model:
             raise GatewayError(self.no_model_status, "model is required")
         stream = False if self.embeds else get(fields, "stream", bool)
         prompt = self._prompt(fields)
         return ParsedRequest(fields, model, self.streams_by_default if stream is None else stream, prompt)
+
+    def read_fields(self, body: bytes) -> Fields:
+        return read_fields(body)
 
     def _prompt(self, fields: Fields) -> bytes:
         parts: list[bytes] = []
@@ -185,17 +235,13 @@ class Operation:
         if to.protocol == "OpenAI":
             model, echoed = to.model, None
         else:
-            # The client's spelling saves renaming the reply, where it cannot mean another model.
-            model = echoed = request.model if to.model == request.model + ":latest" else to.model
+            model = echoed = to.name_on_ollama(request)
         fields = self.upstream_fields(request, to) | {"model": model}
         return Outbound(self.path, encode(fields), self.reply(request, echoed))
 
     def upstream_fields(self, request: ParsedRequest, to: Destination) -> Fields:
-        return with_options(request.fields, self.option_fields, to) if to.options else request.fields
-
-    def unsupported_options(self, options: Options) -> Options:
-        """The options that only a derived model can fix on Ollama."""
-        return {name: value for name, value in options.items() if name not in self.option_fields}
+        fields = tidied(request.fields)
+        return with_options(fields, self.option_fields, to) if to.options else fields
 
     def requirements(self, request: ParsedRequest) -> Requirements:
         """The request's load options, and the most tokens that it may write."""
@@ -213,14 +259,14 @@ class Operation:
 def with_options(fields: Fields, option_fields: Mapping[str, str], to: Destination) -> Fields:
     """The fields, with a route's options written over the client's."""
     names = dict(option_fields)
-    if to.protocol == "OpenAI" and "temperature" in names:
+    if "temperature" in names:
         names |= {name: name for name in EXTRA_SAMPLING}
     fields = fields | {names[name]: value for name, value in to.options.items() if name in names}
     if isinstance(longest := to.options.get("num_predict"), int) and "num_predict" in names:
         for other in _OTHER_LIMIT_FIELDS:
             fields.pop(other, None)
         if longest < 0 and names["num_predict"] in fields:
-            fields[names["num_predict"]] = _NO_LIMIT if to.protocol == "Ollama" else None
+            fields[names["num_predict"]] = None
     return fields
 
 

@@ -34,13 +34,22 @@ class FrameSplitter:
 
 def event_data(event: bytes) -> bytes:
     """The data of a server-sent event; empty for a comment."""
-    if event.startswith(b"data: ") and b"\n" not in event:
-        return event[6:]
     return b"\n".join(line[5:].strip() for line in event.split(b"\n") if line.startswith(b"data:"))
 
 
+def event_field(event: bytes, name: bytes) -> bytes | None:
+    """The value of the event's first line that starts with `name`, which includes the colon."""
+    return next((line[len(name) :].strip() for line in event.split(b"\n") if line.startswith(name)), None)
+
+
 def event_name(event: bytes) -> bytes:
-    return next((line[6:].strip() for line in event.split(b"\n") if line.startswith(b"event:")), b"")
+    return event_field(event, b"event:") or b""
+
+
+def event_comment(event: bytes) -> bytes:
+    """The event's comment lines as a frame; empty if it has none."""
+    lines = [line for line in event.split(b"\n") if line.startswith(b":")]
+    return b"\n".join(lines) + b"\n\n" if lines else b""
 
 
 def named_event(name: bytes, data: bytes) -> bytes:

@@ -21,7 +21,6 @@ from corral_gateway.wire.dialect import (
 )
 from corral_gateway.wire.ollama_controls import with_controls
 from corral_pool.duration import GO_UNITS, parse_duration
-from corral_pool.snapshot import Options
 
 # The options that are fixed when a model is loaded, so that a request with other values reloads it.
 LOAD_OPTIONS = ("num_ctx", "num_batch", "num_gpu", "main_gpu", "use_mmap", "num_thread")
@@ -40,26 +39,32 @@ DIALECT = Dialect(
 )
 
 
-class _Message(msgspec.Struct, frozen=True):
+class _Message(msgspec.Struct, frozen=True, gc=False):
     content: str = ""
     thinking: str = ""
     tool_calls: Raw = Raw()
 
 
-class _Line(msgspec.Struct):
+class Line(msgspec.Struct, gc=False):
+    """One line of a stream, or a whole plain reply."""
+
     message: _Message = _Message()
     response: str = ""
     thinking: str = ""
+    logprobs: Raw = Raw()
     done: bool = False
+    done_reason: str = ""
+    debug_info: Raw = msgspec.field(default=Raw(), name="_debug_info")
     error: Any = None
     prompt_eval_count: Count | None = None
+    prompt_eval_cached_count: Count | None = None
     eval_count: Count | None = None
     load_duration: int = 0
     prompt_eval_duration: int = 0
     eval_duration: int = 0
 
 
-_line = msgspec.json.Decoder(_Line)
+_line = msgspec.json.Decoder(Line)
 
 
 class OllamaReply(Reply):
@@ -68,17 +73,19 @@ class OllamaReply(Reply):
     def read_frame(self, frame: bytes) -> bytes:
         if not frame:
             return b""
-        self._count(_line.decode(frame))
+        self.read_line(frame)
         return b"" if self.failure else self.rename_in_frame(frame) + b"\n"
 
     def read_plain(self, body: bytes) -> bytes:
-        self._count(_line.decode(body))
+        self.read_line(body)
         return self.rename_in_object(body)
 
-    def _count(self, line: _Line) -> None:
+    def read_line(self, data: bytes) -> Line:
+        """Parses and counts a line."""
+        line = _line.decode(data)
         if line.error is not None:
             self.failure = error_text(line.error)
-            return
+            return line
         usage, message = self.usage, line.message
         usage.count_output(message.content or line.response or message.thinking or line.thinking)
         if message.tool_calls:
@@ -92,6 +99,7 @@ class OllamaReply(Reply):
                     line.prompt_eval_duration / 1e9,
                     line.eval_duration / 1e9,
                 )
+        return line
 
 
 class _Native(Operation):
@@ -106,9 +114,6 @@ class _Native(Operation):
         return tuple((name, value) for name, value in numbers if value is not None), max_output(
             options.get("num_predict")
         )
-
-    def unsupported_options(self, options: Options) -> Options:
-        return {}
 
 
 class _Generation(_Native):

@@ -40,14 +40,20 @@ DIALECT = Dialect(
 )
 
 
+def wants_usage(request: ParsedRequest) -> bool:
+    """Whether the client asks for the counts at the end of a stream."""
+    fields = request.fields
+    return "stream_options" in fields and bool(
+        get(get_struct(fields, "stream_options"), "include_usage", bool)
+    )
+
+
 class OpenAIReply(ChunkReader):
     """Relays a reply as it came, but for the model's name and counts that the client did not ask for."""
 
     def __init__(self, request: ParsedRequest, sent_model: str | None) -> None:
         super().__init__(request, sent_model)
-        self._hide_usage = request.stream and not get(
-            get_struct(request.fields, "stream_options"), "include_usage", bool
-        )
+        self._hide_usage = request.stream and not wants_usage(request)
 
     def write_chunk(self, chunk: Chunk, data: bytes) -> bytes:
         if chunk.model == "" and self.usage.prompt is None and _has_only_empty_choices(chunk):

@@ -10,15 +10,19 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Raw
 
-from corral_gateway.wire.dialect import Count, Reply, error_text
-from corral_gateway.wire.frames import event_data
+from corral_gateway.wire.dialect import Count, EventReply, error_text
 
 _Milliseconds = Annotated[float, msgspec.Meta(ge=0, le=1e12)]
 
 
 class Function(msgspec.Struct, frozen=True):
     name: str | None = None
-    arguments: str | None = None
+    arguments: Raw = Raw()
+
+    def read_arguments(self) -> str:
+        """The text of the arguments, which some servers give as an object."""
+        written = bytes(self.arguments)
+        return written.decode() if written.startswith(b"{") else _text.decode(written or b"null") or ""
 
 
 class ToolCallDelta(msgspec.Struct):
@@ -50,12 +54,27 @@ class Timings(msgspec.Struct):
 class TokenCounts(msgspec.Struct):
     prompt_tokens: Count | None = None
     completion_tokens: Count | None = None
+    prompt_tokens_details: Any = None
+
+    def read_cached_tokens(self) -> int | None:
+        details = self.prompt_tokens_details
+        cached = details.get("cached_tokens") if isinstance(details, dict) else None
+        return cached if type(cached) is int and 0 <= cached <= (self.prompt_tokens or 0) else None
 
 
 _text = msgspec.json.Decoder(str | None)
 _tool_calls = msgspec.json.Decoder(list[ToolCallDelta] | None)
 _logprobs = msgspec.json.Decoder(_Logprobs | None)
 _timings = msgspec.json.Decoder(Timings | None)
+
+
+def _text_in(content: object) -> str:
+    """A string, or the texts in a list of parts."""
+    if content is None or isinstance(content, str):
+        return content or ""
+    if isinstance(content, list) and all(isinstance(part, dict) for part in content):
+        return "".join(_text_in(part.get("text")) for part in content)
+    raise ValueError("the content is not text")
 
 
 class Message(msgspec.Struct, frozen=True, gc=False):
@@ -66,11 +85,11 @@ class Message(msgspec.Struct, frozen=True, gc=False):
     tool_calls: Raw = Raw()
 
     def read_text(self) -> str:
-        if self.content is not None and not isinstance(self.content, str):
-            raise ValueError("the content is not text")
-        return self.content or (self.refusal and _text.decode(self.refusal)) or ""
+        return _text_in(self.content) or (self.refusal and _text.decode(self.refusal)) or ""
 
     def read_thinking(self) -> str:
+        if isinstance(self.content, list):
+            return "".join(_text_in(part.get("thinking")) for part in self.content if isinstance(part, dict))
         return self.reasoning or self.reasoning_content or ""
 
     def read_tool_calls(self) -> list[ToolCallDelta]:
@@ -98,13 +117,13 @@ class Choice(msgspec.Struct, gc=False):
         content = message.content or ""
         output = content if isinstance(content, str) else str(content)
         if message.reasoning or message.reasoning_content:
-            output = message.read_thinking() + output
+            output = (message.reasoning or message.reasoning_content or "") + output
         if message.tool_calls or message.refusal:
             try:
                 output += "" if content else message.read_text()
                 for call in message.read_tool_calls():
                     if call.function:
-                        output += (call.function.name or "") + (call.function.arguments or "")
+                        output += (call.function.name or "") + call.function.read_arguments()
             except ValueError:
                 output += str(message.tool_calls, "utf-8", "replace")
         return output
@@ -116,6 +135,9 @@ class Chunk(msgspec.Struct, gc=False):
     usage: TokenCounts | None = None
     timings: Raw = Raw()
     error: Any = None
+    # Older vLLM puts an error's fields at the top.
+    object: Any = None
+    message: Any = None
 
     def read_timings(self) -> Timings | None:
         return _timings.decode(self.timings) if self.timings else None
@@ -124,13 +146,10 @@ class Chunk(msgspec.Struct, gc=False):
 _chunk = msgspec.json.Decoder(Chunk)
 
 
-class ChunkReader(Reply):
+class ChunkReader(EventReply):
     """Parses and counts each chunk of a reply. A subclass writes what the client gets for it."""
 
-    def read_frame(self, frame: bytes) -> bytes:
-        data = event_data(frame)
-        if not data:
-            return b""
+    def read_event(self, frame: bytes, data: bytes) -> bytes:
         if data == b"[DONE]":
             ending = self.write_end()
             self.finished = self.failure is None
@@ -142,8 +161,8 @@ class ChunkReader(Reply):
 
     def _parse(self, data: bytes) -> Chunk:
         chunk = _chunk.decode(data)
-        if chunk.error is not None:
-            self.failure = error_text(chunk.error)
+        if chunk.error is not None or chunk.object == "error":
+            self.failure = error_text(chunk.error or chunk.message)
         for choice in chunk.choices or ():
             self.usage.count_output(choice.output())
         if chunk.usage is not None:

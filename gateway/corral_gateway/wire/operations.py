@@ -2,9 +2,11 @@
 
 from dataclasses import replace
 
-from corral_gateway.wire import anthropic, ollama, openai, responses, transcriptions, translate
+from corral_gateway.errors import GatewayError
+from corral_gateway.wire import anthropic, ollama, openai, responses, transcriptions, translation
 from corral_gateway.wire.dialect import Destination, Dialect, Operation, Outbound, ParsedRequest
 from corral_gateway.wire.frames import named_event
+from corral_gateway.wire.translation.canonical import ANY_JSON
 
 OPERATIONS: dict[str, Operation] = {
     operation.path: operation
@@ -28,6 +30,25 @@ def dialect_of(path: str) -> Dialect:
 
 def outbound(operation: Operation, request: ParsedRequest, to: Destination) -> Outbound | bytes:
     """The request for the server, or the client's whole plain answer if the server has nothing to do."""
-    if to.protocol == "OpenAI" and operation.dialect is ollama.DIALECT:
-        return translate.outbound(operation, request, to)
-    return operation.outbound(request, to)
+    is_native = operation.dialect is ollama.DIALECT
+    if to.protocol == "Ollama":
+        # Ollama's own /v1 can neither be told a context nor be kept from cutting a prompt.
+        is_foreign = not is_native and operation.path in translation.PATHS
+    else:
+        is_foreign = is_native or (to.lacks_route and can_translate(operation))
+    return translation.outbound(operation, request, to) if is_foreign else operation.outbound(request, to)
+
+
+def can_translate(operation: Operation) -> bool:
+    """Whether an OpenAI-style server that lacks the operation's route can run it as a chat completion."""
+    return operation is anthropic.MESSAGES or operation is responses.RESPONSES
+
+
+def output_schema(operation: Operation, request: ParsedRequest) -> bytes:
+    """The JSON schema that constrains the output. Empty if there is none, or if it cannot be read."""
+    read = translation.OUTPUT_FORMATS.get(operation.path)
+    try:
+        schema = read(request.fields) if read else None
+    except GatewayError:
+        return b""
+    return b"" if schema is None or schema == ANY_JSON else bytes(schema)

@@ -9,8 +9,8 @@ from msgspec import Raw
 from corral_gateway.errors import GatewayError
 from corral_gateway.wire import openai
 from corral_gateway.wire.body import encode
-from corral_gateway.wire.dialect import Count, Operation, Reply, error_text
-from corral_gateway.wire.frames import event_data, event_name, named_event
+from corral_gateway.wire.dialect import Count, EventReply, Operation, error_text
+from corral_gateway.wire.frames import named_event
 
 _ENDS = ("response.completed", "response.incomplete", "response.failed")
 
@@ -59,12 +59,10 @@ _event = msgspec.json.Decoder(_Event)
 _response = msgspec.json.Decoder(_Response)
 
 
-class ResponsesReply(Reply):
-    def read_frame(self, frame: bytes) -> bytes:
-        if not (data := event_data(frame)):
-            return b""
+class ResponsesReply(EventReply):
+    def read_event(self, frame: bytes, data: bytes) -> bytes:
         event = _event.decode(data)
-        if event.error or event.type == "error" or event_name(frame) == b"error":
+        if event.error or event.type == "error":
             self.failure = error_text(event.error or event.message)
             return b""
         if isinstance(event.delta, str):

@@ -22,13 +22,12 @@ from corral_gateway.wire.body import encode
 from corral_gateway.wire.dialect import (
     Count,
     Destination,
+    EventReply,
     Operation,
     Outbound,
     ParsedRequest,
-    Reply,
     error_text,
 )
-from corral_gateway.wire.frames import event_data
 
 _NAME = re.compile(rb"[\w.\[\]-]+")
 _MEDIA_TYPE = re.compile(r"[ -~]+")
@@ -131,10 +130,8 @@ class _Transcript(msgspec.Struct):
 _transcript = msgspec.json.Decoder(_Transcript)
 
 
-class TranscriptionReply(Reply):
-    def read_frame(self, frame: bytes) -> bytes:
-        if not (data := event_data(frame)):
-            return b""
+class TranscriptionReply(EventReply):
+    def read_event(self, frame: bytes, data: bytes) -> bytes:
         if data == b"[DONE]":
             self.finished = True
         else:
