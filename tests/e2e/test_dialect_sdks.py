@@ -67,7 +67,7 @@ def respond(gateway, v1, stream, **ask):
         reply = v1.responses.create(stream=stream, **ask)
         if stream:
             first, *_, last = reply
-            assert (first.response.model, last.type) == (ask["model"], "response.completed")
+            assert (first.response.model, last.type) == (ask["model"], f"response.{last.response.status}")
             reply = last.response
     assert reply.model == ask["model"]
     assert charged.tokens == (reply.usage.input_tokens, reply.usage.output_tokens)
@@ -110,7 +110,7 @@ def complete(gateway, v1, stream, **ask):
 @both_ways
 def test_responses_keep_to_the_routes_options(gateway, v1, stream):
     reply = respond(gateway, v1, stream, model="short", input=PROMPT, max_output_tokens=50)
-    assert reply.output_text and reply.usage.output_tokens == 3
+    assert reply.output_text and (reply.usage.output_tokens, reply.status) == (3, "incomplete")
 
 
 @both_ways
@@ -140,7 +140,7 @@ def test_messages_keep_to_the_routes_options(gateway, claude, stream):
 
 @both_ways
 def test_messages_call_a_tool(gateway, claude, stream):
-    """This route takes no schema, so the model is shown the call until it copies it."""
+    """With no schema, the model is shown the call until it copies it."""
     question = {"role": "user", "content": "What is the weather in Paris?"}
     use = {"type": "tool_use", "id": "call_1", "name": "weather", "input": CALL["arguments"]}
     turns = [question, {"role": "assistant", "content": [use]}] * 3 + [question]

@@ -32,7 +32,10 @@ class _Hearing(FakeOllama):
 
 @pytest.fixture(scope="module")
 def rig(tmp_path_factory):
-    """A gateway, whose server answers with `rig.answer`: status, content type and body."""
+    """A gateway, whose servers answer with `rig.answer`: status, content type and body.
+
+    The model "m" is on Ollama, and "v1" on an OpenAI-style server, to which /v1 passes as bytes.
+    """
     rig = SimpleNamespace()
 
     async def answer(request):
@@ -44,8 +47,12 @@ def rig(tmp_path_factory):
         status, content_type, body = rig.answer
         return web.Response(status=status, content_type=content_type, body=body)
 
-    with _Hearing(models=["m:latest", "other:latest"], intercept=answer) as server:
-        manifests = [endpoint("a", server), route("alias", "m"), key("app"), key("narrow", models="other")]
+    with (
+        _Hearing(models=["m:latest", "other:latest"], intercept=answer) as server,
+        FakeOllama(models=["v1"], intercept=answer) as relayed,
+    ):
+        endpoints = endpoint("a", server), endpoint("b", relayed, protocol="OpenAI")
+        manifests = [*endpoints, route("alias", "m"), key("app"), key("narrow", models="other")]
         with Pool(tmp_path_factory.mktemp("dialects"), manifests) as rig.pool:
             rig.pool.http.headers.update(bearer("app"))
             yield rig
@@ -61,9 +68,9 @@ def sdk_streams(rig):
         v1 = stack.enter_context(openai.OpenAI(base_url=f"{url}/v1", http_client=transport, **own))
         transport = anthropic.DefaultHttpxClient(trust_env=False)
         claude = stack.enter_context(anthropic.Anthropic(base_url=url, http_client=transport, **own))
-        ask = {"model": "m", "stream": True}
+        ask = {"model": "v1", "stream": True}
         yield {
-            "/api/chat": (lambda: native.chat(messages=HELLO, **ask), ollama.ResponseError),
+            "/api/chat": (lambda: native.chat("m", HELLO, stream=True), ollama.ResponseError),
             "/v1/chat/completions": (
                 lambda: v1.chat.completions.create(messages=HELLO, **ask),
                 openai.APIError,
@@ -198,23 +205,22 @@ def test_zeros_are_not_counts(path, content):
 
 
 @pytest.mark.parametrize(
-    ("path", "carried", "derived"),
+    ("path", "carried"),
     [
-        (RESPONSES, {"max_output_tokens": 7, "temperature": 0}, {"top_k", "stop", "num_ctx"}),
-        (MESSAGES, {"max_tokens": 7, "temperature": 0, "top_k": 3, "stop_sequences": ["."]}, {"num_ctx"}),
+        (RESPONSES, {"max_output_tokens": 7, "temperature": 0, "top_k": 3}),
+        (MESSAGES, {"max_tokens": 7, "temperature": 0, "top_k": 3, "stop_sequences": ["."]}),
     ],
 )
-def test_a_routes_options_win_and_unknown_fields_stay(path, carried, derived):
+def test_a_routes_options_win_and_unknown_fields_stay(path, carried):
     options = {"num_predict": 7, "temperature": 0, "top_k": 3, "stop": ["."], "num_ctx": 8192}
     body = {"model": "x", "MODEL": "m", "novel": [1]} | {name.upper(): 99 for name in carried}
-    sent = json.loads(outbound(path, streams.compact(body), **options).body)
+    sent = json.loads(outbound(path, streams.compact(body), protocol="OpenAI", **options).body)
     assert sent == {"model": "real:7b", "novel": [1], **carried}
-    assert OPERATIONS[path].unsupported_options(options).keys() == derived
 
 
 def test_no_spelling_of_include_usage_turns_counting_off():
     body = b'{"model":"m","stream":true,"stream_options":{"include_usage":true,"Include_Usage":false,"x":1}}'
-    sent = outbound("/v1/chat/completions", body)
+    sent = outbound("/v1/chat/completions", body, protocol="OpenAI")
     assert json.loads(sent.body)["stream_options"] == {"include_usage": True, "x": 1}
     assert b"usage" not in sent.reply.feed(b"".join(streams.openai_chat(["a"])))
 
@@ -238,7 +244,7 @@ def test_the_gateways_errors_have_anthropics_shape(rig, path, caller, body, stat
 @pytest.mark.parametrize(("status", "kind"), [(400, "invalid_request_error"), (503, "overloaded_error")])
 def test_a_servers_error_in_openais_shape_gets_anthropics(rig, status, kind):
     rig.answer = status, "application/json", b'{"error":{"code":1,"message":"no good"}}'
-    reply = rig.pool.chat(path=MESSAGES)
+    reply = rig.pool.chat("v1", MESSAGES)
     body = reply.json()
     assert (reply.status_code, body["type"], body["error"]["type"]) == (status, "error", kind)
     assert "no good" in body["error"]["message"] and body["request_id"] == reply.headers["x-request-id"]

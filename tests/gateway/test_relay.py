@@ -118,9 +118,10 @@ def test_a_client_that_leaves_closes_its_upstream_call(fake, serve, script, stre
     assert pool.metric("corral_tokens_total", source="estimated") == pool.metric("corral_tokens_total") > 0
 
 
+@pytest.mark.parametrize("protocol", ["Ollama", "OpenAI"])
 @pytest.mark.parametrize("ending", ["cut", "silent", "error"])
-def test_a_stream_that_ends_early_makes_the_sdks_raise(fake, serve, ending):
-    pool = serve(endpoint("a", fake(script=Script(tokens=20, ending=ending))))
+def test_a_stream_that_ends_early_makes_the_sdks_raise(fake, serve, ending, protocol):
+    pool = serve(endpoint("a", fake(script=Script(tokens=20, ending=ending)), protocol=protocol))
     with pytest.raises(ollama_sdk.ResponseError):
         list(ollama_sdk.Client(pool.url).chat("m", HELLO, stream=True))
     with pytest.raises(openai.APIError):
@@ -133,8 +134,9 @@ def test_a_stream_that_ends_early_makes_the_sdks_raise(fake, serve, ending):
     assert pool.metric("corral_requests_total", status="502") == 2
 
 
-def test_a_v1_stream_is_counted_and_shows_usage_only_if_asked(fake, serve):
-    pool = serve(endpoint("a", fake()))
+@pytest.mark.parametrize("protocol", ["Ollama", "OpenAI"])
+def test_a_v1_stream_is_counted_and_shows_usage_only_if_asked(fake, serve, protocol):
+    pool = serve(endpoint("a", fake(), protocol=protocol))
     assert "usage" not in pool.chat(path=V1, stream=True).text
     assert pool.chat(path=V1, stream=True, stream_options={"include_usage": True}).text.count('"usage"') == 1
     assert pool.metric("corral_tokens_total", type="completion", source="reported") == 6

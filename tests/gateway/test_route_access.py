@@ -35,9 +35,6 @@ REACHED = 418
 UNANSWERED = {
     "/api/pull",
     "/api/embeddings",
-    "/v1/embeddings",
-    "/v1/responses",
-    "/v1/messages",
     "/v1/audio/transcriptions",
 }
 METERED_UNANSWERED = (401, 401, 429, REACHED)
@@ -63,9 +60,9 @@ CLIENT_PORT = {
     "POST /api/embeddings": (METERED_UNANSWERED, PROMPT),
     "POST /v1/chat/completions": (METERED, CHAT),
     "POST /v1/completions": (METERED, PROMPT),
-    "POST /v1/embeddings": (METERED_UNANSWERED, INPUT),
-    "POST /v1/responses": (METERED_UNANSWERED, INPUT),
-    "POST /v1/messages": (METERED_UNANSWERED, CHAT),
+    "POST /v1/embeddings": (METERED, INPUT),
+    "POST /v1/responses": (METERED, INPUT),
+    "POST /v1/messages": (METERED, CHAT),
     "POST /v1/audio/transcriptions": (METERED_UNANSWERED, AUDIO),
     "POST /v1/chat": (METERED, INPUT),
     "POST /v1/agent/run": (METERED, INPUT),

@@ -84,7 +84,7 @@ def test_fixed_options_win_in_both_dialects(fake, serve):
     pool.chat("chat", "/v1/chat/completions", Temperature=1)
     native, v1 = (seen.body for seen in server.seen[:2])
     assert (native["options"], native["keep_alive"]) == ({"temperature": 0.5, "top_k": 7, "seed": 2}, 3600)
-    assert (v1["temperature"], v1["seed"], "Temperature" in v1) == (0.5, 2, False)
+    assert (v1["options"], v1["keep_alive"]) == ({"temperature": 0.5, "top_p": 1, "seed": 2}, 3600)
 
 
 def test_embeddings_never_fall_back_to_another_model(fake, serve):

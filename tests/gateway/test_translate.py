@@ -138,7 +138,8 @@ def test_options():
 
 
 @pytest.mark.parametrize(
-    ("think", "effort"), [(None, None), (True, "low"), (False, "none"), ("medium", "medium"), ("max", "high")]
+    ("think", "effort"),
+    [(None, None), (True, "low"), (False, "none"), ("medium", "medium"), ("max", "high"), ("new", "new")],
 )
 def test_think(think, effort):
     assert sent(think=think).get("reasoning_effort") == effort

@@ -34,7 +34,12 @@ class _StreamSink(ExchangeSink):
         self.write_now = exchange.transport.write_chunk  # type: ignore[method-assign, assignment]
 
     def start(self, placement: Placement) -> None:
-        self._exchange.start(self._stream_type, _placement_headers(placement))
+        if not self._exchange.status:
+            self._exchange.start(self._stream_type, _placement_headers(placement))
+
+    async def keep_alive(self, placement: Placement, frames: bytes) -> None:
+        self.start(placement)
+        await self._exchange.write(frames)
 
     async def write(self, frames: bytes) -> None:
         await self._exchange.write(frames)

@@ -91,6 +91,11 @@ class Attempt:
             if has_ended := not await response.pipe(take):
                 out = reply.feed(reply.frame_end)
             deadline.paused = True
+            if out and not has_started and len(out) == reply.keep_alive_size:
+                # Comments are no part of the answer, so its deadline runs on and another server may give it.
+                if reply.failure is None and not has_ended:
+                    await sink.keep_alive(self.placement, out)
+                out = b""
             if out and not has_started:
                 has_started, self.first_byte = True, monotonic()
                 on_first_byte(self.first_byte)

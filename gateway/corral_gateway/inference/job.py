@@ -78,6 +78,9 @@ class Sink:
     def start(self, placement: Placement) -> None:
         """A stream begins."""
 
+    async def keep_alive(self, placement: Placement, frames: bytes) -> None:
+        """Takes frames that only show that the server is working. They can come before any `start`."""
+
     def write_now(self, frames: bytes) -> bool:
         """Takes whole frames if that needs no wait. If it returns False, they go to `write`."""
         return False

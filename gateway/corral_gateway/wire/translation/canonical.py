@@ -15,7 +15,6 @@ from corral_gateway.wire.openai_chunks import Logprob
 
 Text = Raw  # a JSON string, with its quotes
 NO_TEXT = Raw(b'""')
-NO_ARGUMENTS = Raw(b"{}")
 ANY_JSON = Raw(b'"json"')  # an output format that has no schema
 
 
@@ -65,7 +64,6 @@ class Generation(Struct, gc=False):
     think: bool | str | None = None  # or a level
     must_think: bool = True  # whether `think` is an error on a model that cannot
     top_logprobs: int | None = None  # alternatives for each token; None for no logprobs at all
-    truncate: bool = False  # the client asks to cut a prompt that cannot fit
     render_only: bool = False  # Ollama's `_debug_render_only`
 
 

@@ -11,7 +11,7 @@ from msgspec import Raw, inspect
 
 from corral_gateway.errors import GatewayError
 from corral_gateway.wire.body import NULL, Fields, decode_object, encode, get
-from corral_gateway.wire.translation.canonical import NO_ARGUMENTS, NO_TEXT, Text
+from corral_gateway.wire.translation.canonical import NO_TEXT, Text
 
 T = TypeVar("T")
 
@@ -20,6 +20,7 @@ _DATA_URL = re.compile(rb'"data:(image\\?/(jpe?g|png|webp|gif))?;base64,')
 _MOST_LOGPROBS = 20
 
 decode_list = msgspec.json.Decoder(list[Raw]).decode
+_with_every_digit = msgspec.json.Decoder(float_hook=Raw)
 decode_text = msgspec.json.Decoder(str).decode
 
 
@@ -101,19 +102,20 @@ def json_object(value: Raw | None, field: str) -> Raw | None:
 
 
 def parse_arguments(written: str) -> Raw:
-    """A tool call's arguments, on one line and with every digit. Raises ValueError if they are no object."""
-    if written.strip() in ("", "null"):
-        return NO_ARGUMENTS
+    """A tool call's arguments, on one line and without needless escapes, which a model would read.
+
+    Raises ValueError if they are not an object.
+    """
     try:
         try:
-            compact = msgspec.json.format(written.encode(), indent=-1)
+            parsed = _with_every_digit.decode(written.strip() or "{}")
         except msgspec.DecodeError:  # some models leave a line break inside a string unescaped
-            compact = encode(json.loads(written, strict=False))
+            parsed = json.loads(written, strict=False, parse_float=Raw)
+        if not isinstance(parsed, dict | None):
+            raise ValueError("not an object")
+        return Raw(encode(parsed or {}))
     except RecursionError:
         raise ValueError("nested too deeply") from None
-    if not compact.startswith(b"{"):
-        raise ValueError("not an object")
-    return Raw(compact)
 
 
 def arguments(value: Raw, field: str) -> Raw:

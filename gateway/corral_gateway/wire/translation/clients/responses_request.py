@@ -119,7 +119,6 @@ def read(request: ParsedRequest) -> tuple[Generation, AnswerWriter]:
         tool_choice=openai_request.tool_choice(fields),
         output_format=output_format(fields),
         think=values.think_of(reasoning.effort),
-        truncate=get(fields, "truncation", str) == "auto",
     )
     alternatives = values.alternatives(fields)
     if alternatives or "message.output_text.logprobs" in (get(fields, "include", list[str]) or ()):
@@ -259,7 +258,7 @@ def _echoed_settings(
         "tools": _one_line([{name: getattr(tool, name) for name in names} for tool in tools]),
         "tool_choice": {"type": "function", "name": choice.name} if choice.name else choice.mode,
         "parallel_tool_calls": choice.parallel is not False,
-        "truncation": "auto" if generation.truncate else "disabled",
+        "truncation": get(fields, "truncation", str) or "disabled",
         "text": _one_line(_text_settings(fields.get("text"), "text")),
         "temperature": options["temperature"],
         "top_p": options.get("top_p", 1.0),

@@ -12,7 +12,6 @@ from corral_gateway.wire.ollama import Line, OllamaReply
 from corral_gateway.wire.ollama_controls import with_controls
 from corral_gateway.wire.openai_chunks import Logprob
 from corral_gateway.wire.translation.canonical import (
-    NO_ARGUMENTS,
     NO_TEXT,
     Answer,
     AnswerWriter,
@@ -57,8 +56,6 @@ def generate(
         fields["think"] = _NEAREST_LEVELS.get(think, think)
     if generation.top_logprobs is not None:
         fields |= {"logprobs": True, "top_logprobs": generation.top_logprobs}
-    if generation.truncate:
-        fields["truncate"] = Raw(b"true")
     if generation.render_only:
         fields["_debug_render_only"] = True
     return Outbound(path, _body(path, fields, request, to), _GenerationReply(request, writer))
@@ -97,7 +94,7 @@ def _messages(messages: list[Message]) -> list[Fields]:
 
 class _Function(msgspec.Struct):
     name: str = ""
-    arguments: Raw = NO_ARGUMENTS
+    arguments: Raw = Raw()
 
 
 class _Call(msgspec.Struct):
