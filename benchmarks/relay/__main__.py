@@ -3,7 +3,7 @@
 import asyncio
 import resource
 from argparse import ArgumentParser, Namespace
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack
 from functools import partial
@@ -13,27 +13,31 @@ from tempfile import TemporaryDirectory
 
 import uvloop
 
+from benchmarks.common.canned_server import canned_server
 from benchmarks.common.report import add_names, add_peer, positive, print_table
 from benchmarks.relay.contestants import CONTESTANTS, CorralOnValkey, Relay, corral
+from benchmarks.relay.flows import COMMON, FLOWS, Flow
 from benchmarks.relay.measures import Bench, Figures
-from benchmarks.relay.upstream import Upstream
 from tests.lab.processes import free_port
 from tests.lab.tools import say
 
 Measure = Callable[[Bench, Relay], Awaitable[Figures]]
 Results = dict[str, dict[str, list[float]]]  # by row, then by contestant
 
-REPEATED: dict[str, Measure] = {"requests": Bench.requests, "chunks": Bench.chunks, "latency": Bench.latency}
-MEASURES = [*REPEATED, "memory", "growth"]
+BY_FLOW = {"requests": Bench.requests, "chunks": Bench.chunks}
+MEASURES = [*BY_FLOW, "latency", "memory", "growth"]
 YARDSTICKS = ("vllm-router", "litellm")
 PEER = "corral-peer"
 
 
+def takes_part(name: str, flow: Flow) -> bool:
+    """Rivals have only the common flow. Another build of Corral may not translate, so it is not asked to."""
+    return flow is COMMON or (name.startswith("corral") and not (name == PEER and flow.translated))
+
+
 async def compete(options: Namespace, workdir: Path, stack: ExitStack) -> Results:
-    bench = Bench(free_port(), [], *((0.5, 5_000) if options.quick else (2, 100_000)))
-    server = await asyncio.get_running_loop().create_server(
-        lambda: Upstream(bench.streams), "127.0.0.1", bench.upstream_port, backlog=2048
-    )
+    bench = Bench(free_port(), *((0.5, 5_000) if options.quick else (2, 100_000)))
+    server = await canned_server(bench.upstream_port, bench.answer)
     stack.callback(server.close)
     results: Results = defaultdict(lambda: defaultdict(list))
     contestants = CONTESTANTS | {PEER: partial(corral, command=options.peer)}
@@ -55,17 +59,24 @@ async def compete(options: Namespace, workdir: Path, stack: ExitStack) -> Result
             results[row][name].append(value)
 
     relays = {name: await start(name) for name in options.only}
-    rounds: list[Measure] = [Bench.warm_up]
-    rounds += [measure for name, measure in REPEATED.items() if name in options.measure] * options.rounds
-    if "memory" in options.measure:
-        rounds.append(Bench.memory)
-    taken: Counter[Measure] = Counter()
-    for measure in rounds:
-        taken[measure] += 1
-        # Every other round goes backwards, so that going first favours nobody.
-        for name, relay in relays.items() if taken[measure] % 2 else reversed(relays.items()):
-            if (name, measure) != ("litellm", Bench.memory):  # it does not get 1,000 streams open in time
-                await take(measure, name, relay)
+    repeated: list[tuple[Measure, Flow]] = [
+        (partial(measure, flow=FLOWS[flow]), FLOWS[flow])
+        for name, measure in BY_FLOW.items()
+        if name in options.measure
+        for flow in options.flows
+    ]
+    repeated += [(Bench.latency, COMMON)] if "latency" in options.measure else []
+    for name, relay in relays.items():
+        await take(Bench.warm_up, name, relay)
+    for number in range(options.rounds):
+        for measure, flow in repeated:
+            # Every other round goes backwards, so that going first favours nobody.
+            for name, relay in reversed(relays.items()) if number % 2 else relays.items():
+                if takes_part(name, flow):
+                    await take(measure, name, relay)
+    for name, relay in relays.items():
+        if "memory" in options.measure and name != "litellm":  # it does not get 1,000 streams open in time
+            await take(Bench.memory, name, relay)
     for name, relay in relays.items():
         relay.kill()
         if "growth" in options.measure and name.startswith("corral"):
@@ -94,6 +105,7 @@ def main() -> None:
     parser = ArgumentParser(prog="python -m benchmarks.relay", description=__doc__)
     add_names(parser, "--only", CONTESTANTS)
     add_names(parser, "--measure", MEASURES)
+    add_names(parser, "--flows", FLOWS)
     parser.add_argument("--quick", action="store_true", help="0.5 s samples, and growth over 5,000 requests")
     parser.add_argument("--rounds", type=positive, default=3, help="samples of each time (default: 3)")
     add_peer(parser)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Protocol
 
-from benchmarks.common.canned import MODEL
+from benchmarks.common.canned import OPENAI_MODEL
 from benchmarks.common.nginx import Nginx
 from benchmarks.common.packages import command
 from benchmarks.common.servers import sharing
@@ -26,13 +26,16 @@ class Relay(Protocol):
 
 
 def corral(workdir: Path, upstream: str, *flags: str, command: Path = COMMANDS / "corral") -> Gateway:
-    endpoint = {
-        "apiVersion": "corral.dev/v1alpha1",
-        "kind": "OllamaEndpoint",
-        "metadata": {"name": "canned"},
-        "spec": {"url": upstream, "parallel": 1024},
-    }
-    (workdir / "pool.json").write_text(json.dumps(endpoint))
+    endpoints = [
+        {
+            "apiVersion": "corral.dev/v1alpha1",
+            "kind": "OllamaEndpoint",
+            "metadata": {"name": protocol.lower()},
+            "spec": {"url": upstream, "protocol": protocol, "parallel": 1024},
+        }
+        for protocol in ("Ollama", "OpenAI")
+    ]
+    (workdir / "pool.json").write_text("\n---\n".join(map(json.dumps, endpoints)))
     return Gateway(workdir, "-f", "pool.json", *flags, env={"OLLAMA_AGENT_TOKEN": KEY}, command=command)
 
 
@@ -76,9 +79,9 @@ class VllmRouter(Process):
 class LiteLLM(Process):
     def __init__(self, workdir: Path, upstream: str) -> None:
         self.port = free_port()
-        backend = {"model": f"openai/{MODEL}", "api_base": f"{upstream}/v1", "api_key": "unused"}
+        backend = {"model": f"openai/{OPENAI_MODEL}", "api_base": f"{upstream}/v1", "api_key": "unused"}
         config = {
-            "model_list": [{"model_name": MODEL, "litellm_params": backend}],
+            "model_list": [{"model_name": OPENAI_MODEL, "litellm_params": backend}],
             "general_settings": {"master_key": KEY},
         }
         (workdir / "litellm.yaml").write_text(json.dumps(config))

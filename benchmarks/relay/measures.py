@@ -4,15 +4,16 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import count
 from statistics import quantiles
 
 import psutil
 
+from benchmarks.common.replies import Replies
 from benchmarks.relay.client import Connection, connections
 from benchmarks.relay.contestants import CorralOnValkey, Relay
-from benchmarks.relay.upstream import CHUNK, ENDING
+from benchmarks.relay.flows import COMMON, Flow
 from tests.lab.processes import Process
 
 Figures = dict[str, float]
@@ -54,9 +55,9 @@ async def _call_while(clients: list[Connection], more: Callable[[], bool]) -> in
     return sum(await asyncio.gather(*map(call, clients)))
 
 
-async def call_times(relay: Relay, requests: int) -> None:
+async def call_times(relay: Relay, requests: int, flow: Flow = COMMON) -> None:
     sent = count()
-    async with connections(relay.port, min(64, requests)) as clients:
+    async with connections(relay.port, min(64, requests), flow) as clients:
         await _call_while(clients, lambda: next(sent) < requests)
 
 
@@ -71,9 +72,16 @@ async def _arrival(clients: list[Connection], tokens: int) -> None:
 @dataclass(frozen=True)
 class Bench:
     upstream_port: int
-    streams: list[asyncio.Transport]  # those that the canned server holds open
     seconds: float  # of each timed measurement
     growth_requests: int
+    # Those that the canned server holds open. They write only when told to.
+    streams: list[tuple[asyncio.Transport, Replies]] = field(default_factory=list)
+
+    def answer(self, transport: asyncio.Transport, replies: Replies, stream: bool) -> None:
+        """The canned server's answer: a whole reply, or a stream's first token."""
+        if stream:
+            self.streams.append((transport, replies))
+        transport.write(replies.opening + replies.token if stream else replies.whole)
 
     async def warm_up(self, relay: Relay) -> Figures:
         await call_times(relay, 1)
@@ -81,28 +89,30 @@ class Bench:
         await call_times(relay, 64)
         return {"RSS when idle, MiB": idle}
 
-    async def requests(self, relay: Relay) -> Figures:
-        measured: dict[str, Relay | Process] = {"CPU per request, µs": relay}
-        if isinstance(relay, CorralOnValkey):
+    async def requests(self, relay: Relay, flow: Flow) -> Figures:
+        await call_times(relay, 64, flow)  # a first request pays for imports and connections
+        measured: dict[str, Relay | Process] = {f"CPU per request, µs: {flow.label}": relay}
+        if isinstance(relay, CorralOnValkey) and flow is COMMON:
             measured["Valkey's own CPU per request, µs"] = relay.valkey
-        async with connections(relay.port, 64) as clients:
+        async with connections(relay.port, 64, flow) as clients:
             before = {row: cpu_seconds(process) for row, process in measured.items()}
             end = time.monotonic() + self.seconds
             replies = await _call_while(clients, lambda: time.monotonic() < end)
             return {row: (cpu_seconds(measured[row]) - before[row]) / replies * 1e6 for row in measured}
 
-    async def chunks(self, relay: Relay) -> Figures:
+    async def chunks(self, relay: Relay, flow: Flow) -> Figures:
         """A stream gets its next chunk only once the last has arrived, so none can be merged."""
-        async with self._open_streams(relay, 200) as clients:
+        async with self._open_streams(relay, 200, flow) as clients:
             before, end, rounds = cpu_seconds(relay), time.monotonic() + self.seconds, 0
             while time.monotonic() < end:
-                for index, stream in enumerate(self.streams):
-                    stream.write(CHUNK)
+                for index, (transport, replies) in enumerate(self.streams):
+                    transport.write(replies.token)
                     if index % 4 == 3:  # at most 4,000 chunks a second
                         await asyncio.sleep(0.001)
                 rounds += 1
                 await _arrival(clients, 1 + rounds)
-            return {"CPU per chunk, µs": (cpu_seconds(relay) - before) / (rounds * len(clients)) * 1e6}
+            seconds = (cpu_seconds(relay) - before) / (rounds * len(clients))
+            return {f"CPU per chunk, µs: {flow.label}": seconds * 1e6}
 
     async def latency(self, relay: Relay) -> Figures:
         """One request at a time, by turns direct and through the gateway."""
@@ -130,12 +140,15 @@ class Bench:
         return figures
 
     @asynccontextmanager
-    async def _open_streams(self, relay: Relay, number: int) -> AsyncIterator[list[Connection]]:
+    async def _open_streams(
+        self, relay: Relay, number: int, flow: Flow = COMMON
+    ) -> AsyncIterator[list[Connection]]:
         """Streams that have each had a first token. Afterwards they are ended, and checked."""
-        async with connections(relay.port, number) as clients:
-            replies = [client.send(stream=True) for client in clients]
+        async with connections(relay.port, number, flow) as clients:
+            answers = [client.send(stream=True) for client in clients]
             await _arrival(clients, 1)
             yield clients
             while self.streams:
-                self.streams.pop().write(ENDING)
-            await asyncio.gather(*replies)
+                transport, replies = self.streams.pop()
+                transport.write(replies.closing)
+            await asyncio.gather(*answers)

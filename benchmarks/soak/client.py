@@ -8,7 +8,7 @@ from typing import cast
 import httptools
 
 from benchmarks.common.canned import compact
-from benchmarks.soak.dialects import WORD
+from benchmarks.common.replies import MARK
 from benchmarks.soak.pool import secret_of
 from benchmarks.soak.workload import LARGEST, Request
 
@@ -46,7 +46,7 @@ class Connection(asyncio.Protocol):
 
     async def read(self, *, whole: bool) -> None:
         """Waits for the reply's end, or only for its first token. A lost connection also ends the wait."""
-        while not (self.complete or self.lost or (not whole and WORD.encode() in self.body)):
+        while not (self.complete or self.lost or (not whole and MARK in self.body)):
             self._news.clear()
             await self._news.wait()
 

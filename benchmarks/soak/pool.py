@@ -1,25 +1,25 @@
 """The pool behind the soaked gateway: three canned servers, and the routes and keys that force each ending.
 
 One request that is never answered takes the only slot of the server `occupied`, and the only place of the key
-`limited`. So no ending depends on timing.
+`limited`. So no ending depends on timing. The other two servers are each an Ollama and an OpenAI-style
+endpoint, so every API is both translated and passed as bytes.
 """
 
 import asyncio
 import json
 from collections.abc import AsyncIterator, Mapping
 from contextlib import ExitStack, asynccontextmanager
-from functools import partial
-from typing import NamedTuple, cast
-
-import httptools
+from typing import NamedTuple
 
 from benchmarks.common import canned
-from benchmarks.soak.dialects import DIALECTS
+from benchmarks.common.canned_server import canned_server
+from benchmarks.common.replies import Replies
 from benchmarks.soak.workload import Ending
 from tests.lab.processes import free_port
 
 _SLOTS = {"answering": 1024, "stalling": 1024, "occupied": 1}
-_BY_PATH = {dialect.path.encode(): dialect for dialect in DIALECTS}
+_MODELS = {"Ollama": canned.MODEL, "OpenAI": canned.OPENAI_MODEL}
+_PROTOCOLS = {"answering": [*_MODELS], "stalling": [*_MODELS], "occupied": ["Ollama"]}
 
 
 class Recipe(NamedTuple):
@@ -31,12 +31,12 @@ class Recipe(NamedTuple):
 
 
 RECIPES = {
-    Ending.SERVED: Recipe("answered", "user", {"status": "200", "ollama_endpoint": "answering"}),
+    Ending.SERVED: Recipe("answered", "user", {"status": "200"}),
     Ending.BAD_KEY: Recipe("answered", "stranger", {"status": "401"}),
     Ending.OVER_LIMIT: Recipe("answered", "limited", {"status": "429"}),
     Ending.QUEUE_FULL: Recipe("full", "user", {"status": "503", "model": "full:latest"}),
     Ending.LEFT_QUEUED: Recipe("queued", "user", {"status": "499", "model": "queued:latest"}),
-    Ending.LEFT_STREAM: Recipe("stalled", "user", {"status": "499", "ollama_endpoint": "stalling"}),
+    Ending.LEFT_STREAM: Recipe("stalled", "leaver", {"status": "499", "key": "leaver"}),
 }
 
 
@@ -44,38 +44,15 @@ def secret_of(key: str) -> str:
     return f"{key}-0123456789abcdef"
 
 
-class _Server(asyncio.Protocol):
-    """One connection to a server. Only `answering` ends its replies: the others stop after a first token."""
+def _finish(transport: asyncio.Transport, replies: Replies, stream: bool) -> None:
+    if stream:
+        transport.write(replies.opening + replies.token)
+    transport.write(replies.closing if stream else replies.whole)
 
-    def __init__(self, name: str) -> None:
-        self._finishes = name == "answering"
-        self._parser = httptools.HttpRequestParser(self)
-        self._path, self._body = b"", bytearray()
 
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._transport = cast(asyncio.Transport, transport)
-
-    def data_received(self, data: bytes) -> None:
-        self._parser.feed_data(data)
-
-    def on_url(self, url: bytes) -> None:
-        self._path += url
-
-    def on_body(self, body: bytes) -> None:
-        self._body += body
-
-    def on_message_complete(self) -> None:
-        if not (dialect := _BY_PATH.get(self._path)):
-            self._transport.write(canned.probe_reply(self._path))
-        elif canned.ASKS_FOR_STREAM.search(self._body):
-            self._transport.write(
-                canned.stream_head(dialect.stream_type) + canned.http_chunk(dialect.opening)
-            )
-            if self._finishes:
-                self._transport.write(canned.http_chunk(dialect.closing) + canned.LAST_CHUNK)
-        elif self._finishes:
-            self._transport.write(canned.whole_reply(dialect.whole))
-        self._path, self._body = b"", bytearray()
+def _stall(transport: asyncio.Transport, replies: Replies, stream: bool) -> None:
+    if stream:
+        transport.write(replies.opening + replies.token)
 
 
 def _manifests(ports: Mapping[str, int]) -> str:
@@ -83,13 +60,14 @@ def _manifests(ports: Mapping[str, int]) -> str:
         metadata = {"name": name, "labels": labels}
         return {"apiVersion": "corral.dev/v1alpha1", "kind": kind, "metadata": metadata, "spec": spec}
 
-    def endpoint(name: str) -> object:
-        url = f"http://127.0.0.1:{ports[name]}"
-        return resource("OllamaEndpoint", name, {"server": name}, url=url, parallel=_SLOTS[name])
+    def endpoint(server: str, protocol: str) -> object:
+        spec = {"url": f"http://127.0.0.1:{ports[server]}", "parallel": _SLOTS[server], "protocol": protocol}
+        return resource("OllamaEndpoint", f"{server}-{protocol.lower()}", {"server": server}, **spec)
 
     def route(name: str, server: str, **spec: object) -> object:
-        backend = {"model": canned.MODEL, "endpointSelector": {"matchLabels": {"server": server}}}
-        return resource("ModelRoute", name, {}, backends=[backend], **spec)
+        selector = {"endpointSelector": {"matchLabels": {"server": server}}}
+        backends = [{"model": _MODELS[protocol], **selector} for protocol in _PROTOCOLS[server]]
+        return resource("ModelRoute", name, {}, backends=backends, **spec)
 
     def key(name: str, **limits: str) -> object:
         metadata = {"name": name, "labels": {"corral.dev/secret": "api-key"}}
@@ -97,12 +75,13 @@ def _manifests(ports: Mapping[str, int]) -> str:
         return {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": entries}
 
     resources = [
-        *map(endpoint, ports),
+        *(endpoint(server, protocol) for server in ports for protocol in _PROTOCOLS[server]),
         route("answered", "answering"),
         route("stalled", "stalling"),
         route("queued", "occupied"),
         route("full", "occupied", queue={"maxLength": 0}),
-        key("user", tokensPerMinute=str(10**9)),  # never reached, but each request is charged
+        # The limit is never reached, but each request is charged.
+        *(key(name, tokensPerMinute=str(10**9)) for name in ("user", "leaver")),
         key("limited", maxConcurrent="1"),
     ]
     return "\n---\n".join(map(json.dumps, resources))
@@ -111,9 +90,9 @@ def _manifests(ports: Mapping[str, int]) -> str:
 @asynccontextmanager
 async def canned_pool() -> AsyncIterator[str]:
     """Runs the servers on this loop, and gives the manifests for a gateway in front of them."""
-    loop, ports = asyncio.get_running_loop(), {name: free_port() for name in _SLOTS}
+    ports = {name: free_port() for name in _SLOTS}
     with ExitStack() as stack:
         for name, port in ports.items():
-            server = await loop.create_server(partial(_Server, name), "127.0.0.1", port, backlog=2048)
+            server = await canned_server(port, _finish if name == "answering" else _stall)
             stack.callback(server.close)
         yield _manifests(ports)

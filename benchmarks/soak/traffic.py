@@ -4,8 +4,9 @@ import asyncio
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
+from benchmarks.common.replies import MARK
 from benchmarks.soak.client import Connection, connect, encode
-from benchmarks.soak.dialects import DIALECTS, WORD
+from benchmarks.soak.dialects import DIALECTS
 from benchmarks.soak.pool import RECIPES
 from benchmarks.soak.workload import Ending, Request
 from tests.lab.corral import Gateway
@@ -97,7 +98,7 @@ class Traffic:
 
 
 def _as_planned(request: Request, reply: Connection) -> bool:
-    has_token = reply.status == 200 and WORD.encode() in reply.body
+    has_token = reply.status == 200 and MARK in reply.body
     match request.ending:
         case Ending.SERVED:
             return (
