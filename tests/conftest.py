@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, settings
 from tests.lab.kube import ApiServer
 from tests.lab.ollama import Ollama
 
-pytest_plugins = ["tests.tiers"]
+pytest_plugins = ["tests.tiers", "tests.fake_profile"]
 
 # The same examples on every run, and no verdict that depends on how busy the machine is.
 settings.register_profile(
