@@ -14,7 +14,7 @@ from corral_pool.store import Progress
 from tests.gateway.pools import bearer, endpoint, key, key_of, lines, route, secret
 from tests.lab.processes import free_port, wait_for
 
-DERIVED = "corral-derived/0123456789ab:0123"
+DERIVED = "corral-derived/0123456789ab:0123456789abcdef0123"
 PROBES = ("/api/version", "/api/tags", "/api/ps", "/api/show", "/v1/models")
 
 
@@ -218,6 +218,7 @@ def test_only_a_remote_gets_the_clients_credential(fake, serve):
 
 def test_names_that_are_not_the_clients_to_change(fake, serve):
     a, b = Disk(fake, "m", "tuned", DERIVED), Disk(fake, "old")
+    a.server.loaded = [DERIVED]  # or the gateway would delete it
     routes = route("chat", "m", aliases=["talk"]), route("tuned", "tuned")
     pool = serve(*endpoints(a=a, b=b), *routes, args=["--allow-delete"])
     for name in ("chat", "library/TALK:latest"):

@@ -1,6 +1,5 @@
 """What the gateway knows about one server. It outlives config changes."""
 
-import asyncio
 import re
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -102,8 +101,6 @@ class LiveServer:
     models: dict[str, StoredModel] = field(default_factory=dict)
     loaded: dict[str, dict[str, Any]] = field(default_factory=dict)
     loaded_at: float = 0.0  # when `loaded` was asked for
-    derived: set[str] = field(default_factory=set)  # our own models, which `models` leaves out
-    deriving: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     @property
     def health(self) -> Health:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from corral_gateway.inventory import entries
-from corral_gateway.inventory.derived import is_derived
+from corral_gateway.inventory.derived import Leftovers, is_derived
 from corral_gateway.inventory.servers import LiveServer
 from corral_pool.probe import TIMEOUT, Entry, NoAnswer, ProbeFailed, ProbeRefused, probe_for
 
@@ -37,6 +37,8 @@ class Watcher:
         self._missed_one = False
         self._retired = False
         self._asking: asyncio.Task[ProbeFailed | None] | None = None  # for the loaded models
+        self._leftovers = Leftovers(server)
+        self._deleting: asyncio.Task[None] | None = None
         self._showing: asyncio.Task[None] | None = None
         self._show_again_at: dict[str, float] = {}
         self.task = asyncio.create_task(self._run())
@@ -72,7 +74,7 @@ class Watcher:
                     await asyncio.wait_for(self._wake.wait(), INTERVAL - _SHORTEST_PAUSE)
         finally:
             self._next_round.set_result(None)
-            for task in filter(None, (self._asking, self._showing)):
+            for task in filter(None, (self._asking, self._deleting, self._showing)):
                 task.cancel()
             await self.probe.aclose()
 
@@ -137,6 +139,8 @@ class Watcher:
         except ProbeFailed as failure:
             return failure
         server.loaded, server.loaded_at = entries.loaded_models(running, server.models), asked_at
+        if not _is_running(self._deleting) and (unused := self._leftovers.due(running, asked_at)):
+            self._deleting = asyncio.create_task(self._leftovers.delete(unused, asked_at))
         return None
 
     def _record_failure(self, failure: ProbeFailed) -> None:
@@ -154,7 +158,7 @@ class Watcher:
             self._asking.cancel()
 
     def _store_listing(self, listed: dict[str, list[Entry]]) -> None:
-        self.server.derived = set(filter(is_derived, listed))
+        self._leftovers.stored = set(filter(is_derived, listed))
         models = entries.stored_models(listed, self.server.models)
         if models != self.server.models:
             self.server.models = models

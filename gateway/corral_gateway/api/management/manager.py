@@ -141,7 +141,7 @@ class ModelManager:
     def _writable(self, exchange: HttpExchange, model: str, invalid: str) -> str:
         name = _normal(model, invalid)
         if is_derived(name):
-            raise GatewayError(400, f"the namespace of '{model}' is kept for the gateway's own models")
+            raise GatewayError(400, f"the gateway deletes models with names like '{model}': choose another")
         if not exchange.caller.may_use(name):
             raise GatewayError(403, f"this key may not use the name '{model}'")
         self._check_not_route(model, name)
