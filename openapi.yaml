@@ -23,6 +23,8 @@ tags:
   description: For OpenAI's SDKs, with `/v1` as the base URL. Further fields are passed on.
 - name: Anthropic
   description: For Anthropic's SDKs. Further fields are passed on.
+- name: Others
+  description: Relayed to a server that has the route. If none does, the status is 501.
 - name: Discovery
   description: What the pool has, told as one Ollama would.
 - name: Management
@@ -902,6 +904,14 @@ paths:
                 raw:
                   type: boolean
                   description: Use the prompt without the model's template.
+                width:
+                  type: integer
+                  description: Of the image, for models that draw.
+                height:
+                  type: integer
+                steps:
+                  type: integer
+                  description: How many steps the drawing takes.
                 options:
                   $ref: '#/components/schemas/ModelOptions'
                 keep_alive:
@@ -2623,6 +2633,868 @@ paths:
           curl http://127.0.0.1:2330/v1/messages/count_tokens \
             -H "Authorization: Bearer $KEY" \
             -d '{"model": "llama3.2", "messages": [{"role": "user", "content": "Why is the sky blue?"}]}'
+  /v1/images/generations:
+    post:
+      operationId: post_v1_images_generations
+      tags:
+      - Others
+      summary: Draw an image
+      description: The model must be one that can draw.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                model:
+                  type: string
+                  minLength: 1
+                  description: A model of the pool, or the name of a route.
+                prompt:
+                  type: string
+                size:
+                  type: string
+                  description: Such as `1024x1024`.
+                seed:
+                  type: integer
+                stream:
+                  type: boolean
+                  default: false
+                  description: Send the answer piece by piece.
+              required:
+              - model
+              - prompt
+            example:
+              model: x/flux2-klein
+              prompt: A horse in a meadow
+      responses:
+        '200':
+          description: OK
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Images'
+            text/event-stream:
+              itemSchema:
+                type: object
+                properties:
+                  data:
+                    type: string
+                    contentMediaType: application/json
+                    contentSchema:
+                      type: object
+                      properties:
+                        type:
+                          type: string
+                          description: Ends in `.completed` for a finished image.
+                        b64_json:
+                          type: string
+                required:
+                - data
+        '400':
+          description: The request is not valid. The message says why.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '401':
+          description: The key is wrong, or one is needed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '403':
+          description: The `Origin` or the `Host` is not allowed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '404':
+          description: The pool has no such model, or the key may not use it.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '413':
+          description: The body is too large.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '415':
+          description: '`Content-Encoding` is neither gzip nor zstd.'
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '429':
+          description: The key is past a limit, or the server is limiting its callers. See `Retry-After`.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '500':
+          description: A server failed with this status, and no other could answer. The message is the server's.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '501':
+          description: No server that has the model can serve this route with it.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '502':
+          description: The servers that were tried broke off or sent a malformed reply.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '503':
+          description: The model's servers are down, or its queue is full. See `Retry-After`.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '504':
+          description: A server took too long.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+      x-codeSamples:
+      - lang: Shell
+        label: cURL
+        source: |-
+          curl http://127.0.0.1:2330/v1/images/generations \
+            -H "Authorization: Bearer $KEY" \
+            -d '{"model": "x/flux2-klein", "prompt": "A horse in a meadow"}'
+  /v1/images/edits:
+    post:
+      operationId: post_v1_images_edits
+      tags:
+      - Others
+      summary: Change an image
+      description: Ollama takes this JSON. A form with the file in `image`, as OpenAI takes it, is relayed too.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                model:
+                  type: string
+                  minLength: 1
+                  description: A model of the pool, or the name of a route.
+                prompt:
+                  type: string
+                image:
+                  type: string
+                  description: A `data:` URL in base64.
+                size:
+                  type: string
+                  description: Such as `1024x1024`.
+                seed:
+                  type: integer
+                stream:
+                  type: boolean
+                  default: false
+                  description: Send the answer piece by piece.
+              required:
+              - model
+              - prompt
+              - image
+            example:
+              model: x/flux2-klein
+              prompt: Add a fence
+              image: data:image/png;base64,iVBORw0K
+      responses:
+        '200':
+          description: OK
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Images'
+            text/event-stream:
+              itemSchema:
+                type: object
+                properties:
+                  data:
+                    type: string
+                    contentMediaType: application/json
+                    contentSchema:
+                      type: object
+                      properties:
+                        type:
+                          type: string
+                          description: Ends in `.completed` for a finished image.
+                        b64_json:
+                          type: string
+                required:
+                - data
+        '400':
+          description: The request is not valid. The message says why.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '401':
+          description: The key is wrong, or one is needed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '403':
+          description: The `Origin` or the `Host` is not allowed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '404':
+          description: The pool has no such model, or the key may not use it.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '413':
+          description: The body is too large.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '415':
+          description: '`Content-Encoding` is neither gzip nor zstd.'
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '429':
+          description: The key is past a limit, or the server is limiting its callers. See `Retry-After`.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '500':
+          description: A server failed with this status, and no other could answer. The message is the server's.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '501':
+          description: No server that has the model can serve this route with it.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '502':
+          description: The servers that were tried broke off or sent a malformed reply.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '503':
+          description: The model's servers are down, or its queue is full. See `Retry-After`.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '504':
+          description: A server took too long.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+      x-codeSamples:
+      - lang: Shell
+        label: cURL
+        source: |-
+          curl http://127.0.0.1:2330/v1/images/edits \
+            -H "Authorization: Bearer $KEY" \
+            -d '{"model": "x/flux2-klein", "prompt": "Add a fence", "image": "data:image/png;base64,iVBORw0K"}'
+  /v1/audio/speech:
+    post:
+      operationId: post_v1_audio_speech
+      tags:
+      - Others
+      summary: Read a text aloud
+      description: The audio is passed on as it comes. If it breaks off, the connection is cut.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                model:
+                  type: string
+                  minLength: 1
+                  description: A model of the pool, or the name of a route.
+                input:
+                  type: string
+                voice:
+                  type: string
+                instructions:
+                  type: string
+                  description: How to speak.
+                response_format:
+                  type: string
+                  description: Such as `mp3` or `wav`.
+                stream_format:
+                  type: string
+                  enum:
+                  - audio
+                  - sse
+              required:
+              - model
+              - input
+            example:
+              model: kokoro
+              input: Good morning.
+              response_format: wav
+      responses:
+        '200':
+          description: OK
+          content:
+            audio/*:
+              schema:
+                type: string
+                format: binary
+            application/octet-stream:
+              schema:
+                type: string
+                format: binary
+            text/event-stream:
+              itemSchema:
+                type: object
+                properties:
+                  data:
+                    type: string
+                    description: As the server sent it.
+                required:
+                - data
+        '400':
+          description: The request is not valid. The message says why.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '401':
+          description: The key is wrong, or one is needed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '403':
+          description: The `Origin` or the `Host` is not allowed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '404':
+          description: The pool has no such model, or the key may not use it.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '413':
+          description: The body is too large.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '415':
+          description: '`Content-Encoding` is neither gzip nor zstd.'
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '429':
+          description: The key is past a limit, or the server is limiting its callers. See `Retry-After`.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '500':
+          description: A server failed with this status, and no other could answer. The message is the server's.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '501':
+          description: No server that has the model can serve this route with it.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '502':
+          description: The servers that were tried broke off or sent a malformed reply.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '503':
+          description: The model's servers are down, or its queue is full. See `Retry-After`.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '504':
+          description: A server took too long.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+      x-codeSamples:
+      - lang: Shell
+        label: cURL
+        source: |-
+          curl http://127.0.0.1:2330/v1/audio/speech \
+            -H "Authorization: Bearer $KEY" \
+            -d '{"model": "kokoro", "input": "Good morning.", "response_format": "wav"}'
+  /v1/audio/translations:
+    post:
+      operationId: post_v1_audio_translations
+      tags:
+      - Others
+      summary: Write down speech in English
+      description: The model must be one that can hear.
+      requestBody:
+        required: true
+        content:
+          multipart/form-data:
+            schema:
+              type: object
+              properties:
+                model:
+                  type: string
+                  minLength: 1
+                  description: A model of the pool, or the name of a route.
+                file:
+                  type: string
+                  format: binary
+                  description: The recording.
+                prompt:
+                  type: string
+                  description: Words that the text may hold.
+                response_format:
+                  type: string
+                  enum:
+                  - json
+                  - text
+              required:
+              - model
+              - file
+            example:
+              model: whisper
+              file: '@speech.wav'
+      responses:
+        '200':
+          description: OK
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  text:
+                    type: string
+                required:
+                - text
+            text/plain:
+              schema:
+                type: string
+        '400':
+          description: The request is not valid. The message says why.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '401':
+          description: The key is wrong, or one is needed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '403':
+          description: The `Origin` or the `Host` is not allowed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '404':
+          description: The pool has no such model, or the key may not use it.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '413':
+          description: The body is too large.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '415':
+          description: '`Content-Encoding` is neither gzip nor zstd.'
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '429':
+          description: The key is past a limit, or the server is limiting its callers. See `Retry-After`.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '500':
+          description: A server failed with this status, and no other could answer. The message is the server's.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '501':
+          description: No server that has the model can serve this route with it.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '502':
+          description: The servers that were tried broke off or sent a malformed reply.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '503':
+          description: The model's servers are down, or its queue is full. See `Retry-After`.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '504':
+          description: A server took too long.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+      x-codeSamples:
+      - lang: Shell
+        label: cURL
+        source: |-
+          curl http://127.0.0.1:2330/v1/audio/translations \
+            -H "Authorization: Bearer $KEY" \
+            -F model=whisper \
+            -F file=@speech.wav
+  /v1/responses/compact:
+    post:
+      operationId: post_v1_responses_compact
+      tags:
+      - Others
+      summary: Shorten a conversation
+      description: Send the reply's `output` as the `input` of the next response.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                model:
+                  type: string
+                  minLength: 1
+                  description: A model of the pool, or the name of a route.
+                input:
+                  anyOf:
+                  - type: string
+                  - type: array
+                    items:
+                      type: object
+                instructions:
+                  type: string
+              required:
+              - model
+            example:
+              model: gpt-oss
+              input:
+              - role: user
+                content: Why is the sky blue?
+      responses:
+        '200':
+          description: OK
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  object:
+                    type: string
+                  output:
+                    type: array
+                    items:
+                      type: object
+                  id:
+                    type: string
+                  usage:
+                    type: object
+                    properties:
+                      input_tokens:
+                        type: integer
+                      output_tokens:
+                        type: integer
+                required:
+                - object
+                - output
+        '400':
+          description: The request is not valid. The message says why.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '401':
+          description: The key is wrong, or one is needed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '403':
+          description: The `Origin` or the `Host` is not allowed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '404':
+          description: The pool has no such model, or the key may not use it.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '413':
+          description: The body is too large.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '415':
+          description: '`Content-Encoding` is neither gzip nor zstd.'
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '429':
+          description: The key is past a limit, or the server is limiting its callers. See `Retry-After`.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '500':
+          description: A server failed with this status, and no other could answer. The message is the server's.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '501':
+          description: No server that has the model can serve this route with it.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '502':
+          description: The servers that were tried broke off or sent a malformed reply.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '503':
+          description: The model's servers are down, or its queue is full. See `Retry-After`.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '504':
+          description: A server took too long.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+      x-codeSamples:
+      - lang: Shell
+        label: cURL
+        source: |-
+          curl http://127.0.0.1:2330/v1/responses/compact \
+            -H "Authorization: Bearer $KEY" \
+            -d '{"model": "gpt-oss", "input": [{"role": "user", "content": "Why is the sky blue?"}]}'
+  /v1/systemone:
+    post:
+      operationId: post_v1_systemone
+      tags:
+      - Others
+      summary: Decide questions about a state
+      description: For models with the capability `decision`.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                model:
+                  type: string
+                  minLength: 1
+                  description: A model of the pool, or the name of a route.
+                state:
+                  anyOf:
+                  - type: string
+                  - type: object
+                  - type: array
+                    items: {}
+                questions:
+                  type: object
+                  additionalProperties:
+                    type: object
+                    properties:
+                      type:
+                        type: string
+                        description: '`noul` for yes or no, `choice` or `score`.'
+                      instructions:
+                        anyOf:
+                        - type: string
+                        - type: object
+                        - type: array
+                          items: {}
+                      criteria:
+                        anyOf:
+                        - type: object
+                        - type: array
+                          items:
+                            type: string
+                        description: The choices, or the scores from low to high.
+                    required:
+                    - type
+                    - instructions
+                images:
+                  type: array
+                  items:
+                    type: string
+                  description: In base64.
+              required:
+              - model
+              - state
+              - questions
+            example:
+              model: clef
+              state: The gate is open.
+              questions:
+                escape:
+                  type: noul
+                  instructions: Can the horse get out?
+      responses:
+        '200':
+          description: OK
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  model:
+                    type: string
+                  answers:
+                    type: object
+                    additionalProperties:
+                      type: object
+                      properties:
+                        type:
+                          type: string
+                      required:
+                      - type
+                  usage:
+                    type: object
+                    properties:
+                      input_tokens:
+                        type: integer
+                      output_tokens:
+                        type: integer
+                required:
+                - model
+                - answers
+        '400':
+          description: The request is not valid. The message says why.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '401':
+          description: The key is wrong, or one is needed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '403':
+          description: The `Origin` or the `Host` is not allowed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '404':
+          description: The pool has no such model, or the key may not use it.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '413':
+          description: The body is too large.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '415':
+          description: '`Content-Encoding` is neither gzip nor zstd.'
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '429':
+          description: The key is past a limit, or the server is limiting its callers. See `Retry-After`.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '500':
+          description: A server failed with this status, and no other could answer. The message is the server's.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '501':
+          description: No server that has the model can serve this route with it.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '502':
+          description: The servers that were tried broke off or sent a malformed reply.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '503':
+          description: The model's servers are down, or its queue is full. See `Retry-After`.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '504':
+          description: A server took too long.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+      x-codeSamples:
+      - lang: Shell
+        label: cURL
+        source: |-
+          curl http://127.0.0.1:2330/v1/systemone \
+            -H "Authorization: Bearer $KEY" \
+            -d '{"model": "clef", "state": "The gate is open.", "questions": {"escape": {"type": "noul", "instructions": "Can the horse get out?"}}}'
   /api/tags:
     get:
       operationId: get_api_tags
@@ -3989,6 +4861,31 @@ components:
       - servers
       - models
       type: object
+    Images:
+      type: object
+      properties:
+        created:
+          type: integer
+        data:
+          type: array
+          items:
+            type: object
+            properties:
+              b64_json:
+                type: string
+                description: The image, in base64.
+              url:
+                type: string
+        usage:
+          type: object
+          properties:
+            input_tokens:
+              type: integer
+            output_tokens:
+              type: integer
+      required:
+      - created
+      - data
     ModelDetails:
       type: object
       properties:
@@ -4099,6 +4996,14 @@ components:
           type: array
           items:
             type: integer
+        completed:
+          type: integer
+          description: The steps done, while a model draws.
+        total:
+          type: integer
+        image:
+          type: string
+          description: What it drew, in base64.
         done_reason:
           type: string
           description: Such as `stop`, `length`, `load` or `unload`.

@@ -90,11 +90,11 @@ def _silence():
     return file.getvalue()
 
 
-def upload(name, fields, status, says="", sound=_silence(), **more):  # noqa: B008
+def upload(name, fields, status, says="", sound=_silence(), path="/v1/audio/transcriptions", **more):  # noqa: B008
     parts = {key: (None, value) for key, value in fields.items()}
     form = httpx.Request("POST", "/", files=parts | ({} if sound is None else {"file": ('é".wav', sound)}))
     headers = {"Content-Type": form.headers["content-type"]}
-    return case(name, "/v1/audio/transcriptions", form.read(), status, says, headers=headers, **more)
+    return case(name, path, form.read(), status, says, headers=headers, **more)
 
 
 def unread(path):
@@ -355,6 +355,28 @@ AUDIO = [
     case("", "GET /v1/audio/transcriptions", None, 405),
 ]
 
+_NO_ROUTE = Differs(
+    "no-route", Seen(501, V1_JSON, {"error": _V1_ERROR["error"] | {"type": "api_error"}}), "does not serve"
+)
+_NO_IMAGE = Differs("no-image", Seen(400, V1_JSON, _V1_ERROR), "does not support image")
+# The lab has no model that can draw, and its Ollama has none of the newer routes.
+OPTIONAL = [
+    *(
+        case("", path, {"model": "smol", "input": PROMPT}, 404, differs=_NO_ROUTE)
+        for path in ("/v1/systemone", "/v1/responses/compact", "/v1/audio/speech")
+    ),
+    upload("", {"model": "terse"}, 404, path="/v1/audio/translations", after=_TERSE, differs=_NO_ROUTE),
+    *(
+        row
+        for path in ("/v1/images/generations", "/v1/images/edits")
+        for body in [{"prompt": PROMPT, "image": "data:image/png;base64,AAAA"}]
+        for row in (
+            case("a model that cannot draw", path, body | {"model": "deaf"}, after=_DEAF, differs=_NO_IMAGE),
+            case("unknown model", path, body | {"model": "absent"}, 404, "not found"),
+        )
+    ),
+]
+
 # Last, since each unload costs the next case a load.
 LOADING = [
     case("load", "/api/generate", {"model": "smol"}, says='"load"'),
@@ -367,4 +389,4 @@ LOADING = [
     case("unload an unknown model", "/api/generate", {"model": "absent", "keep_alive": 0}, 404),
 ]
 
-CASES = [*ANSWERS, *READING, *ERRORS, *CUT, *AUDIO, *LOADING]
+CASES = [*ANSWERS, *READING, *ERRORS, *CUT, *AUDIO, *OPTIONAL, *LOADING]

@@ -11,6 +11,7 @@ from corral_gateway.config.settings import Settings
 from corral_gateway.wire.operations import OPERATIONS
 from tests.gateway.pools import HELLO, Pool, bearer, endpoint, key
 from tests.lab.fake_ollama import FakeOllama
+from tests.lab.fake_ollama.profiles import OPTIONAL_ROUTES
 
 # Statuses for: no key, a wrong key, a limited key, an admin key.
 # The limited key may not use the model "other", and has spent its quota.
@@ -36,6 +37,7 @@ UNANSWERED = {
     "/api/pull",
     "/api/embeddings",
     "/v1/audio/transcriptions",
+    *OPTIONAL_ROUTES,
 }
 METERED_UNANSWERED = (401, 401, 429, REACHED)
 
@@ -64,6 +66,12 @@ CLIENT_PORT = {
     "POST /v1/responses": (METERED, INPUT),
     "POST /v1/messages": (METERED, CHAT),
     "POST /v1/audio/transcriptions": (METERED_UNANSWERED, AUDIO),
+    "POST /v1/audio/translations": (METERED_UNANSWERED, AUDIO),
+    "POST /v1/audio/speech": (METERED_UNANSWERED, INPUT),
+    "POST /v1/images/generations": (METERED_UNANSWERED, PROMPT),
+    "POST /v1/images/edits": (METERED_UNANSWERED, PROMPT),
+    "POST /v1/responses/compact": (METERED_UNANSWERED, INPUT),
+    "POST /v1/systemone": (METERED_UNANSWERED, INPUT),
     "POST /v1/chat": (METERED, INPUT),
     "POST /v1/agent/run": (METERED, INPUT),
     "GET /v1/sessions": (ANY_KEY, {}),
@@ -104,7 +112,7 @@ async def test_every_route_has_a_row(tmp_path):
 
 class Teapot(FakeOllama):
     def _show(self, name):
-        return super()._show(name) | {"capabilities": ["completion", "audio"]}
+        return super()._show(name) | {"capabilities": ["completion", "audio", "image"]}
 
     async def _run(self, request, seen):
         if seen.path in UNANSWERED:

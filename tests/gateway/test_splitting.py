@@ -10,6 +10,7 @@ from corral_gateway.wire.body import read_fields
 from corral_gateway.wire.dialect import ParsedRequest
 from corral_gateway.wire.operations import OPERATIONS
 from tests.gateway.streams import BY_PATH, PROMPT_TOKENS
+from tests.lab.fake_ollama.profiles import OPTIONAL_ROUTES
 
 every_dialect = pytest.mark.parametrize("path", BY_PATH)
 AWKWARD = ["é", "牛", "🐎", "\u2028", "\r\n\r\n", "data: [DONE]\n\n", '"model":"x"', "\\"]
@@ -38,7 +39,9 @@ def read(path, pieces, server_model="m"):
 
 
 def test_every_kind_of_reply_is_covered():
-    assert {OPERATIONS[path].reply for path in BY_PATH} == {each.reply for each in OPERATIONS.values()}
+    """test_optional_routes.py splits the streams of the routes that only some servers have."""
+    covered = {OPERATIONS[path].reply for path in (*BY_PATH, *OPTIONAL_ROUTES)}
+    assert covered == {each.reply for each in OPERATIONS.values()}
 
 
 @every_dialect

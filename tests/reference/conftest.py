@@ -3,9 +3,12 @@ from dataclasses import dataclass
 
 import httpx
 import pytest
+import yaml
 
 from corral_gateway.reference.entry import EXAMPLE_EMBEDDER, EXAMPLE_MODEL
+from tests.gateway.pools import endpoint
 from tests.lab.corral import Gateway
+from tests.lab.fake_ollama import FakeOllama
 from tests.lab.models import store
 from tests.lab.ollama import Ollama
 from tests.lab.registry import Registry
@@ -18,6 +21,11 @@ _MODELS = {
     EXAMPLE_MODEL: _TERSE,
     EXAMPLE_EMBEDDER: {"from": "minilm"},
     "gemma4": _TERSE | {"info": {"capabilities": ["completion", "audio"]}},
+}
+# For what the lab's Ollama and models cannot do, by the profile of the fake that has the route.
+_FAKED = {
+    "0.24": ["x/flux2-klein:latest"],
+    "new": ["kokoro:latest", "whisper:latest", "gpt-oss:latest", "clef:latest"],
 }
 
 
@@ -42,6 +50,11 @@ def stack(tmp_path_factory):
                 direct.post("/api/create", json={"model": name, "stream": False} | recipe).raise_for_status()
         flags = ["--endpoint", ollama.url, "--allow-delete", "--default-model", EXAMPLE_MODEL]
         flags += ["--database", f"sqlite:///{workdir}/chats.db"]
+        fakes = [exits.enter_context(FakeOllama(models=_FAKED[name], profile=name)) for name in _FAKED]
+        # As OpenAI-style servers, they take no part in pulls.
+        manifests = [endpoint(f"fake-{fake.port}", fake, protocol="OpenAI") for fake in fakes]
+        (workdir / "fakes.yaml").write_text(yaml.safe_dump_all(manifests))
+        flags += ["-f", workdir / "fakes.yaml"]
         gateway = exits.enter_context(Gateway(workdir, *flags, env={"OLLAMA_AGENT_TOKEN": KEY}))
         headers = {"Authorization": f"Bearer {KEY}"}
         http = httpx.Client(base_url=gateway.url, headers=headers, trust_env=False, timeout=120)

@@ -17,7 +17,12 @@ from tests.reference.conftest import KEY
 
 DOCUMENT = document()
 ENTRIES = [entry for _, entry in entries()]
-STREAMING = [entry for entry in ENTRIES if entry.body_type == JSON and {EVENTS, LINES} & entry.replies.keys()]
+# Speech streams events by another field than `stream`, and the lab has no server that does.
+STREAMING = [
+    entry
+    for entry in ENTRIES
+    if entry.body_type == JSON and {EVENTS, LINES} & entry.replies.keys() and entry.path != "/v1/audio/speech"
+]
 
 
 def name_of(entry):
@@ -54,14 +59,17 @@ def test_the_example_works(stack, tmp_path, entry):
         sound.writeframes(bytes(3200))
 
     script = command + " -sS -w '%{stderr}%{http_code} %{content_type}'"
-    done = subprocess.run(["sh", "-c", script], cwd=tmp_path, env=environment, capture_output=True, text=True)
+    done = subprocess.run(
+        ["sh", "-c", script], cwd=tmp_path, env=environment, capture_output=True, errors="replace"
+    )
 
     assert done.returncode == 0, done.stderr
     status, _, media = done.stderr.partition(";")[0].partition(" ")
     assert int(status) == (entry.status or 501), done.stdout
     contents = operation["responses"][status].get("content")
     if contents:
-        check(json.loads(done.stdout) if media == JSON else done.stdout, contents[media]["schema"])
+        described = contents.get(media) or contents[media.partition("/")[0] + "/*"]
+        check(json.loads(done.stdout) if media == JSON else done.stdout, described["schema"])
     elif entry.method != "HEAD":
         assert done.stdout == ""
     if entry.body:
@@ -79,7 +87,7 @@ def test_the_example_streams_as_described(stack, entry):
         events = (dict(re.findall(r"^(event|data): (.*)", frame, re.M)) for frame in reply.text.split("\n\n"))
         items = [event if event["data"] == "[DONE]" else parsed(event) for event in events if event]
         shape = with_parsed_data(shape)
-    assert len(items) > 1
+    assert len(items) > (0 if "/images/" in entry.path else 1)
     assert '"error":{' not in reply.text and '"error":"' not in reply.text
     for item in items:
         check(item, shape)

@@ -5,6 +5,7 @@ import schemathesis
 from hypothesis import HealthCheck, Phase, given, settings
 from schemathesis.specs.openapi import checks
 
+from corral_gateway.reference import optional
 from corral_gateway.reference.document import document, entries
 from corral_gateway.reference.entry import EXAMPLE_EMBEDDER, EXAMPLE_MODEL
 from corral_gateway.wire.ollama import LOAD_OPTIONS
@@ -15,8 +16,11 @@ CHECKS = [checks.status_code_conformance, checks.content_type_conformance, check
 _LENGTHS = ("num_predict", "max_tokens", "max_output_tokens")
 
 
-def pinned_names(path, stack):
+def pinned_names(entry, stack):
     """A random name would reach no model, or would send Ollama to a registry on the internet."""
+    path = entry.path
+    if entry in optional.ENTRIES:
+        return {"model": entry.example["model"]}
     if path == "/api/pull":
         return {"model": stack.pullable, "name": stack.pullable}
     if path == "/api/create":
@@ -55,7 +59,7 @@ def test_no_500_and_no_reply_outside_the_schema(stack, session_id, entry, mode):
     @given(SCHEMA[entry.path][entry.method].as_strategy(generation_mode=mode))
     def send(case):
         if isinstance(case.body, dict):
-            tame(case.body, pinned_names(entry.path, stack))
+            tame(case.body, pinned_names(entry, stack))
             if entry.path == "/api/pull" and isinstance(case.body.get("insecure", False), bool):
                 case.body["insecure"] = True  # the registry has no TLS
         if "{id}" in entry.path and entry.method != "DELETE" and mode.is_positive:

@@ -33,12 +33,13 @@ class _StreamSink(ExchangeSink):
         self._stream_type = stream_type
         self.write_now = exchange.transport.write_chunk  # type: ignore[method-assign, assignment]
 
-    def start(self, placement: Placement) -> None:
+    def start(self, placement: Placement, raw_type: bytes | None) -> None:
         if not self._exchange.status:
-            self._exchange.start(self._stream_type, _placement_headers(placement))
+            self._exchange.start(raw_type or self._stream_type, _placement_headers(placement))
+            self._exchange.between_frames = raw_type is None  # only a cut connection shows that audio broke
 
     async def keep_alive(self, placement: Placement, frames: bytes) -> None:
-        self.start(placement)
+        self.start(placement, None)
         await self._exchange.write(frames)
 
     async def write(self, frames: bytes) -> None:

@@ -77,6 +77,7 @@ class Attempt:
     ) -> bytes:
         sink, deadline = self._sink, self._deadline
         out, has_started = b"", False
+        reply.begin(response.content_type)
 
         def take(data: bytes) -> bool:
             """The fast path, which passes most chunks on without waking the task. Others stay in `out`."""
@@ -89,7 +90,7 @@ class Attempt:
 
         while True:
             if has_ended := not await response.pipe(take):
-                out = reply.feed(reply.frame_end)
+                out = reply.end()
             deadline.paused = True
             if out and not has_started and len(out) == reply.keep_alive_size:
                 # Comments are no part of the answer, so its deadline runs on and another server may give it.
@@ -100,7 +101,7 @@ class Attempt:
                 has_started, self.first_byte = True, monotonic()
                 on_first_byte(self.first_byte)
                 deadline.expect_chunks(timeouts_of(self._served_model).idle)
-                sink.start(self.placement)
+                sink.start(self.placement, reply.raw_type)
             if reply.finished:
                 await response.finish()
                 return out

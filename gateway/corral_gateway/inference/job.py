@@ -75,8 +75,8 @@ class Sink:
     def show_balance(self, limits: Limits, balance: Balance) -> None:
         """What is left of the caller's quota, whether or not that was enough."""
 
-    def start(self, placement: Placement) -> None:
-        """A stream begins."""
+    def start(self, placement: Placement, raw_type: bytes | None) -> None:
+        """A stream begins. With `raw_type` it is plain bytes of that content type, and has no frames."""
 
     async def keep_alive(self, placement: Placement, frames: bytes) -> None:
         """Takes frames that only show that the server is working. They can come before any `start`."""

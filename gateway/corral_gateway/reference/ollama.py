@@ -101,10 +101,15 @@ _TAIL = {
     "eval_duration": integer(),
     "logprobs": array(mapping()),
 }
+_DRAWN = {
+    "completed": integer("The steps done, while a model draws."),
+    "total": integer(),
+    "image": text("What it drew, in base64."),
+}
 _CHATTED = named("OllamaChatReply", record(_HEAD | {"message": MESSAGE}, **_TAIL))
 _GENERATED = named(
     "OllamaGenerateReply",
-    record(_HEAD | {"response": text()}, thinking=text(), context=array(integer()), **_TAIL),
+    record(_HEAD | {"response": text()}, thinking=text(), context=array(integer()), **_DRAWN, **_TAIL),
 )
 
 ENTRIES = (
@@ -130,6 +135,9 @@ ENTRIES = (
             suffix=text("The text after the gap, for models that fill one."),
             images=_IMAGES,
             raw=boolean("Use the prompt without the model's template."),
+            width=integer("Of the image, for models that draw."),
+            height=integer(),
+            steps=integer("How many steps the drawing takes."),
             **_WRITING,
         ),
         example={"model": EXAMPLE_MODEL, "prompt": QUESTION, "stream": False},

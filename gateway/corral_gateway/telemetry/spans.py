@@ -26,6 +26,11 @@ _NOT_CHATS = {
     "/api/generate": "text_completion",
     "/v1/completions": "text_completion",
     "/v1/audio/transcriptions": "transcription",
+    "/v1/audio/translations": "transcription",
+    "/v1/audio/speech": "generate_content",
+    "/v1/images/generations": "generate_content",
+    "/v1/images/edits": "generate_content",
+    "/v1/systemone": "decision",
 }
 _W3C = TraceContextTextMapPropagator()
 

@@ -30,14 +30,15 @@ _CLIENT_MISTAKE = re.compile(
 class UpstreamResponse:
     """A server's reply, once its headers have come."""
 
-    __slots__ = ("_clients_credential", "_connection", "_path", "status", "streams")
+    __slots__ = ("_clients_credential", "_connection", "_path", "content_type", "status", "streams")
 
     def __init__(self, connection: Connection, path: str, clients_credential: bool) -> None:
         self._path = path
         self._clients_credential = clients_credential
         self._connection = connection
         self.status = connection.status
-        self.streams = not connection.is_json
+        self.content_type = connection.content_type
+        self.streams = not self.content_type.startswith(b"application/json")
 
     async def read(self) -> bytes:
         """What has arrived, or empty at the end."""

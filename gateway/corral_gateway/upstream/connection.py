@@ -38,7 +38,7 @@ class Connection(asyncio.Protocol):
         self._unread = 0
         self._paused = self._reusable = self._has_length = False
         self.status = 0
-        self.is_json = False
+        self.content_type = b""
         self.headers: list[tuple[bytes, bytes]] | None = None  # the reply's, if a list is put here
         self.complete = False
         self.closed = False
@@ -47,7 +47,8 @@ class Connection(asyncio.Protocol):
     async def request(self, head: bytes, body: bytes) -> None:
         """Sends a request, and returns once the reply's headers have come."""
         self.status = self._unread = 0
-        self.complete = self.is_json = self._has_length = False
+        self.complete = self._has_length = False
+        self.content_type = b""
         if not self._transport.is_closing():
             self._transport.writelines((head, body))
         while not self.status:
@@ -170,7 +171,7 @@ class Connection(asyncio.Protocol):
             self.headers.append((name, value))
         name = name.lower()
         if name == b"content-type":
-            self.is_json = value.startswith(b"application/json")
+            self.content_type = value
         elif name in (b"content-length", b"transfer-encoding"):
             self._has_length = True
 

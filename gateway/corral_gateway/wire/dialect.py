@@ -84,6 +84,7 @@ class Reply(ABC):
 
     frame_end: ClassVar[bytes] = b"\n\n"  # what ends a frame in the server's stream
     plain_type: bytes | None = None  # the content type of a plain reply, if it is not the dialect's JSON
+    raw_type: bytes | None = None  # the content type of a stream that is plain bytes, and has no frames
 
     def __init__(self, request: ParsedRequest, sent_model: str | None) -> None:
         """`sent_model` is the name that the server will echo, if we know it."""
@@ -97,6 +98,9 @@ class Reply(ABC):
             None if sent_model == request.model else b'"model":' + encode(request.model)
         )
 
+    def begin(self, content_type: bytes) -> None:  # noqa: B027
+        """Learns the content type of the server's stream, before its first part."""
+
     def feed(self, data: bytes) -> bytes:
         """The next part of a stream, in whole frames. Nothing passes after its end or a failure."""
         out, self.keep_alive_size = [], 0
@@ -108,6 +112,10 @@ class Reply(ABC):
             except (ValueError, RecursionError):
                 self.failure = "it sent a malformed stream"
         return b"".join(out)
+
+    def end(self) -> bytes:
+        """What is left of a stream whose HTTP message has ended in good order."""
+        return self.feed(self.frame_end)
 
     def plain(self, body: bytes) -> bytes:
         """Reads a whole reply that was not streamed, and gives the client's body. Raises if it failed."""

@@ -52,6 +52,7 @@ class Line(msgspec.Struct, gc=False):
     response: str = ""
     thinking: str = ""
     logprobs: Raw = Raw()
+    image: Raw = Raw()
     done: bool = False
     done_reason: str = ""
     debug_info: Raw = msgspec.field(default=Raw(), name="_debug_info")
@@ -93,6 +94,8 @@ class OllamaReply(Reply):
         usage.prompt, usage.completion = line.prompt_eval_count, line.eval_count
         if line.done:
             self.finished = True
+            if line.image:
+                usage.count_images(1)
             if line.prompt_eval_duration:
                 usage.durations = (
                     line.load_duration / 1e9,

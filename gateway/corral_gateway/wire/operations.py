@@ -3,14 +3,24 @@
 from dataclasses import replace
 
 from corral_gateway.errors import GatewayError
-from corral_gateway.wire import anthropic, ollama, openai, responses, transcriptions, translation
+from corral_gateway.wire import (
+    anthropic,
+    images,
+    ollama,
+    openai,
+    relayed,
+    responses,
+    speech,
+    transcriptions,
+    translation,
+)
 from corral_gateway.wire.dialect import Destination, Dialect, Operation, Outbound, ParsedRequest
 from corral_gateway.wire.frames import named_event
 from corral_gateway.wire.translation.canonical import ANY_JSON
 
 OPERATIONS: dict[str, Operation] = {
     operation.path: operation
-    for module in (ollama, openai, responses, anthropic, transcriptions)
+    for module in (ollama, openai, responses, anthropic, transcriptions, speech, images, relayed)
     for operation in module.OPERATIONS
 }
 # Corral's own routes that stream. They have OpenAI's errors, and send named events.

@@ -107,6 +107,10 @@ class Usage:
             self._run = self._run + 1 if text == self._last else 1
             self._last = text
 
+    def count_images(self, number: int) -> None:
+        """Counts images that the model drew."""
+        self.estimated_completion += number * TOKENS_PER_ATTACHMENT
+
     def report(self, prompt: int | None, completion: int | None) -> None:
         """Takes the server's counts, unless they are the zeros that some fill in where they have none."""
         if prompt or completion:

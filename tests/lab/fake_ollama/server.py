@@ -10,9 +10,9 @@ from typing import ClassVar, Self
 
 from aiohttp import web
 
-from tests.lab.fake_ollama import prompts, replies
+from tests.lab.fake_ollama import media, prompts, replies
 from tests.lab.fake_ollama.context import Context
-from tests.lab.fake_ollama.profiles import PROFILES
+from tests.lab.fake_ollama.profiles import OPTIONAL_ROUTES, PROFILES
 from tests.lab.fake_ollama.prompts import Body, Controls
 from tests.lab.fake_ollama.replies import TIME, OllamaWire, OpenAIWire, Refusal, Usage
 from tests.lab.fake_ollama.runners import Runners
@@ -148,13 +148,21 @@ class FakeOllama:
         }
 
     async def _run(self, request: web.Request, seen: Seen) -> web.StreamResponse:
-        body = seen.body
+        is_optional = seen.path.endswith(OPTIONAL_ROUTES)
+        if is_optional and not seen.path.endswith(self._profile.routes):
+            return web.Response(status=404, text="404 page not found")
+        body = media.fields_of(seen)
         name = body["model"] if ":" in body["model"] else body["model"] + ":latest"
         script = (self.script_for and self.script_for(body)) or self.scripts.get(name, self.script)
         await asyncio.sleep(script.delay)
         await self._thaw()
         if name not in self.models:
             raise Refusal(404, f"model '{body['model']}' not found")
+        if is_optional or (
+            seen.path.endswith("/api/generate") and "image" in self.capabilities.get(name, ())
+        ):
+            _raise_scripted(script)
+            return await media.answer(request, body, script)
         if not self.runners:
             _raise_scripted(script)
             return await self._answer(request, seen, script, Usage(PROMPT_TOKENS, script.tokens))
