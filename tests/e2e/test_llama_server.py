@@ -249,3 +249,19 @@ def test_v1_streams_are_relayed_and_counted(gateway, expected, path):
     assert reply.headers["content-type"] == "text/event-stream"
     assert '"error":{' not in reply.text
     assert gateway.metric("corral_tokens_total", source="reported") - before == expected[1]["total_tokens"]
+
+
+def test_a_null_is_an_absent_field(gateway, expected):
+    body = {"model": "minilm", "input": "a horse", "encoding_format": None, "dimensions": None}
+    assert len(gateway.http.post("/v1/embeddings", json=body).json()["data"][0]["embedding"]) == 384
+    messages = [MESSAGES[0] | dict.fromkeys(("name", "tool_call_id", "reasoning_content"))]
+    nulls = dict.fromkeys(("tools", "stop", "response_format", "chat_template_kwargs", "logit_bias"))
+    reply = gateway.chat("short", "/v1/chat/completions", messages=messages, **nulls)
+    assert reply.json()["choices"][0]["message"]["content"] == expected[0]
+
+
+def test_an_empty_assistant_message_at_the_end_changes_nothing(gateway, native, expected):
+    messages = [*MESSAGES, {"role": "assistant", "content": ""}]
+    assert native.chat("short", messages).message.content == expected[0]
+    reply = gateway.chat("short", "/v1/chat/completions", messages=messages)
+    assert reply.json()["choices"][0]["message"]["content"] == expected[0]

@@ -184,7 +184,7 @@ def _read_message(given: _Message) -> list[Message]:
         messages = [Message(role, text(content, _CONTENT))]
     else:
         raise invalid(_CONTENT, "invalid message content type: expected a string or a list of parts")
-    if role != "user":
+    if given.reasoning or given.reasoning_content or given.tool_calls or role == "tool":
         last = messages[-1]
         last.thinking = text(given.reasoning, "messages.reasoning")
         if last.thinking == NO_TEXT:
