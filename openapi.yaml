@@ -20,9 +20,9 @@ tags:
 - name: Ollama
   description: Relayed to a server of the pool, with any further fields that it knows.
 - name: OpenAI
-  description: For OpenAI's SDKs, with `/v1` as the base URL. Further fields are passed on.
+  description: For OpenAI's SDKs, with `/v1` as the base URL. Only a relayed request keeps further fields.
 - name: Anthropic
-  description: For Anthropic's SDKs. Further fields are passed on.
+  description: For Anthropic's SDKs. Only a relayed request keeps further fields.
 - name: Others
   description: Relayed to a server that has the route. If none does, the status is 501.
 - name: Discovery
@@ -1389,6 +1389,10 @@ paths:
                           type: object
                   required:
                   - type
+                max_completion_tokens:
+                  type: integer
+                  minimum: 1
+                  description: The newer name of `max_tokens`.
                 reasoning_effort:
                   type: string
                   description: Such as `none`, `low` or `high`.
@@ -1778,7 +1782,8 @@ paths:
                       properties:
                         type:
                           type: string
-                          description: The event's name. The last is `response.completed`, or `error`.
+                          description: The event's name. The last is `response.completed`, `response.incomplete`
+                            or `error`.
                         delta:
                           type: string
                           description: More text, in `response.output_text.delta`.
@@ -2358,9 +2363,28 @@ paths:
                       type: string
                       enum:
                       - enabled
+                      - adaptive
                       - disabled
                   required:
                   - type
+                output_config:
+                  type: object
+                  properties:
+                    effort:
+                      type: string
+                      description: Such as `low` or `high`.
+                    format:
+                      type: object
+                      properties:
+                        type:
+                          type: string
+                          enum:
+                          - json_schema
+                        schema:
+                          type: object
+                      required:
+                      - type
+                      - schema
               required:
               - model
               - messages
@@ -5208,6 +5232,7 @@ components:
           - response
         status:
           type: string
+          description: '`incomplete` if the token limit or the context ended the answer.'
         model:
           type: string
         output:

@@ -191,7 +191,13 @@ def test_openai_stream_that_does_not_ask_for_usage_is_counted_and_unchanged(gate
         usage = stream(direct, "smol", stream_options={"include_usage": True})[-1].usage
     with metered(gateway) as charged:
         parts = stream(v1, "chat")
-    assert [(part.choices, part.usage) for part in parts] == [(part.choices, None) for part in expected]
+    if stream is chat_stream:  # Corral names the role once
+        for part in expected[1:]:
+            part.choices[0].delta.role = None
+    assert [part.choices[0].model_dump() for part in parts] == [
+        part.choices[0].model_dump() for part in expected
+    ]
+    assert not any(part.usage for part in parts)
     assert charged.tokens == (usage.prompt_tokens, usage.completion_tokens)
 
 

@@ -275,3 +275,10 @@ def test_content_in_parts():
     reply = outbound("/api/chat", "OpenAI", stream=False).reply
     answer = json.loads(reply.plain(compact({"choices": [{"message": {"content": parts}}]})))
     assert answer["message"] == {"role": "assistant", "content": "Hi", "thinking": "Hm"}
+
+
+@pytest.mark.parametrize("reason", [None, "stop"])
+def test_a_stream_without_an_end_marker_is_whole_only_if_it_gave_a_reason(reason):
+    reply = outbound(MESSAGES, "OpenAI", stream=True).reply
+    reply.feed(data(choices=[{"delta": {"content": "Hi"}, "finish_reason": reason}]))
+    assert (b"message_stop" in reply.end()) == reply.finished == bool(reason)

@@ -92,7 +92,11 @@ ENTRIES = (
             top_p=number(),
             top_k=integer(),
             stop_sequences=array(text()),
-            thinking=record({"type": choice("enabled", "disabled")}),
+            thinking=record({"type": choice("enabled", "adaptive", "disabled")}),
+            output_config=record(
+                effort=text("Such as `low` or `high`."),
+                format=record({"type": choice("json_schema"), "schema": mapping()}),
+            ),
         ),
         example={"model": EXAMPLE_MODEL, "messages": MESSAGES, "max_tokens": 32},
         replies={JSON: _MESSAGE, EVENTS: any_of(event(_EVENT), event(ERROR, "error"))},

@@ -20,10 +20,14 @@ GROUPS = (
     ("Ollama", "Relayed to a server of the pool, with any further fields that it knows.", ollama.ENTRIES),
     (
         "OpenAI",
-        "For OpenAI's SDKs, with `/v1` as the base URL. Further fields are passed on.",
+        "For OpenAI's SDKs, with `/v1` as the base URL. Only a relayed request keeps further fields.",
         openai.ENTRIES,
     ),
-    ("Anthropic", "For Anthropic's SDKs. Further fields are passed on.", anthropic.ENTRIES),
+    (
+        "Anthropic",
+        "For Anthropic's SDKs. Only a relayed request keeps further fields.",
+        anthropic.ENTRIES,
+    ),
     ("Others", "Relayed to a server that has the route. If none does, the status is 501.", optional.ENTRIES),
     ("Discovery", "What the pool has, told as one Ollama would.", pool.DISCOVERY),
     ("Management", "Changes to the servers' models. Only an admin key makes one.", pool.MANAGEMENT),

@@ -100,7 +100,7 @@ _RESPONSE = named(
         {
             "id": text(),
             "object": choice("response"),
-            "status": text(),
+            "status": text("`incomplete` if the token limit or the context ended the answer."),
             "model": text(),
             "output": array(_ITEM),
         },
@@ -108,7 +108,7 @@ _RESPONSE = named(
     ),
 )
 _RESPONSE_EVENT = record(
-    {"type": text("The event's name. The last is `response.completed`, or `error`.")},
+    {"type": text("The event's name. The last is `response.completed`, `response.incomplete` or `error`.")},
     delta=text("More text, in `response.output_text.delta`."),
     response=_RESPONSE,
 )
@@ -131,6 +131,7 @@ ENTRIES = (
             response_format=record(
                 {"type": choice("text", "json_object", "json_schema")}, json_schema=record(schema=mapping())
             ),
+            max_completion_tokens=integer("The newer name of `max_tokens`.", minimum=1),
             reasoning_effort=text("Such as `none`, `low` or `high`."),
         ),
         example={"model": EXAMPLE_MODEL, "messages": MESSAGES},

@@ -58,8 +58,14 @@ class CompletionReply(ChunkReader):
         self._call_at: dict[int | None, _GrowingCall] = {}
         self._buffered = 0
         self._reason = "stop"
+        self._has_reason = False
         self._cached_tokens: int | None = None
         self._timings = Timings()
+
+    def end(self) -> bytes:
+        """Some servers send no end marker after the reason for the answer's end."""
+        out = super().end()
+        return out + self.feed(b"data: [DONE]\n\n") if self._has_reason else out
 
     def write_comment(self, comment: bytes) -> bytes:
         return self._writer.keep_alive(comment)
@@ -101,6 +107,7 @@ class CompletionReply(ChunkReader):
             return "", ""
         choice = chunk.choices[0]
         reason = choice.read_finish_reason()
+        self._has_reason = self._has_reason or bool(reason)
         if reason in ("abort", "error"):
             self.failure = self.failure or "it gave up on the answer"
         elif reason in ("length", "model_length", "content_filter"):
