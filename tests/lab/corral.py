@@ -19,7 +19,11 @@ class _Scraped(Process):
 
     def metrics(self) -> str:
         # This is plain HTTP, so `verify` only saves loading the CA bundle.
-        return httpx.get(f"{self.admin_url}/metrics", trust_env=False, verify=False).raise_for_status().text
+        return (
+            httpx.get(f"{self.admin_url}/metrics", trust_env=False, verify=False, timeout=60)
+            .raise_for_status()
+            .text
+        )
 
     def metric(self, name: str, /, **labels: str) -> float:
         """The sum of the samples that have this name and these labels; 0 if there are none."""
