@@ -9,12 +9,13 @@ from functools import partial
 
 from benchmarks.fleet.clock import Clock
 from benchmarks.fleet.server import Request, Server
+from corral_gateway.scheduling.candidate import Candidate
 from corral_gateway.scheduling.fleet import HostConfig
 from corral_gateway.scheduling.loaded_models import LoadedModel
 from corral_gateway.scheduling.prefix import Prefix
 from corral_gateway.scheduling.scheduler import TICK, Scheduler
 from corral_gateway.scheduling.speed import Timing
-from corral_gateway.scheduling.ticket import Candidate, Ending, Plan, Ticket
+from corral_gateway.scheduling.ticket import Ending, Plan, Ticket
 
 _PROBE_INTERVAL = 2.0
 _BYTES_PER_TOKEN = 4

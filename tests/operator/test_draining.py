@@ -6,7 +6,7 @@ from unittest.mock import AsyncMock
 import pytest
 
 from corral_gateway.inference.keep_alive import KeepAlive
-from corral_gateway.scheduling.ticket import Candidate
+from corral_gateway.scheduling.candidate import Candidate
 from corral_operator.reports import GatewayView, MergedReports
 from corral_pool.report import Report
 from tests.gateway import pools

@@ -2,12 +2,13 @@
 
 import math
 
+from corral_gateway.scheduling.candidate import Candidate
 from corral_gateway.scheduling.fleet import HostConfig
 from corral_gateway.scheduling.loaded_models import LoadedModel
 from corral_gateway.scheduling.prefix import Prefix
 from corral_gateway.scheduling.scheduler import TICK, Scheduler
 from corral_gateway.scheduling.speed import Timing
-from corral_gateway.scheduling.ticket import Candidate, Ending, Plan, Ticket
+from corral_gateway.scheduling.ticket import Ending, Plan, Ticket
 
 
 class Bench:
@@ -20,13 +21,16 @@ class Bench:
     def server_model(self, host, model="m"):
         return self.scheduler.server_model(self.hosts[host], model, self.parallel)
 
-    def plan(self, model="m", priorities=None, contexts=None, load_options=(), **fields):
+    def plan(self, model="m", priorities=None, contexts=None, floor=0, **fields):
+        """`contexts` fixes the context on those hosts, as a route does. `floor` is a client's `num_ctx`."""
         candidates = tuple(
             Candidate(
                 self.server_model(name, model),
-                load_options,
+                (),
                 (contexts or {}).get(name),
                 (priorities or {}).get(name, 0),
+                fixed=name in (contexts or {}),
+                floor=floor,
             )
             for name in self.hosts
         )
@@ -41,7 +45,9 @@ class Bench:
         if isinstance(plan, str):
             plan = self._plans.setdefault(plan, self.plan(plan))
         self.now += 0.001
-        ticket = Ticket(plan, Prefix(prompt), len(prompt) / 4, max_output, **fields)
+        ticket = Ticket(
+            plan, Prefix(prompt), len(prompt) / 4, max_output, **{"context": len(prompt) // 3} | fields
+        )
         self._note(self.scheduler.submit(ticket, self.now))
         return ticket
 

@@ -122,9 +122,9 @@ def test_a_model_that_expired_teaches_no_limit():
     assert where(bench.ask("x")) == "a"
 
 
-def test_another_num_ctx_is_a_reload():
+def test_another_fixed_num_ctx_is_a_reload():
     bench = Bench("a", "b", parallel=2)
-    large = bench.plan(load_options=(("num_ctx", 8192),), contexts={"a": 8192, "b": 8192})
+    large = bench.plan(contexts={"a": 8192, "b": 8192})
     first = bench.done(bench.ask())
     ticket = bench.ask(large)
     assert (where(ticket) != first, ticket.lease.reason) == (True, "cold load")
@@ -170,7 +170,7 @@ def test_open_breakers_never_leave_a_model_without_a_server():
 
 
 @pytest.mark.parametrize(
-    ("ending", "tries"), [(Ending.CRASHED, 2), (Ending.FAILED, 3), (Ending.UNREACHABLE, 8)]
+    ("ending", "tries"), [(Ending.REJECTED, 3), (Ending.FAILED, 3), (Ending.UNREACHABLE, 8)]
 )
 def test_retries_have_a_budget(ending, tries):
     bench = _warm(*"abcdefgh")

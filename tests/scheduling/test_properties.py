@@ -7,15 +7,16 @@ from hypothesis import Phase, example, given, settings
 from hypothesis import strategies as st
 
 from corral_gateway.scheduling.breaker import FAILURE_THRESHOLD, Breaker
+from corral_gateway.scheduling.candidate import Candidate
 from corral_gateway.scheduling.fleet import HostConfig
 from corral_gateway.scheduling.loaded_models import LoadedModel
 from corral_gateway.scheduling.prefix import Prefix
 from corral_gateway.scheduling.scheduler import Scheduler
 from corral_gateway.scheduling.speed import Timing
-from corral_gateway.scheduling.ticket import Candidate, Ending, Plan, Ticket, peer_ticket
+from corral_gateway.scheduling.ticket import Ending, Plan, Ticket, peer_ticket
 
 MODELS = "xyz"
-LOAD_OPTIONS = ((), (("num_ctx", 8192),))
+LOAD_OPTIONS = ((), (("num_gpu", 8),))
 
 
 class Request(Ticket):
@@ -38,6 +39,14 @@ class Chaos:
             if ticket.lease:
                 server_model = ticket.lease.candidate.server_model
                 self.running.append(ticket)
+                candidate, context = ticket.lease.candidate, ticket.lease.context
+                if (
+                    context
+                    and not candidate.fixed
+                    and server_model.host.config.loads
+                    and ticket.lease.num_ctx
+                ):
+                    assert context >= min(max(ticket.context, candidate.floor), candidate.most)
                 assert server_model.host.config.up
                 assert not server_model.host.config.drain
                 assert (
@@ -68,7 +77,12 @@ class Chaos:
                 backends = tuple(
                     tuple(
                         Candidate(
-                            server_model, load_options, 8192 if load_options else None, rng.choice([0, 0, 1])
+                            server_model,
+                            load_options,
+                            8192 if load_options else None,
+                            rng.choice([0, 0, 1]),
+                            fixed=bool(load_options),
+                            floor=rng.choice([0, 0, 0, 6000]),
                         )
                         for server_model in server_models
                         if server_model.model.weights == wanted
@@ -84,6 +98,7 @@ class Chaos:
         name = self.rng.choice(MODELS), LOAD_OPTIONS[self.rng.random() < 0.1]
         prompt = random.Random(self.rng.randrange(4)).randbytes(self.rng.choice([10, 1000, 20_000]))
         ticket = Request(self.plans[name], Prefix(prompt), len(prompt) / 4, 100)
+        ticket.context = self.rng.choice([1, 1, 1, 4]) * len(prompt) // 3
         ticket.name = name
         ticket.caller, ticket.priority = self.rng.choice([("ann", 0), ("bob", 0), ("batch", 2)])
         self.waiting.append(ticket)
@@ -138,7 +153,7 @@ class Chaos:
     def probe(self):
         host = self.rng.choice(list(self.scheduler.hosts.values()))
         seen = {
-            server_model: LoadedModel(self.rng.choice([4096, 8192]))
+            server_model: LoadedModel(self.rng.choice([4096, 8192]), gpu_share=self.rng.choice([1, 1, 0.5]))
             for server_model in host.server_models.values()
             if self.rng.random() < 0.5
         }

@@ -21,7 +21,11 @@ MODELS = ("zebra:latest", "m:latest", "a-embed:latest")
 def shared(tmp_path_factory):
     with FakeOllama(models=MODELS, loaded=MODELS) as server:
         keys = [key("ann"), key("bob", models="zebra,a-embed"), key("cy"), key("di", models="a-embed")]
-        manifests = [endpoint("a", server), route("pirate", "m", agent={"systemPrompt": "Arr."}), *keys]
+        manifests = [
+            endpoint("a", server, maxContext=4096),
+            route("pirate", "m", agent={"systemPrompt": "Arr."}),
+            *keys,
+        ]
         with Pool(tmp_path_factory.mktemp("chat"), manifests, sessions=True) as pool:
             yield server, pool
 
@@ -220,7 +224,7 @@ def test_a_tool_result_is_shortened_for_the_model_and_stored_whole(serve, server
     model = server.intercept = Counting(bytes_per_token=1, tool="report")
     with McpServer({"report": report}) as tools:
         agent = {"mcpServers": [{"name": "lab", "url": tools.url}]}
-        pool = serve(endpoint("a", server), route("clerk", "m", agent=agent), sessions=True)
+        pool = serve(endpoint("a", server, maxContext=4096), route("clerk", "m", agent=agent), sessions=True)
         chat = said(pool, model="clerk")
     assert (chat["output"], len(tools.calls)) == ("Fine.", 1)
     assert model.turns[-1][-1]["content"].startswith(words(400))

@@ -7,7 +7,6 @@ from corral_gateway.api.sessions.chat_model import to_wire
 from corral_gateway.api.sessions.records import Message
 from corral_gateway.api.sessions.titles import title_of
 from corral_gateway.config.settings import CannotStart, Settings, read_ttl
-from corral_gateway.errors import GatewayError
 
 texts = st.text(st.sampled_from("ab \nü語🐎"), max_size=200)
 turns = st.builds(
@@ -62,17 +61,18 @@ def test_only_tool_results_are_shortened_and_they_say_so(history, size):
 
 
 @pytest.mark.parametrize(
-    ("status", "message", "expected"),
+    ("text", "kept"),
     [
-        (400, "the input length exceeds the context length", True),
-        (400, "request (900 tokens) exceeds the available context size (512 tokens)", True),
-        (400, "This model's maximum context length is 512 tokens", True),
-        (400, "m does not support tools", False),
-        (500, "no memory for this context size", False),
+        ("Ann has 3 horses. She rides on", "Ann has 3 horses."),
+        ('He said "No." Then it cost 3.', 'He said "No."'),
+        ("1. Oats\n2. Hay and", "1. Oats"),
+        ("馬が三頭いる。名前は", "馬が三頭いる。"),
+        ("See example.com for", ""),
+        ("It is whole!", "It is whole!"),
     ],
 )
-def test_a_servers_words_for_a_long_prompt(status, message, expected):
-    assert fit.is_context_overflow(GatewayError(status, message)) is expected
+def test_a_sentence_that_was_cut_off_is_dropped(text, kept):
+    assert fit.whole_sentences(text) == kept
 
 
 def test_results_carry_the_ids_of_their_calls():

@@ -10,6 +10,7 @@ from corral_gateway.api.dependencies import Exchange
 from corral_gateway.config.settings import Settings
 from corral_gateway.errors import GatewayError, UnknownModel
 from corral_gateway.http.exchange import HttpExchange
+from corral_gateway.inference.dispatcher import Dispatcher
 from corral_gateway.inventory import listings
 from corral_gateway.inventory.catalog import ServedModel
 from corral_gateway.inventory.inventory import Inventory
@@ -23,7 +24,7 @@ def json_response(content: object, dialect: Dialect = ollama.DIALECT) -> Respons
     return Response(encode(content), media_type=dialect.json_type.decode())
 
 
-def discovery_routes(inventory: Inventory, settings: Settings) -> APIRouter:
+def discovery_routes(inventory: Inventory, dispatcher: Dispatcher, settings: Settings) -> APIRouter:
     router = APIRouter()
 
     async def listed_model(model: str, exchange: HttpExchange) -> ServedModel:
@@ -44,7 +45,9 @@ def discovery_routes(inventory: Inventory, settings: Settings) -> APIRouter:
 
     @router.api_route("/api/tags", methods=["GET", "HEAD"])
     async def tags(exchange: Exchange) -> Response:
-        return json_response({"models": listings.tags(inventory.served_models_for(exchange.caller))})
+        return json_response(
+            {"models": listings.tags(inventory.served_models_for(exchange.caller), dispatcher.context_of)}
+        )
 
     @router.get("/api/ps")
     async def running(exchange: Exchange) -> Response:
@@ -75,7 +78,7 @@ def discovery_routes(inventory: Inventory, settings: Settings) -> APIRouter:
                     answer = await probe.show(target.model.name, verbose=verbose)
             except ProbeFailed as failure:
                 raise GatewayError(503, f"server {server.title} failed: {failure}", retry_after=2) from None
-        return json_response(listings.show(served_model, target, answer))
+        return json_response(listings.show(served_model, target, answer, dispatcher.context_of(served_model)))
 
     @router.post("/v1/messages/count_tokens")
     async def count_tokens(exchange: Exchange) -> Response:

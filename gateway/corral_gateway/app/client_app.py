@@ -71,7 +71,7 @@ def _routers(gateway: Gateway) -> list[APIRouter]:
     )
     models = ChatModels(gateway.inference, inventory, dispatcher, settings.default_model)
     return [
-        discovery_routes(inventory, settings),
+        discovery_routes(inventory, dispatcher, settings),
         management_routes(inventory, settings),
         reference_routes(),
         sessions.health_routes(inventory, dispatcher, store),

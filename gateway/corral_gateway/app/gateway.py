@@ -51,7 +51,13 @@ class Gateway:
         self.dispatcher = dispatcher = Dispatcher(inventory, scheduler, coordinator, self.budget)
         self._keep_alive = keep_alive = KeepAlive(ModelControl(upstream))
         self.inference = Inference(
-            inventory, dispatcher, coordinator, upstream, keep_alive, lambda: authenticator.keyring
+            inventory,
+            dispatcher,
+            coordinator,
+            upstream,
+            keep_alive,
+            lambda: authenticator.keyring,
+            truncate=settings.truncate,
         )
         self._warmer = Warmer(self.inference, dispatcher, keep_alive)
         gauges = Gauges(inventory, scheduler, coordinator if settings.valkey else None)
@@ -86,6 +92,7 @@ class Gateway:
             await self._puller.aclose()
         await self.inventory.aclose()  # first, as a probe can start a load
         await self._warmer.aclose()
+        await self.inference.aclose()
         await self._keep_alive.aclose()
         await self.coordinator.aclose()
         self.recorder.close()

@@ -74,4 +74,10 @@ async def relay(inference: Inference, exchange: HttpExchange, operation: Operati
 
 def _placement_headers(placement: Placement) -> list[Header]:
     headers = [(b"x-corral-endpoint", placement.target.server.title.encode())]
-    return [*headers, (b"x-corral-reason", placement.reason.encode())] if placement.reason else headers
+    if placement.reason:
+        headers.append((b"x-corral-reason", placement.reason.encode()))
+    if placement.context:
+        headers.append((b"x-corral-context", b"%d" % placement.context))
+    if placement.truncated:
+        headers.append((b"x-corral-truncated", b"true"))
+    return headers

@@ -1,7 +1,9 @@
 """One try at one server: send the request, and pass the reply to the sink."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from time import monotonic
+
+from msgspec.structs import replace
 
 from corral_gateway import limits
 from corral_gateway.errors import ConnectionLost, GatewayError, UpstreamError
@@ -11,12 +13,21 @@ from corral_gateway.inference.keep_alive import WARM_SECONDS
 from corral_gateway.inventory.catalog import ServedModel
 from corral_gateway.upstream.client import Upstream, UpstreamResponse
 from corral_gateway.wire import operations
-from corral_gateway.wire.dialect import Destination, Reply
+from corral_gateway.wire.dialect import Cut, Destination, Reply
 from corral_pool.snapshot import DEFAULT_THINK_LEVEL
 
 
 class Attempt:
-    __slots__ = ("_deadline", "_job", "_served_model", "_sink", "first_byte", "placement", "reply")
+    __slots__ = (
+        "_deadline",
+        "_job",
+        "_served_model",
+        "_sink",
+        "first_byte",
+        "placement",
+        "reply",
+        "translates",
+    )
 
     def __init__(
         self, job: Job, served_model: ServedModel, placement: Placement, sink: Sink, deadline: Deadline
@@ -25,9 +36,20 @@ class Attempt:
         self.placement = placement
         self.reply: Reply | None = None  # None while the server has done no work
         self.first_byte: float | None = None  # when the sink's stream began
+        self.translates = False  # as the server is known to lack the client's route
 
-    async def run(self, upstream: Upstream, on_first_byte: Callable[[float], None]) -> bytes:
-        """Returns the part of the reply that the sink has not had."""
+    async def run(
+        self,
+        upstream: Upstream,
+        on_first_byte: Callable[[float], None],
+        num_ctx: int | None = None,
+        cut: Cut | None = None,
+        see_context: Callable[[], Awaitable[int | None]] | None = None,
+    ) -> bytes:
+        """Returns the part of the reply that the sink has not had.
+
+        `see_context` finds the context that runs, once the server's reply has shown that the model is loaded.
+        """
         job, target = self._job, self.placement.target
         operation, request, server, headers = job.operation, job.request, target.server, job.upstream_headers
         if job.trace is not None:
@@ -35,21 +57,7 @@ class Attempt:
         needs = operation.needs
         if needs and server.is_ollama and needs not in (target.model.capabilities or [needs]):
             raise GatewayError(400, f'"{request.model}" does not support {needs}')
-        options, protocol, model = target.backend.options, server.endpoint.protocol, target.model.name
-        route = self._served_model.route
-        keep_alive, think_level = (
-            (route.keep_alive, route.think_level) if route else (None, DEFAULT_THINK_LEVEL)
-        )
-        if server.endpoint.models and not job.caller.admin and target.is_warm:
-            # The client's own value could unload a warm model.
-            keep_alive = keep_alive if keep_alive and not 0 < keep_alive < WARM_SECONDS else WARM_SECONDS
-        outbound = operations.outbound(
-            operation,
-            request,
-            Destination(
-                model, protocol, options, keep_alive, think_level, capabilities=target.model.capabilities
-            ),
-        )
+        outbound = operations.outbound(operation, request, self._destination(num_ctx, cut))
         if isinstance(outbound, bytes):
             return outbound
         self.reply = reply = outbound.reply
@@ -64,13 +72,32 @@ class Attempt:
         try:
             if response.status != 200:
                 self.reply = None
-                raise await response.error(model, request.model)
+                raise await response.error(target.model.name, request.model)
+            if see_context is not None:
+                self.placement = replace(self.placement, context=await see_context())
             # Ollama answers a load call with one plain object, even when asked to stream.
             if request.stream and response.streams:
                 return await self._pump(response, reply, on_first_byte)
             return reply.plain(await response.read_all(limits.UPSTREAM_REPLY_BYTES))
         finally:
             response.close()
+
+    def _destination(self, num_ctx: int | None, cut: Cut | None) -> Destination:
+        job, target, route = self._job, self.placement.target, self._served_model.route
+        server, options = target.server, target.backend.options
+        if num_ctx and server.is_ollama:
+            options = options | {"num_ctx": num_ctx}
+        keep_alive, think_level = (
+            (route.keep_alive, route.think_level) if route else (None, DEFAULT_THINK_LEVEL)
+        )
+        if server.endpoint.models and not job.caller.admin and target.is_warm:
+            # The client's own value could unload a warm model.
+            keep_alive = keep_alive if keep_alive and not 0 < keep_alive < WARM_SECONDS else WARM_SECONDS
+        self.translates = server.missing_routes.get(job.operation.path, 0.0) > self.placement.at
+        protocol, model = server.endpoint.protocol, target.model
+        return Destination(
+            model.name, protocol, options, keep_alive, think_level, self.translates, model.capabilities, cut
+        )
 
     async def _pump(
         self, response: UpstreamResponse, reply: Reply, on_first_byte: Callable[[float], None]

@@ -6,21 +6,25 @@ from time import monotonic
 from zlib import crc32
 
 from corral_gateway.access.body_budget import BodyBudget, HeldBody
+from corral_gateway.inference import fit
 from corral_gateway.inference.job import Job
+from corral_gateway.inference.metering import longest_answer
 from corral_gateway.inference.plans import JobTicket, Plans, TargetCandidate, candidate_of
 from corral_gateway.inference.routing import opening
 from corral_gateway.inventory.catalog import UNLISTED, ServedModel, Target
 from corral_gateway.inventory.inventory import Inventory
 from corral_gateway.inventory.servers import LiveServer
+from corral_gateway.scheduling.choices import most_context
 from corral_gateway.scheduling.fleet import Host
 from corral_gateway.scheduling.prefix import Prefix
-from corral_gateway.scheduling.scheduler import MOST_CRASHES, TICK, Scheduler
+from corral_gateway.scheduling.scheduler import TICK, Scheduler
 from corral_gateway.scheduling.speed import Timing
 from corral_gateway.scheduling.ticket import Denial, Ending, Lease, Plan, Ticket
 from corral_gateway.sharing.local import LocalCoordinator
 from corral_gateway.wire.usage import estimate_tokens
 
 _NO_PLAN = Plan("", ())
+_PROBE_WAIT = 0.5  # a newer Ollama's /api/ps can block while another model loads
 
 
 class Dispatcher:
@@ -28,7 +32,8 @@ class Dispatcher:
         self, inventory: Inventory, scheduler: Scheduler, coordinator: LocalCoordinator, budget: BodyBudget
     ) -> None:
         self.scheduler = scheduler
-        self.on_load: Callable[[Target], None] = lambda target: None  # told of each load that we caused
+        # Told of each load that we caused, and whether it grew the context.
+        self.on_load: Callable[[Target, bool], None] = lambda target, grown: None
         # The warmer's: a load that the scheduler has placed, a host gone, and a probe of a warm model's host.
         self.on_placed_load: Callable[[Ticket], None] = lambda ticket: self.finish(ticket, Ending.NEUTRAL)
         self.on_host_down: Callable[[Host], None] = lambda host: None
@@ -47,11 +52,12 @@ class Dispatcher:
     def ticket_for(self, job: Job) -> JobTicket:
         prompt, embeds, caller = job.request.prompt, job.operation.embeds, job.caller
         load_options, max_output = job.operation.requirements(job.request)
-        return JobTicket(
+        tokens, max_output = estimate_tokens(prompt), max_output if prompt and not embeds else 0
+        ticket = JobTicket(
             _NO_PLAN,
             Prefix(b"" if embeds else prompt),
-            estimate_tokens(prompt),
-            max_output if prompt and not embeds else 0,
+            tokens,
+            max_output,
             caller.account,
             caller.priority,
             crc32(opening(job.request)) if self._coordinator.split > 1 and not embeds else None,
@@ -59,6 +65,8 @@ class Dispatcher:
             served_model=job.served_model,
             load_options=load_options,
         )
+        ticket.context = fit.with_answer(fit.prompt_tokens(job, tokens), longest_answer(ticket))
+        return ticket
 
     def submit(self, ticket: JobTicket) -> None:
         """Asks for a slot. The ticket must be given to `finish`, whatever happens."""
@@ -74,9 +82,8 @@ class Dispatcher:
         """Waits for a slot that the other replicas agree to. None if the ticket is denied."""
         while True:
             await self._decision(ticket)
-            has_nowhere = ticket.denial is Denial.UNAVAILABLE and ticket.crashes < MOST_CRASHES
             if (
-                has_nowhere
+                ticket.denial is Denial.UNAVAILABLE
                 and not ticket.background
                 and any(s.health == "unknown" for s in self._inventory.servers)
             ):
@@ -100,6 +107,27 @@ class Dispatcher:
         """Notes that the server's first byte has come."""
         self.scheduler.started(ticket, now)
         self._probe_after_load(ticket)
+
+    def loaded(self, ticket: Ticket) -> None:
+        """Notes that the ticket's model is loaded, which a reply proves even if it is of no use."""
+        self.scheduler.started(ticket, monotonic(), answers=False)
+        self._probe_after_load(ticket)
+
+    async def see_context(self, ticket: JobTicket) -> int | None:
+        """Notes that the ticket's model is loaded, and returns its context. Only a probe shows a default."""
+        lease = ticket.lease
+        assert lease is not None
+        is_unseen = fit.is_default_unseen(ticket, lease)
+        self.loaded(ticket)
+        if is_unseen:
+            if watcher := self._inventory.watcher_of(candidate_of(lease).target.server):
+                await asyncio.wait([watcher.probe_now(listing=False)], timeout=_PROBE_WAIT)
+            lease.candidate.server_model.contexts.failed_probes += lease.runner.context is None
+        return lease.context
+
+    def judge(self, lease: Lease, ending: Ending) -> None:
+        """Passes on what a check has shown about the lease's server."""
+        self._wake(self.scheduler.judge(lease, ending, monotonic()))
 
     def retry(self, ticket: JobTicket, ending: Ending, timing: Timing | None = None) -> None:
         """Gives the ticket's slot back, and asks for another."""
@@ -125,14 +153,25 @@ class Dispatcher:
     def waiting(self) -> Iterator[JobTicket]:
         return (ticket for ticket in self.scheduler.queues if isinstance(ticket, JobTicket))
 
-    def context_of(self, served_model: ServedModel) -> int | None:
-        """The most context that the model's first backend runs with on a server that is up, if known."""
+    def context_of(self, served_model: ServedModel, *, fallbacks: bool = True) -> int | None:
+        """The most context that a client of this name can have, if that is known."""
         if self._outdated:
             self._replan()
-        for targets in served_model.choices:
-            if up := [target for target in targets if target.server.health == "up"]:
-                return max(self._plans.candidate(target).context or 0 for target in up) or None
-        return None
+        backends = [
+            up for targets in served_model.choices if (up := [t for t in targets if t.server.health == "up"])
+        ]
+        stated = served_model.route.context_length if served_model.route else None
+        sizes = (
+            self._plans.candidate(target).context_to_report(stated)
+            for targets in (backends or served_model.choices)[: None if fallbacks else 1]
+            for target in targets
+        )
+        return max(filter(None, sizes), default=None)
+
+    def most_context(self, ticket: JobTicket, *, elsewhere: bool) -> int:
+        """The largest context that the ticket can still get, perhaps only on servers besides its own."""
+        besides = ticket.lease.candidate.server_model if elsewhere and ticket.lease else None
+        return most_context(ticket, monotonic(), besides)
 
     def degraded(self, server: LiveServer) -> str:
         """Why a server that passes its probes is avoided; empty if it is not."""
@@ -177,6 +216,9 @@ class Dispatcher:
             self._wake(
                 self.scheduler.observe(host, self._plans.loaded_models(server, now), server.loaded_at, now)
             )
+            if not models_changed and any(runner.is_unneeded for runner in host.runners.values()):
+                for candidate in self._plans.oversized(server):
+                    self._wake(self.scheduler.warm(candidate, now))
             if not models_changed and any(model.warm for model in server.endpoint.models):
                 self._keep_warm(server, now)
 
@@ -227,6 +269,6 @@ class Dispatcher:
         target = candidate_of(lease).target
         if lease.loads:
             lease.loads = False
-            self.on_load(target)
+            self.on_load(target, lease.candidate.is_grown(lease.num_ctx))
         if watcher := self._inventory.watcher_of(target.server):
             watcher.probe_now(listing=False)

@@ -1,8 +1,8 @@
 """What a failure means: whether to retry, whom to blame, and what to tell the caller. Pure."""
 
-import hashlib
 import math
 import re
+from collections.abc import Iterable
 
 from corral_gateway.errors import (
     ConnectionLost,
@@ -13,15 +13,12 @@ from corral_gateway.errors import (
     UpstreamTimeout,
 )
 from corral_gateway.inference.job import Job
-from corral_gateway.inference.plans import JobTicket, TargetCandidate, candidate_of
+from corral_gateway.inference.plans import JobTicket
 from corral_gateway.inventory.catalog import ServedModel
-from corral_gateway.scheduling.scheduler import MOST_CRASHES
-from corral_gateway.scheduling.ticket import NO_SERVER_FAULT, Denial, Ending, Lease
+from corral_gateway.scheduling.ticket import NO_SERVER_FAULT, UNCONFIRMED, Denial, Ending, Lease
 
-QUARANTINE_SECONDS = 60
-_MOST_QUARANTINED = 1024
-_SMALLEST_DEFAULT_CONTEXT = 2048
-_DOES_NOT_FIT = "does_not_fit"
+DOES_NOT_FIT = "does_not_fit"
+_MOST_REJECTIONS = 2
 
 _ENDINGS: dict[type[GatewayError], Ending] = {
     Unreachable: Ending.UNREACHABLE,
@@ -40,43 +37,41 @@ _NO_MEMORY = re.compile(
 
 
 def may_retry(ticket: JobTicket, *, was_seen: bool) -> bool:
-    """Whether a job goes back to the queue after an UpstreamError. No other error is ever retried.
+    """Whether a job goes back to the queue after an UpstreamError.
 
-    It does unless its caller has seen a part of the answer. The scheduler then denies it if no untried
-    server is left, after `choices.TRIES` failures, or after `MOST_CRASHES` crashes.
+    It does unless its caller has seen a part of the answer, or it has itself made two servers fail. The
+    scheduler then denies it if no untried server is left, or after `choices.TRIES` failures.
     """
-    return not (was_seen or ticket.background)
+    return not (was_seen or ticket.background or ticket.rejections >= _MOST_REJECTIONS)
 
 
 def ending_of(error: GatewayError, lease: Lease, *, background: bool) -> Ending:
-    """What the error says about the server, for its breakers."""
+    """What the error says about the server. An error reply says nothing until a check confirms it."""
     ending = _ENDINGS.get(type(error), Ending.NEUTRAL)
     if type(error) is UpstreamError:
-        candidate = candidate_of(lease)
-        has_fitted = not lease.cold and lease.runner.load_options == candidate.load_options
-        if not has_fitted and _NO_MEMORY.search(error.message) and _costly_options(candidate):
+        has_fitted = not lease.cold and lease.runner.load_options is not None
+        if not has_fitted and _NO_MEMORY.search(error.message) and costly_options(lease):
             return Ending.TOO_LARGE
-        return Ending.CRASHED if _CRASH.search(error.message) else Ending.FAILED
-    # Only the breaker keeps the scheduler from trying its own load again at every probe.
-    is_refused_load = background and ending in NO_SERVER_FAULT and not error.cause
+        ending = Ending.CRASHED if is_crash(error.message) else Ending.REJECTED
+    # A load of our own is a minimal request. Only the breaker keeps it from being tried at every probe.
+    is_refused_load = background and ending in (*NO_SERVER_FAULT, *UNCONFIRMED) and not error.cause
     return Ending.FAILED if is_refused_load else ending
 
 
-def _costly_options(candidate: TargetCandidate) -> list[str]:
-    """The client's own load options that can make a model need more memory than it usually does."""
-    server_model = candidate.server_model
-    usual = server_model.context or server_model.host.default_context or _SMALLEST_DEFAULT_CONTEXT
-    return [
-        f"{name} {value:.0f}"
-        for name, value in candidate.client_options
-        if name not in ("num_thread", "use_mmap") and (name != "num_ctx" or value > usual)
-    ]
+def is_crash(message: str) -> bool:
+    return _CRASH.search(message) is not None
 
 
-def too_large(job: Job, candidate: TargetCandidate, error: UpstreamError) -> GatewayError:
-    options = " and ".join(_costly_options(candidate))
-    message = f"model '{job.request.model}' does not fit into memory with {options}: {error.message}"
-    return GatewayError(400, message, cause=_DOES_NOT_FIT)
+def costly_options(lease: Lease) -> list[str]:
+    """The load options with which the model may need more memory than it usually does."""
+    candidate = lease.candidate
+    grown = [("num_ctx", lease.num_ctx)] if candidate.is_grown(lease.num_ctx) else []
+    return [f"{name} {value:.0f}" for name, value in (*grown, *candidate.costly_options)]
+
+
+def too_large(job: Job, options: Iterable[str], reason: str) -> GatewayError:
+    message = f"model '{job.request.model}' does not fit into memory with {' and '.join(options)}: {reason}"
+    return GatewayError(400, message, cause=DOES_NOT_FIT)
 
 
 def denial(ticket: JobTicket, failure: GatewayError | None) -> GatewayError:
@@ -90,6 +85,10 @@ def denial(ticket: JobTicket, failure: GatewayError | None) -> GatewayError:
         return GatewayError(503, message, retry_after=pause, cause="queue_full")
     if ticket.denial is Denial.REVOKED:
         return revoked()
+    too_small = [c for candidates in ticket.plan.backends for c in candidates if not c.floor_fits]
+    if too_small and not failure:
+        reason = f"a context of {too_small[0].server_model.contexts.no_memory_at} has just run out of it"
+        return too_large(ticket.job, [f"num_ctx {too_small[0].floor}"], reason)
     return failure or unavailable(model, ticket.served_model)
 
 
@@ -102,47 +101,3 @@ def unavailable(model: str, served_model: ServedModel) -> GatewayError:
     out = [f"{s.title} ({s.problem or 'draining'})" for s in servers if s.problem or s.endpoint.drain]
     why = f"every server that has it is down: {', '.join(out[:5])}" if out else "no server has it"
     return GatewayError(503, f"model '{model}' is unavailable: {why}", retry_after=2)
-
-
-class Quarantine:
-    """Refuses, for a while, a repeat of a job that harmed every server it met.
-
-    SDKs retry by themselves. A prompt that crashes runners would crash the rest, and a load that does not
-    fit may first evict every other model.
-    """
-
-    def __init__(self) -> None:
-        self._held: dict[object, tuple[float, str]] = {}  # until when, and why
-
-    def note(self, ticket: JobTicket, failure: GatewayError | None, now: float) -> None:
-        """Takes a job that has ended without an answer."""
-        if ticket.crashes >= MOST_CRASHES:
-            self._hold(
-                _prompt_key(ticket), f"this prompt has just crashed the model on {MOST_CRASHES} servers", now
-            )
-        elif failure and failure.cause == _DOES_NOT_FIT and ticket.denial is Denial.UNAVAILABLE:
-            self._hold(_options_key(ticket), failure.message, now)
-
-    def check(self, ticket: JobTicket, now: float) -> None:
-        while self._held and next(iter(self._held.values()))[0] <= now:
-            del self._held[next(iter(self._held))]
-        if not self._held:
-            return
-        if held := self._held.get(_options_key(ticket)):
-            raise GatewayError(400, held[1], cause=_DOES_NOT_FIT)
-        if held := self._held.get(_prompt_key(ticket)):
-            raise GatewayError(503, held[1], retry_after=QUARANTINE_SECONDS, cause="quarantined")
-
-    def _hold(self, key: object, reason: str, now: float) -> None:
-        self._held.pop(key, None)  # so that the earliest to end stays first
-        self._held[key] = now + QUARANTINE_SECONDS, reason
-        if len(self._held) > _MOST_QUARANTINED:
-            del self._held[next(iter(self._held))]
-
-
-def _prompt_key(ticket: JobTicket) -> object:
-    return ticket.served_model.name, hashlib.sha256(ticket.job.request.prompt).digest()
-
-
-def _options_key(ticket: JobTicket) -> object:
-    return ticket.served_model.name, ticket.caller, ticket.load_options

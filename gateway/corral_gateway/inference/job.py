@@ -50,6 +50,8 @@ class Placement(Struct, frozen=True):
     reason: str  # why the scheduler chose it
     at: float
     cached_share: float = 0.0  # of the prompt, as the scheduler expects
+    context: int | None = None  # if it is known
+    truncated: bool = False  # the prompt did not fit, and was cut as asked
 
 
 class Outcome(Struct, frozen=True):

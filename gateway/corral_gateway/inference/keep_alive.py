@@ -25,7 +25,7 @@ class KeepAlive:
         runner = _runner(candidate)
         if runner and not runner.busy and runner.expires < now + _RENEW_BELOW:
             runner.expires = now + WARM_SECONDS
-            self._send(candidate, WARM_SECONDS)
+            self._send(candidate, runner, WARM_SECONDS)
 
     def after_request(self, lease: Lease, seconds: float) -> None:
         """Sets the time of the model that has just answered, unless another is about to take its place."""
@@ -35,21 +35,22 @@ class KeepAlive:
             return
         # A runner keeps the value, so once is enough while more requests follow.
         if lease.cold or not server_model.model.waiting:
-            self._send(candidate, seconds)
+            self._send(candidate, runner, seconds)
 
     async def aclose(self) -> None:
         """Lets the calls that are out arrive, which takes at most a probe's time."""
         await asyncio.gather(*self._calls.values())
 
-    def _send(self, candidate: TargetCandidate, seconds: float) -> None:
+    def _send(self, candidate: TargetCandidate, runner: Runner, seconds: float) -> None:
         if candidate.server_model not in self._calls:
-            self._calls[candidate.server_model] = asyncio.create_task(self._call(candidate, seconds))
+            call = self._call(candidate, candidate.num_ctx_on(runner), seconds)
+            self._calls[candidate.server_model] = asyncio.create_task(call)
 
-    async def _call(self, candidate: TargetCandidate, seconds: float) -> None:
+    async def _call(self, candidate: TargetCandidate, num_ctx: int | None, seconds: float) -> None:
         try:
             with contextlib.suppress(GatewayError, TimeoutError):
                 async with asyncio.timeout(probe.TIMEOUT):
-                    await self._model_control.load(candidate, seconds)
+                    await self._model_control.load(candidate, num_ctx, seconds)
         finally:
             del self._calls[candidate.server_model]
 

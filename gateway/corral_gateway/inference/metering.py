@@ -22,7 +22,7 @@ def tokens_used(reply: Reply | None, ticket: JobTicket, now: float) -> Tokens | 
     if not (reply.finished or completion or ticket.job.request.stream) and (lease := ticket.lease):
         # A plain answer that was abandoned shows no tokens, but the server has been writing them.
         written = (now - lease.began) / lease.candidate.server_model.speed.seconds(OUTPUT)
-        completion = int(min(written, _max_output(ticket)))
+        completion = int(min(written, longest_answer(ticket)))
     return Tokens(
         prompt, completion, usage.prompt is None and prompt > 0, usage.completion is None and completion > 0
     )
@@ -30,7 +30,7 @@ def tokens_used(reply: Reply | None, ticket: JobTicket, now: float) -> Tokens | 
 
 async def reserve(coordinator: LocalCoordinator, ticket: JobTicket, limits: Limits, sink: Sink) -> int:
     """Takes an estimate from the caller's quota, or raises 429. `settle` must follow."""
-    tokens = reservation(limits, int(ticket.tokens), _max_output(ticket))
+    tokens = reservation(limits, int(ticket.tokens), longest_answer(ticket))
     await _admit(coordinator, ticket.caller, limits, tokens, sink)
     return tokens
 
@@ -58,7 +58,7 @@ async def _admit(
         raise over_limit(limits, balance, tokens, coordinator.split)
 
 
-def _max_output(ticket: JobTicket) -> float:
+def longest_answer(ticket: JobTicket) -> float:
     """The longest that the answer can be. A route's `num_predict` takes the place of the client's."""
     route = ticket.served_model.route
     if not (route and ticket.max_output):

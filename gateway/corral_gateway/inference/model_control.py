@@ -1,4 +1,4 @@
-"""Our own calls to an Ollama: loading and unloading."""
+"""Our own calls to a server: loading, unloading, and the minimal requests of checks."""
 
 import contextlib
 from collections.abc import Mapping
@@ -6,31 +6,46 @@ from collections.abc import Mapping
 from corral_gateway import limits
 from corral_gateway.errors import GatewayError
 from corral_gateway.inference.plans import TargetCandidate, candidate_of
+from corral_gateway.inventory.catalog import Target
 from corral_gateway.inventory.servers import LiveServer
 from corral_gateway.scheduling.ticket import Lease
 from corral_gateway.upstream.client import Upstream
-from corral_gateway.wire import ollama
-from corral_gateway.wire.body import encode
-from corral_gateway.wire.dialect import Operation
+from corral_gateway.wire import ollama, operations
+from corral_gateway.wire.body import Fields, encode
+from corral_gateway.wire.dialect import Destination, Operation
+from corral_pool.snapshot import DEFAULT_THINK_LEVEL
 
 
-def load_request(candidate: TargetCandidate, keep_alive: float | None = None) -> tuple[Operation, bytes]:
+def load_request(
+    candidate: TargetCandidate, num_ctx: int | None, keep_alive: float | None
+) -> tuple[Operation, bytes]:
     """A request that loads the model with the options that its requests run with, so that they find it."""
     model = candidate.target.model
-    options = {
-        name: bool(value) if name == "use_mmap" else int(value) for name, value in candidate.load_options
-    }
-    body = encode({"model": model.name, "options": options, "keep_alive": keep_alive})
-    return ollama.EMBED if "embedding" in model.capabilities else ollama.GENERATE, body
+    fields = {"model": model.name, "options": candidate.options_to_send(num_ctx), "keep_alive": keep_alive}
+    if "embedding" in model.capabilities:
+        return ollama.EMBED, encode(fields)
+    return ollama.GENERATE, encode(fields | {"shift": False} if candidate.reaches_api else fields)
 
 
 class ModelControl:
     def __init__(self, upstream: Upstream) -> None:
         self._upstream = upstream
 
-    async def load(self, candidate: TargetCandidate, keep_alive: float | None = None) -> None:
-        operation, body = load_request(candidate, keep_alive)
+    async def load(
+        self, candidate: TargetCandidate, num_ctx: int | None, keep_alive: float | None = None
+    ) -> None:
+        operation, body = load_request(candidate, num_ctx, keep_alive)
         await self._call(candidate.target.server, operation.path, body, {})
+
+    async def ask(
+        self, target: Target, operation: Operation, fields: Fields, headers: Mapping[str, str]
+    ) -> None:
+        """Runs a plain request on a server of any protocol, and discards the answer. Raises if it fails."""
+        server, model = target.server, target.model.name
+        request = operation.read(encode(fields | {"model": model}), b"")
+        to = Destination(model, server.endpoint.protocol, {}, None, DEFAULT_THINK_LEVEL)
+        if not isinstance(outbound := operations.outbound(operation, request, to), bytes):
+            outbound.reply.plain(await self._call(server, outbound.path, outbound.body, headers))
 
     async def make_room(self, lease: Lease) -> None:
         """Unloads the model that the scheduler chose. Ollama would choose by the names of the weights."""
@@ -44,11 +59,11 @@ class ModelControl:
 
     async def _call(
         self, server: LiveServer, path: str, body: bytes, upstream_headers: Mapping[str, str]
-    ) -> None:
+    ) -> bytes:
         response = await self._upstream.post(server, path, body, upstream_headers)
         try:
             if response.status != 200:
                 raise await response.error()
-            await response.read_all(limits.MIB)
+            return await response.read_all(limits.MIB)
         finally:
             response.close()

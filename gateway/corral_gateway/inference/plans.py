@@ -12,15 +12,16 @@ from corral_gateway.inference.routing import Tiers, embedding_tiers, generation_
 from corral_gateway.inventory.catalog import UNLISTED, ServedModel, Target
 from corral_gateway.inventory.inventory import Inventory
 from corral_gateway.inventory.servers import LiveServer, StoredModel
+from corral_gateway.scheduling.candidate import Candidate
 from corral_gateway.scheduling.fleet import Host, HostConfig, LoadOptions, ServerModel
 from corral_gateway.scheduling.loaded_models import LoadedModel
 from corral_gateway.scheduling.scheduler import Scheduler
-from corral_gateway.scheduling.ticket import Candidate, Lease, Plan, Ticket
+from corral_gateway.scheduling.ticket import Lease, Plan, Ticket
 from corral_gateway.sharing.local import LocalCoordinator
 from corral_gateway.wire.ollama import LOAD_OPTIONS
 from corral_pool.names import model_key
 from corral_pool.probe import Entry
-from corral_pool.snapshot import Backend, Queue
+from corral_pool.snapshot import Backend, Options, Queue
 
 # Ollama gives these one slot, whatever OLLAMA_NUM_PARALLEL says.
 _SERIAL_FAMILIES = frozenset(
@@ -28,6 +29,8 @@ _SERIAL_FAMILIES = frozenset(
     nemotron_h_omni""".split()  # noqa: SIM905
 )
 _MOST_PLANS = 4096
+_FREE_OPTIONS = ("num_thread", "use_mmap")  # load options that take no memory
+_LARGEST_NUM_CTX = 2**31
 
 
 @dataclass(slots=True, eq=False, kw_only=True)
@@ -39,6 +42,7 @@ class JobTicket(Ticket):
     load_options: LoadOptions  # the client's
     decided: asyncio.Future[None] | None = None
     waited: float = 0.0  # seconds, for slots
+    rejections: int = 0  # error replies that were not shown to be the server's fault
 
 
 @dataclass(frozen=True, slots=True, eq=False, kw_only=True)
@@ -46,7 +50,27 @@ class TargetCandidate(Candidate):
     """A candidate, with the model and server that it stands for."""
 
     target: Target
-    client_options: LoadOptions = ()  # those of `load_options` that only the client asks for
+    reaches_api: bool = True  # false for a route that can carry no load options
+
+    def options_to_send(self, num_ctx: int | None) -> Options:
+        """The load options of a request of our own, which is to find the runner of those of clients."""
+        options: Options = {
+            name: bool(value) if name == "use_mmap" else int(value) for name, value in self.load_options
+        }
+        return options | {"num_ctx": num_ctx} if num_ctx else options
+
+    def context_to_report(self, stated: int | None) -> int | None:
+        """The most context that it can have, if known. A route's `contextLength` may state less."""
+        server, model = self.target.server, self.target.model
+        if self.fixed and server.is_ollama:
+            return self.usual
+        is_known = model.longest_context or (server.is_ollama and server.endpoint.max_context)
+        return min(self.most, stated or self.most) if is_known else stated
+
+    @property
+    def usual_options(self) -> Options:
+        """The load options when no client sets any, and the context has not grown."""
+        return {name: value for name, value in self.target.backend.options.items() if name in LOAD_OPTIONS}
 
 
 def candidate_of(lease: Lease) -> TargetCandidate:
@@ -79,18 +103,29 @@ class Plans:
         self.warm = {server.title: [*self._warm_candidates(server)] for server in servers}
 
     def _warm_candidates(self, server: LiveServer) -> Iterator[TargetCandidate]:
-        """The server's warm models, each with the options of the first route that runs it there."""
-        routes = self._inventory.snapshot.routes if self._inventory.snapshot else ()
         for declared in server.endpoint.models:
             key = model_key(declared.name)
             if declared.warm and (model := server.models.get(key)) and model.show is not None:
-                backends = (backend for route in routes for backend in route.backends if backend.weight)
-                uses = (b for b in backends if model_key(b.model) == key and b.selects(server.endpoint))
-                candidate = self.candidate(
-                    Target(server, model, next(uses, Backend(model=key)), key, model.listed)
-                )
+                candidate = self._usual_candidate(server, key)
                 candidate.server_model.warm = True
                 yield candidate
+
+    def oversized(self, server: LiveServer) -> Iterator[TargetCandidate]:
+        """The server's loaded models whose grown context nobody needs any more."""
+        for key in server.loaded.keys() & server.models.keys():
+            server_model = self._server_model(server, server.models[key])
+            if (runner := server_model.host.runners.get(server_model.model)) and runner.is_unneeded:
+                yield self._usual_candidate(server, key)
+
+    def _usual_candidate(self, server: LiveServer, key: str) -> TargetCandidate:
+        """A stored model, with the options of the first route that runs it there."""
+        routes, model = (
+            self._inventory.snapshot.routes if self._inventory.snapshot else (),
+            server.models[key],
+        )
+        backends = (backend for route in routes for backend in route.backends if backend.weight)
+        uses = (b for b in backends if model_key(b.model) == key and b.selects(server.endpoint))
+        return self.candidate(Target(server, model, next(uses, Backend(model=key)), key, model.listed))
 
     def host(self, server: LiveServer) -> Host:
         endpoint = server.endpoint
@@ -100,6 +135,9 @@ class Plans:
             max_loaded=endpoint.max_loaded_models,
             loads=server.is_ollama,
             accepts_control=not endpoint.forward_client,
+            max_context=endpoint.max_context,
+            endpoint=endpoint.name,
+            kind=(endpoint.max_context, endpoint.priority),
         )
         return self._scheduler.set_host(server.title, config)
 
@@ -113,7 +151,7 @@ class Plans:
             )
             context = entry.get("context_length")
             seen[server_model] = LoadedModel(
-                context if isinstance(context, int) else None, now + _seconds_left(entry)
+                context if isinstance(context, int) else None, now + seconds_left(entry), _gpu_share(entry)
             )
         return seen
 
@@ -121,39 +159,60 @@ class Plans:
         served_model, job = ticket.served_model, ticket.job
         tiers = None if job.operation.embeds else generation_tiers(served_model, job.request)
         order = None if tiers is None else tiers is served_model.choices or tuple(tier[0] for tier in tiers)
-        key = served_model, order, ticket.load_options
+        key = served_model, order, ticket.load_options, job.operation.reaches_api
         if (plan := self._plans.get(key)) is None:
             if len(self._plans) >= _MOST_PLANS:
                 self._plans.clear()
             plan = self._plans[key] = self._plan(
-                served_model, embedding_tiers(served_model) if tiers is None else tiers, ticket.load_options
+                served_model, embedding_tiers(served_model) if tiers is None else tiers, ticket
             )
         return plan
 
-    def _plan(self, served_model: ServedModel, tiers: Tiers, load_options: LoadOptions) -> Plan:
+    def _plan(self, served_model: ServedModel, tiers: Tiers, ticket: JobTicket) -> Plan:
         queue = served_model.route.queue if served_model.route else Queue()
-        backends = tuple(tuple(self.candidate(target, load_options) for target in tier) for tier in tiers)
+        load_options, reaches_api = ticket.load_options, ticket.job.operation.reaches_api
+        backends = tuple(
+            tuple(self.candidate(target, load_options, reaches_api=reaches_api) for target in tier)
+            for tier in tiers
+        )
         return Plan(queue_name(served_model), backends, queue.max_length, queue.overflow_after)
 
-    def candidate(self, target: Target, load_options: LoadOptions = ()) -> TargetCandidate:
+    def candidate(
+        self, target: Target, asked: LoadOptions = (), *, reaches_api: bool = True
+    ) -> TargetCandidate:
+        """`asked` is the client's load options. The route's win over them, and they over the model's own."""
         server, model = target.server, target.model
-        server_model = self._server_model(server, None if server.unlisted else model)
+        server_model, priority = (
+            self._server_model(server, None if server.unlisted else model),
+            server.endpoint.priority,
+        )
         if not server.is_ollama:
             return TargetCandidate(
-                server_model, (), model.longest_context, server.endpoint.priority, target=target
+                server_model, (), model.longest_context, priority, fixed=True, target=target
             )
-        options = model.parameters | dict(load_options) | target.backend.options
-        merged = {n: float(v) for n in LOAD_OPTIONS if isinstance(v := options.get(n), int | float)}
-        num_ctx = int(merged["num_ctx"]) if merged.get("num_ctx", 0) > 0 else None
-        usual = model.parameters | target.backend.options
-        own = tuple((name, value) for name, value in merged.items() if usual.get(name) != value)
+        routes, clients = target.backend.options if reaches_api else {}, dict(asked)
+        usual = model.parameters | routes
+        fixed = "num_ctx" in routes or not reaches_api
+        floor = clients.pop("num_ctx", None)
+        options = model.parameters | clients | routes
+        load_options = tuple(
+            (name, float(value))
+            for name in LOAD_OPTIONS
+            if name != "num_ctx" and isinstance(value := options.get(name), int | float)
+        )
+        num_ctx = usual.get("num_ctx")
         return TargetCandidate(
             server_model,
-            tuple(merged.items()),
-            num_ctx,
-            server.endpoint.priority,
+            load_options,
+            num_ctx if isinstance(num_ctx, int) and num_ctx > 0 else None,
+            priority,
+            fixed,
+            0 if fixed or floor is None else int(min(max(floor, 1), _LARGEST_NUM_CTX)),
+            tuple(
+                (n, value) for n, value in load_options if usual.get(n) != value and n not in _FREE_OPTIONS
+            ),
             target=target,
-            client_options=own,
+            reaches_api=reaches_api,
         )
 
     def _server_model(self, server: LiveServer, model: StoredModel | None) -> ServerModel:
@@ -162,7 +221,7 @@ class Plans:
             parallel = 1
         host = self._scheduler.hosts.get(server.title) or self.host(server)
         server_model = self._scheduler.server_model(host, model.weights if model else UNLISTED, parallel)
-        server_model.trained_context = model.longest_context if model else None
+        server_model.contexts.trained = model.longest_context if model else None
         return server_model
 
 
@@ -171,7 +230,13 @@ def queue_name(served_model: ServedModel) -> str:
     return served_model.route.names[0] if served_model.route else served_model.name
 
 
-def _seconds_left(entry: Entry) -> float:
+def _gpu_share(entry: Entry) -> float | None:
+    size, on_gpu = entry.get("size"), entry.get("size_vram")
+    return on_gpu / size if isinstance(size, int) and isinstance(on_gpu, int) and size > 0 else None
+
+
+def seconds_left(entry: Entry) -> float:
+    """How long a model that /api/ps lists will stay loaded."""
     try:
         return datetime.fromisoformat(str(entry.get("expires_at"))).timestamp() - time.time()
     except (ValueError, OverflowError):

@@ -1,4 +1,4 @@
-"""The loads that no client waits for: ahead of need, and of models that are declared warm."""
+"""The loads that no client waits for: ahead of need, of warm models, and back to the usual context."""
 
 import asyncio
 
@@ -8,10 +8,12 @@ from corral_gateway.inference.dispatcher import Dispatcher
 from corral_gateway.inference.job import Job, Sink
 from corral_gateway.inference.keep_alive import KeepAlive
 from corral_gateway.inference.model_control import load_request
-from corral_gateway.inference.plans import candidate_of
+from corral_gateway.inference.plans import candidate_of, seconds_left
 from corral_gateway.inventory.catalog import ServedModel
 from corral_gateway.scheduling.fleet import Host
-from corral_gateway.scheduling.ticket import Ending, Ticket
+from corral_gateway.scheduling.ticket import Ending, Lease, Ticket
+
+_FOR_EVER = 1e8  # seconds; Ollama shows a `keep_alive` of -1 as centuries
 
 
 class Warmer:
@@ -33,7 +35,7 @@ class Warmer:
     def _start(self, ticket: Ticket) -> None:
         assert ticket.lease is not None
         candidate = candidate_of(ticket.lease)
-        operation, body = load_request(candidate)
+        operation, body = load_request(candidate, ticket.lease.num_ctx, _kept_for(ticket.lease))
         served_model = ServedModel(candidate.target.label, None, ((candidate.target,),))
         job = Job(operation, operation.read(body, b""), served_model, NOBODY, placed=ticket)
         load = asyncio.create_task(self._inference.run(job, Sink()))
@@ -47,3 +49,13 @@ class Warmer:
         for load, its_host in self._loads.items():
             if its_host is host:
                 load.cancel()
+
+
+def _kept_for(lease: Lease) -> float | None:
+    """The `keep_alive` of a load. A model that is only reloaded keeps the time that it had left."""
+    target = candidate_of(lease).target
+    if lease.evicts is not lease.candidate.server_model or not (
+        entry := target.server.loaded.get(target.key)
+    ):
+        return None
+    return max(left, 1.0) if (left := seconds_left(entry)) < _FOR_EVER else -1

@@ -1,26 +1,22 @@
 """The answers of the discovery routes, merged from what the probes found. Pure."""
 
-import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import msgspec
 from msgspec import Raw
 
 from corral_gateway.inventory.catalog import ServedModel, Target
-from corral_gateway.inventory.servers import LiveServer
+from corral_gateway.inventory.servers import LiveServer, context_field
 from corral_pool.probe import bare_show
 
 # The version to report for a pool in which no Ollama has answered.
 DEFAULT_OLLAMA_VERSION = "0.24.0"
-_VERSION = re.compile(r"v?(\d+)\.(\d+)\.(\d+)")
 
 
 def lowest_version(servers: Iterable[LiveServer]) -> str:
     """The pool's lowest Ollama version: clients choose features by it, so it must hold on any server."""
-    versions = [tuple(map(int, parts.groups())) for s in servers if (parts := _VERSION.match(s.version))]
-    # A build from source calls itself 0.0.0.
-    known = [version for version in versions if any(version)]
+    known = [server.release for server in servers if server.release]
     return ".".join(map(str, min(known))) if known else DEFAULT_OLLAMA_VERSION
 
 
@@ -31,11 +27,21 @@ def representative(served_model: ServedModel) -> Target:
     )
 
 
-def tags(served_models: Iterable[ServedModel]) -> list[dict[str, Any]]:
-    return [
-        _named(representative(served_model).model.entry, served_model)
-        for served_model in newest_first(served_models)
-    ]
+def tags(
+    served_models: Iterable[ServedModel], context_of: Callable[[ServedModel], int | None]
+) -> list[dict[str, Any]]:
+    entries = []
+    for served_model in newest_first(served_models):
+        entry = _named(representative(served_model).model.entry, served_model)
+        details = entry.get("details")
+        if (
+            isinstance(details, dict)
+            and "context_length" in details
+            and (context := context_of(served_model))
+        ):
+            entry["details"] = details | {"context_length": context}
+        entries.append(entry)
+    return entries
 
 
 def newest_first(served_models: Iterable[ServedModel]) -> list[ServedModel]:
@@ -65,20 +71,20 @@ def openai_model(served_model: ServedModel, name: str) -> dict[str, Any]:
     }
 
 
-def show(served_model: ServedModel, target: Target, answer: dict[str, Raw]) -> dict[str, Any]:
-    """A server's /api/show answer, with what the route changes."""
+def show(
+    served_model: ServedModel, target: Target, answer: dict[str, Raw], context: int | None
+) -> dict[str, Any]:
+    """A server's /api/show answer, with the context that a client can have and what the route changes."""
     route, model = served_model.route, target.model
-    if route is None:
+    if route is None and context in (None, model.longest_context):
         return answer
     if not target.server.is_ollama:
-        return bare_show(route.context_length or model.longest_context, route.capabilities)
+        return bare_show(context, route.capabilities if route else ())
     info: dict[str, Any] = msgspec.json.decode(answer.get("model_info", b"{}")) or {}
-    info["general.basename"] = served_model.name.removesuffix(":latest")
-    fixed = target.backend.options.get("num_ctx")
-    # Ollama caps num_ctx at the trained length.
-    length = min(fixed, model.longest_context or fixed) if isinstance(fixed, int) else route.context_length
-    if length:
-        info[model.context_field] = length
+    if route:
+        info["general.basename"] = served_model.name.removesuffix(":latest")
+    if context:
+        info[context_field(info)] = context
     return {**answer, "model_info": info}
 
 

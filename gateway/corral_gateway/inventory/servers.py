@@ -15,8 +15,14 @@ from corral_pool.snapshot import Endpoint, Options, Server
 
 T = TypeVar("T")
 
+_VERSION = re.compile(r"v?(\d+)\.(\d+)\.(\d+)")
 _WEIGHTS = re.compile(r"^FROM .*sha256-([0-9a-f]{64})$", re.MULTILINE)
 _NUMBER = re.compile(r"^(\w+) +(0|-?[1-9]\d{0,15}|true|false)$", re.MULTILINE)
+
+
+def context_field(info: dict[str, Any]) -> str:
+    """The key of the trained length in a model's `model_info`."""
+    return f"{info.get('general.architecture', 'unknown')}.context_length"
 
 
 @dataclass(frozen=True)
@@ -68,13 +74,9 @@ class StoredModel:
             for name, value in _NUMBER.findall(self._show_field("parameters", str) or "")
         }
 
-    @property
-    def context_field(self) -> str:
-        return f"{self.info.get('general.architecture', 'unknown')}.context_length"
-
     @cached_property
     def longest_context(self) -> int | None:
-        length = self.info.get(self.context_field)
+        length = self.info.get(context_field(self.info))
         return length if isinstance(length, int) and length > 0 else None
 
     def _show_field(self, name: str, type_: type[T]) -> T | None:
@@ -100,6 +102,7 @@ class LiveServer:
     # Both by normal name. A server that is down keeps `models`.
     models: dict[str, StoredModel] = field(default_factory=dict)
     loaded: dict[str, dict[str, Any]] = field(default_factory=dict)
+    missing_routes: dict[str, float] = field(default_factory=dict)  # and until when that is believed
     loaded_at: float = 0.0  # when `loaded` was asked for
 
     @property
@@ -118,6 +121,17 @@ class LiveServer:
     def own_path(self, path: str) -> str:
         """What follows the server's URL for one of our paths. A URL that ends in a version takes no /v1."""
         return (self.api_root or "") + path.removeprefix("/v1") if self.config.versioned else path
+
+    @property
+    def release(self) -> tuple[int, ...]:
+        """Its Ollama version as numbers. Empty if unknown, or for a build from source, which says 0.0.0."""
+        numbers = tuple(map(int, found.groups())) if (found := _VERSION.match(self.version)) else ()
+        return numbers if any(numbers) else ()
+
+    @property
+    def shift_reloads(self) -> bool:
+        """Whether a request with another `shift` may reload the model."""
+        return not (0,) < self.release < (0, 30)
 
     @property
     def title(self) -> str:

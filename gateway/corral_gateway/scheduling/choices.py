@@ -3,14 +3,12 @@
 from bisect import bisect_left
 from itertools import groupby
 
-from corral_gateway.scheduling.ticket import Candidate, Choices, Ticket, Tier, UsableCandidates
+from corral_gateway.scheduling.candidate import Candidate
+from corral_gateway.scheduling.fleet import ServerModel
+from corral_gateway.scheduling.ticket import Choices, Ticket, Tier, UsableCandidates
 
 TRIES_PER_BACKEND = 3
 TRIES = 6
-# Digits, code and most scripts take more tokens than the estimate says, and a cut is silent.
-TOKEN_MARGIN = 1.6
-_SMALLEST_CONTEXT = 512
-_MOST_CONTEXT_PROBES = 3
 
 
 def choices_for(ticket: Ticket, epoch: int, now: float) -> Choices:
@@ -24,34 +22,21 @@ def choices_for(ticket: Ticket, epoch: int, now: float) -> Choices:
     history = (ticket.tried, ticket.counted_tries) if ticket.tried else None
     if (usable := plan.usable.get(history)) is None:
         backends = _usable(ticket, now)
-        contexts = sorted({context for candidates in backends for c in candidates if (context := c.context)})
-        if contexts and any(_can_be_measured(c) for candidates in backends for c in candidates):
-            contexts.append(contexts[-1] + 1)  # a prompt that fits no known context goes to an unknown one
+        contexts = sorted({candidate.most for candidates in backends for candidate in candidates})
         usable = plan.usable[history] = UsableCandidates(backends, contexts)
     contexts, min_context = usable.contexts, 0
-    if contexts and (needed := ticket.tokens * TOKEN_MARGIN) > contexts[0]:
-        min_context = contexts[min(bisect_left(contexts, needed), len(contexts) - 1)]
+    if contexts and ticket.context > contexts[0]:
+        # A prompt that seems too long for all goes to the largest, as only a server can tell.
+        min_context = contexts[min(bisect_left(contexts, ticket.context), len(contexts) - 1)]
     if (choices := usable.by_min_context.get(min_context)) is None:
         choices = usable.by_min_context[min_context] = _tiers(ticket, usable.backends, min_context)
     return choices
 
 
-def needs_context_probe(ticket: Ticket, candidate: Candidate) -> bool:
-    """Whether a long prompt is bound for a context that nobody has seen yet, while there are others."""
-    if ticket.tokens * TOKEN_MARGIN <= _SMALLEST_CONTEXT:
-        return False
-    return _can_be_measured(candidate) and sum(map(len, ticket.plan.backends)) > 1
-
-
-def _can_be_measured(candidate: Candidate) -> bool:
-    """Whether loading the model would reveal a context length that is not yet known."""
-    server_model, config = candidate.server_model, candidate.server_model.host.config
-    return (
-        candidate.context is None
-        and config.loads
-        and config.accepts_control
-        and server_model.failed_context_probes < _MOST_CONTEXT_PROBES
-    )
+def most_context(ticket: Ticket, now: float, besides: ServerModel | None = None) -> int:
+    """The largest context that the ticket can still get."""
+    backends = _usable(ticket, now)
+    return max((c.most for usable in backends for c in usable if c.server_model is not besides), default=0)
 
 
 def _usable(ticket: Ticket, now: float) -> list[list[Candidate]]:
@@ -61,7 +46,11 @@ def _usable(ticket: Ticket, now: float) -> list[list[Candidate]]:
         tries = sum(candidate.server_model in ticket.counted_tries for candidate in candidates)
         has_budget = tries < TRIES_PER_BACKEND and len(ticket.counted_tries) < TRIES
         backends.append(
-            [c for c in candidates if has_budget and _is_up(c) and c.server_model not in ticket.tried]
+            [
+                c
+                for c in candidates
+                if has_budget and _is_up(c) and c.server_model not in ticket.tried and c.floor_fits
+            ]
         )
     healthy = [
         [
@@ -69,7 +58,7 @@ def _usable(ticket: Ticket, now: float) -> list[list[Candidate]]:
             for c in candidates
             if c.server_model.breaker.allows(now)
             and c.server_model.host.breaker.allows(now)
-            and c.may_fit(now)
+            and c.options_fit(now)
         ]
         for candidates in backends
     ]
@@ -83,15 +72,13 @@ def _is_up(candidate: Candidate) -> bool:
 
 
 def _tiers(ticket: Ticket, usable: list[list[Candidate]], min_context: int) -> Choices:
-    """Groups the candidates whose context is large enough, by backend and then by priority."""
+    """Groups the candidates whose context can be large enough, by backend and then by priority."""
     tiers = []
     first = min(
         (candidate.priority for candidates in ticket.plan.backends[:1] for candidate in candidates), default=0
     )
     for number, candidates in enumerate(usable):
-        large_enough = sorted(
-            (c for c in candidates if (c.context or min_context) >= min_context), key=lambda c: c.priority
-        )
+        large_enough = sorted((c for c in candidates if c.most >= min_context), key=lambda c: c.priority)
         for priority, group in groupby(large_enough, key=lambda candidate: candidate.priority):
             by_host = {candidate.server_model.host: candidate for candidate in group}
             models = tuple({candidate.server_model.model: None for candidate in by_host.values()})

@@ -4,11 +4,12 @@ import math
 from dataclasses import dataclass
 from itertools import islice
 
+from corral_gateway.scheduling.candidate import Candidate
 from corral_gateway.scheduling.demand import queue_length
 from corral_gateway.scheduling.fairness import may_overtake, rank
 from corral_gateway.scheduling.fleet import Model, Runner, ServerModel, Slot
 from corral_gateway.scheduling.speed import LOAD, OUTPUT, PROMPT
-from corral_gateway.scheduling.ticket import Candidate, Ticket
+from corral_gateway.scheduling.ticket import Ticket
 
 # Output time counts for this much: people wait for the first token, and read along with the rest.
 OUTPUT_WEIGHT = 0.25
@@ -17,6 +18,7 @@ HORIZON = 45.0
 # A second waited adds this to the cost of waiting on, so no request holds out for ever.
 _WAIT_PENALTY = 0.25
 _PROBE_WAIT = 0.5
+_SPILL_SLOWDOWN = 4.0  # of a model that is partly off the GPU
 
 # When each busy slot will be free, counting the requests ahead in the queue that wait for it.
 Reservations = dict[Slot, float]
@@ -81,6 +83,10 @@ def score_load(ticket: Ticket, candidate: Candidate, now: float, *, may_wait: bo
     cost = work(ticket, server_model, 0, OUTPUT_WEIGHT)
     if not host.config.loads:
         return ScoredCandidate(candidate, cost, 0.0, None, None, 0.0)
+    if server_model.contexts.spills_at and server_model.contexts.spills(
+        candidate.context_for(ticket.context)
+    ):
+        cost *= _SPILL_SLOWDOWN
     cost += server_model.speed.seconds(LOAD) + (_load_left(host.loading, now) if host.loading else 0.0)
     if ticket.affinity_host is not None and ticket.affinity_host is not host:
         cost += _affinity_penalty(ticket, server_model)
@@ -104,7 +110,12 @@ def score_load(ticket: Ticket, candidate: Candidate, now: float, *, may_wait: bo
             continue
         if victim.busy and not (may_wait or claim is ticket):
             continue
-        wait, eviction_cost = _drain_seconds(victim, now), _eviction_cost(victim, now)
+        # A runner that only grows goes on serving its requests.
+        only_grows = (
+            victim is other_options and not candidate.fixed and victim.load_options == candidate.load_options
+        )
+        wait = _drain_seconds(victim, now)
+        eviction_cost = _caches_value(victim, now) if only_grows else _eviction_cost(victim, now)
         total = cost + eviction_cost + (wait and wait + _WAIT_PENALTY * (now - ticket.arrived))
         if best is None or total < best.cost:
             best = ScoredCandidate(candidate, total, wait, None, None, 0.0, victim, eviction_cost)
@@ -126,7 +137,7 @@ def gain(server_model: ServerModel, victim: Runner | None, now: float) -> float:
 def _eviction_cost(runner: Runner, now: float) -> float:
     """The seconds that other requests would lose if this runner were evicted."""
     server_model, model = runner.server_model, runner.server_model.model
-    caches = sum(_cache_value(server_model, slot, 0.0, now) for slot in (*runner.idle, *runner.busy))
+    caches = _caches_value(runner, now)
     if server_model.warm:  # it would be loaded again
         caches += 2 * server_model.speed.seconds(LOAD)
     rate = _rate(model, now)
@@ -141,6 +152,10 @@ def _eviction_cost(runner: Runner, now: float) -> float:
 
 def _rate(model: Model, now: float) -> float:
     return model.demand.rate(now) + model.waiting / HORIZON
+
+
+def _caches_value(runner: Runner, now: float) -> float:
+    return sum(_cache_value(runner.server_model, slot, 0.0, now) for slot in (*runner.idle, *runner.busy))
 
 
 def _cache_value(server_model: ServerModel, slot: Slot, kept: float, now: float) -> float:

@@ -8,12 +8,13 @@ from operator import attrgetter
 from typing import Protocol
 
 from corral_gateway.scheduling.breaker import Breaker
+from corral_gateway.scheduling.contexts import FIRST_STEP, ContextFacts
 from corral_gateway.scheduling.demand import Demand
 from corral_gateway.scheduling.fairness import PriorityLevel, Waiter
 from corral_gateway.scheduling.prefix import NO_PREFIX, Prefix
 from corral_gateway.scheduling.speed import OUTPUT, PROMPT, SpeedEstimate, SpeedProfile
 
-# The options that Ollama fixes when it loads a model, sorted. Any change means a reload.
+# The options, but for `num_ctx`, that Ollama fixes when it loads a model. Any change means a reload.
 LoadOptions = tuple[tuple[str, float], ...]
 
 USUAL_PAUSE = 20.0  # seconds between the turns of a chat
@@ -29,6 +30,9 @@ class HostConfig:
     max_loaded: int | None = None
     loads: bool = True  # false for a server that holds all its models at all times
     accepts_control: bool = True  # it takes calls that no client sent
+    max_context: int | None = None
+    endpoint: str = ""
+    kind: object = None  # differs between servers that are configured as different hardware
 
 
 @dataclass(slots=True, eq=False)
@@ -85,13 +89,17 @@ class ServerModel:
     model: Model
     speed: SpeedEstimate
     parallel: int = 1
-    trained_context: int | None = None
-    context: int | None = None  # what it was seen to run with when nothing set num_ctx
-    failed_context_probes: int = 0  # loads made to see that context, after which the server did not tell it
+    contexts: ContextFacts = field(default_factory=ContextFacts)
     breaker: Breaker = field(default_factory=Breaker)
     warm: bool = False  # its endpoint declares it warm
     # The options of clients that did not fit into memory here, and until when they go elsewhere.
     too_large: dict[LoadOptions, float] = field(default_factory=dict)
+
+    @property
+    def default_context(self) -> int | None:
+        """What it runs with when nothing sets `num_ctx`. None until that has been seen on its server."""
+        size = self.contexts.default or self.host.default_context
+        return size and self.contexts.capped(size)
 
     def capacity(self) -> float:
         """The usual requests a second that one runner of it can serve."""
@@ -136,7 +144,7 @@ class Runner:
 
     server_model: ServerModel
     load_options: LoadOptions | None  # None if someone else loaded it
-    context: int | None
+    context: int | None  # as a probe saw it
     ready_at: float  # when its load ended, or is expected to
     idle_at: float  # when it last had no work
     loading_since: float | None = None
@@ -147,6 +155,28 @@ class Runner:
     claim: Claimant | None = None
     parallel: int = 0
     capacity: float = 0.0
+    num_ctx: int | None = None  # what its requests ask for; None for the server's default
+    # Set if its context was grown and pushed other models out: when a request last needed that size.
+    needed_at: float | None = None
+    is_unneeded: bool = False  # for so long that the size should go back
+
+    @property
+    def size(self) -> int | None:
+        """Its context, as seen or expected. None for a default that has not been seen yet."""
+        if self.context is not None:
+            return self.context
+        return (
+            self.server_model.contexts.capped(self.num_ctx)
+            if self.num_ctx
+            else self.server_model.default_context
+        )
+
+    @property
+    def is_grown(self) -> bool:
+        return (self.size or 0) > (self.server_model.default_context or FIRST_STEP)
+
+    def note_needed(self, now: float) -> None:
+        self.needed_at, self.is_unneeded = now, False
 
     def attach(self) -> None:
         """Adds the runner to its host and its model."""

@@ -1,11 +1,22 @@
 """Granting and releasing slots, and updating speed estimates and circuit breakers from the result."""
 
+from collections.abc import Iterable
+
 from corral_gateway.scheduling.breaker import FAILURE_THRESHOLD
+from corral_gateway.scheduling.candidate import Candidate, note_no_memory
 from corral_gateway.scheduling.costs import ScoredCandidate, work
 from corral_gateway.scheduling.fairness import Charge
-from corral_gateway.scheduling.fleet import Model, Runner, ServerModel
+from corral_gateway.scheduling.fleet import Host, Model, Runner, ServerModel
 from corral_gateway.scheduling.speed import LOAD, OUTPUT, PROMPT, Timing
-from corral_gateway.scheduling.ticket import NO_SERVER_FAULT, Candidate, Ending, Lease, Ticket, peer_ticket
+from corral_gateway.scheduling.ticket import (
+    NO_SERVER_FAULT,
+    PEER,
+    UNCONFIRMED,
+    Ending,
+    Lease,
+    Ticket,
+    peer_ticket,
+)
 
 _RECENT_PROMPTS = 1024  # for each model
 _FEWEST_TOKENS = 32  # below this, a prompt's time is all overhead
@@ -24,13 +35,27 @@ def note_arrival(ticket: Ticket, model: Model, now: float) -> None:
 def grant(ticket: Ticket, scored: ScoredCandidate, now: float) -> Lease:
     """Gives the ticket its slot, and first records the load and the eviction that this takes."""
     server_model, runner, victim = scored.candidate.server_model, scored.runner, scored.victim
-    host, unload = server_model.host, None
+    host, unload, candidate = server_model.host, None, scored.candidate
     if runner is None:
         if victim is not None:
             victim.detach()
             if victim.server_model is not server_model and host.runners and host.config.accepts_control:
                 unload = victim.server_model
+        replaces = victim if victim and victim.server_model is server_model else None
+        if replaces and replaces.needed_at is not None:
+            host.fits = None  # which was learned from what that size pushed out
         runner = _load(scored, now)
+        num_ctx = runner.num_ctx = candidate.num_ctx_for(ticket.context, replaces)
+        if replaces and replaces.needed_at is not None and runner.is_grown:
+            runner.note_needed(now)
+    else:
+        num_ctx = runner.num_ctx = candidate.num_ctx_on(runner)
+        if (
+            runner.needed_at is not None
+            and ticket.caller != PEER
+            and candidate.context_for(ticket.context) >= (runner.size or 0)
+        ):
+            runner.note_needed(now)
     slot = runner.acquire(scored.slot)
     before = slot.prefix, slot.tokens, slot.pause
     slot.prefix, slot.tokens, slot.pause = ticket.prefix, ticket.tokens + ticket.output, ticket.pause
@@ -40,7 +65,7 @@ def grant(ticket: Ticket, scored: ScoredCandidate, now: float) -> Lease:
     cold = runner.loading_since is not None
     reason = "cold load" if cold else "cached prefix" if 2 * scored.cached > ticket.tokens else "loaded"
     ticket.lease = lease = Lease(
-        scored.candidate,
+        candidate,
         runner,
         slot,
         now,
@@ -50,6 +75,7 @@ def grant(ticket: Ticket, scored: ScoredCandidate, now: float) -> Lease:
         before,
         victim.server_model if victim else None,
         unload,
+        num_ctx,
     )
     lease.loads = cold and scored.runner is None
     if ticket.flow is not None:
@@ -79,7 +105,10 @@ def adopt(ticket: Ticket, candidate: Candidate, evicts: ServerModel | None, now:
         scored = ScoredCandidate(
             candidate, 0.0, 0.0, None, None, 0.0, None if victim is None or victim.busy else victim
         )
-    grant(ticket, scored, now)
+    runner = grant(ticket, scored, now).runner
+    # A peer asks for whatever size is loaded, so only its prompt shows whether it needs that.
+    if runner.needed_at is not None and 4 * ticket.tokens > (runner.size or 0):
+        runner.note_needed(now)
 
 
 def transfer_to_peer(ticket: Ticket) -> Ticket:
@@ -182,25 +211,35 @@ def learn(ticket: Ticket, lease: Lease, output: int, timing: Timing, now: float)
         lease.runner.measure()
 
 
+def note_too_large(lease: Lease, hosts: Iterable[Host], now: float) -> float:
+    """Notes that the lease's load needed more memory than there is. Returns when that is forgotten."""
+    server_model = lease.candidate.server_model
+    if lease.candidate.costly_options or not lease.num_ctx:
+        return lease.candidate.note_options_too_large(now)
+    everywhere = [found for host in hosts if (found := host.server_models.get(server_model.model))]
+    note_no_memory(server_model, server_model.contexts.capped(lease.num_ctx), everywhere, now)
+    return server_model.contexts.no_memory_until
+
+
 def update_breakers(lease: Lease, ending: Ending, now: float) -> bool:
     """Tells the breakers how a request ended. Returns whether that may change where requests can go."""
     server_model, host = lease.runner.server_model, lease.runner.server_model.host
     breakers = server_model.breaker, host.breaker
     if ending is Ending.DONE and not (server_model.breaker.failures or host.breaker.failures or lease.trial):
         return False
-    before = [breaker.allows(now) for breaker in breakers]
-    if lease.trial:
-        server_model.breaker.trial = host.breaker.trial = False
+    before, was_trial = [breaker.allows(now) for breaker in breakers], lease.trial
+    if was_trial:
+        server_model.breaker.trial = host.breaker.trial = lease.trial = False
     if ending is Ending.DONE:
         server_model.breaker.succeeded()
         host.breaker.succeeded()
     elif ending in (Ending.UNREACHABLE, Ending.CUT):
         host.breaker.failed(now, FAILURE_THRESHOLD if ending is Ending.UNREACHABLE else 1)
-    elif ending not in NO_SERVER_FAULT:
+    elif ending not in NO_SERVER_FAULT and ending not in UNCONFIRMED:
         hung = ending is Ending.HUNG
         cooldown = min(10 * (now - lease.began), 600.0) if hung else 0.0
         server_model.breaker.failed(now, FAILURE_THRESHOLD if hung else 1, cooldown)
         # The server's breaker opens once two of its models are broken; one says nothing of the others.
         if sum(other.breaker.state(now) == "open" for other in host.server_models.values()) > 1:
             host.breaker.failed(now, FAILURE_THRESHOLD, cooldown)
-    return before != [breaker.allows(now) for breaker in breakers] or lease.trial
+    return before != [breaker.allows(now) for breaker in breakers] or was_trial

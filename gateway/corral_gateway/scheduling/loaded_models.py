@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from corral_gateway.scheduling.contexts import UNNEEDED_SECONDS
 from corral_gateway.scheduling.fleet import Host, Runner, ServerModel
 from corral_gateway.scheduling.leases import mark_loaded
 
@@ -20,16 +21,18 @@ class LoadedModel:
 
     context: int | None = None
     expires: float = math.inf
+    gpu_share: float | None = None
 
 
 def reconcile(host: Host, seen: Mapping[ServerModel, LoadedModel], asked_at: float, now: float) -> bool:
-    """Updates the host's runners from one probe. Returns whether a context length was learned."""
+    """Updates the host's runners from one probe. Returns whether the contexts on offer have changed."""
+    expired = any([server_model.contexts.expire(now) for server_model in host.server_models.values()])  # noqa: C419
     if now > host.used_at + _DECAY_AFTER:
         host.used_at = now
         for server_model in host.server_models.values():
             server_model.speed.decay()
     if asked_at < host.changed_at or not host.config.loads:
-        return False
+        return expired
     host.seen_at, host.most_held = asked_at, max(host.most_held, len(seen))
     is_loading = host.loading is not None and host.loading.server_model not in seen
     missing = [runner for runner in host.runners.values() if runner.server_model not in seen]
@@ -37,9 +40,12 @@ def reconcile(host: Host, seen: Mapping[ServerModel, LoadedModel], asked_at: flo
     if evicted and (is_loading or (seen and asked_at < host.changed_at + _EVICTION_WINDOW)):
         host.fits = host.most_held = len(seen) + is_loading
         host.fits_until = now + _FITS_FOR
+        latest = max(host.runners.values(), key=lambda runner: runner.ready_at, default=None)
+        if latest and latest.num_ctx and latest.is_grown:
+            latest.note_needed(now)
     elif host.fits is not None and (now > host.fits_until or len(seen) > host.fits):
         host.fits = len(seen) if len(seen) > host.fits else None
-    return any([_is_present(server_model, loaded, now) for server_model, loaded in seen.items()])  # noqa: C419
+    return any([expired, *(_is_present(server_model, loaded, now) for server_model, loaded in seen.items())])
 
 
 def _is_missing(runner: Runner, asked_at: float, now: float) -> bool:
@@ -57,7 +63,7 @@ def _is_missing(runner: Runner, asked_at: float, now: float) -> bool:
 
 
 def _is_present(server_model: ServerModel, loaded: LoadedModel, now: float) -> bool:
-    """Handles a model that the probe listed. Returns whether its context length was learned."""
+    """Handles a model that the probe listed. Returns whether its default context was learned."""
     host = server_model.host
     runner = host.runners.get(server_model.model)
     if runner is None:
@@ -72,17 +78,17 @@ def _is_present(server_model: ServerModel, loaded: LoadedModel, now: float) -> b
         mark_loaded(runner, now)
         return False
     elif runner.context not in (None, loaded.context):  # someone else reloaded it
-        runner.load_options = None
+        runner.load_options = runner.num_ctx = runner.needed_at = None
         runner.idle.clear()
     is_new, runner.context, runner.expires = runner.context is None, loaded.context, loaded.expires
-    is_default = (
-        is_new
-        and runner.load_options is not None
-        and all(name != "num_ctx" for name, _ in runner.load_options)
-    )
-    if not is_default or loaded.context in (None, server_model.context):
+    runner.is_unneeded = runner.needed_at is not None and now > runner.needed_at + UNNEEDED_SECONDS
+    if loaded.context is None:
         return False
-    server_model.context = loaded.context
-    if loaded.context != server_model.trained_context:
-        host.default_context = loaded.context
-    return True
+    contexts, known = server_model.contexts, server_model.contexts.default
+    if is_new and runner.load_options is not None and runner.num_ctx is None:
+        # It is read at each load, as Ollama lowers its default after it has run out of memory.
+        contexts.default, contexts.failed_probes = loaded.context, 0
+        if loaded.context != contexts.trained:
+            host.default_context = loaded.context
+    contexts.note_loaded(loaded.context, loaded.gpu_share, grown=runner.is_grown)
+    return contexts.default != known

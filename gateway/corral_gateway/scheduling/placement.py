@@ -4,6 +4,7 @@ import hashlib
 from collections import OrderedDict
 from collections.abc import Iterable
 
+from corral_gateway.scheduling.candidate import Candidate
 from corral_gateway.scheduling.costs import (
     OUTPUT_WEIGHT,
     Reservations,
@@ -14,7 +15,7 @@ from corral_gateway.scheduling.costs import (
 )
 from corral_gateway.scheduling.fleet import Host, Runner
 from corral_gateway.scheduling.speed import LOAD, OUTPUT, PROMPT
-from corral_gateway.scheduling.ticket import Candidate, Choices, Ticket, Tier
+from corral_gateway.scheduling.ticket import Choices, Ticket, Tier
 
 _SAMPLE = 8
 _FULL_SAMPLE = 4
@@ -57,7 +58,7 @@ class Search:
         all_loaded = len(tier.candidates) <= _SAMPLE
         for candidate in tier.candidates if all_loaded else _loaded_sample(ticket, tier):
             runner = candidate.server_model.host.runners.get(candidate.server_model.model)
-            if runner is None or not candidate.runs_on(runner):
+            if runner is None or not candidate.runs_on(runner, ticket.context):
                 all_loaded = False
             elif (scored := score_loaded(ticket, candidate, runner, now, self.reserved, backlog)) and (
                 best is None or scored.cost < best.cost
@@ -79,7 +80,7 @@ class Search:
         for candidate in _load_sample(ticket, tier):
             server_model = candidate.server_model
             runner = server_model.host.runners.get(server_model.model)
-            if runner is not None and candidate.runs_on(runner):
+            if runner is not None and candidate.runs_on(runner, ticket.context):
                 continue
             # A claim that could move from one busy model to another might never come due.
             if (scored := score_load(ticket, candidate, now, may_wait=ticket.claim is None)) is None:
@@ -145,7 +146,7 @@ def _may_preload(candidate: Candidate, now: float) -> bool:
         and host.config.accepts_control
         and host.loading is None
         and is_known
-        and candidate.may_fit(now)
+        and candidate.options_fit(now)
     )
 
 

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Mapping
 from operator import attrgetter
 
 from corral_gateway.scheduling import leases
+from corral_gateway.scheduling.candidate import Candidate
 from corral_gateway.scheduling.choices import choices_for
 from corral_gateway.scheduling.costs import ScoredCandidate, work
 from corral_gateway.scheduling.fairness import rank
@@ -27,20 +28,10 @@ from corral_gateway.scheduling.placement import Search, first_free, rendezvous_h
 from corral_gateway.scheduling.prefix import NO_PREFIX
 from corral_gateway.scheduling.queues import Queues, WaitQueue, in_fair_order
 from corral_gateway.scheduling.speed import SpeedEstimate, Timing
-from corral_gateway.scheduling.ticket import (
-    Candidate,
-    Choices,
-    Denial,
-    Ending,
-    Plan,
-    Ticket,
-    Tier,
-    peer_ticket,
-)
+from corral_gateway.scheduling.ticket import Choices, Denial, Ending, Lease, Plan, Ticket, Tier, peer_ticket
 from corral_gateway.scheduling.warming import score_warm
 
 TICK = 0.25  # how often `tick` is due while requests wait
-MOST_CRASHES = 2
 _LOOKAHEAD = 6
 _FORGET_CALLERS_AFTER = 60.0
 _arrival = attrgetter("arrived")
@@ -150,10 +141,10 @@ class Scheduler:
                 self._deny(excess, Denial.QUEUE_FULL)
         return self._results(now)
 
-    def started(self, ticket: Ticket, now: float) -> None:
-        """Notes that the first byte of the ticket's reply has come."""
+    def started(self, ticket: Ticket, now: float, *, answers: bool = True) -> None:
+        """Notes that the ticket's model is loaded, and with `answers` that its first byte has come."""
         if lease := ticket.lease:
-            lease.first_byte = now
+            lease.first_byte = now if answers else None
             leases.confirm_loaded(lease, now)
 
     def finish(
@@ -167,19 +158,22 @@ class Scheduler:
 
     def retry(self, ticket: Ticket, ending: Ending, now: float, timing: Timing | None = None) -> list[Ticket]:
         """Queues a failed request again, in its old place, for another server. NEUTRAL rules out none."""
+        # A server whose memory is too small for a grown context may still serve a smaller one.
+        may_return = ending is Ending.TOO_LARGE and ticket.lease and not ticket.lease.candidate.costly_options
         runner = self._release(ticket, ending, now, 0, timing)
         assert runner is not None
-        if ending is not Ending.NEUTRAL:
+        if ending is not Ending.NEUTRAL and not may_return:
             ticket.tried += (runner.server_model,)
             if ending not in (Ending.UNREACHABLE, Ending.UNFIT):
                 ticket.counted_tries += (runner.server_model,)
-        ticket.crashes += ending is Ending.CRASHED
         self._requeue_if_stale(now)
-        if ticket.crashes >= MOST_CRASHES:
-            self._deny(ticket, Denial.UNAVAILABLE)
-        else:
-            self._schedule(ticket, choices_for(ticket, self._epoch, now), now)
+        self._schedule(ticket, choices_for(ticket, self._epoch, now), now)
         self._refill(runner, now)
+        return self._results(now)
+
+    def judge(self, lease: Lease, ending: Ending, now: float) -> list[Ticket]:
+        """Takes what a check has shown about the server of a lease whose ending was unconfirmed."""
+        self._learn_from(lease, ending, now)
         return self._results(now)
 
     def deny(self, tickets: Iterable[Ticket], denial: Denial, now: float) -> list[Ticket]:
@@ -310,7 +304,7 @@ class Scheduler:
         first = choices.tiers[0]
         is_first_choice = first.by_host.get(preload.candidate.server_model.host) is preload.candidate
         if is_first_choice and not (preload.victim and preload.victim.busy):
-            load = Ticket(ticket.plan, NO_PREFIX, 0, 0, background=True, arrived=now)
+            load = Ticket(ticket.plan, NO_PREFIX, 0, 0, background=True, context=ticket.context, arrived=now)
             self._grant(load, preload, first, choices, now)
 
     def _release(
@@ -322,14 +316,17 @@ class Scheduler:
         if timing is not None:
             leases.learn(ticket, lease, output, timing, now)
         leases.release(ticket, lease, ending, now)
+        self._learn_from(lease, ending, now)
+        return lease.runner
+
+    def _learn_from(self, lease: Lease, ending: Ending, now: float) -> None:
         if ending is Ending.TOO_LARGE:
             self._stale = True
-            heapq.heappush(self._reopen_at, lease.candidate.did_not_fit(now))
+            heapq.heappush(self._reopen_at, leases.note_too_large(lease, self.hosts.values(), now))
         if leases.update_breakers(lease, ending, now):
             self._stale = True
             for breaker in (lease.runner.server_model.breaker, lease.runner.server_model.host.breaker):
                 heapq.heappush(self._reopen_at, breaker.until)
-        return lease.runner
 
     def _refill(self, runner: Runner, now: float) -> None:
         """Hands on a freed slot: first to requests for the loaded model, and else to a swap."""

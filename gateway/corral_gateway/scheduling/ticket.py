@@ -3,49 +3,12 @@
 import enum
 from dataclasses import dataclass, field
 
+from corral_gateway.scheduling.candidate import Candidate
 from corral_gateway.scheduling.fairness import Charge, Flow
-from corral_gateway.scheduling.fleet import USUAL_PAUSE, Host, LoadOptions, Model, Runner, ServerModel, Slot
+from corral_gateway.scheduling.fleet import USUAL_PAUSE, Host, Model, Runner, ServerModel, Slot
 from corral_gateway.scheduling.prefix import NO_PREFIX, Prefix
 
-_TOO_LARGE_SECONDS = 300.0
-_MOST_TOO_LARGE = 16  # sets of options, for one model on one server
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class Candidate:
-    """A model on a server that could run a request, with the options that it would be loaded with."""
-
-    server_model: ServerModel
-    load_options: LoadOptions = ()
-    num_ctx: int | None = None  # if the model, the route or the client sets it
-    priority: int = 0  # the endpoint's priority
-
-    @property
-    def context(self) -> int | None:
-        """The context length that it would run with. None until the server's default has been seen."""
-        server_model = self.server_model
-        length = self.num_ctx or server_model.context or server_model.host.default_context
-        return length and min(length, server_model.trained_context or length)
-
-    def did_not_fit(self, now: float) -> float:
-        """Notes that these options need more memory than the server has. Returns when that is forgotten."""
-        recent = [item for item in self.server_model.too_large.items() if item[1] > now][-_MOST_TOO_LARGE:]
-        self.server_model.too_large = dict(recent) | {self.load_options: now + _TOO_LARGE_SECONDS}
-        return now + _TOO_LARGE_SECONDS
-
-    def may_fit(self, now: float) -> bool:
-        """False for a while after the model did not fit into this server's memory with these options."""
-        return self.server_model.too_large.get(self.load_options, now) <= now
-
-    def runs_on(self, runner: Runner) -> bool:
-        """Whether the runner can take the request without a reload."""
-        if runner.load_options is not None:
-            return runner.load_options == self.load_options or not self.server_model.host.config.loads
-        return (
-            runner.context is None
-            or not self.server_model.host.config.loads
-            or self.context in (None, runner.context)
-        )
+PEER = "(peer)"  # the caller of another gateway's requests
 
 
 @dataclass(slots=True, eq=False)
@@ -72,7 +35,7 @@ class UsableCandidates:
     """What is left of a plan after health checks, circuit breakers and a request's earlier tries."""
 
     backends: list[list[Candidate]]
-    contexts: list[int]  # their context lengths, sorted
+    contexts: list[int]  # the most context that each can have, sorted
     by_min_context: dict[int, Choices] = field(default_factory=dict)
 
 
@@ -100,15 +63,17 @@ class Ending(enum.Enum):
     DONE = enum.auto()
     NEUTRAL = enum.auto()  # the client left or was wrong, which says nothing about the server
     UNFIT = enum.auto()  # the server is sound, but not for this request
-    TOO_LARGE = enum.auto()  # the load options that its client chose need more memory than the server has
+    TOO_LARGE = enum.auto()  # a grown context, or its client's load options, need more memory than there is
+    REJECTED = enum.auto()  # with an error reply, which counts only once `Scheduler.judge` confirms it
     UNREACHABLE = enum.auto()
     CUT = enum.auto()
     FAILED = enum.auto()  # this model on this server
-    CRASHED = enum.auto()  # its runner died, perhaps of this very request
+    CRASHED = enum.auto()  # its runner died, perhaps of this very request, so this too must be confirmed
     HUNG = enum.auto()
 
 
 NO_SERVER_FAULT = (Ending.NEUTRAL, Ending.UNFIT, Ending.TOO_LARGE)
+UNCONFIRMED = (Ending.REJECTED, Ending.CRASHED)
 
 
 class Denial(enum.Enum):
@@ -133,10 +98,18 @@ class Lease:
     before: tuple[Prefix, float, float]  # what the slot held
     evicts: ServerModel | None = None
     unload: ServerModel | None = None  # `evicts`, if we must unload it lest the server evict another
+    num_ctx: int | None = None  # what the request must ask for; None for the server's default
     charge: Charge | None = None
     loads: bool = False  # it began the load, which has not been counted yet
     trial: bool = False  # it is the one request that a half-open breaker lets through
     first_byte: float | None = None
+
+    @property
+    def context(self) -> int | None:
+        """The context that the request runs with, if that is known."""
+        if self.num_ctx:
+            return self.runner.server_model.contexts.capped(self.num_ctx)
+        return (self.runner.load_options is not None and self.runner.context) or self.candidate.usual
 
 
 @dataclass(slots=True, eq=False)
@@ -151,6 +124,7 @@ class Ticket:
     priority: int = 0
     affinity: int | None = None  # set while replicas must agree on a server without talking
     background: bool = False  # a load that the scheduler placed by itself
+    context: int = 0  # the tokens of context that it wants, for its prompt and a part of its answer
     # The scheduler sets the rest.
     arrived: float = 0.0
     output: float = 0.0
@@ -160,7 +134,6 @@ class Ticket:
     flow: Flow | None = None
     tried: tuple[ServerModel, ...] = ()
     counted_tries: tuple[ServerModel, ...] = ()  # those of `tried` that use up its retries
-    crashes: int = 0
     claim: Runner | None = None  # the busy runner that it waits to replace
     lease: Lease | None = None
     denial: Denial | None = None
@@ -168,4 +141,4 @@ class Ticket:
 
 def peer_ticket(prefix: Prefix = NO_PREFIX, tokens: float = 0, output: float = 0) -> Ticket:
     """A ticket that represents another gateway's request, so that its slot counts as busy."""
-    return Ticket(Plan("", ()), prefix, tokens, output, caller="(peer)")
+    return Ticket(Plan("", ()), prefix, tokens, output, caller=PEER)

@@ -1,28 +1,26 @@
-"""When to load a model that is declared warm. It is the last thing that a server is used for."""
+"""When to load a warm model, or give one its usual context back. A server does all else first."""
 
+from corral_gateway.scheduling.candidate import Candidate
 from corral_gateway.scheduling.costs import ScoredCandidate
 from corral_gateway.scheduling.fleet import Runner
-from corral_gateway.scheduling.ticket import Candidate
 
 # A model that was used within this time is live work.
 LIVE_SECONDS = 300.0
 
 
 def score_warm(candidate: Candidate, now: float) -> ScoredCandidate | None:
-    """The load of a warm model, or None if it is loaded already or would be in the way."""
+    """The load, or None if the model is loaded as it should be or the load would be in the way."""
     server_model, host = candidate.server_model, candidate.server_model.host
     config = host.config
-    if (
-        not config.up
-        or config.drain
-        or not (config.loads and config.accepts_control)
-        or server_model.model in host.runners
-    ):
+    if not config.up or config.drain or not (config.loads and config.accepts_control):
         return None
     if host.loading or host.seen_at < host.changed_at or any(model.waiting for model in host.server_models):
         return None
     if server_model.breaker.state(now) == "open" or host.breaker.state(now) != "closed":
         return None
+    if runner := host.runners.get(server_model.model):
+        goes_back = runner.is_unneeded and not runner.busy and candidate.context_for(0) < (runner.size or 0)
+        return ScoredCandidate(candidate, 0.0, 0.0, None, None, 0.0, runner) if goes_back else None
     room, evictable = host.room, [runner for runner in host.runners.values() if _is_evictable(runner, now)]
     if room is None:
         # If it does not fit, Ollama chooses what goes, so all must be idle.

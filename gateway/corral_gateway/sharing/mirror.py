@@ -3,11 +3,12 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
+from corral_gateway.scheduling.candidate import Candidate
 from corral_gateway.scheduling.fleet import ServerModel
 from corral_gateway.scheduling.prefix import Prefix
 from corral_gateway.scheduling.scheduler import Scheduler
 from corral_gateway.scheduling.speed import Timing
-from corral_gateway.scheduling.ticket import Candidate, Ending, Ticket, peer_ticket
+from corral_gateway.scheduling.ticket import Ending, Ticket, peer_ticket
 from corral_gateway.sharing.peer_messages import Heartbeat, SlotAcquired, SlotReleased
 
 
@@ -66,9 +67,10 @@ class PeerMirror:
             Prefix.known(slot.prefix_chain, slot.prefix_size), slot.tokens, slot.output
         )
         evicts = self._scheduler.find_server_model(slot.server_model[0], slot.evicts) if slot.evicts else None
-        num_ctx = int(dict(slot.load_options).get("num_ctx", 0))
+        options = dict(slot.load_options)
+        num_ctx = int(options.pop("num_ctx", 0)) or None
         self._scheduler.adopt(
-            ticket, Candidate(server_model, slot.load_options, num_ctx or None), evicts, now
+            ticket, Candidate(server_model, (*options.items(),), num_ctx, fixed=True), evicts, now
         )
         self.changed.add(server_model)
 

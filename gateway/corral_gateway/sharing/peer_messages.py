@@ -15,7 +15,7 @@ class SlotAcquired(msgspec.Struct, array_like=True):
 
     id: int
     server_model: ServerModelId
-    load_options: LoadOptions
+    load_options: LoadOptions  # with `num_ctx`
     prefix_chain: list[int]
     prefix_size: int
     tokens: float

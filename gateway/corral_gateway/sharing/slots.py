@@ -36,11 +36,15 @@ class Slots:
     _ids: "itertools.count[int]" = field(default_factory=itertools.count)
 
     def request(self, ticket: Ticket, lease: Lease) -> SlotRequest:
-        server_model, prefix = lease.candidate.server_model, ticket.prefix
+        server_model, prefix, options = (
+            lease.candidate.server_model,
+            ticket.prefix,
+            lease.candidate.load_options,
+        )
         message = SlotAcquired(
             next(self._ids),
             (server_model.host.name, server_model.model.weights),
-            lease.candidate.load_options,
+            (("num_ctx", lease.num_ctx), *options) if lease.num_ctx else options,
             prefix.chain,
             prefix.size,
             ticket.tokens,

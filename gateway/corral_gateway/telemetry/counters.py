@@ -31,6 +31,7 @@ _CAUSES = (
     "forbidden",
     "not_found",
     "over_limit",
+    "prompt_too_long",
     "queue_full",
     "queue_timeout",
     "quarantined",
@@ -60,6 +61,8 @@ class _Row:
     reasons: Counter[str] = field(default_factory=Counter)
     retries: int = 0
     loads: int = 0
+    growths: int = 0
+    truncated: int = 0
     placed_tokens: float = 0.0
     cached_tokens: float = 0.0
     wait: _Histogram = field(default_factory=_Histogram)
@@ -116,8 +119,10 @@ class Counters(Collector):
     def refused_connection(self) -> None:
         self._refusals[open_files.CAUSE] += 1
 
-    def loading(self, target: Target) -> None:
-        self._row(target.label, target.server.endpoint.name).loads += 1
+    def loading(self, target: Target, grown: bool) -> None:
+        row = self._row(target.label, target.server.endpoint.name)
+        row.loads += 1
+        row.growths += grown
 
     def _count_job(self, outcome: Outcome, caller: str, row: _Row | None) -> None:
         for target in outcome.retried:
@@ -129,6 +134,7 @@ class Counters(Collector):
             row.reasons[placement.reason] += 1
         if (tokens := outcome.tokens) is None:
             return
+        row.truncated += placement.truncated
         row.placed_tokens += tokens.prompt
         row.cached_tokens += tokens.prompt * placement.cached_share
         if tokens.prompt:
@@ -164,6 +170,8 @@ class Counters(Collector):
         reasons = counter("corral_placements", "Requests, by why their server was chosen.", "reason")
         retries = counter("corral_retries", "Requests that moved on after failing here.")
         loads = counter("corral_model_loads", "Loads that this gateway caused.")
+        growths = counter("corral_context_growths", "Loads with a larger context than the usual one.")
+        truncated = counter("corral_truncated", "Prompts that were cut, as was asked for.")
         prefix = counter(
             "corral_prefix_tokens",
             "Prompt tokens, by whether their slot was expected to hold them.",
@@ -187,6 +195,8 @@ class Counters(Collector):
             if where[1]:
                 retries.add_metric(where, row.retries)
                 loads.add_metric(where, row.loads)
+                growths.add_metric(where, row.growths)
+                truncated.add_metric(where, row.truncated)
             if row.placed_tokens:
                 prefix.add_metric([*where, "hit"], row.cached_tokens)
                 prefix.add_metric([*where, "miss"], row.placed_tokens - row.cached_tokens)
@@ -203,4 +213,5 @@ class Counters(Collector):
         )
         for cause, count in self._refusals.items():
             refusals.add_metric([cause], count)
-        yield from (tokens, requests, reasons, retries, loads, prefix, wait, first_token, duration, refusals)
+        yield from (tokens, requests, reasons, retries, loads, growths, truncated, prefix)
+        yield from (wait, first_token, duration, refusals)

@@ -45,6 +45,8 @@ class Entry(msgspec.Struct, gc=False):
     prompt_tokens: int = 0
     completion_tokens: int = 0
     estimated: bool = False
+    context: int | None = None
+    truncated: bool = False
     wait_ms: int = 0
     load_ms: int | None = None
     prompt_ms: int | None = None
@@ -93,6 +95,7 @@ def _describe_job(entry: Entry, outcome: Outcome) -> None:
     server = placement.target.server
     entry.model, entry.reason = placement.target.label, placement.reason
     entry.endpoint, entry.server = server.endpoint.name, server.config.name
+    entry.context, entry.truncated = placement.context, placement.truncated
     if outcome.first_byte is not None:
         # With no word from the server, a load counts as part of the prompt's time.
         entry.prompt_ms = int(1000 * (outcome.first_byte - placement.at))

@@ -19,10 +19,10 @@ from corral_pool.probe import describe_failure, tls_context
 
 # Ollama and llama.cpp report these mistakes of the client with status 500 or 501.
 _CLIENT_MISTAKE = re.compile(
-    r"the input length exceeds the context length|invalid format:|invalid JSON schema in format"
+    r"invalid format:|invalid JSON schema in format|no user query found in messages"
     r'|option "\w+" must be of|failed to create new sequence|does not support embeddings'
-    r"|is too large to process|image input is not supported"
-    r"|failed to marshal data: json: unsupported value",  # an option too large for float32
+    r"|system message cannot contain images|image input is not supported"
+    r"|failed to marshal (data|completion request)",  # an option too large for float32
     re.IGNORECASE,
 )
 

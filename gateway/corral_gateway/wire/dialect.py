@@ -62,6 +62,14 @@ class ParsedRequest:
     prompt: bytes  # the JSON of all that the model will read, in the order it will read it
 
 
+@dataclass(frozen=True, slots=True)
+class Cut:
+    """How to cut a prompt that no context holds."""
+
+    by_server: bool  # Ollama may cut and shift as it likes, which from 0.30 would take a reload
+    share: float  # of the prompt that is to stay, if we must make the room for an answer ourselves
+
+
 @dataclass(slots=True)
 class Destination:
     """What one attempt's server and route ask of a request."""
@@ -73,6 +81,7 @@ class Destination:
     think_level: str
     lacks_route: bool = False  # an OpenAI-style server that does not serve the client's route
     capabilities: Collection[str] = ()  # the model's, as far as its server tells
+    cut: Cut | None = None
 
     def name_on_ollama(self, request: ParsedRequest) -> str:
         """The client's spelling where it cannot mean another model, which saves renaming the reply."""

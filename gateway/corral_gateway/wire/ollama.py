@@ -23,7 +23,7 @@ from corral_gateway.wire.ollama_controls import with_controls
 from corral_pool.duration import GO_UNITS, parse_duration
 
 # The options that are fixed when a model is loaded, so that a request with other values reloads it.
-LOAD_OPTIONS = ("num_ctx", "num_batch", "num_gpu", "main_gpu", "use_mmap", "num_thread")
+LOAD_OPTIONS = ("num_ctx", "num_batch", "num_gpu", "main_gpu", "use_mmap", "num_thread", "draft_num_predict")
 _LONGEST_DURATION = 80
 
 

@@ -16,6 +16,7 @@ _REPEAT_LIMIT = 30
 # merges the hex digits that make no difference.
 _HEX_RANGES = bytes.maketrans(b"234567" + b"9abcef" + b"ABCEFD", b"111111" + b"888888" + b"88888d")
 _SHORTER_ESCAPES = (rb"\u00", rb"\u01", rb"\u000", rb"\u001", rb"\ud8", rb"\udd")
+_list = msgspec.json.Decoder(list[msgspec.Raw])
 
 
 def text_tokens(text: str) -> int:
@@ -41,6 +42,25 @@ def estimate_tokens(prompt: bytes) -> int:
             attached += count
             size -= _unescaped_size(encoded)
     return _tokens(size) + attached * TOKENS_PER_ATTACHMENT
+
+
+def with_digits(prompt: bytes, estimate: int) -> int:
+    """A prompt's estimate with a token for each digit, as many tokenizers have it."""
+    if 2 * BYTES_PER_TOKEN * estimate < len(
+        prompt
+    ):  # mostly attachments or escapes, whose digits are not text
+        return estimate
+    digits = len(prompt) - len(prompt.translate(None, b"0123456789"))
+    return estimate + digits - _tokens(digits)
+
+
+def longest_input(inputs: bytes) -> int:
+    """The estimated tokens of the longest text of an embedding request."""
+    try:
+        longest = bytes(max(_list.decode(inputs), key=len))
+    except ValueError:
+        longest = inputs
+    return with_digits(longest, estimate_tokens(longest))
 
 
 def _tokens(size: int) -> int:

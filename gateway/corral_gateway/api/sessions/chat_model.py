@@ -1,22 +1,18 @@
-"""A model as chats and the agent use it: found, measured, and asked through the inference core."""
+"""A model as chats and the agent use it: found, and asked through the inference core."""
 
-import asyncio
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from corral_gateway.api.agent.completion import Completion, CompletionSink, OnText
-from corral_gateway.api.sessions import fit
 from corral_gateway.api.sessions.choice import default_model, is_embedder
 from corral_gateway.api.sessions.records import Message
 from corral_gateway.api.sessions.schemas import Usage
-from corral_gateway.errors import GatewayError
+from corral_gateway.errors import GatewayError, PromptTooLong
 from corral_gateway.http.exchange import HttpExchange
-from corral_gateway.http.relay import ExchangeSink
 from corral_gateway.inference.core import Inference
 from corral_gateway.inference.dispatcher import Dispatcher
 from corral_gateway.inference.job import timeouts_of
-from corral_gateway.inventory.catalog import ServedModel
 from corral_gateway.inventory.inventory import Inventory
 from corral_gateway.wire import ollama
 from corral_gateway.wire.body import encode
@@ -56,21 +52,17 @@ class ChatModel:
         self, messages: Sequence[Message], on_text: OnText | None = None, **fields: Any
     ) -> Completion:
         """Runs one job with these fields of /api/chat. Raises its error."""
-        # By default Ollama drops old messages to fit a prompt, and again to make room for a long answer.
-        # `num_predict` cannot stand in for `shift`: the prompt's tokens are known only afterwards.
-        # An OpenAI-style server is sent neither field, and refuses a long prompt by itself.
-        fields |= {"model": self.model, "messages": to_wire(messages), "truncate": False, "shift": False}
+        # A chat compacts where other clients are cut, whatever its route says.
+        fields |= {"model": self.model, "messages": to_wire(messages), "truncate": False}
         exchange, sink = self.exchange, CompletionSink(self.exchange, on_text)
         job = await self.inference.prepare(
             ollama.CHAT, encode(fields), b"", exchange.caller, exchange.upstream_headers, exchange.trace
         )
         outcome = await self.inference.run(job, sink)
+        if isinstance(outcome.error, PromptTooLong):
+            raise TooLong("the input", outcome.error.limit)
         if outcome.error is not None:
-            raise (
-                TooLong("the input", self.limit)
-                if fit.is_context_overflow(outcome.error)
-                else _without_body(outcome.error)
-            )
+            raise _without_body(outcome.error)
         await sink.write(outcome.tail)
         tokens = outcome.tokens
         completion = sink.completion(tokens.prompt, tokens.completion) if tokens else sink.completion(0, 0)
@@ -104,7 +96,7 @@ class ChatModels:
             self._inference,
             exchange,
             model,
-            await self._context_limit(exchange, model, served_model),
+            self._dispatcher.context_of(served_model, fallbacks=False) or _ASSUMED_CONTEXT,
             served_model.route.agent if served_model.route else Agent(),
             thinks=any("thinking" in target.model.capabilities for target in served_model.targets),
         )
@@ -126,30 +118,6 @@ class ChatModels:
             )
         message = "the pool has no chat model that you may use: pull one, or name one in 'model'"
         raise GatewayError(404, message, cause="unknown_model")
-
-    async def _context_limit(self, exchange: HttpExchange, model: str, served_model: ServedModel) -> int:
-        """The context that the model really runs with. Finding that out can take a load."""
-        up = [target.server for target in served_model.targets if target.server.health == "up"]
-        only_openai = bool(up) and not any(server.is_ollama for server in up)  # a load would show nothing
-        if self._dispatcher.context_of(served_model) is None and not only_openai:
-            await self._load(exchange, model)
-            watchers = [
-                self._inventory.watcher_of(server) for server in served_model.servers if server.health == "up"
-            ]
-            await asyncio.gather(*(watcher.probe_now(listing=False) for watcher in watchers if watcher))
-        stated = served_model.route.context_length if served_model.route else None
-        return self._dispatcher.context_of(served_model) or stated or _ASSUMED_CONTEXT
-
-    async def _load(self, exchange: HttpExchange, model: str) -> None:
-        # The load has the next turn's `shift`, as newer Ollama reloads a model when that changes.
-        body = encode({"model": model, "messages": [], "shift": False})
-        job = await self._inference.prepare(
-            ollama.CHAT, body, b"", exchange.caller, exchange.upstream_headers
-        )
-        outcome = await self._inference.run(job, ExchangeSink(exchange))
-        if outcome.error is not None:
-            raise _without_body(outcome.error)
-        exchange.outcomes.pop()  # it wrote nothing, so it is part of the request's record only if it fails
 
 
 def _without_body(error: GatewayError) -> GatewayError:

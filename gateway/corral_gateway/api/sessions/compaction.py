@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from corral_gateway.api.agent.completion import Completion
 from corral_gateway.api.sessions import fit
 from corral_gateway.api.sessions.chat_model import ChatModel, TooLong
 from corral_gateway.api.sessions.records import Message
@@ -42,9 +43,18 @@ async def _extend_summary(chat_model: ChatModel, summary: str, piece: str, longe
     completion = await chat_model.complete(prompt, options={"num_predict": longest}, **fields)
     if completion.done_reason == "length" and not completion.text.strip():
         completion = await chat_model.complete(prompt, **fields)  # some models think whatever they are told
+    elif completion.done_reason == "length" and not _finished_part(completion):
+        completion = await chat_model.complete(prompt, options={"num_predict": 4 * longest}, **fields)
     if completion.done_reason == "length" and completion.prompt_tokens + longest > chat_model.limit:
         raise TooLong("the summary", chat_model.limit)
-    if not completion.text.strip():
-        raise GatewayError(502, "the model gave an empty summary, so the chat was left as it was")
+    if not (text := _finished_part(completion)):
+        what = "no whole sentence as its summary" if completion.text.strip() else "an empty summary"
+        raise GatewayError(502, f"the model gave {what}, so the chat was left as it was")
     # A route's num_predict wins over ours.
-    return fit.head(completion.text.strip(), longest * BYTES_PER_TOKEN * 3 // 2)
+    start = fit.head(text, longest * BYTES_PER_TOKEN * 3 // 2)
+    return text if start == text else fit.whole_sentences(start) or text
+
+
+def _finished_part(completion: Completion) -> str:
+    text = completion.text
+    return fit.whole_sentences(text) if completion.done_reason == "length" else text.strip()

@@ -8,14 +8,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from corral_gateway.api.sessions.records import Message
-from corral_gateway.errors import GatewayError
 from corral_gateway.wire.body import encode
 from corral_gateway.wire.usage import text_tokens
 
 CUT_MARK = "\n[The rest of this result does not fit into the context.]"
 _TOKENS_PER_MESSAGE = 4  # a template's marks
-# How Ollama, llama.cpp, vLLM and OpenAI say that a prompt is too long.
-_TOO_LONG = re.compile(r"context[ _](length|size|window)|maximum model length", re.IGNORECASE)
+# All up to the last end of a sentence or a line. A digit before a full stop may be a list's number.
+_SENTENCES = re.compile(r".*(?:(?<!\d)[.!?]['\")”*]*(?=\s|$)|[。！？।؟\n])", re.DOTALL)  # noqa: RUF001
 
 
 def tokens_of(messages: Iterable[Message]) -> int:
@@ -25,10 +24,6 @@ def tokens_of(messages: Iterable[Message]) -> int:
 def prompt_budget(limit: int) -> int:
     """How many tokens of a context a prompt may take. The rest is for the answer."""
     return limit * 3 // 4
-
-
-def is_context_overflow(error: GatewayError) -> bool:
-    return error.status in (400, 413) and _TOO_LONG.search(error.message) is not None
 
 
 def count_to_summarise(history: Sequence[Message], keep_tokens: int) -> int:
@@ -71,6 +66,12 @@ def piece_end(text: bytes, start: int, size: int) -> int:
 def head(text: str, size: int) -> str:
     data = text.encode()
     return data[: piece_end(data, 0, size)].decode()
+
+
+def whole_sentences(text: str) -> str:
+    """The text without a last sentence that was cut off."""
+    found = _SENTENCES.match(text)
+    return found[0].strip() if found else ""
 
 
 def longest_result(messages: Iterable[Message]) -> int:

@@ -1,0 +1,105 @@
+"""How much context a job wants, and what follows when its prompt does not fit. Pure."""
+
+from msgspec import Raw
+
+from corral_gateway.errors import PromptTooLong
+from corral_gateway.inference.job import Job
+from corral_gateway.inference.metering import longest_answer
+from corral_gateway.inference.plans import JobTicket, candidate_of
+from corral_gateway.scheduling.contexts import FIRST_STEP
+from corral_gateway.scheduling.ticket import Lease
+from corral_gateway.wire import ollama
+from corral_gateway.wire.dialect import Cut
+from corral_gateway.wire.overflow import Overflow
+from corral_gateway.wire.usage import Usage, longest_input, with_digits
+
+# Ollama's defaults below this are not looked for, nor is a smaller prompt estimated with care.
+SMALLEST_CONTEXT = 512
+# Each refusal leads to a larger context. This ends the tries if the pool keeps changing meanwhile.
+_MOST_REFUSALS = 16
+_PROMPT_SHARE = 3 / 4  # of a context; the rest is for the answer
+_TRUE, _FALSE, _AUTO = Raw(b"true"), Raw(b"false"), Raw(b'"auto"')
+
+
+def prompt_tokens(job: Job, estimate: int) -> int:
+    """The estimated tokens that one context must hold. It only saves tries: the server has the last word."""
+    prompt = job.request.prompt
+    if len(prompt) < SMALLEST_CONTEXT // 2:
+        return estimate
+    return longest_input(prompt) if job.operation.embeds else with_digits(prompt, estimate)
+
+
+def with_answer(tokens: int, max_output: float) -> int:
+    """The context for a prompt and its answer, which gets a quarter unless it is bound to need less."""
+    return int(min(tokens / _PROMPT_SHARE, tokens + max_output))
+
+
+def needs_measuring(ticket: JobTicket, lease: Lease) -> bool:
+    """Whether a prompt that may need more is bound for a default context that nobody has seen yet."""
+    return lease.context is None and ticket.context > SMALLEST_CONTEXT and is_default_unseen(ticket, lease)
+
+
+def is_default_unseen(ticket: JobTicket, lease: Lease) -> bool:
+    """Whether the lease runs with a default context that no probe has seen since the load, and one could."""
+    candidate, runner = lease.candidate, lease.runner
+    if lease.num_ctx or ticket.background or candidate.fixed or not candidate.can_be_measured:
+        return False
+    return runner.context is None or runner.load_options is None
+
+
+def lacked_room(usage: Usage, context: int | None, max_output: float) -> bool:
+    """Whether an answer met the end of a context of which its prompt had left it under a quarter."""
+    prompt, written = usage.prompt or 0, usage.completion or 0
+    if context is None or prompt <= context * _PROMPT_SHARE:
+        return False
+    return prompt + written >= context - 1 and written < max_output
+
+
+def may_cut(ticket: JobTicket, *, without_route: bool) -> bool:
+    """Whether cutting was asked for: by the request, else by its route, or by the flag if it has none."""
+    job, route = ticket.job, ticket.served_model.route
+    asked = job.request.fields.get("truncate")
+    if asked in (_TRUE, _FALSE):
+        return bool(asked == _TRUE)
+    if job.request.fields.get("truncation") == _AUTO or job.operation is ollama.EMBED:
+        return True
+    return route.truncate if route else without_route
+
+
+class Refusals:
+    """What servers have said of a prompt that did not fit."""
+
+    __slots__ = ("count", "is_cut", "limit", "tokens")
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.tokens: int | None = None  # if one of them counted
+        self.limit = 0  # the largest context that refused it
+        self.is_cut = False  # in every attempt from now on
+
+    def note(self, overflow: Overflow, ticket: JobTicket, lease: Lease) -> None:
+        """Takes a refusal, and raises the context that the ticket wants."""
+        ran = lease.context or overflow.limit or FIRST_STEP
+        self.count += 1
+        self.tokens = overflow.tokens or self.tokens
+        self.limit = max(self.limit, overflow.limit or ran)
+        tokens = overflow.tokens or self._estimate(ticket, ran)
+        ticket.context = max(ticket.context, ran + 1, with_answer(tokens, longest_answer(ticket)))
+
+    def may_fit(self, context: int, lease: Lease) -> bool:
+        """Whether the prompt is worth a try with this context, after that lease's refusal."""
+        return self.count < _MOST_REFUSALS and context > max(self.tokens or 0, self.limit, lease.context or 0)
+
+    def cut(self, ticket: JobTicket, lease: Lease) -> Cut:
+        """How to cut the prompt for the lease's context."""
+        context = lease.context or self.limit
+        share = context * _PROMPT_SHARE / (self.tokens or self._estimate(ticket, context))
+        return Cut(by_server=not candidate_of(lease).target.server.shift_reloads, share=min(share, 1.0))
+
+    def error(self, ticket: JobTicket, most: int) -> PromptTooLong:
+        """`most` is the context that the prompt could have had, which a counted one was not tried with."""
+        limit = max(self.limit, most if self.tokens and most <= self.tokens else 0)
+        return PromptTooLong(max(self.tokens or self._estimate(ticket, limit), limit + 1), limit)
+
+    def _estimate(self, ticket: JobTicket, refused_by: int) -> int:
+        return max(prompt_tokens(ticket.job, int(ticket.tokens)), refused_by + 1)

@@ -1,0 +1,91 @@
+"""Refusing, for a while, the input that has just harmed servers. Pure.
+
+SDKs retry by themselves. An input that crashes runners would crash the rest, and a load that does not fit may
+first evict every other model.
+"""
+
+import hashlib
+
+from corral_gateway.errors import GatewayError
+from corral_gateway.inference.failures import DOES_NOT_FIT
+from corral_gateway.inference.plans import JobTicket
+from corral_gateway.scheduling.ticket import Denial
+from corral_gateway.wire import operations
+
+SECONDS = 60
+_SCHEMA_SECONDS = 300  # longer, as a check has proven it
+_MOST_ENTRIES = 1024
+_CAUSE = "quarantined"
+
+
+def schema_error() -> GatewayError:
+    message = "this request's JSON schema has crashed the model twice; a `pattern` is the usual cause"
+    return GatewayError(400, message, cause=_CAUSE)
+
+
+def schema_of(ticket: JobTicket) -> bytes:
+    return operations.output_schema(ticket.job.operation, ticket.job.request)
+
+
+def schema_key(ticket: JobTicket, schema: bytes) -> object:
+    return "schema", ticket.served_model.name, _digest(schema)
+
+
+class Quarantine:
+    def __init__(self) -> None:
+        self._entries: dict[object, tuple[float, str]] = {}  # until when, and a message
+
+    def check(self, ticket: JobTicket, now: float) -> None:
+        """Raises if the job repeats an input that is held."""
+        while self._entries and next(iter(self._entries.values()))[0] <= now:
+            del self._entries[next(iter(self._entries))]
+        if not self._entries:
+            return
+        if message := self._find(_options_key(ticket), now):
+            raise GatewayError(400, message, cause=DOES_NOT_FIT)
+        schema = schema_of(ticket)
+        if schema and self._find(schema_key(ticket, schema), now) is not None:
+            raise schema_error()
+        if message := self._find(_prompt_key(ticket, schema), now):
+            raise GatewayError(503, message, retry_after=SECONDS, cause=_CAUSE)
+
+    def note_crash(self, ticket: JobTicket, now: float) -> None:
+        """Takes a crash that was neither the server's fault nor the schema's. A second holds the prompt."""
+        key = _prompt_key(ticket, schema_of(ticket))
+        is_first = self._find(key, now) is None
+        self._add(key, "" if is_first else "this prompt has just crashed the model twice", now + SECONDS)
+
+    def hold_schema(self, key: object, now: float) -> None:
+        self._add(key, "", now + _SCHEMA_SECONDS)
+
+    def note_end(self, ticket: JobTicket, failure: GatewayError | None, now: float) -> None:
+        """Takes a job that got no answer. Holds its caller's load options if no server had the memory."""
+        if (
+            failure
+            and failure.cause == DOES_NOT_FIT
+            and ticket.denial is Denial.UNAVAILABLE
+            and ticket.load_options
+        ):
+            self._add(_options_key(ticket), failure.message, now + SECONDS)
+
+    def _find(self, key: object, now: float) -> str | None:
+        until, message = self._entries.get(key, (now, ""))
+        return message if until > now else None
+
+    def _add(self, key: object, message: str, until: float) -> None:
+        self._entries.pop(key, None)  # so that the oldest stays first
+        self._entries[key] = until, message
+        if len(self._entries) > _MOST_ENTRIES:
+            del self._entries[next(iter(self._entries))]
+
+
+def _prompt_key(ticket: JobTicket, schema: bytes) -> object:
+    return "prompt", ticket.served_model.name, _digest(ticket.job.request.prompt), _digest(schema)
+
+
+def _options_key(ticket: JobTicket) -> object:
+    return "options", ticket.served_model.name, ticket.caller, ticket.load_options
+
+
+def _digest(content: bytes) -> bytes:
+    return hashlib.sha256(content).digest()

@@ -1,0 +1,164 @@
+"""What a job does after a failed attempt: grow, cut, translate, go elsewhere, or give up."""
+
+from functools import partial
+from time import monotonic
+
+from msgspec.structs import replace
+
+from corral_gateway.errors import GatewayError, Unsupported, UpstreamError
+from corral_gateway.inference import failures, fit, quarantine
+from corral_gateway.inference.checks import Checker, Verdict
+from corral_gateway.inference.dispatcher import Dispatcher
+from corral_gateway.inference.job import Job
+from corral_gateway.inference.metering import longest_answer
+from corral_gateway.inference.plans import JobTicket, candidate_of
+from corral_gateway.inference.run import Run
+from corral_gateway.inventory.catalog import Target
+from corral_gateway.inventory.inventory import Inventory
+from corral_gateway.scheduling.ticket import UNCONFIRMED, Ending, Lease
+from corral_gateway.wire import operations
+from corral_gateway.wire.overflow import Overflow, read_overflow
+
+_MISSING_ROUTE_SECONDS = 600.0  # after which an upgraded server is found to have it
+_BUSY_OR_MISSING = (404, 408, 429, 503)  # which say that another server may well serve the same request
+_CONFIRMED = {
+    Verdict.REQUEST: Ending.DONE,
+    Verdict.SCHEMA: Ending.DONE,
+    Verdict.OPTIONS: Ending.TOO_LARGE,
+    Verdict.SERVER: Ending.FAILED,
+}
+
+
+class Recovery:
+    def __init__(
+        self,
+        inventory: Inventory,
+        dispatcher: Dispatcher,
+        checker: Checker,
+        held: quarantine.Quarantine,
+        *,
+        truncate: bool,
+    ) -> None:
+        """`truncate` is for the models that have no route."""
+        self._inventory = inventory
+        self._dispatcher = dispatcher
+        self._checker = checker
+        self._quarantine = held
+        self._truncate = truncate
+
+    async def after(self, error: GatewayError, run: Run, ticket: JobTicket, lease: Lease) -> bool:
+        """Readies the next attempt, or raises the caller's error. Returns whether the job keeps its lease."""
+        attempt = run.attempt
+        assert attempt is not None
+        was_seen = attempt.first_byte is not None and not run.sink.restart()
+        if not was_seen:
+            attempt.reply = None  # a try that gave the caller nothing is not charged
+            attempt.placement = replace(attempt.placement, truncated=False)
+        if not (was_seen or ticket.background) and (overflow := read_overflow(error.message)):
+            return await self._after_overflow(overflow, run, ticket, lease)
+        lacks_route = isinstance(error, Unsupported) and error.status == 501 and not attempt.translates
+        server = attempt.placement.target.server
+        if (
+            lacks_route
+            and server.endpoint.protocol == "OpenAI"
+            and operations.can_translate(run.job.operation)
+        ):
+            server.missing_routes[run.job.operation.path] = monotonic() + _MISSING_ROUTE_SECONDS
+            return True
+        run.ending = failures.ending_of(error, lease, background=ticket.background)
+        if not isinstance(error, UpstreamError):
+            run.failure = error
+            raise error
+        await self._after_failure(error, run, ticket, lease, was_seen=was_seen)
+        return False
+
+    def retries_with_room(self, run: Run, ticket: JobTicket, lease: Lease) -> bool:
+        """Places a job again if its plain answer was cut short by a prompt that the estimate had missed."""
+        attempt = run.attempt
+        if (
+            attempt is None
+            or attempt.reply is None
+            or attempt.first_byte is not None
+            or run.job.operation.embeds
+        ):
+            return False
+        usage, context = attempt.reply.usage, attempt.placement.context
+        if not (context and fit.lacked_room(usage, context, longest_answer(ticket))):
+            return False
+        if ticket.context > context or self._dispatcher.most_context(ticket, elsewhere=False) <= context:
+            return False
+        ticket.context = max(fit.with_answer(usage.prompt or 0, longest_answer(ticket)), context + 1)
+        attempt.reply = None
+        self._dispatcher.loaded(ticket)
+        self._dispatcher.retry(ticket, Ending.NEUTRAL)
+        return True
+
+    def describe(self, error: UpstreamError, job: Job, target: Target) -> GatewayError:
+        """Has the server probed, and returns its error as the caller would be told."""
+        if watcher := self._inventory.watcher_of(target.server):
+            watcher.probe_now()
+        if job.trace is not None:
+            job.trace.failed(error.status)
+        message = f"server {target.server.title} failed: {error.detached().message}"
+        return GatewayError(error.status, message, retry_after=error.retry_after)
+
+    async def _after_overflow(self, overflow: Overflow, run: Run, ticket: JobTicket, lease: Lease) -> bool:
+        """Asks for a larger context, here or elsewhere. Failing that, cuts the prompt or refuses it."""
+        if run.job.trace is not None:
+            run.job.trace.failed(400)
+        await self._dispatcher.see_context(ticket)
+        refusals = run.refusals = run.refusals or fit.Refusals()
+        refusals.note(overflow, ticket, lease)
+        candidate = candidate_of(lease)
+        grows_here = not candidate.fixed and refusals.may_fit(candidate.most, lease)
+        most = self._dispatcher.most_context(ticket, elsewhere=candidate.fixed)
+        run.failure = refusals.error(ticket, most)
+        if grows_here or refusals.may_fit(most, lease):
+            self._dispatcher.retry(ticket, Ending.UNFIT if candidate.fixed else Ending.NEUTRAL)
+            return False
+        if refusals.is_cut or not fit.may_cut(ticket, without_route=self._truncate):
+            raise run.failure
+        refusals.is_cut = True
+        is_ollama = candidate.target.server.endpoint.protocol == "Ollama"
+        if is_ollama and most <= (lease.context or most):
+            return True
+        # The prompt is cut for the largest context there is, and only Ollama cuts.
+        self._dispatcher.retry(ticket, Ending.NEUTRAL if is_ollama else Ending.UNFIT)
+        return False
+
+    async def _after_failure(
+        self, error: UpstreamError, run: Run, ticket: JobTicket, lease: Lease, *, was_seen: bool
+    ) -> None:
+        """Finds out whose fault it was, and queues the job for another server if it may have one."""
+        target = candidate_of(lease).target
+        run.failure = self.describe(error, run.job, target)
+        if run.ending in UNCONFIRMED:
+            verdict = await self._verdict(ticket, lease, crashed=run.ending is Ending.CRASHED)
+            if verdict is Verdict.SCHEMA:
+                run.failure = quarantine.schema_error()
+                raise run.failure
+            if verdict is Verdict.OPTIONS:
+                run.ending = Ending.TOO_LARGE
+            elif verdict is not Verdict.SERVER and error.status not in _BUSY_OR_MISSING:
+                ticket.rejections += 1
+                if run.ending is Ending.CRASHED:
+                    self._quarantine.note_crash(ticket, monotonic())
+        if run.ending is Ending.TOO_LARGE:
+            run.failure = failures.too_large(run.job, failures.costly_options(lease), error.message)
+        if not failures.may_retry(ticket, was_seen=was_seen):
+            raise run.failure
+        ending, run.ending = run.ending, Ending.NEUTRAL
+        self._dispatcher.retry(ticket, ending)
+        if ticket.denial is None:
+            run.retried += (target,)
+
+    async def _verdict(self, ticket: JobTicket, lease: Lease, *, crashed: bool) -> Verdict:
+        schema = quarantine.schema_of(ticket) if crashed else b""
+        conclude = partial(self._conclude, lease, quarantine.schema_key(ticket, schema))
+        return await self._checker.verdict(ticket.job, lease, schema, conclude)
+
+    def _conclude(self, lease: Lease, schema_key: object, verdict: Verdict) -> None:
+        if verdict is Verdict.SCHEMA:
+            self._quarantine.hold_schema(schema_key, monotonic())
+        if verdict in _CONFIRMED:
+            self._dispatcher.judge(lease, _CONFIRMED[verdict])
