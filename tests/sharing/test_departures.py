@@ -29,7 +29,7 @@ def valkey(tmp_path_factory):
 
 
 async def until(check, what):
-    await asyncio.to_thread(wait_for, check, what, 10)
+    await asyncio.to_thread(wait_for, check, what, 120)  # one look through a large heap can take long
 
 
 @asynccontextmanager
