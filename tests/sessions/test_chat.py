@@ -1,15 +1,17 @@
 """The chat routes of a real gateway, over fakes."""
 
+import json
 import threading
 from contextlib import closing
 from http.client import HTTPConnection
 from importlib.metadata import version
 
 import pytest
+from aiohttp import web
 
 from corral_gateway.api.sessions.fit import CUT_MARK
 from tests.gateway.pools import Pool, bearer, endpoint, key, route
-from tests.lab.fake_ollama import FakeOllama, Script
+from tests.lab.fake_ollama import FakeOllama, Runners, Script
 from tests.lab.mcp_server import McpServer
 from tests.lab.processes import free_port, wait_for
 from tests.sessions.chats import Counting, events, path, refusal, said, say
@@ -270,6 +272,38 @@ def test_an_input_that_cannot_fit_and_a_failed_compaction_change_nothing(pool, s
     model.summary = " "
     assert pool.http.post(path(chat) + "/compact").status_code == 502
     assert pool.http.get(path(chat)).json() == before
+
+
+def test_a_chat_grows_its_context_before_it_compacts(serve, fake):
+    server = fake(runners=Runners(default_context=512))
+    pool = serve(endpoint("a", server), route("chat", "m", truncate=True), sessions=True)
+    chat = said(pool, "horse " * 900, said(pool, model="chat"))
+    assert (chat["context"]["limit"], chat["context"]["compactions"]) == (8192, 0)
+    assert (server.seen[-1].context, any(seen.cut or seen.shifted for seen in server.seen)) == (4096, False)
+
+
+@pytest.mark.parametrize(
+    ("written", "kept"),
+    [
+        (["One. Two. Thr"], "One. Two."),
+        (["On and", "On and on. And"], "On and on."),
+        (["On", "On and"], None),
+    ],
+)
+def test_a_summary_never_ends_in_mid_sentence(pool, server, written, kept):
+    chat, texts = said(pool, words(600), said(pool, words(600))), iter(written)
+
+    async def cut_off(request):
+        if request.path == "/api/chat":
+            message = {"role": "assistant", "content": next(texts)}
+            line = {"model": "m", "message": message, "done": True, "done_reason": "length"}
+            return web.Response(text=json.dumps(line) + "\n", content_type="application/x-ndjson")
+        return None
+
+    server.intercept = cut_off
+    reply = pool.http.post(path(chat) + "/compact")
+    assert reply.status_code == (200 if kept else 502)
+    assert (pool.http.get(path(chat)).json()["summary"] or None) == kept
 
 
 def test_a_front_gateway_hands_on_chats_and_keeps_runs_and_health(serve, fake, server):

@@ -6,18 +6,16 @@ from aiohttp import web
 
 from tests.gateway.pools import endpoint
 from tests.lab.fake_ollama import Script
-from tests.sessions.chats import events, refusal, said, say
+from tests.sessions.chats import events, said, say
 
 
-def test_the_load_that_shows_the_context_counts_only_if_it_fails_and_thinking_fills_none(serve, fake):
-    server, loads = fake(), []
+def test_a_turn_is_one_call_and_its_thinking_fills_no_context(serve, fake):
+    server, calls = fake(), []
 
     async def think(request):
         if request.path != "/api/chat":
             return None
-        if not (body := await request.json())["messages"]:
-            loads.append(body)
-            return web.json_response({"error": "no"}, status=400) if len(loads) == 1 else None
+        calls.append(body := await request.json())
         message = {"role": "assistant", "content": "word" * 100, "thinking": "hmm " * 900}
         line = {"model": body["model"], "message": message, "done": True, "done_reason": "stop"}
         line |= {"prompt_eval_count": 10, "eval_count": 1000}
@@ -25,11 +23,9 @@ def test_the_load_that_shows_the_context_counts_only_if_it_fails_and_thinking_fi
 
     server.intercept = think
     pool = serve(endpoint("a", server), sessions=True)
-    assert refusal(say(pool)) == (400, "no")
-    assert pool.metric("corral_requests_total") == 1
     chat = said(pool)
-    assert [load["shift"] for load in loads] == [False, False]
-    assert pool.metric("corral_requests_total") == 2
+    assert [(call["truncate"], call["shift"]) for call in calls] == [(False, False)]
+    assert pool.metric("corral_requests_total") == 1
     assert (chat["usage"]["total_tokens"], chat["context"]["tokens"]) == (1010, 110)
 
 

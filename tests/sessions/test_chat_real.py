@@ -40,7 +40,7 @@ def small(tmp_path_factory):
 @pytest.fixture(scope="module")
 def pool(small, tmp_path_factory):
     manifests = [
-        endpoint("a", small),
+        endpoint("a", small, maxContext=512),
         route("endless", "smol-q8", options={"num_predict": 600, "stop": ["§"]}),
     ]
     with Pool(
@@ -64,7 +64,7 @@ def test_the_manuals_lines_as_typed(small, tmp_path):
     output, _, contexts = plain.partition("\n")
     before, after = map(json.loads, re.findall(r"\{[^}]*\}", contexts))
     assert json.loads(output).strip()
-    assert 0 < before["tokens"] < before["limit"] == 512  # it was trained for 8192
+    assert 0 < before["tokens"] < before["limit"] == 8192  # to which its 512 can grow
     assert (before["compactions"], after["compactions"]) == (0, 1)
     *deltas, (name, result) = events(stream)
     assert {name for name, _ in deltas} == {"delta"}

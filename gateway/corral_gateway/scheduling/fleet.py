@@ -162,14 +162,10 @@ class Runner:
 
     @property
     def size(self) -> int | None:
-        """Its context, as seen or expected. None for a default that has not been seen yet."""
-        if self.context is not None:
-            return self.context
-        return (
-            self.server_model.contexts.capped(self.num_ctx)
-            if self.num_ctx
-            else self.server_model.default_context
-        )
+        """The context that its requests get. None for a default that has not been seen yet."""
+        if self.num_ctx:
+            return self.server_model.contexts.capped(self.num_ctx)
+        return self.context or self.server_model.default_context
 
     @property
     def is_grown(self) -> bool:
