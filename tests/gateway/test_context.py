@@ -102,13 +102,6 @@ def test_a_clients_num_ctx_is_a_floor_that_max_context_caps(fake, serve):
     assert contexts(server) == [2048, 5000, 8192, 16384]
 
 
-def test_a_long_prompt_goes_where_its_context_is_loaded(fake, serve):
-    servers = [fake(runners=Runners()), fake(runners=Runners())]
-    pool = serve(*(endpoint(name, server) for name, server in zip("ab", servers, strict=True)))
-    first = served_by(ask(pool, words(2000)))
-    assert {served_by(ask(pool, f"{number}{words(2000)}")) for number in range(4)} == {first}
-
-
 def test_a_restarted_gateway_keeps_a_grown_context(fake, serve):
     server = fake(runners=Runners(trained=32768))
     assert ask(serve(endpoint("a", server)), words(9000)).is_success

@@ -84,7 +84,7 @@ def test_bad_requests_cannot_take_the_pool_out(fake, serve):
     errors = {
         b"poison": (500, "model runner has unexpectedly stopped"),
         b"wrong": (400, "invalid request"),
-        b"long": (500, "the input length exceeds the context length"),
+        b"deep": (500, "invalid JSON schema in format"),
     }
     met = []
 
@@ -101,7 +101,7 @@ def test_bad_requests_cannot_take_the_pool_out(fake, serve):
         return [pool.chat(messages=[{"role": "user", "content": word}]).status_code for _ in range(16)]
 
     assert statuses("wrong") == [400] * 16
-    assert statuses("long") == [400] * 16
+    assert statuses("deep") == [400] * 16
     assert (len(met), pool.metric("corral_retries_total"), _degraded(pool)) == (32, 0, set())
     assert statuses("poison") == [500] + [503] * 15
     assert (met.count(b"poison"), _degraded(pool)) == (2, set())

@@ -33,7 +33,7 @@ class Small:
         return None
 
 
-@pytest.mark.parametrize("options", [{"num_ctx": 131072}, {"num_gpu": 99}, {"num_batch": 65536}], ids=str)
+@pytest.mark.parametrize("options", [{"num_gpu": 99}, {"num_batch": 65536}], ids=str)
 def test_options_that_do_not_fit_are_that_callers_error_alone(fake, serve, options):
     small, callers = Small(), [f"caller-{number}" for number in range(len(NO_MEMORY))]
     pool = serve(endpoint("a", fake(loaded=M, intercept=small)), *map(key, [*callers, "bob"]))
@@ -50,12 +50,23 @@ def test_options_that_do_not_fit_are_that_callers_error_alone(fake, serve, optio
     assert pool.chat(headers=bearer("bob")).headers["x-corral-reason"] != "failover"
 
 
+@pytest.mark.parametrize("error", NO_MEMORY)
+def test_a_num_ctx_that_does_not_fit_is_tried_once_and_is_its_callers_error_alone(fake, serve, error):
+    small = Small(error)
+    pool = serve(endpoint("a", fake(loaded=M, intercept=small)), *map(key, ["ann", "bob"]))
+    replies = [pool.chat(headers=bearer(name), options={"num_ctx": 131072}) for name in ["ann", "bob"] * 4]
+    assert all("does not fit into memory with num_ctx" in reply.json()["error"] for reply in replies)
+    assert ({reply.status_code for reply in replies}, error in replies[0].json()["error"]) == ({400}, True)
+    assert (small.failed, pool.metric("corral_breaker_state")) == (1, 0)
+    assert pool.chat(headers=bearer("bob")).headers["x-corral-reason"] != "failover"
+
+
 def test_a_larger_server_is_found_but_not_by_trying_the_whole_pool(fake, serve):
     small = Small()
     servers = [endpoint(f"small-{number}", fake(loaded=M, intercept=small)) for number in range(6)]
     pool = serve(*servers)
     assert pool.chat(options={"num_ctx": 8192}).status_code == 400
-    assert small.failed == 3
+    assert small.failed == 2
     pool.change(servers[0], endpoint("large", fake(), priority=1))
     pool.wait_until_up("large")
     assert served_by(pool.chat(options={"num_ctx": 8000})) == "large"

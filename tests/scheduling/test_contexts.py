@@ -64,6 +64,14 @@ def test_it_goes_back_in_the_background_if_no_request_comes():
     assert (load.lease.num_ctx, load.lease.cold) == (None, True)
 
 
+def test_a_long_prompt_goes_where_its_context_is_loaded():
+    bench = Bench("a", "b")
+    bench.sees("a", "m", context=4096)
+    bench.sees("b", "m", context=32768)
+    ticket = bench.ask(context=20_000)
+    assert (where(ticket), ticket.lease.cold, ticket.lease.num_ctx) == ("b", False, 32768)
+
+
 def test_a_size_that_harms_nobody_stays():
     bench = Bench("a")
     _ran(bench, 20_000)

@@ -70,7 +70,7 @@ class Candidate:
             if wanted <= FIRST_STEP or (may_have_more and self.can_be_measured):
                 return None
         # A client may have picked its value to just fit into memory. Those that keep raising it get steps.
-        is_exact = needed == self.floor and not (replaces and replaces.num_ctx)
+        is_exact = needed == self.floor and not (replaces and replaces.is_grown)
         return min(max(needed, 0 if usual else FIRST_STEP) if is_exact else step_for(needed), self.most)
 
     def context_for(self, wanted: int) -> int:
