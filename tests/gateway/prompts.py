@@ -35,7 +35,9 @@ def _tool(path, tool):
 
 def prompt_tokens(reply):
     assert reply.status_code == 200, reply.text
-    return int(re.findall(r'"(?:prompt_eval_count|prompt_tokens|input_tokens)": ?(\d+)', reply.text)[-1])
+    counts = re.findall(r'"(?:prompt_eval_count|prompt_tokens|input_tokens)": ?(\d+)', reply.text)
+    cached = re.findall(r'"cache_read_input_tokens": ?(\d+)', reply.text)  # which Anthropic counts apart
+    return int(counts[-1]) + int(cached[-1] if cached else 0)
 
 
 def too_long(reply, path):

@@ -101,8 +101,15 @@ def test_options_that_did_not_fit_go_elsewhere_first_and_the_rest_stay(fake, ser
     assert (small.failed, served_by(pool.chat())) == (1, "small")
 
 
-@pytest.mark.parametrize("stream", [False, True])
-def test_keep_alive_on_v1_holds_up_neither_the_reply_nor_the_slot(fake, serve, stream):
+def test_keep_alive_on_v1_takes_no_call_of_its_own(fake, serve):
+    server = fake(loaded=M)
+    pool = serve(endpoint("a", server), route("chat", "m", keepAlive="1h"))
+    for stream in (False, True):
+        assert pool.chat("chat", "/v1/chat/completions", stream=stream).is_success
+    assert [seen.body["keep_alive"] for seen in server.seen] == [3600, 3600]
+
+
+def test_keep_alive_on_a_relayed_route_holds_up_neither_the_reply_nor_the_slot(fake, serve):
     calls, answered = [], threading.Event()
 
     async def slow_load(request):
@@ -115,9 +122,10 @@ def test_keep_alive_on_v1_holds_up_neither_the_reply_nor_the_slot(fake, serve, s
                 call["open"] = False
 
     pool = serve(
-        endpoint("a", fake(loaded=M, intercept=slow_load), parallel=1), route("chat", "m", keepAlive="1h")
+        endpoint("a", fake(loaded=M, intercept=slow_load, profile="new"), parallel=1),
+        route("chat", "m", keepAlive="1h"),
     )
     for _ in range(2):
-        assert pool.chat("chat", "/v1/chat/completions", stream=stream).is_success
+        assert pool.chat("chat", "/v1/responses/compact", input="Hello").is_success
     assert wait_for(lambda: calls, "the call") == [{"keep_alive": 3600, "open": True}]
     answered.set()

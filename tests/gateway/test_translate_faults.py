@@ -38,11 +38,12 @@ def test_a_stream_that_ends_early_raises_and_is_estimated(gateway, backend, endi
     assert gateway.metric("corral_tokens_total", source="reported") == 0
 
 
-def test_a_route_that_the_server_lacks_is_named(gateway):
+def test_a_route_that_the_server_lacks_is_translated_or_else_named(gateway):
     for path in ("/v1/responses", "/v1/messages"):
-        reply = gateway.chat(path=path, input="Hello", max_tokens=5)
-        assert reply.status_code == 501
-        assert f"does not serve {path}" in reply.json()["error"]["message"]
+        assert "t0 t1 t2" in gateway.chat(path=path, input="Hello", max_tokens=5).text
+    reply = gateway.chat(path="/v1/completions", prompt="Hello")
+    assert reply.status_code == 501
+    assert "does not serve /v1/completions" in reply.json()["error"]["message"]
 
 
 def test_errors_have_ollamas_shape(gateway, backend):
