@@ -1,16 +1,17 @@
-"""Programs from conda-forge and npm, installed under `.tools` the first time they are asked for."""
+"""Programs from conda-forge, npm and PyPI, installed under `.tools` the first time they are asked for."""
 
 import asyncio
 import fcntl
 import os
 import shutil
-import subprocess
 import sys
 from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+from tests.lab.processes import run
 
 ROOT = Path(__file__).resolve().parents[2]
 TOOLS = ROOT / ".tools"
@@ -38,6 +39,7 @@ GROUPS = {
     "postgresql": Group(packages=("postgresql ==18.6",), programs=("initdb", "pg_isready", "postgres")),
     "jq": Group(packages=("jq ==1.8.2",), programs=("jq",)),
     "nodejs": Group(packages=("nodejs ==24.16.0",), programs=()),
+    "python3.12": Group(packages=("python ==3.12.11",), programs=()),  # the last that aider runs on
     "kubernetes": Group(
         packages=(
             "etcd ==3.4.16",
@@ -114,7 +116,7 @@ def npm_program(name: str) -> Path:
         say(f"Installing {package}")
         command = ["npm", "install", "--prefix", str(prefix), "--cache", str(_CACHE / "npm"), package]
         quiet = ["--no-audit", "--no-fund", "--no-update-notifier"]
-        subprocess.run([*command, *quiet], env=os.environ | {"PATH": path}, check=True)
+        run([*command, *quiet], env={"PATH": path}, timeout=1200)
 
     return build_once(TOOLS / "npm" / name, package, build) / "node_modules" / ".bin" / name
 
@@ -122,6 +124,22 @@ def npm_program(name: str) -> Path:
 def node_path() -> str:
     """A value for PATH that starts with the lab's Node.js."""
     return f"{install('nodejs') / 'bin'}{os.pathsep}{os.environ['PATH']}"
+
+
+def pypi_program(name: str, requirement: str, python: str | Path = sys.executable) -> Path:
+    """The path of a package's command, after installing it in a virtual environment of its own if need be."""
+
+    def build(folder: Path) -> None:
+        say(f"Installing {requirement}")
+        run([python, "-m", "venv", "--without-pip", folder])
+        pip = [sys.executable, "-m", "pip", "--python", folder / "bin" / "python"]
+        run([*pip, "install", requirement], timeout=1200)
+
+    return build_once(TOOLS / "peers" / name, requirement, build) / "bin" / name
+
+
+def aider() -> Path:
+    return pypi_program("aider", "aider-chat==0.86.2", install("python3.12") / "bin" / "python")
 
 
 def install_copy(group_name: str, prefix: Path) -> Path:
