@@ -20,7 +20,7 @@ PROMPTS = {
 
 @pytest.fixture(scope="module")
 def small(tmp_path_factory):
-    models = (MODEL, "smol-q8", "minilm")
+    models = (MODEL, "minilm")
     with Ollama(tmp_path_factory.mktemp("ollama"), {"OLLAMA_CONTEXT_LENGTH": "512"}, models=models) as server:
         yield server
 
@@ -73,16 +73,15 @@ def test_a_cut_that_was_asked_for_still_gets_its_answer(pool):
     assert last["eval_count"] > 1
 
 
-def test_twenty_requests_of_three_sizes_cause_at_most_three_loads(small, pool):
+def test_prompts_of_three_sizes_cause_at_most_three_loads(small, pool):
     _unload(pool, MODEL)
     before = small.log().count("llama runner started")
-    for number in range(20):
-        path, size = CHAT_ROUTES[number % 4], (50, 900, 3000)[number % 3]
-        # Each is the start of the next, which leaves less to read.
-        reply = pool.http.post(path, json=body(path, " horse" * size, "smol-q8", longest=1))
+    # A CPU reads slowly, so the fake takes the long series, and each prompt here is the start of the next.
+    for number, size in enumerate([50, 900, 3000, 900, 50, 50]):
+        path = CHAT_ROUTES[number % 4]
+        reply = pool.http.post(path, json=body(path, " horse" * size, MODEL, longest=1))
         assert size < prompt_tokens(reply) < size + 50
     assert 0 < small.log().count("llama runner started") - before <= 3 * 2  # Ollama says it twice
-    _unload(pool, "smol-q8")
 
 
 def test_embeddings_grow_to_the_trained_length(pool):
@@ -93,4 +92,3 @@ def test_embeddings_grow_to_the_trained_length(pool):
     assert too_long(embed("/v1/embeddings", 600), "/v1/embeddings")[1] == 512
     reply = embed("/api/embed", 600)
     assert (reply.headers["x-corral-truncated"], 500 < prompt_tokens(reply) <= 512) == ("true", True)
-    _unload(pool, "minilm")
