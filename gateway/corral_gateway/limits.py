@@ -8,6 +8,8 @@ UNREAD_SECONDS = 300.0
 BODY_FIELDS = 1000
 BODY_NESTING = 256
 BODY_CONTAINERS = 1_000_000
+# Translation repeats a role for each part of a message, and a namespace for each of its tools.
+REPEATED_NAME_CHARACTERS = 128
 
 CONNECT_SECONDS = 5.0
 # Generate's last line holds every token id of the context.

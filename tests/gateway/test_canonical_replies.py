@@ -11,7 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from corral_gateway import limits
-from corral_gateway.errors import UpstreamError
+from corral_gateway.errors import PromptTooLong, UpstreamError
+from corral_gateway.wire import responses
 from tests.gateway import streams
 from tests.gateway.pools import HELLO
 from tests.gateway.streams import compact, data
@@ -265,6 +266,27 @@ def test_each_form_of_a_calls_arguments(arguments, written, stream):
     else:
         out = reply.plain(compact({"choices": [{"message": message}]}))
     assert f'"arguments":{written or arguments.replace(" ", "")}'.encode() in out
+
+
+@pytest.mark.parametrize("same", [{"index": 0}, {"id": "call"}])
+def test_the_calls_of_a_plain_reply_stay_apart(same):
+    calls = [same | {"function": {"name": name, "arguments": "{}"}} for name in "fg"]
+    reply = outbound("/api/chat", "OpenAI", stream=False).reply
+    answer = json.loads(reply.plain(compact({"choices": [{"message": {"tool_calls": calls}}]})))
+    assert [call["function"]["name"] for call in answer["message"]["tool_calls"]] == ["f", "g"]
+
+
+def test_reasoning_beside_content_in_parts():
+    message = {"content": [{"type": "text", "text": "Hi"}], "reasoning": "Hm"}
+    reply = outbound("/api/chat", "OpenAI", stream=False).reply
+    assert (
+        json.loads(reply.plain(compact({"choices": [{"message": message}]})))["message"]["thinking"] == "Hm"
+    )
+
+
+def test_an_overflow_keeps_its_code_in_a_responses_stream():
+    frame = responses.DIALECT.error_frame(PromptTooLong(9, 8))
+    assert json.loads(frame.split(b"data: ")[1])["code"] == "context_length_exceeded"
 
 
 def test_content_in_parts():

@@ -148,10 +148,10 @@ def test_an_image_may_have_escaped_slashes(protocol):
 
 
 def test_a_document_is_read_if_it_is_text_and_mentioned_if_not():
-    sources = [{"type": "text", "data": "Moo. "}, {"type": "base64", "data": "JVBERi0="}]
+    sources = [{"type": "text", "data": "Moo."}, {"type": "base64", "data": "JVBERi0="}]
     blocks = [{"type": "document", "source": source} for source in sources]
     [read] = sent(MESSAGES, "Ollama", messages=[message("user", blocks)])["messages"]
-    assert read["content"].startswith("Moo. [A document")
+    assert read["content"].startswith("Moo.\n\n[A document")
 
 
 def test_the_opening_system_messages_are_one_for_an_openai_style_server():
@@ -290,6 +290,9 @@ def test_an_empty_assistant_message_at_the_end_is_left_out(path, lacks_route):
         (RESPONSES, {"input": [{"type": "function_call", "arguments": "[" * 100_000}]}, "arguments"),
         (RESPONSES, {"tools": [{"name": "a"}], "tool_choice": {"name": "b"}}, "tool_choice"),
         (MESSAGES, {"tools": [{"name": "a", "input_schema": []}]}, "tools"),
+        (RESPONSES, {"input": [{"type": "compaction", "encrypted_content": "gAAAA"}]}, "compaction"),
+        (RESPONSES, {"input": [{"type": "compaction_trigger"}]}, "compaction_trigger"),
+        (RESPONSES, {"tools": [{"type": "namespace", "tools": [{"type": "namespace"}]}]}, "namespace"),
         (MESSAGES, {"system": 7}, "system"),
         (MESSAGES, {"stop_sequences": [7]}, "stop_sequences"),
     ],

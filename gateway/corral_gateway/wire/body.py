@@ -25,7 +25,7 @@ _KNOWN = frozenset(
     include_usage min_p typical_p repeat_penalty repeat_last_n
     response_format reasoning reasoning_effort tool_choice parallel_tool_calls encoding_format thinking
     output_config text truncation previous_response_id frequency_penalty presence_penalty
-    from files adapters source destination""".split()  # noqa: SIM905
+    state questions from files adapters source destination""".split()  # noqa: SIM905
 )
 NULL = Raw(b"null")
 _ESCAPE = re.compile(rb"(\\ud[89ab]\w\w\\ud[c-f]\w\w|\\\\)|\\ud[89a-f]\w\w", re.IGNORECASE)
@@ -111,6 +111,11 @@ def named_model(fields: Fields) -> str:
     raise GatewayError(400, "model is required")
 
 
+def without_half_pairs(json: bytes) -> bytes:
+    """The JSON with U+FFFD for each escape that is half a surrogate pair, as Go reads it."""
+    return _ESCAPE.sub(lambda escape: escape[1] or rb"\ufffd", json)
+
+
 def _decode(body: bytes) -> dict[_Key, Raw]:
     """Decodes a body as Go does: it takes half a surrogate pair, and ignores what follows the object."""
     while True:
@@ -121,7 +126,7 @@ def _decode(body: bytes) -> dict[_Key, Raw]:
             if trailing := TRAILING_CHARACTERS.search(str(error)):
                 repaired = body[: int(trailing[1]) - 1]
             else:
-                repaired = _ESCAPE.sub(lambda escape: escape[1] or rb"\ufffd", body)
+                repaired = without_half_pairs(body)
             if repaired == body:
                 raise GatewayError(400, f"the request body is not a JSON object: {error}") from None
             body = repaired

@@ -88,9 +88,10 @@ class Message(msgspec.Struct, frozen=True, gc=False):
         return _text_in(self.content) or (self.refusal and _text.decode(self.refusal)) or ""
 
     def read_thinking(self) -> str:
-        if isinstance(self.content, list):
+        thinking = self.reasoning or self.reasoning_content or ""
+        if not thinking and isinstance(self.content, list):
             return "".join(_text_in(part.get("thinking")) for part in self.content if isinstance(part, dict))
-        return self.reasoning or self.reasoning_content or ""
+        return thinking
 
     def read_tool_calls(self) -> list[ToolCallDelta]:
         return (self.tool_calls and _tool_calls.decode(self.tool_calls)) or []

@@ -18,7 +18,8 @@ _ENDS = ("response.completed", "response.incomplete", "response.failed")
 def _error_frame(error: GatewayError) -> bytes:
     """An error event, with its fields at the top for the API, and in `error` for the SDK to raise."""
     fields = openai.error_object(error)
-    return named_event(b"error", encode(fields | {"type": "error", "code": "server_error", "error": fields}))
+    code = fields["code"] or "server_error"
+    return named_event(b"error", encode(fields | {"type": "error", "code": code, "error": fields}))
 
 
 DIALECT = replace(openai.DIALECT, error_frame=_error_frame)

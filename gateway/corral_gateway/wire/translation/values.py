@@ -9,8 +9,9 @@ from typing import Any, Generic, TypeVar
 import msgspec
 from msgspec import Raw, inspect
 
+from corral_gateway import limits
 from corral_gateway.errors import GatewayError
-from corral_gateway.wire.body import NULL, Fields, decode_object, encode, get
+from corral_gateway.wire.body import NULL, Fields, decode_object, encode, get, without_half_pairs
 from corral_gateway.wire.translation.canonical import NO_TEXT, Text
 
 T = TypeVar("T")
@@ -93,6 +94,17 @@ def joined(texts: Sequence[Text], between: bytes = b"") -> Text:
     return Raw(b'"%s"' % between.join([memoryview(part)[1:-1] for part in texts]))
 
 
+def paragraphs(texts: Iterable[Text]) -> Text:
+    """The texts that are not empty, with a blank line between them."""
+    return joined([part for part in texts if part != NO_TEXT], rb"\n\n")
+
+
+def repeated_name(name: str, field: str) -> str:
+    if len(name) > limits.REPEATED_NAME_CHARACTERS:
+        raise invalid(field, f"it is longer than {limits.REPEATED_NAME_CHARACTERS} characters")
+    return name
+
+
 def json_object(value: Raw | None, field: str) -> Raw | None:
     if not value or value == NULL:
         return None
@@ -110,7 +122,7 @@ def parse_arguments(written: str) -> Raw:
         try:
             parsed = _with_every_digit.decode(written.strip() or "{}")
         except msgspec.DecodeError:  # some models leave a line break inside a string unescaped
-            parsed = json.loads(written, strict=False, parse_float=Raw)
+            parsed = json.loads(without_half_pairs(written.encode()), strict=False, parse_float=Raw)
         if not isinstance(parsed, dict | None):
             raise ValueError("not an object")
         return Raw(encode(parsed or {}))

@@ -18,6 +18,7 @@ from corral_gateway.wire.translation.canonical import (
 )
 from corral_gateway.wire.translation.clients import functions
 from corral_gateway.wire.translation.clients.anthropic_reply import MessageWriter
+from corral_gateway.wire.translation.clients.turns import whole_turns
 from corral_gateway.wire.translation.values import Reader, Shape, invalid, text
 
 _NUMBERS = (
@@ -33,6 +34,8 @@ _THINKING = {"enabled": True, "disabled": False}
 _LEVELS = {"low": "low", "medium": "medium", "high": "high", "xhigh": "high", "max": "max"}
 # A refusal would end an agent's session, as the document stays in its history.
 _UNREAD_DOCUMENT = values.as_text("[A document was attached here, in a format that you cannot read.]")
+_BLANK_LINE = values.as_text("\n\n")
+_READABLE = ("text", "image", "document", "search_result", "web_search_result")
 _CONTENT = "messages.content"
 
 
@@ -61,8 +64,8 @@ class _Block(Shape, frozen=True):
     content: Raw = Raw()
     is_error: Raw = Raw()
     title: Raw = Raw()
+    context: Raw = Raw()
     url: Raw = Raw()
-    error_code: Raw = Raw()
     cache_control: Raw = Raw()
 
 
@@ -120,7 +123,7 @@ def read(request: ParsedRequest) -> tuple[Generation, AnswerWriter]:
     choice = _tool_choice(fields.get("tool_choice"), "tool_choice")
     parallel = False if choice.disable_parallel_tool_use else None
     generation = Generation(
-        messages,
+        whole_turns(messages),
         options,
         tools=_read_tools(fields),
         tool_choice=ToolChoice(_TOOL_MODES.get(choice.type, "auto"), choice.name, parallel),
@@ -163,25 +166,37 @@ def _plain_text(content: Raw | None, field: str) -> Text:
 def _read_message(given: _Message) -> list[Message]:
     """The message, and one more for each result of a tool that it holds."""
     role, blocks = given.role.lower(), _blocks(given.content, _CONTENT)
-    message, calls, results = _visible(role, blocks), [], []
+    message, thoughts, calls, results = _visible(role, blocks), [], [], []
     for block in blocks:
         if block.type == "thinking":
-            message.thinking = text(block.thinking, _CONTENT)
-        elif block.type in ("tool_use", "server_tool_use"):
+            thoughts.append(text(block.thinking, _CONTENT))
+        elif block.type.endswith("tool_use"):
             if not (block.id and block.name):
                 raise invalid(_CONTENT, "a tool_use block needs an 'id' and a 'name'")
             calls.append(ToolCall(block.id, block.name, values.arguments(block.input, _CONTENT)))
         elif block.type.endswith("tool_result"):
-            results.append(_visible("tool", _blocks(block.content, _CONTENT)))
+            results.append(_result(block.content))
             results[-1].tool_call_id = block.tool_use_id
-    message.tool_calls = calls
+    message.thinking, message.tool_calls = values.paragraphs(thoughts), calls
     own = [] if message.is_empty() else [message]
     return results + own if role == "user" else own + results
 
 
+def _result(content: Raw) -> Message:
+    """A tool's result. One that has no readable block, such as a function's own JSON, is read as written."""
+    try:
+        blocks = _blocks(content, _CONTENT)
+    except GatewayError:
+        blocks = [_Block()]
+    if blocks and not any(block.type in _READABLE for block in blocks):
+        return Message("tool", values.as_text(str(content, "utf-8")))
+    return _visible("tool", blocks)
+
+
 def _visible(role: str, blocks: list[_Block]) -> Message:
     """A message with the texts and images of the blocks."""
-    texts, media = [], []
+    texts: list[Text] = []
+    media: list[Text] = []
     for block in blocks:
         if block.type == "text":
             texts.append(text(block.text, _CONTENT))
@@ -190,19 +205,31 @@ def _visible(role: str, blocks: list[_Block]) -> Message:
             if source.type != "base64":
                 raise invalid("source", "invalid image source: only base64 images are supported")
             media.append(text(source.data, "source.data"))
-        elif block.type == "document":
-            texts.append(_document(_source(block.source, "source")))
-        elif block.type == "search_result":
-            texts.append(_plain_text(block.content, _CONTENT))
+        elif block.type in ("document", "search_result"):
+            document = _document(block)
+            if texts and texts[-1] is not _BLANK_LINE:
+                texts.append(_BLANK_LINE)
+            texts += document.content, _BLANK_LINE
+            media += document.media
         elif block.type == "web_search_result":
             title, url = (values.decode_text(text(part, _CONTENT)) for part in (block.title, block.url))
             texts.append(values.as_text(f"- {title}: {url}\n"))
-        elif block.type.endswith("tool_result_error"):
-            texts += [values.as_text(f"{block.type}: "), text(block.error_code, _CONTENT)]
     return Message(role, values.joined(texts), media=media)
 
 
-def _document(source: _Source) -> Text:
-    if source.type == "text":
-        return text(source.data, "source.data")
-    return _plain_text(source.content, "source.content") if source.type == "content" else _UNREAD_DOCUMENT
+def _document(block: _Block) -> Message:
+    """A document or a search result, below its title and what the client says of its origin."""
+    if block.type == "search_result":
+        origin, source = block.source, _Source("content", content=block.content)
+    else:
+        origin, source = block.context, _source(block.source, "source")
+    if source.type == "content":
+        parts = _blocks(source.content, "source.content")
+        document = _visible("", [part for part in parts if part.type in ("text", "image")])
+    else:
+        document = Message(
+            "", text(source.data, "source.data") if source.type == "text" else _UNREAD_DOCUMENT
+        )
+    heading = text(block.title, "title"), text(origin, _CONTENT)
+    document.content = values.paragraphs([*heading, document.content])
+    return document

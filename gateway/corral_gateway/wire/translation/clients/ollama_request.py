@@ -47,7 +47,15 @@ _list = Reader(list[Raw])
 
 def read_chat(request: ParsedRequest) -> tuple[Generation, AnswerWriter] | bytes:
     fields, writer = request.fields, ChatWriter(request.model)
-    messages = [
+    if not (messages := read_messages(fields.get("messages"))):
+        return _load_reply(ollama.CHAT, request, writer)
+    generation = _generation(fields, messages)
+    generation.tools = functions.read_tools(fields)
+    return generation, writer
+
+
+def read_messages(given: Raw | None) -> list[Message]:
+    return [
         Message(
             message.role.lower(),
             text(message.content, "messages.content"),
@@ -57,13 +65,8 @@ def read_chat(request: ParsedRequest) -> tuple[Generation, AnswerWriter] | bytes
             message.tool_call_id,
             message.tool_name,
         )
-        for message in _messages(fields.get("messages"), "messages")
+        for message in _messages(given, "messages")
     ]
-    if not messages:
-        return _load_reply(ollama.CHAT, request, writer)
-    generation = _generation(fields, messages)
-    generation.tools = functions.read_tools(fields)
-    return generation, writer
 
 
 def read_generate(request: ParsedRequest) -> tuple[Generation, AnswerWriter] | bytes:

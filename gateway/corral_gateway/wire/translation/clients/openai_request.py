@@ -23,6 +23,7 @@ from corral_gateway.wire.translation.clients.openai_reply import (
     CompletionWriter,
     EmbeddingsWriter,
 )
+from corral_gateway.wire.translation.clients.turns import whole_turns
 from corral_gateway.wire.translation.values import Reader, Shape, invalid, text
 
 _NUMBERS = (
@@ -96,7 +97,7 @@ def read_chat(request: ParsedRequest) -> tuple[Generation, AnswerWriter]:
         messages += _read_message(message)
     if not messages:
         raise GatewayError(400, "[] is too short - 'messages'")
-    generation = _generation(fields, messages, _CHAT_DEFAULTS)
+    generation = _generation(fields, whole_turns(messages), _CHAT_DEFAULTS)
     generation.output_format, generation.top_logprobs = output_format(fields), values.top_logprobs(fields)
     if "tools" in fields:
         generation.tools, generation.tool_choice = functions.read_tools(fields), tool_choice(fields)
@@ -156,7 +157,7 @@ def tool_choice(fields: Fields) -> ToolChoice:
 
 def role_of(role: str) -> str:
     """Templates know no `developer`, and most would leave its message out."""
-    role = role.lower()
+    role = values.repeated_name(role, "role").lower()
     return "system" if role == "developer" else role
 
 

@@ -3,7 +3,8 @@
 import msgspec
 from msgspec import Raw
 
-from corral_gateway.wire.body import Fields, encode, get
+from corral_gateway.errors import GatewayError
+from corral_gateway.wire.body import Fields, encode, get, read_fields
 from corral_gateway.wire.dialect import ParsedRequest
 from corral_gateway.wire.translation import values
 from corral_gateway.wire.translation.canonical import (
@@ -15,8 +16,9 @@ from corral_gateway.wire.translation.canonical import (
     Tool,
     ToolCall,
 )
-from corral_gateway.wire.translation.clients import functions, openai_request
+from corral_gateway.wire.translation.clients import functions, ollama_request, openai_request
 from corral_gateway.wire.translation.clients.responses_reply import DeclaredTool, ResponseWriter
+from corral_gateway.wire.translation.clients.turns import whole_turns
 from corral_gateway.wire.translation.values import Reader, Shape, invalid, present, text
 
 _NUMBERS = (
@@ -31,6 +33,7 @@ _CUSTOM_PARAMETERS = Raw(b'{"type":"object","properties":{"input":{"type":"strin
 _SERVER_ITEMS = frozenset(
     f"{tool}_call" for tool in ("web_search", "file_search", "code_interpreter", "image_generation")
 )
+_SUMMARY_HEADING = values.as_text("A summary of the conversation so far:")
 _CONTENT = "input.content"
 
 
@@ -136,15 +139,16 @@ def _read_input(given: Raw | None) -> list[Message]:
     if given and values.is_text(given):
         return [] if given == NO_TEXT else [Message("user", given)]
     messages: list[Message] = []
-    for item in _items(given, "input"):
-        if item.type in _SERVER_ITEMS:
-            continue
-        message = _read_item(item)
-        if messages and _is_same_turn(messages[-1], message):
-            _add_to_turn(messages[-1], message)
-        elif item.type != "reasoning" or not message.is_empty():
-            messages.append(message)
-    return messages
+    items = _items(given, "input")
+    newest = next((item for item in reversed(items) if item.type == "compaction"), None)
+    for item in items:
+        if item is newest:  # whose summary covers the earlier ones
+            messages += _compacted(item)
+        elif item.type != "compaction" and item.type not in _SERVER_ITEMS:
+            message = _read_item(item)
+            if item.type != "reasoning" or not message.is_empty():
+                messages.append(message)
+    return whole_turns(messages)
 
 
 def _read_item(item: _Item) -> Message:
@@ -166,26 +170,16 @@ def _read_item(item: _Item) -> Message:
     raise invalid("input", f"unknown input item type '{item.type[:64]}'")
 
 
-def _is_same_turn(last: Message, message: Message) -> bool:
-    """Whether two items are one assistant message. Its calls must come right before their results."""
-    if last.role != "assistant" or message.role != "assistant":
-        return False
-    if message.tool_calls:
-        return True
-    if message.thinking != NO_TEXT:
-        return bool(last.tool_calls) and last.thinking == NO_TEXT
-    return last.content == NO_TEXT and not last.media
-
-
-def _add_to_turn(turn: Message, item: Message) -> None:
-    if item.tool_calls:
-        calls = turn.tool_calls if isinstance(turn.tool_calls, list) else []
-        calls += item.tool_calls
-        turn.tool_calls = calls
-    elif item.thinking != NO_TEXT:
-        turn.thinking = item.thinking
-    else:
-        turn.content, turn.media = item.content, item.media
+def _compacted(item: _Item) -> list[Message]:
+    """What Ollama's /v1/responses/compact left of a conversation. It is plain JSON, not encrypted."""
+    try:
+        state = read_fields(values.decode_text(text(item.encrypted_content, "input")).encode())
+    except GatewayError:
+        state = {}
+    if (get(state, "type", object), get(state, "version", object)) != ("ollama_compaction", 1):
+        raise invalid("input", "a compaction item can be read only if Ollama wrote it; send the conversation")
+    summary = values.paragraphs([_SUMMARY_HEADING, text(state.get("summary"), "input.summary")])
+    return [Message("user", summary), *ollama_request.read_messages(state.get("retained"))]
 
 
 def _thinking(item: _Item) -> Text:
@@ -217,13 +211,16 @@ def _read_tools(given: list[_Tool]) -> tuple[list[Tool], dict[str, DeclaredTool]
     """
     tools, declared = [], {}
     for entry in given:
-        namespace = entry.name if entry.type == "namespace" else ""
-        for tool in _tools(entry.tools, "tools") if namespace else [entry]:
+        is_namespace = entry.type == "namespace"
+        namespace = values.repeated_name(entry.name, "tools.name") if is_namespace else ""
+        for tool in _tools(entry.tools, "tools") if is_namespace else [entry]:
             name = _flat_name(namespace, tool.name)
             if tool.type == "custom":
                 tools.append(functions.tool(name, _custom_description(tool), _CUSTOM_PARAMETERS))
             elif tool.type in ("function", ""):
                 tools.append(functions.tool(name, tool.description, tool.parameters))
+            elif tool.type == "namespace":
+                raise invalid("tools", "a namespace cannot hold another")
             else:
                 continue
             declared[name] = DeclaredTool(tool.name, namespace, tool.type == "custom")

@@ -86,7 +86,8 @@ def _messages(messages: list[Message]) -> list[Fields]:
                 for call in message.tool_calls
             ]
         if message.role == "tool":
-            name = message.tool_name or tool_names.get(message.tool_call_id)
+            # A name is given out once, or many results could multiply a long one.
+            name = message.tool_name or tool_names.pop(message.tool_call_id, "")
             out |= present(tool_name=name, tool_call_id=message.tool_call_id)
         written.append(out)
     return written

@@ -119,6 +119,8 @@ class CompletionReply(ChunkReader):
                 self._logprobs.append(entry)
         message = choice.delta or choice.message or Message(choice.text)
         for fragment in message.read_tool_calls():
+            if choice.delta is None:  # a plain reply's calls are whole, whatever their numbers and ids
+                self._call_at.clear()
             self._add_to_call(fragment)
         return message.read_text(), message.read_thinking()
 
@@ -126,7 +128,7 @@ class CompletionReply(ChunkReader):
         function = fragment.function or Function()
         name, arguments = function.name or "", function.read_arguments()
         call = self._call_at.get(fragment.index)
-        # A plain reply numbers no call, and some servers give every call the same number.
+        # Some servers number no call, or give every call the same number.
         another = call is not None and (
             call.id not in ("", fragment.id) if fragment.id else bool(name) and fragment.index is None
         )
