@@ -153,7 +153,7 @@ def long_stream(site, client, url, key=None):
     with site.chat_paused() as held:
         yield held
         time.sleep(max(0, began + STREAM_SECONDS - time.monotonic()))
-        assert stream.so_far() == []
+        assert [reply.frames()[-1] for reply in stream.so_far()] == []
     [reply] = stream.finish()
     last = reply.frames()[-1]
     assert (last.get("done"), last.get("eval_count")) == (True, LONG), last
