@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import select
 import socket
 import threading
 from dataclasses import dataclass
@@ -20,14 +21,27 @@ SCRIPTS = {
     "hung:latest": Script(delay=3600),
     "broken:latest": Script(status=500),
     "picky:latest": Script(status=400),
+    "short:latest": Script(status=400, error="the input length exceeds the context length"),
+    "small:latest": Script(status=500, error="cudaMalloc failed: out of memory"),
+    "crashing:latest": Script(status=500, error="model runner has unexpectedly stopped"),
     "wordy:latest": Script(tokens=200, text=lambda _: "x" * 100_000),
     "flood:latest": Script(tokens=10**6, text=lambda _: "x" * 100_000),
 }
 BODY_LIMIT_MIB = 8
 
 
+def _script_for(body):
+    """Only the checks of `crashing` pass, and those of `picky` take long. A body may name its `fault`."""
+    if body.get("messages") == [{"role": "user", "content": "Hi"}]:
+        is_sound = body["model"].startswith("crashing") and "format" not in body
+        return Script() if is_sound else Script(delay=2) if body["model"].startswith("picky") else None
+    if body.get("fault") == "too long" and not body["truncate"]:
+        return SCRIPTS["short:latest"]
+    return SCRIPTS["broken:latest"] if body.get("fault") == "unknown" else None
+
+
 def server():
-    return FakeOllama(models=[*SCRIPTS], loaded=[*SCRIPTS], scripts=SCRIPTS)
+    return FakeOllama(models=[*SCRIPTS], loaded=[*SCRIPTS], scripts=SCRIPTS, script_for=_script_for)
 
 
 def manifests(ollama):
@@ -97,6 +111,11 @@ def left_while_queued(caller, leave, path="/api/chat"):
     wait_for(lambda: not caller.waiting(), "the request to leave the queue")
 
 
+def left_before_the_reply(caller, model, **fields):
+    with caller.send(model, **fields) as connection:
+        select.select([connection], [], [], 0.3)
+
+
 def left_mid_upload(caller):
     with raw.connect(caller.port) as connection:
         connection.sendall(raw.head("/api/chat", caller.size + 9, bearer("ann")) + b" " * caller.size)
@@ -154,6 +173,17 @@ ENDINGS = {
     "queue timeout": (partial(answered, model="hasty"), "/api/chat", [503]),
     "server refuses": (partial(answered, model="picky"), "/api/chat", [400]),
     "server fails": (partial(answered, model="broken"), "/api/chat", [500]),
+    "prompt too long": (partial(answered, model="short"), "/api/chat", [400]),
+    "prompt cut": (partial(answered, model="m", fault="too long", truncate=True), "/api/chat", [200]),
+    "out of memory": (partial(answered, model="small", options={"num_gpu": 99}), "/api/chat", [400]),
+    "prompt crashes": (partial(answered, model="crashing"), "/api/chat", [500]),
+    "schema crashes": (partial(answered, model="crashing", format={"type": "string"}), "/api/chat", [400]),
+    "schema held": (partial(answered, model="crashing", format={"type": "string"}), "/api/chat", [400]),
+    "left during a check": (
+        partial(left_before_the_reply, model="picky", fault="unknown"),
+        "/api/chat",
+        [499],
+    ),
     "server hangs": (partial(answered, model="impatient"), "/api/chat", [504]),
     "stream cut": (partial(answered, model="cut"), "/api/chat", [502]),
     "closed mid-stream": (partial(left_mid_stream, leave=close), "/api/chat", [499]),
@@ -173,6 +203,7 @@ ENDINGS = {
         [404],
     ),
     "turn over quota": (partial(answered, model="m", path="/v1/chat", who="poor"), "/v1/chat", [429]),
+    "turn too long": (partial(answered, model="short", path="/v1/chat"), "/v1/chat", [400]),
     "turn cut": (partial(answered, model="cut", path="/v1/chat", stream=True), "/v1/chat", [502]),
     "turn left": (partial(left_mid_stream, leave=raw.reset, path="/v1/chat"), "/v1/chat", [499]),
     "run left while queued": (

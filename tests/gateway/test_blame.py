@@ -124,3 +124,24 @@ def test_a_server_that_crashes_on_everything_quarantines_nothing(fake, serve):
     assert pool.metric("corral_breaker_state") > 0
     server.script = Script()
     assert pool.chat(format=MENDED).status_code == 200
+
+
+def test_a_slow_check_that_blames_the_server_frees_the_prompt(fake, serve):
+    slow = Script(status=500, error=CRASH.error, delay=1.2)
+    servers = [fake(loaded=M, script=CRASH, script_for=on("'Hi'", slow)) for _ in range(2)]
+    pool = serve(endpoint("a", servers[0]), endpoint("b", servers[1]))
+    assert pool.chat().status_code == 500
+    wait_for(lambda: not any(check.open for server in servers for check in server.checks), "the checks")
+    for server in servers:
+        server.script = Script()
+    wait_for(lambda: pool.chat().is_success, "the prompt to be served", timeout=5)
+
+
+@pytest.mark.parametrize("more", [{}, {"num_ctx": 5000}], ids=str)
+def test_a_clients_option_that_crashes_the_model_harms_no_other_request(fake, serve, more):
+    server = fake(runners=Runners(), script_for=on("num_thread", CRASH))
+    pool = serve(endpoint("a", server))
+    for _ in range(4):
+        assert not pool.chat(options={"num_thread": 100_000} | more).is_success
+    assert (pool.metric("corral_breaker_state"), pool.chat().status_code) == (0, 200)
+    assert say(pool, " horse" * 6000).status_code == 200

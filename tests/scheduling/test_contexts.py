@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from corral_gateway.scheduling.candidate import Candidate
 from corral_gateway.scheduling.contexts import NO_MEMORY_SECONDS, UNNEEDED_SECONDS
 from corral_gateway.scheduling.fleet import HostConfig
-from corral_gateway.scheduling.ticket import Ending
+from corral_gateway.scheduling.ticket import Ending, peer_ticket
 from tests.scheduling.bench import Bench, where
 
 sizes = st.integers(1, 300_000)
@@ -107,3 +107,16 @@ def test_one_lack_of_memory_counts_for_its_endpoints_servers_and_for_a_while():
     bench.now += NO_MEMORY_SECONDS
     bench.sees("a")
     assert Candidate(bench.server_model("a")).most > 32768
+
+
+def test_a_peers_growth_is_followed_though_its_earlier_slot_is_still_on_record():
+    bench = Bench("a")
+    _ran(bench, 5000)
+    tickets = peer_ticket(), peer_ticket()
+    for ticket, size in zip(tickets, (8192, 16384), strict=True):
+        bench.scheduler.adopt(
+            ticket, Candidate(bench.server_model("a"), (), size, fixed=True), None, bench.now
+        )
+    for ticket in tickets:
+        bench.done(ticket)
+    assert _ran(bench) == (16384, False)

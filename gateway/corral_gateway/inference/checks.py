@@ -81,8 +81,10 @@ class Checker:
                     return Verdict.REQUEST
                 if await error_with(loaded) is None:
                     return Verdict.SCHEMA if failures.is_crash(with_schema) else Verdict.REQUEST
-                if failures.costly_options(lease) and await error_with(candidate.usual_options) is None:
-                    return Verdict.OPTIONS
+                is_unusual = candidate.has_free_options or failures.costly_options(lease)
+                if is_unusual and await error_with(candidate.usual_options) is None:
+                    # One client's bad `num_thread` must not mark the context as too large for all.
+                    return Verdict.REQUEST if candidate.has_free_options else Verdict.OPTIONS
                 return Verdict.SERVER
         except (GatewayError, TimeoutError):
             # The check may have waited behind other work, or be a request that this model does not take.

@@ -142,7 +142,7 @@ class Inference:
         server, context, now = candidate.target.server, lease.context, monotonic()
         cut = (
             run.refusals.cut(ticket, lease)
-            if run.refusals and run.refusals.is_cut and server.endpoint.protocol == "Ollama"
+            if run.refusals and run.refusals.cuts and server.endpoint.protocol == "Ollama"
             else None
         )
         cached_share = 1 - lease.uncached / ticket.tokens if ticket.tokens else 0.0

@@ -16,6 +16,7 @@ from corral_gateway.inference.job import Job
 from corral_gateway.inference.plans import JobTicket
 from corral_gateway.inventory.catalog import ServedModel
 from corral_gateway.scheduling.ticket import NO_SERVER_FAULT, UNCONFIRMED, Denial, Ending, Lease
+from corral_gateway.wire.overflow import servers_words
 
 DOES_NOT_FIT = "does_not_fit"
 _MOST_REJECTIONS = 2
@@ -50,7 +51,7 @@ def ending_of(error: GatewayError, lease: Lease, *, background: bool) -> Ending:
     ending = _ENDINGS.get(type(error), Ending.NEUTRAL)
     if type(error) is UpstreamError:
         has_fitted = not lease.cold and lease.runner.load_options is not None
-        if not has_fitted and _NO_MEMORY.search(error.message) and costly_options(lease):
+        if not has_fitted and _NO_MEMORY.search(servers_words(error.message)) and costly_options(lease):
             return Ending.TOO_LARGE
         ending = Ending.CRASHED if is_crash(error.message) else Ending.REJECTED
     # A load of our own is a minimal request. Only the breaker keeps it from being tried at every probe.
@@ -59,7 +60,7 @@ def ending_of(error: GatewayError, lease: Lease, *, background: bool) -> Ending:
 
 
 def is_crash(message: str) -> bool:
-    return _CRASH.search(message) is not None
+    return _CRASH.search(servers_words(message)) is not None
 
 
 def costly_options(lease: Lease) -> list[str]:

@@ -11,12 +11,13 @@ from corral_gateway.scheduling.ticket import Lease
 from corral_gateway.wire import ollama
 from corral_gateway.wire.dialect import Cut
 from corral_gateway.wire.overflow import Overflow
-from corral_gateway.wire.usage import Usage, longest_input, with_digits
+from corral_gateway.wire.usage import Usage, estimate_tokens, longest_input, with_digits
 
 # Ollama's defaults below this are not looked for, nor is a smaller prompt estimated with care.
 SMALLEST_CONTEXT = 512
 # Each refusal leads to a larger context. This ends the tries if the pool keeps changing meanwhile.
 _MOST_REFUSALS = 16
+MOST_CUTS = 4  # each keeps half as much as the one before
 _PROMPT_SHARE = 3 / 4  # of a context; the rest is for the answer
 _TRUE, _FALSE, _AUTO = Raw(b"true"), Raw(b"false"), Raw(b'"auto"')
 
@@ -26,7 +27,12 @@ def prompt_tokens(job: Job, estimate: int) -> int:
     prompt = job.request.prompt
     if len(prompt) < SMALLEST_CONTEXT // 2:
         return estimate
-    return longest_input(prompt) if job.operation.embeds else with_digits(prompt, estimate)
+    if job.operation.embeds:
+        return longest_input(prompt)
+    tokens = with_digits(prompt, estimate)
+    if job.operation is ollama.GENERATE and (numbers := bytes(job.request.fields.get("context", b""))):
+        tokens += numbers.count(b",") - with_digits(numbers, estimate_tokens(numbers))  # each is one token
+    return max(tokens, 0)
 
 
 def with_answer(tokens: int, max_output: float) -> int:
@@ -69,36 +75,40 @@ def may_cut(ticket: JobTicket, *, without_route: bool) -> bool:
 class Refusals:
     """What servers have said of a prompt that did not fit."""
 
-    __slots__ = ("count", "is_cut", "limit", "tokens")
+    __slots__ = ("count", "cuts", "limit", "tokens")
 
     def __init__(self) -> None:
         self.count = 0
         self.tokens: int | None = None  # if one of them counted
-        self.limit = 0  # the largest context that refused it
-        self.is_cut = False  # in every attempt from now on
+        self.limit = 0  # the largest context that is known to have refused it
+        self.cuts = 0  # how often it has been cut, which holds for every attempt from then on
 
     def note(self, overflow: Overflow, ticket: JobTicket, lease: Lease) -> None:
         """Takes a refusal, and raises the context that the ticket wants."""
-        ran = lease.context or overflow.limit or FIRST_STEP
+        refused_by = overflow.limit or lease.context or 0
+        # A default that has not been seen passes for the first step, so only more than that is a new load.
+        ran = refused_by if lease.candidate.fixed else lease.context or max(refused_by, FIRST_STEP)
         self.count += 1
-        self.tokens = overflow.tokens or self.tokens
-        self.limit = max(self.limit, overflow.limit or ran)
-        tokens = overflow.tokens or self._estimate(ticket, ran)
+        if not self.cuts:
+            self.tokens = overflow.tokens or self.tokens
+        self.limit = max(self.limit, refused_by)
+        tokens = overflow.tokens or self._estimate(ticket, refused_by)
         ticket.context = max(ticket.context, ran + 1, with_answer(tokens, longest_answer(ticket)))
 
     def may_fit(self, context: int, lease: Lease) -> bool:
         """Whether the prompt is worth a try with this context, after that lease's refusal."""
-        return self.count < _MOST_REFUSALS and context > max(self.tokens or 0, self.limit, lease.context or 0)
+        ran = 0 if lease.candidate.fixed else lease.context or 0
+        return self.count < _MOST_REFUSALS and context > max(self.tokens or 0, self.limit, ran)
 
     def cut(self, ticket: JobTicket, lease: Lease) -> Cut:
         """How to cut the prompt for the lease's context."""
-        context = lease.context or self.limit
-        share = context * _PROMPT_SHARE / (self.tokens or self._estimate(ticket, context))
-        return Cut(by_server=not candidate_of(lease).target.server.shift_reloads, share=min(share, 1.0))
+        context = lease.context or self.limit or FIRST_STEP
+        share = min(context * _PROMPT_SHARE / (self.tokens or self._estimate(ticket, context)), 1.0)
+        return Cut(not candidate_of(lease).target.server.shift_reloads, share / 2 ** (self.cuts - 1))
 
     def error(self, ticket: JobTicket, most: int) -> PromptTooLong:
         """`most` is the context that the prompt could have had, which a counted one was not tried with."""
-        limit = max(self.limit, most if self.tokens and most <= self.tokens else 0)
+        limit = max(self.limit, most if self.tokens and most <= self.tokens else 0) or FIRST_STEP
         return PromptTooLong(max(self.tokens or self._estimate(ticket, limit), limit + 1), limit)
 
     def _estimate(self, ticket: JobTicket, refused_by: int) -> int:

@@ -51,6 +51,7 @@ class TargetCandidate(Candidate):
 
     target: Target
     reaches_api: bool = True  # false for a route that can carry no load options
+    has_free_options: bool = False  # load options that only the client asks for, and that take no memory
 
     def options_to_send(self, num_ctx: int | None) -> Options:
         """The load options of a request of our own, which is to find the runner of those of clients."""
@@ -200,6 +201,7 @@ class Plans:
             for name in LOAD_OPTIONS
             if name != "num_ctx" and isinstance(value := options.get(name), int | float)
         )
+        own = [(name, value) for name, value in load_options if usual.get(name) != value]
         num_ctx = usual.get("num_ctx")
         return TargetCandidate(
             server_model,
@@ -208,11 +210,10 @@ class Plans:
             priority,
             fixed,
             0 if fixed or floor is None else int(min(max(floor, 1), _LARGEST_NUM_CTX)),
-            tuple(
-                (n, value) for n, value in load_options if usual.get(n) != value and n not in _FREE_OPTIONS
-            ),
+            tuple((name, value) for name, value in own if name not in _FREE_OPTIONS),
             target=target,
             reaches_api=reaches_api,
+            has_free_options=any(name in _FREE_OPTIONS for name, _ in own),
         )
 
     def _server_model(self, server: LiveServer, model: StoredModel | None) -> ServerModel:

@@ -8,6 +8,7 @@ import hashlib
 
 from corral_gateway.errors import GatewayError
 from corral_gateway.inference.failures import DOES_NOT_FIT
+from corral_gateway.inference.fit import SMALLEST_CONTEXT
 from corral_gateway.inference.plans import JobTicket
 from corral_gateway.scheduling.ticket import Denial
 from corral_gateway.wire import operations
@@ -49,11 +50,15 @@ class Quarantine:
         if message := self._find(_prompt_key(ticket, schema), now):
             raise GatewayError(503, message, retry_after=SECONDS, cause=_CAUSE)
 
-    def note_crash(self, ticket: JobTicket, now: float) -> None:
-        """Takes a crash that was neither the server's fault nor the schema's. A second holds the prompt."""
-        key = _prompt_key(ticket, schema_of(ticket))
+    def note_crash(self, ticket: JobTicket, schema: bytes, now: float) -> object:
+        """Takes a crash, of which a second holds the prompt. Returns its key, for `forget`."""
+        key = _prompt_key(ticket, schema)
         is_first = self._find(key, now) is None
         self._add(key, "" if is_first else "this prompt has just crashed the model twice", now + SECONDS)
+        return key
+
+    def forget(self, key: object) -> None:
+        self._entries.pop(key, None)
 
     def hold_schema(self, key: object, now: float) -> None:
         self._add(key, "", now + _SCHEMA_SECONDS)
@@ -80,11 +85,16 @@ class Quarantine:
 
 
 def _prompt_key(ticket: JobTicket, schema: bytes) -> object:
-    return "prompt", ticket.served_model.name, _digest(ticket.job.request.prompt), _digest(schema)
+    """A prompt with its options, lest one client's bad ones get it refused for all."""
+    request = ticket.job.request
+    parts = request.prompt, schema, bytes(request.fields.get("options", b""))
+    return "prompt", ticket.served_model.name, *map(_digest, parts)
 
 
 def _options_key(ticket: JobTicket) -> object:
-    return "options", ticket.served_model.name, ticket.caller, ticket.load_options
+    """A caller's load options with the prompt's rough size, as they may fit with a smaller context."""
+    size = int(ticket.tokens // SMALLEST_CONTEXT).bit_length()
+    return "options", ticket.served_model.name, ticket.caller, ticket.load_options, size
 
 
 def _digest(content: bytes) -> bytes:

@@ -111,15 +111,21 @@ class Recovery:
         refusals.note(overflow, ticket, lease)
         candidate = candidate_of(lease)
         grows_here = not candidate.fixed and refusals.may_fit(candidate.most, lease)
-        most = self._dispatcher.most_context(ticket, elsewhere=candidate.fixed)
+        # A known fixed context rules itself out, and leaves its server to the route's other backends.
+        is_unfit = candidate.fixed and candidate.most > refusals.limit
+        most = self._dispatcher.most_context(ticket, elsewhere=is_unfit)
         run.failure = refusals.error(ticket, most)
         if grows_here or refusals.may_fit(most, lease):
-            self._dispatcher.retry(ticket, Ending.UNFIT if candidate.fixed else Ending.NEUTRAL)
+            self._dispatcher.retry(ticket, Ending.UNFIT if is_unfit else Ending.NEUTRAL)
             return False
-        if refusals.is_cut or not fit.may_cut(ticket, without_route=self._truncate):
+        server = candidate.target.server
+        is_ollama = server.endpoint.protocol == "Ollama"
+        # Our own cut goes by estimates, and may leave too much.
+        cuts_here = is_ollama and server.shift_reloads and not run.job.operation.embeds
+        has_cuts_left = refusals.cuts < (fit.MOST_CUTS if cuts_here else 1)
+        if not (has_cuts_left and fit.may_cut(ticket, without_route=self._truncate)):
             raise run.failure
-        refusals.is_cut = True
-        is_ollama = candidate.target.server.endpoint.protocol == "Ollama"
+        refusals.cuts += 1
         if is_ollama and most <= (lease.context or most):
             return True
         # The prompt is cut for the largest context there is, and only Ollama cuts.
@@ -141,9 +147,8 @@ class Recovery:
                 run.ending = Ending.TOO_LARGE
             elif verdict is not Verdict.SERVER and error.status not in _BUSY_OR_MISSING:
                 ticket.rejections += 1
-                if run.ending is Ending.CRASHED:
-                    self._quarantine.note_crash(ticket, monotonic())
         if run.ending is Ending.TOO_LARGE:
+            ticket.rejections += not lease.cold  # only after a load of ours is the next sure to be smaller
             run.failure = failures.too_large(run.job, failures.costly_options(lease), error.message)
         if not failures.may_retry(ticket, was_seen=was_seen):
             raise run.failure
@@ -154,10 +159,14 @@ class Recovery:
 
     async def _verdict(self, ticket: JobTicket, lease: Lease, *, crashed: bool) -> Verdict:
         schema = quarantine.schema_of(ticket) if crashed else b""
-        conclude = partial(self._conclude, lease, quarantine.schema_key(ticket, schema))
+        # The check takes a reload, and an SDK's retries would crash the other servers meanwhile.
+        prompt_key = self._quarantine.note_crash(ticket, schema, monotonic()) if crashed else None
+        conclude = partial(self._conclude, lease, quarantine.schema_key(ticket, schema), prompt_key)
         return await self._checker.verdict(ticket.job, lease, schema, conclude)
 
-    def _conclude(self, lease: Lease, schema_key: object, verdict: Verdict) -> None:
+    def _conclude(self, lease: Lease, schema_key: object, prompt_key: object, verdict: Verdict) -> None:
+        if verdict not in (Verdict.REQUEST, Verdict.UNKNOWN):
+            self._quarantine.forget(prompt_key)
         if verdict is Verdict.SCHEMA:
             self._quarantine.hold_schema(schema_key, monotonic())
         if verdict in _CONFIRMED:

@@ -96,6 +96,8 @@ class Candidate:
         if size < needed and size < self.most:
             return False
         contexts = self.server_model.contexts
+        if runner.loading_since is not None and size >= (contexts.no_memory_at or UNKNOWN_CONTEXT):
+            return False  # or the requests that share this load would keep trying it in turn
         if runner.is_unneeded or contexts.spills(size):
             own = self.context_for(wanted)
             return own >= size or (contexts.spills(own) and not runner.is_unneeded)

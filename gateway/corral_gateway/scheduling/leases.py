@@ -106,6 +106,8 @@ def adopt(ticket: Ticket, candidate: Candidate, evicts: ServerModel | None, now:
             candidate, 0.0, 0.0, None, None, 0.0, None if victim is None or victim.busy else victim
         )
     runner = grant(ticket, scored, now).runner
+    if candidate.num_ctx and runner.num_ctx != candidate.num_ctx:  # it grew one that still looks busy
+        runner.num_ctx, runner.context = candidate.num_ctx, None
     # A peer asks for whatever size is loaded, so only its prompt shows whether it needs that.
     if runner.needed_at is not None and 4 * ticket.tokens > (runner.size or 0):
         runner.note_needed(now)
@@ -176,7 +178,7 @@ def release(ticket: Ticket, lease: Lease, ending: Ending, now: float) -> None:
         lease.slot.tokens = 0.0
     # Ollama abandons a load when its caller goes. A host that is down adds no capacity.
     if not runner.busy and (
-        runner.loading_since is not None or ending is Ending.CRASHED or not host.config.up
+        runner.loading_since is not None or ending in (Ending.CRASHED, Ending.TOO_LARGE) or not host.config.up
     ):
         runner.detach()
         host.changed_at = now

@@ -16,6 +16,8 @@ _TOKENS = re.compile(
 _LIMIT = re.compile(
     r"(?:context size \(|context length is |model length of |batch size: |tokens > )(\d{1,12})"
 )
+# After these words, Ollama and llama.cpp quote the output that they could not parse.
+_QUOTATION = re.compile(r"raw=|parse input at pos")
 _LONGEST_MESSAGE = 2048
 
 
@@ -26,9 +28,14 @@ class Overflow(Struct, frozen=True):
     limit: int | None
 
 
+def servers_words(message: str) -> str:
+    """An error without the model's output, which can hold any words."""
+    return _QUOTATION.split(message, maxsplit=1)[0]
+
+
 def read_overflow(message: str) -> Overflow | None:
     """None if the error is about something else."""
-    message = message[:_LONGEST_MESSAGE]
+    message = servers_words(message[:_LONGEST_MESSAGE])
     if not _REFUSAL.search(message):
         return None
     counted, stated = _TOKENS.search(message), _LIMIT.search(message)

@@ -46,11 +46,10 @@ def estimate_tokens(prompt: bytes) -> int:
 
 def with_digits(prompt: bytes, estimate: int) -> int:
     """A prompt's estimate with a token for each digit, as many tokenizers have it."""
-    if 2 * BYTES_PER_TOKEN * estimate < len(
-        prompt
-    ):  # mostly attachments or escapes, whose digits are not text
+    # The digits of attachments and of \uXXXX escapes are not text.
+    if 2 * BYTES_PER_TOKEN * estimate < len(prompt):
         return estimate
-    digits = len(prompt) - len(prompt.translate(None, b"0123456789"))
+    digits = max(len(prompt) - len(prompt.translate(None, b"0123456789")) - 4 * prompt.count(b"\\u"), 0)
     return estimate + digits - _tokens(digits)
 
 
