@@ -100,3 +100,19 @@ def test_a_long_prompt_that_ran_out_of_memory_does_not_hold_its_callers_short_on
     pool = serve(endpoint("a", fake(runners=Runners(trained=65536, out_of_memory_at=16384))))
     assert "does not fit into memory" in ask(pool, words(12000), options={"num_gpu": 99}).text
     assert ask(pool, "Hello", options={"num_gpu": 99}).is_success
+
+
+def test_a_prompt_whose_server_goes_while_it_waits_to_grow_is_not_called_too_long(fake, serve):
+    server = fake(runners=Runners(), script=Script(gate=threading.Event()))
+    pool = serve(endpoint("a", server, parallel=2))
+    with pool.stream(), ThreadPoolExecutor(1) as threads:
+        reply = threads.submit(ask, pool, DENSE)
+        wait_for(lambda: len(server.seen) == 2 and pool.metric("corral_queue_depth"), "it to wait")
+        pool.change(endpoint("a", server, parallel=2, drain=True))
+        assert reply.result().status_code == 503
+
+
+def test_a_failed_load_that_was_to_show_the_default_hides_a_routes_model(fake, serve):
+    server = fake(models=["secret:latest"], script=Script(status=500, error="cannot load secret:latest"))
+    reply = ask(serve(endpoint("a", server), route("r", "secret")), words(1000), model="r")
+    assert reply.json()["error"].endswith("cannot load r")

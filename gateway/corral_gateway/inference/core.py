@@ -154,7 +154,7 @@ class Inference:
             if lease.unload is not None:
                 await self._model_control.make_room(lease)
             if lease.cold and fit.needs_measuring(ticket, lease):
-                await self._model_control.load(candidate, None)
+                await self._model_control.load(candidate, None, asked_model=job.request.model)
                 await self._dispatcher.see_context(ticket)
                 self._dispatcher.retry(ticket, Ending.NEUTRAL, Timing(load=monotonic() - lease.began))
                 return None

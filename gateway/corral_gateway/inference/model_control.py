@@ -32,10 +32,16 @@ class ModelControl:
         self._upstream = upstream
 
     async def load(
-        self, candidate: TargetCandidate, num_ctx: int | None, keep_alive: float | None = None
+        self,
+        candidate: TargetCandidate,
+        num_ctx: int | None,
+        keep_alive: float | None = None,
+        asked_model: str = "",
     ) -> None:
+        """`asked_model` is the client's name for the model, if a client may see the error."""
         operation, body = load_request(candidate, num_ctx, keep_alive)
-        await self._call(candidate.target.server, operation.path, body, {})
+        target = candidate.target
+        await self._call(target.server, operation.path, body, {}, (target.model.name, asked_model))
 
     async def ask(
         self, target: Target, operation: Operation, fields: Fields, headers: Mapping[str, str]
@@ -58,12 +64,17 @@ class ModelControl:
                 await self._call(server, "/api/generate", encode({"model": name, "keep_alive": 0}), {})
 
     async def _call(
-        self, server: LiveServer, path: str, body: bytes, upstream_headers: Mapping[str, str]
+        self,
+        server: LiveServer,
+        path: str,
+        body: bytes,
+        upstream_headers: Mapping[str, str],
+        names: tuple[str, str] = ("", ""),
     ) -> bytes:
         response = await self._upstream.post(server, path, body, upstream_headers)
         try:
             if response.status != 200:
-                raise await response.error()
+                raise await response.error(*names)
             return await response.read_all(limits.MIB)
         finally:
             response.close()

@@ -114,11 +114,10 @@ class Recovery:
         # A known fixed context rules itself out, and leaves its server to the route's other backends.
         is_unfit = candidate.fixed and candidate.most > refusals.limit
         most = self._dispatcher.most_context(ticket, elsewhere=is_unfit)
-        run.failure = refusals.error(ticket, most)
         if grows_here or refusals.may_fit(most, lease):
             self._dispatcher.retry(ticket, Ending.UNFIT if is_unfit else Ending.NEUTRAL)
             return False
-        server = candidate.target.server
+        run.failure, server = refusals.error(ticket, most), candidate.target.server
         is_ollama = server.endpoint.protocol == "Ollama"
         # Our own cut goes by estimates, and may leave too much.
         cuts_here = is_ollama and server.shift_reloads and not run.job.operation.embeds
