@@ -151,6 +151,8 @@ class Runner:
     expires: float = math.inf
     unused: bool = False  # we loaded it, and no client has asked for it yet
     idle: list[Slot] = field(default_factory=list)
+    # How many idle slots hold a prompt with each first block, so that a new prompt searches none of them.
+    idle_heads: dict[int | None, int] = field(default_factory=dict)
     busy: dict[Slot, None] = field(default_factory=dict)
     claim: Claimant | None = None
     parallel: int = 0
@@ -208,7 +210,7 @@ class Runner:
         Ollama takes the longest match, and else its first slot. Other servers take the one used longest ago.
         """
         best, most = None, 0.0
-        for slot in self.idle if prefix.chain else ():
+        for slot in self.idle if prefix.chain and prefix.head in self.idle_heads else ():
             if slot.prefix.head == prefix.head and (cached := slot.cached(prefix, tokens)) > most:
                 best, most = slot, cached
                 if cached >= tokens:
@@ -224,6 +226,8 @@ class Runner:
             slot = Slot(len(self.idle) + len(self.busy))
         else:
             self.idle.remove(slot)
+            if (others := self.idle_heads.pop(slot.prefix.head) - 1) > 0:
+                self.idle_heads[slot.prefix.head] = others
         self.busy[slot] = None
         if len(self.busy) == self.parallel:
             self._update_index()
@@ -233,6 +237,7 @@ class Runner:
         del self.busy[slot]
         slot.ends = now
         if len(self.idle) + len(self.busy) < self.parallel:
+            self.idle_heads[slot.prefix.head] = self.idle_heads.get(slot.prefix.head, 0) + 1
             if self.server_model.host.config.loads:
                 insort(self.idle, slot, key=_number)
             else:
@@ -241,6 +246,11 @@ class Runner:
             self.idle_at = now
         if len(self.busy) == self.parallel - 1:
             self._update_index()
+
+    def forget_caches(self) -> None:
+        """Empties the idle slots, after a reload."""
+        self.idle.clear()
+        self.idle_heads.clear()
 
     def _update_index(self) -> None:
         """Lists the runner among its model's open runners or its full ones."""

@@ -58,7 +58,7 @@ def _is_missing(runner: Runner, asked_at: float, now: float) -> bool:
         # Its requests wait inside the server for it to be loaded again.
         runner.loading_since = runner.ready_at = now
         runner.server_model.host.loading = runner
-        runner.idle.clear()
+        runner.forget_caches()
     return runner.expires > now
 
 
@@ -79,7 +79,7 @@ def _is_present(server_model: ServerModel, loaded: LoadedModel, now: float) -> b
         return False
     elif runner.context not in (None, loaded.context):  # someone else reloaded it
         runner.load_options = runner.num_ctx = runner.needed_at = None
-        runner.idle.clear()
+        runner.forget_caches()
     is_new, runner.context, runner.expires = runner.context is None, loaded.context, loaded.expires
     runner.is_unneeded = runner.needed_at is not None and now > runner.needed_at + UNNEEDED_SECONDS
     if loaded.context is None:
