@@ -67,7 +67,9 @@ def test_what_cannot_fit_is_refused_on_every_route(pool, kind):
 
 
 def test_a_cut_that_was_asked_for_still_gets_its_answer(pool):
-    reply = pool.http.post("/api/chat", json=body("/api/chat", "1 2 " * 300, "cuts", stream=True, longest=8))
+    several = {"type": "array", "items": {"type": "integer"}, "minItems": 20}  # so that it cannot end at once
+    asked = body("/api/chat", "1 2 " * 300, "cuts", stream=True, longest=8, format=several)
+    reply = pool.http.post("/api/chat", json=asked)
     last = lines(reply)[-1]
     assert (reply.headers["x-corral-truncated"], last["prompt_eval_count"]) == ("true", 512)
     assert last["eval_count"] > 1

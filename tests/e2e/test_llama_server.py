@@ -222,7 +222,7 @@ def test_an_input_that_the_model_cannot_take_is_refused_with_the_reason(gateway)
     image = base64.b64encode(b"\x89PNG" + bytes(20)).decode()
     for path, body, reason in [
         ("/api/generate", {"model": "smol", "prompt": "Hi", "images": [image]}, "image input"),
-        ("/api/embed", {"model": "minilm", "input": "horse " * 2000}, "too large"),
+        ("/api/embed", {"model": "minilm", "input": "horse " * 2000}, "2002 tokens > 512 maximum"),
         ("/api/embed", {"model": "smol", "input": "horse"}, "does not support embeddings"),
     ]:
         reply = gateway.http.post(path, json=body)

@@ -78,7 +78,14 @@ ENDLESS = {"type": "array", "items": {"enum": ["a b c d", "e f g h"]}, "minItems
 def chat(content, num_predict=1, **fields):
     messages = [{"role": "user", "content": content}] if isinstance(content, str) else content
     options = {"num_predict": num_predict, "num_thread": 1} | fields.pop("options", {})
-    return {"model": "smol", "messages": messages, "stream": False, "options": options, **fields}
+    # With the grammar, the first token is never the answer's end.
+    return {
+        "model": "smol",
+        "messages": messages,
+        "stream": False,
+        "options": options,
+        "format": ENDLESS,
+    } | fields
 
 
 @pytest.fixture(scope="module")
@@ -137,7 +144,7 @@ def test_the_fake_fills_its_context_as_ollama_does(small, path, body):
 @pytest.mark.parametrize(("shift", "tokens"), [(False, CONTEXT + 1), (True, None)])
 def test_an_answer_ends_with_the_context_unless_it_may_shift(small, shift, tokens):
     for server in small:
-        last = wire(server, "/api/chat", chat("7" * 200, 80, shift=shift, format=ENDLESS))[3]
+        last = wire(server, "/api/chat", chat("7" * 200, 80, shift=shift))[3]
         assert last["done_reason"] == "length"
         assert last["eval_count"] == (tokens - last["prompt_eval_count"] if tokens else 80)
     assert small[1].seen[-1].shifted == shift

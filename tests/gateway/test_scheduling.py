@@ -169,7 +169,7 @@ def test_a_prompt_is_not_cut_when_another_server_fits_it(tmp_path, serve):
         Ollama(tmp_path, {"OLLAMA_CONTEXT_LENGTH": "512"}, ["smol-q8"]) as small,
         Ollama(tmp_path, {"OLLAMA_CONTEXT_LENGTH": "4096"}, ["smol-q8"]) as large,
     ):
-        pool = serve(endpoint("small", small), endpoint("large", large, priority=1))
+        pool = serve(endpoint("small", small, maxContext=512), endpoint("large", large, priority=1))
         for _ in range(2):
             reply = pool.chat("smol-q8", messages=_says("cat " * 540), options={"num_predict": 1})
             assert served_by(reply) == "large"

@@ -92,7 +92,7 @@ def test_an_app_behind_a_sidecar_is_its_serviceaccount(cluster, pool):
         chat = pool.http.post(f"{side.url}/v1/chat", json={"model": "m", "input": "Hello"}).json()[
             "session_id"
         ]
-        assert pool.http.post(f"{side.url}/api/pull", json={"model": "m"}).status_code == 403
+        assert pool.http.post(f"{side.url}/api/pull", json={"model": "new"}).status_code == 403
     assert pool.call(cluster.token("batch"), f"/v1/sessions/{chat}", None).status_code == 200
     assert pool.call(cluster.good, f"/v1/sessions/{chat}", None).status_code == 404
     assert pool.call(cluster.good, f"{pool.gateway.admin_url}/status", None).status_code == 403

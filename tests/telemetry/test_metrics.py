@@ -11,7 +11,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from corral_gateway.wire.operations import OPERATIONS
 from tests.gateway.pools import HELLO, bearer, endpoint, key, key_of, route
-from tests.lab.fake_ollama import PROMPT_TOKENS, Script
+from tests.lab.fake_ollama import PROMPT_TOKENS, Runners, Script
 from tests.lab.processes import wait_for
 from tests.lab.tools import ROOT
 from tests.lab.valkey import Valkey
@@ -89,6 +89,7 @@ def test_each_refusal_is_counted_under_its_cause(fake, serve):
         endpoint("busy", busy),
         *(endpoint(f"frail-{n}", fake(models=["frail:latest"], script=crash)) for n in range(3)),
         endpoint("small", fake(models=["big:latest"], script=Script(status=500, error="out of memory"))),
+        endpoint("short", fake(models=["short:latest"], runners=Runners(trained=512))),
         route("full", "m", queue={"maxLength": 0}),
         route("hasty", "m", timeouts={"queue": "100ms"}),
         route("orphan", "absent"),
@@ -111,6 +112,7 @@ def test_each_refusal_is_counted_under_its_cause(fake, serve):
         "does_not_fit": lambda: pool.chat("big", options={"num_ctx": 8192}),
         "not_found": lambda: pool.http.get("/nowhere"),
         "over_limit": lambda: pool.chat(headers=bearer("slow")),
+        "prompt_too_long": lambda: pool.chat("short", messages=[{"role": "user", "content": "7" * 700}]),
         "quarantined": lambda: pool.chat("frail"),
         "queue_full": lambda: pool.chat("full"),
         "queue_timeout": lambda: pool.chat("hasty"),

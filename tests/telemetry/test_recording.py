@@ -43,7 +43,7 @@ def test_a_turn_that_cannot_be_stored_is_recorded_as_the_503_that_its_client_got
 
 def test_a_turn_of_several_jobs_is_one_record_with_all_their_tokens(fake, serve):
     model = Counting()
-    pool = serve(endpoint("a", fake(loaded=["m:latest"], intercept=model)), sessions=True)
+    pool = serve(endpoint("a", fake(loaded=["m:latest"], intercept=model), maxContext=4096), sessions=True)
     turns = [said(pool, "x" * 8000)]
     turns.append(said(pool, "y" * 8000, turns[0]))
     assert model.pieces
