@@ -10,6 +10,8 @@ BODY_NESTING = 256
 BODY_CONTAINERS = 1_000_000
 # Translation repeats a role for each part of a message, and a namespace for each of its tools.
 REPEATED_NAME_CHARACTERS = 128
+# A batch with more texts is not split, as each would be an object for as long as it runs.
+BATCH_TEXTS = 100_000
 
 CONNECT_SECONDS = 5.0
 # Generate's last line holds every token id of the context.

@@ -20,6 +20,26 @@ def endpoint(name, server, labels=None, **spec):
     return _resource("OllamaEndpoint", name, {"url": getattr(server, "url", server), **spec}, labels)
 
 
+def pods(name, *servers, **spec):
+    """The manifests of an endpoint whose Service has these servers as its Pods."""
+    service = {"apiVersion": "v1", "kind": "Service", "metadata": {"name": name}}
+    slices = [
+        {
+            "apiVersion": "discovery.k8s.io/v1",
+            "kind": "EndpointSlice",
+            "metadata": {"name": f"{name}-{server.port}", "labels": {"kubernetes.io/service-name": name}},
+            "addressType": "IPv4",
+            "ports": [{"port": server.port}],
+            "endpoints": [
+                {"addresses": ["127.0.0.1"], "targetRef": {"kind": "Pod", "name": f"p{server.port}"}}
+            ],
+        }
+        for server in servers
+    ]
+    own = _resource("OllamaEndpoint", name, {"service": {"name": name}, **spec})
+    return [own, service | {"spec": {"ports": [{"port": 11434}]}}, *slices]
+
+
 def route(name, *backends, **spec):
     backends = [{"model": backend} if isinstance(backend, str) else backend for backend in backends]
     return _resource("ModelRoute", name, {"backends": backends, **spec})

@@ -49,6 +49,12 @@ def test_a_request_is_recorded_once_as_its_client_saw_it(pool, name):
         assert pool.metric("corral_requests_total", path=path, status=str(status)) == count + 1
 
 
+def test_the_batches_among_the_endings_are_split(pool):
+    pool.ollama.seen.clear()
+    endings.answered(pool.caller(), **endings.batch("embed4", "fine"))
+    assert len(pool.ollama.seen) > 1
+
+
 @pytest.mark.parametrize(
     "name", ["over quota", "queue full", "stream cut", "reset mid-stream", "turn over quota"]
 )
@@ -65,7 +71,7 @@ def test_large_requests_leave_no_memory_behind(pool, name):
 def _request_objects():
     """The living objects that belong to one request or connection."""
     kinds = {"HttpExchange", "Job", "JobTicket", "ParsedRequest", "RequestResponseCycle", "ClientTransport"}
-    kinds |= {"LimitedProtocol", "FormParser", "BodyReader", "SlowReply"}
+    kinds |= {"LimitedProtocol", "FormParser", "BodyReader", "SlowReply", "Batch", "_PartSink"}
     found = Counter(type(each).__name__ for each in gc.get_objects())
     return Counter({kind: found[kind] for kind in kinds})
 

@@ -78,7 +78,9 @@ class Attempt:
             # Ollama answers a load call with one plain object, even when asked to stream.
             if request.stream and response.streams:
                 return await self._pump(response, reply, on_first_byte)
-            return reply.plain(await response.read_all(limits.UPSTREAM_REPLY_BYTES))
+            body = reply.plain(await response.read_all(limits.UPSTREAM_REPLY_BYTES))
+            self._sink.check(body)
+            return body
         finally:
             response.close()
 

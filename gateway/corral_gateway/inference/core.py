@@ -9,7 +9,7 @@ from time import monotonic
 
 from corral_gateway.access.keys import Caller, Keyring
 from corral_gateway.errors import Aborted, GatewayError, UpstreamError
-from corral_gateway.inference import failures, fit, metering
+from corral_gateway.inference import batch, failures, fit, metering
 from corral_gateway.inference.attempt import Attempt
 from corral_gateway.inference.checks import Checker
 from corral_gateway.inference.deadline import Deadline, Watchdog
@@ -90,17 +90,21 @@ class Inference:
 
     async def _generate(self, run: Run) -> bytes:
         """The one place where a job takes quota and a slot, so that each is given back exactly once."""
-        job, limits = run.job, run.job.caller.limits
+        job, limits = run.job, None if run.job.part else run.job.caller.limits
         ticket = self._dispatcher.ticket_for(job)
         self._quarantine.check(ticket, monotonic())
         reserved = await metering.reserve(self._coordinator, ticket, limits, run.sink) if limits else 0
         try:
+            if job.operation.embeds and not job.part and (parts := batch.split(ticket, self._dispatcher)):
+                return await parts.run(run, self.run)
             self._dispatcher.submit(ticket)
             return await self._try_servers(run, ticket)
         finally:
             now, reply, lease = monotonic(), run.attempt.reply if run.attempt else None, ticket.lease
             run.waited = ticket.waited
-            run.tokens = tokens = metering.tokens_used(reply, ticket, now)
+            run.tokens = tokens = (
+                metering.total(run.parts) if run.parts else metering.tokens_used(reply, ticket, now)
+            )
             if limits:
                 metering.settle(self._coordinator, job.caller.account, limits, reserved, tokens)
             if run.ending is Ending.DONE and lease is not None:
@@ -148,6 +152,7 @@ class Inference:
         cached_share = 1 - lease.uncached / ticket.tokens if ticket.tokens else 0.0
         placement = Placement(candidate.target, lease.reason, now, cached_share, context, cut is not None)
         run.attempt = attempt = Attempt(job, ticket.served_model, placement, run.sink, run.deadline)
+        run.sink.placed()
         with run.deadline.calling(
             server, timeouts.first_byte if job.request.stream else timeouts.plain_reply
         ):

@@ -14,7 +14,8 @@ from corral_gateway.inference.routing import opening
 from corral_gateway.inventory.catalog import UNLISTED, ServedModel, Target
 from corral_gateway.inventory.inventory import Inventory
 from corral_gateway.inventory.servers import LiveServer
-from corral_gateway.scheduling.choices import most_context
+from corral_gateway.scheduling.candidate import Candidate
+from corral_gateway.scheduling.choices import most_context, preferred
 from corral_gateway.scheduling.fleet import Host
 from corral_gateway.scheduling.prefix import Prefix
 from corral_gateway.scheduling.scheduler import TICK, Scheduler
@@ -66,7 +67,16 @@ class Dispatcher:
             load_options=load_options,
         )
         ticket.context = fit.with_answer(fit.prompt_tokens(job, tokens), longest_answer(ticket))
+        if job.part is not None:
+            ticket.source, ticket.tokens_after = job.part.source, job.part.tokens_after
         return ticket
+
+    def preferred(self, ticket: JobTicket) -> list[Candidate]:
+        """Gives a ticket that is not queued its current plan, and returns the best tier that it may use."""
+        if self._outdated:
+            self._replan()
+        ticket.plan = self._current_plan(ticket)
+        return preferred(ticket, monotonic())
 
     def submit(self, ticket: JobTicket) -> None:
         """Asks for a slot. The ticket must be given to `finish`, whatever happens."""
@@ -75,7 +85,8 @@ class Dispatcher:
             return
         if self._outdated:
             self._replan()
-        ticket.plan = self._plans.plan_for(ticket)
+        # A part may begin long after its batch found the model.
+        ticket.plan = self._current_plan(ticket) if ticket.source else self._plans.plan_for(ticket)
         self._wake(self.scheduler.submit(ticket, monotonic()))
 
     async def lease(self, ticket: JobTicket) -> Lease | None:

@@ -8,6 +8,7 @@ from msgspec import Struct
 from corral_gateway.access.keys import Caller
 from corral_gateway.access.quota import Balance
 from corral_gateway.errors import GatewayError
+from corral_gateway.inference.routing import VectorSource
 from corral_gateway.inventory.catalog import ServedModel, Target
 from corral_gateway.scheduling.ticket import Ticket
 from corral_gateway.wire.dialect import Operation, ParsedRequest
@@ -18,6 +19,14 @@ _DEFAULT_TIMEOUTS = Timeouts()
 
 def timeouts_of(served_model: ServedModel) -> Timeouts:
     return served_model.route.timeouts if served_model.route else _DEFAULT_TIMEOUTS
+
+
+class Part(Struct, frozen=True):
+    """What a job knows of the batch that it is a part of. That has been admitted, and is charged for it."""
+
+    source: VectorSource
+    batch_digest: bytes  # of all its texts
+    tokens_after: float = 0.0  # estimated, in the texts that no part has taken yet
 
 
 class Job(Struct, frozen=True):
@@ -32,6 +41,7 @@ class Job(Struct, frozen=True):
     trace: "Trace | None" = None
     # For a load that the scheduler has placed by itself: the ticket whose slot the job takes over.
     placed: Ticket | None = None
+    part: Part | None = None
 
 
 class Tokens(Struct, frozen=True):
@@ -69,6 +79,7 @@ class Outcome(Struct, frozen=True):
     first_byte: float | None
     ended: float
     durations: tuple[float, float, float] | None  # the server's own seconds to load, to read and to write
+    parts: "tuple[Outcome, ...]" = ()  # of a batch that was split, which the other fields sum up
 
 
 class Sink:
@@ -76,6 +87,12 @@ class Sink:
 
     def show_balance(self, limits: Limits, balance: Balance) -> None:
         """What is left of the caller's quota, whether or not that was enough."""
+
+    def placed(self) -> None:
+        """The job has a slot, for its first attempt or another."""
+
+    def check(self, body: bytes) -> None:
+        """Sees a whole plain reply. Raises an UpstreamError if it is of no use, which fails the attempt."""
 
     def start(self, placement: Placement, raw_type: bytes | None) -> None:
         """A stream begins. With `raw_type` it is plain bytes of that content type, and has no frames."""
@@ -100,6 +117,9 @@ class Sink:
 
 class Trace(Protocol):
     """Follows the steps of a job. Each step ends where the next begins."""
+
+    def branch(self) -> "Trace":
+        """A trace of the same request, for a job that runs beside others."""
 
     def waiting(self) -> None: ...
 

@@ -4,7 +4,7 @@ import math
 
 from corral_gateway.access.keys import Caller
 from corral_gateway.access.quota import over_limit, reservation
-from corral_gateway.inference.job import Sink, Tokens
+from corral_gateway.inference.job import Outcome, Sink, Tokens
 from corral_gateway.inference.plans import JobTicket
 from corral_gateway.scheduling.speed import OUTPUT
 from corral_gateway.sharing.local import LocalCoordinator
@@ -26,6 +26,14 @@ def tokens_used(reply: Reply | None, ticket: JobTicket, now: float) -> Tokens | 
     return Tokens(
         prompt, completion, usage.prompt is None and prompt > 0, usage.completion is None and completion > 0
     )
+
+
+def total(parts: list[Outcome]) -> Tokens | None:
+    """What the parts of a batch used together. None if no server did any work."""
+    used = [part.tokens for part in parts if part.tokens]
+    if not used:
+        return None
+    return Tokens(sum(each.prompt for each in used), 0, any(each.prompt_estimated for each in used), False)
 
 
 async def reserve(coordinator: LocalCoordinator, ticket: JobTicket, limits: Limits, sink: Sink) -> int:

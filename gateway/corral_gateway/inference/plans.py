@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from corral_gateway.inference.job import Job
-from corral_gateway.inference.routing import Tiers, embedding_tiers, generation_tiers
+from corral_gateway.inference.routing import Tiers, VectorSource, embedding_tiers, generation_tiers
 from corral_gateway.inventory.catalog import UNLISTED, ServedModel, Target
 from corral_gateway.inventory.inventory import Inventory
 from corral_gateway.inventory.servers import LiveServer, StoredModel
@@ -40,6 +40,7 @@ class JobTicket(Ticket):
     job: Job
     served_model: ServedModel  # as the latest config has it
     load_options: LoadOptions  # the client's
+    source: VectorSource | None = None  # of a split batch, and of each of its parts
     decided: asyncio.Future[None] | None = None
     waited: float = 0.0  # seconds, for slots
     rejections: int = 0  # error replies that were not shown to be the server's fault
@@ -78,6 +79,10 @@ def candidate_of(lease: Lease) -> TargetCandidate:
     """For a lease of this gateway's own, whose plan came from here."""
     assert isinstance(lease.candidate, TargetCandidate)
     return lease.candidate
+
+
+def targets_of(plan: Plan) -> list[Target]:
+    return [c.target for candidates in plan.backends for c in candidates if isinstance(c, TargetCandidate)]
 
 
 class Plans:
@@ -160,13 +165,13 @@ class Plans:
         served_model, job = ticket.served_model, ticket.job
         tiers = None if job.operation.embeds else generation_tiers(served_model, job.request)
         order = None if tiers is None else tiers is served_model.choices or tuple(tier[0] for tier in tiers)
-        key = served_model, order, ticket.load_options, job.operation.reaches_api
+        key = served_model, order, ticket.load_options, job.operation.reaches_api, ticket.source
         if (plan := self._plans.get(key)) is None:
             if len(self._plans) >= _MOST_PLANS:
                 self._plans.clear()
-            plan = self._plans[key] = self._plan(
-                served_model, embedding_tiers(served_model) if tiers is None else tiers, ticket
-            )
+            if tiers is None:
+                tiers = ticket.source.tiers(served_model) if ticket.source else embedding_tiers(served_model)
+            plan = self._plans[key] = self._plan(served_model, tiers, ticket)
         return plan
 
     def _plan(self, served_model: ServedModel, tiers: Tiers, ticket: JobTicket) -> Plan:
@@ -218,12 +223,19 @@ class Plans:
 
     def _server_model(self, server: LiveServer, model: StoredModel | None) -> ServerModel:
         parallel = math.ceil(server.endpoint.parallel_on(server.config) / self._coordinator.split)
-        if model and model.info.get("general.architecture") in _SERIAL_FAMILIES:
+        if model and _has_one_slot(server, model):
             parallel = 1
         host = self._scheduler.hosts.get(server.title) or self.host(server)
         server_model = self._scheduler.server_model(host, model.weights if model else UNLISTED, parallel)
         server_model.contexts.trained = model.longest_context if model else None
         return server_model
+
+
+def _has_one_slot(server: LiveServer, model: StoredModel) -> bool:
+    """Whether Ollama ignores OLLAMA_NUM_PARALLEL for it, as for every model that writes no text."""
+    if server.is_ollama and model.capabilities and "completion" not in model.capabilities:
+        return True
+    return model.info.get("general.architecture") in _SERIAL_FAMILIES
 
 
 def queue_name(served_model: ServedModel) -> str:

@@ -29,7 +29,7 @@ def schema_of(ticket: JobTicket) -> bytes:
 
 
 def schema_key(ticket: JobTicket, schema: bytes) -> object:
-    return "schema", ticket.served_model.name, _digest(schema)
+    return "schema", ticket.served_model.name, digest(schema)
 
 
 class Quarantine:
@@ -86,9 +86,11 @@ class Quarantine:
 
 def _prompt_key(ticket: JobTicket, schema: bytes) -> object:
     """A prompt with its options, lest one client's bad ones get it refused for all."""
-    request = ticket.job.request
-    parts = request.prompt, schema, bytes(request.fields.get("options", b""))
-    return "prompt", ticket.served_model.name, *map(_digest, parts)
+    request, part = ticket.job.request, ticket.job.part
+    # A batch that is sent again may be cut at other places, so a part stands for the whole.
+    prompt = part.batch_digest if part else digest(request.prompt)
+    options = bytes(request.fields.get("options", b""))
+    return "prompt", ticket.served_model.name, prompt, digest(schema), digest(options)
 
 
 def _options_key(ticket: JobTicket) -> object:
@@ -97,5 +99,5 @@ def _options_key(ticket: JobTicket) -> object:
     return "options", ticket.served_model.name, ticket.caller, ticket.load_options, size
 
 
-def _digest(content: bytes) -> bytes:
+def digest(content: bytes) -> bytes:
     return hashlib.sha256(content).digest()

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+from collections.abc import Sequence
 
 import msgspec
 from msgspec import Raw
@@ -51,6 +52,40 @@ def embedding_tiers(served_model: ServedModel) -> Tiers:
         tuple(t for t in choice if t in same and t.model.digests & digests) for choice in served_model.choices
     )
     return tuple(filter(None, tiers))
+
+
+class VectorSource(msgspec.Struct, frozen=True):
+    """The one model that all the vectors of a split batch come from."""
+
+    key: str
+    digests: frozenset[str]
+    urls: frozenset[str] | None  # the only servers to use, where the digests do not tell the content
+
+    def includes(self, target: Target) -> bool:
+        if (target.key, target.model.digests) != (self.key, self.digests):
+            return False
+        return _has_real_digest(target) if self.urls is None else target.server.config.url in self.urls
+
+    def tiers(self, served_model: ServedModel) -> Tiers:
+        """What is left of it among the model's targets, which a change of config may have replaced."""
+        return tuple(filter(None, (tuple(filter(self.includes, choice)) for choice in served_model.choices)))
+
+
+def common_source(targets: Sequence[Target]) -> VectorSource | None:
+    """The model of all these targets, if they are known to have the same: by its digest, or as Pods."""
+    if len({(target.key, target.model.digests) for target in targets}) != 1:
+        return None
+    urls = None
+    if not all(map(_has_real_digest, targets)):
+        if len({target.server.endpoint.name for target in targets}) > 1:
+            return None
+        urls = frozenset(target.server.config.url for target in targets)
+    return VectorSource(targets[0].key, targets[0].model.digests, urls)
+
+
+def _has_real_digest(target: Target) -> bool:
+    """Only Ollama lists one. Where it lists several for a name, it does not tell which would run."""
+    return target.server.is_ollama and bool(target.model.digest) and not target.model.other_digests
 
 
 def opening(request: ParsedRequest) -> bytes:

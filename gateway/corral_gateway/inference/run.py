@@ -2,11 +2,13 @@
 
 from time import monotonic
 
+from msgspec.structs import replace
+
 from corral_gateway.errors import GatewayError
 from corral_gateway.inference.attempt import Attempt
 from corral_gateway.inference.deadline import Deadline
 from corral_gateway.inference.fit import Refusals
-from corral_gateway.inference.job import Job, Outcome, Sink, Tokens
+from corral_gateway.inference.job import Job, Outcome, Placement, Sink, Tokens
 from corral_gateway.inventory.catalog import Target
 from corral_gateway.scheduling.ticket import Ending
 
@@ -21,6 +23,7 @@ class Run:
         "ending",
         "failure",
         "job",
+        "parts",
         "refusals",
         "retried",
         "sink",
@@ -38,6 +41,7 @@ class Run:
         self.tokens: Tokens | None = None
         self.waited = 0.0
         self.refusals: Refusals | None = None  # once its prompt has not fitted
+        self.parts: list[Outcome] = []  # of a split batch, as they end
 
     def finish(self, error: GatewayError | None, tail: bytes = b"") -> Outcome:
         attempt = self.attempt
@@ -56,7 +60,26 @@ class Run:
             monotonic(),
             reply.usage.durations if reply else None,
         )
+        if self.parts:
+            outcome = _with_parts(outcome, self.parts)
         if self.job.trace is not None:
             self.job.trace.finished(outcome)
         self.sink.finish(outcome)
         return outcome
+
+
+def _with_parts(outcome: Outcome, parts: list[Outcome]) -> Outcome:
+    """The outcome of a batch as one request: its place is that of the part that says most about its end."""
+    placements = [part.placement for part in parts if part.placement]
+    if outcome.error is None:
+        placement: Placement | None = max(placements, key=lambda each: (each.truncated, each.context or 0))
+    else:
+        placement = parts[-1].placement and replace(parts[-1].placement, truncated=False)
+    return replace(
+        outcome,
+        placement=placement,
+        attempts=bool(placements) + sum(max(part.attempts - 1, 0) for part in parts),
+        retried=tuple(target for part in parts for target in part.retried),
+        waited=outcome.waited + sum(part.waited for part in parts),
+        parts=tuple(parts),
+    )

@@ -39,6 +39,12 @@ def most_context(ticket: Ticket, now: float, besides: ServerModel | None = None)
     return max((c.most for usable in backends for c in usable if c.server_model is not besides), default=0)
 
 
+def preferred(ticket: Ticket, now: float) -> list[Candidate]:
+    """The candidates of the best tier that the ticket may use, whatever their contexts."""
+    tiers = _tiers(ticket, _usable(ticket, now), 0).tiers
+    return tiers[0].candidates if tiers else []
+
+
 def _usable(ticket: Ticket, now: float) -> list[list[Candidate]]:
     """Each backend's candidates that are up, not yet tried, and within the ticket's retries."""
     backends = []

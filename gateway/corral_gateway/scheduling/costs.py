@@ -61,14 +61,18 @@ def score_loaded(
     if len(runner.busy) < runner.parallel and not _blocks_a_load(runner, now):
         slot, cached = runner.slot_for(ticket.prefix, ticket.tokens)
         cost = extra + work(ticket, server_model, cached, OUTPUT_WEIGHT)
+        if ticket.tokens_after is not None:  # a part of a batch takes all that its server can do
+            cost += len(runner.busy) * work(ticket, server_model, cached)
         if slot is not None:
             cost += _cache_value(server_model, slot, cached, now)
         return ScoredCandidate(candidate, cost, 0.0, runner, slot, cached)
     best = None
+    # While a part waits, so does the rest of its batch, which may well repay a load.
+    held_up = (ticket.tokens_after or 0.0) * server_model.speed.seconds(PROMPT) / server_model.model.slots
     for slot in islice(runner.busy, 8):
         wait = (reserved.get(slot) or slot.remaining(now)) + backlog + 1e-6
         cached = 0.0 if slot in reserved else slot.cached(ticket.prefix, ticket.tokens)
-        cost = max(wait, extra) + _WAIT_PENALTY * (now - ticket.arrived)
+        cost = max(wait, extra) + held_up + _WAIT_PENALTY * (now - ticket.arrived)
         cost += work(ticket, server_model, cached, OUTPUT_WEIGHT) + _cache_value(
             server_model, slot, cached, now
         )

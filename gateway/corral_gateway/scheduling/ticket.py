@@ -125,6 +125,7 @@ class Ticket:
     affinity: int | None = None  # set while replicas must agree on a server without talking
     background: bool = False  # a load that the scheduler placed by itself
     context: int = 0  # the tokens of context that it wants, for its prompt and a part of its answer
+    tokens_after: float | None = None  # for a part of a batch: those of the parts that are yet to come
     # The scheduler sets the rest.
     arrived: float = 0.0
     output: float = 0.0

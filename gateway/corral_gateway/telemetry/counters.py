@@ -110,7 +110,12 @@ class Counters(Collector):
         waited, first_byte = 0.0, None
         for outcome in outcomes:
             waited, first_byte = waited + outcome.waited, first_byte or outcome.first_byte
-            self._count_job(outcome, caller, row if outcome is outcomes[-1] else None)
+            if outcome.parts:
+                row.truncated += entry.truncated
+                for part in outcome.parts:
+                    self._count_job(part, caller, None, is_part=True)
+            else:
+                self._count_job(outcome, caller, row if outcome is outcomes[-1] else None)
         row.wait.observe(waited)
         row.duration.observe(now - began)
         if first_byte is not None:
@@ -124,7 +129,7 @@ class Counters(Collector):
         row.loads += 1
         row.growths += grown
 
-    def _count_job(self, outcome: Outcome, caller: str, row: _Row | None) -> None:
+    def _count_job(self, outcome: Outcome, caller: str, row: _Row | None, *, is_part: bool = False) -> None:
         for target in outcome.retried:
             self._row(target.label, target.server.endpoint.name).retries += 1
         if (placement := outcome.placement) is None:
@@ -134,7 +139,7 @@ class Counters(Collector):
             row.reasons[placement.reason] += 1
         if (tokens := outcome.tokens) is None:
             return
-        row.truncated += placement.truncated
+        row.truncated += placement.truncated and not is_part
         row.placed_tokens += tokens.prompt
         row.cached_tokens += tokens.prompt * placement.cached_share
         if tokens.prompt:

@@ -3,6 +3,7 @@
 Like a log line, they hold no text of the client's and none of a server's errors.
 """
 
+import copy
 import threading
 from collections.abc import Mapping
 from importlib.metadata import version
@@ -67,6 +68,11 @@ class RequestTrace:
         self._context = trace.set_span_in_context(self._request)
         self._step: Span | None = None
         self._is_attempt = False
+
+    def branch(self) -> "RequestTrace":
+        branch = copy.copy(self)
+        branch._step, branch._is_attempt = None, False
+        return branch
 
     def waiting(self) -> None:
         self._end_step()

@@ -121,10 +121,10 @@ class _Native(Operation):
 
 class _Generation(_Native):
     def unloads(self, request: ParsedRequest) -> bool:
-        return not request.prompt and _is_zero_duration(request.fields.get("keep_alive", b""))
+        return not request.prompt and is_zero_duration(request.fields.get("keep_alive", b""))
 
 
-def _is_zero_duration(written: bytes | Raw) -> bool:
+def is_zero_duration(written: bytes | Raw) -> bool:
     """Whether Ollama reads this JSON value as no time at all: it takes seconds, or Go's durations."""
     if len(written) > _LONGEST_DURATION:
         return False

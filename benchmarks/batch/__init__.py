@@ -1,0 +1,1 @@
+"""Embedding batches, split over simulated servers."""

@@ -1,0 +1,180 @@
+"""Running a large embedding batch as parts, each a job of its own, on the servers that hold one model."""
+
+import asyncio
+import heapq
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from time import monotonic
+
+from msgspec import Raw
+from msgspec.structs import replace
+
+from corral_gateway import limits
+from corral_gateway.errors import GatewayError
+from corral_gateway.inference import quarantine
+from corral_gateway.inference.dispatcher import Dispatcher
+from corral_gateway.inference.job import Job, Outcome, Part, Sink
+from corral_gateway.inference.part_sizes import FEWEST_TOKENS, next_part
+from corral_gateway.inference.plans import JobTicket, targets_of
+from corral_gateway.inference.routing import common_source
+from corral_gateway.inference.run import Run
+from corral_gateway.wire import batches, ollama
+from corral_gateway.wire.dialect import Operation
+
+_NO_ROOM = ("queue_full", "queue_timeout")
+
+
+def split(ticket: JobTicket, dispatcher: Dispatcher) -> "Batch | None":
+    """The job as a batch of parts. None if it is better sent whole, or must be."""
+    job, tokens = ticket.job, ticket.tokens
+    if tokens < 2 * FEWEST_TOKENS or not batches.is_list(job.operation, job.request) or _unloads(job):
+        return None
+    if next_part(tokens, dispatcher.preferred(ticket)).tokens >= tokens:
+        return None
+    source = common_source(targets_of(ticket.plan))
+    if source is None or len(texts := batches.texts_of(job.request)) < 2:
+        return None
+    ticket.source = source
+    return Batch(ticket, Part(source, quarantine.digest(job.request.prompt)), texts, dispatcher)
+
+
+def _unloads(job: Job) -> bool:
+    """Whether the model is to be unloaded after the request, and so would be after each part."""
+    route = job.served_model.route
+    if route and route.keep_alive is not None:
+        return route.keep_alive == 0
+    return ollama.is_zero_duration(job.request.fields.get("keep_alive", b""))
+
+
+class _PartSink(Sink):
+    """Keeps how one part is doing, and wakes its batch when that changes."""
+
+    def __init__(self, operation: Operation, start: int, end: int, changed: asyncio.Event) -> None:
+        self._operation, self._changed = operation, changed
+        self.span = start, end  # of the batch's texts
+        self.is_alone = False  # no other part ran when it began
+        self.is_placed = False
+        self.reply: batches.PartReply | None = None
+        self.size = 0
+        self.outcome: Outcome | None = None
+
+    def placed(self) -> None:
+        self.is_placed = True
+        self._changed.set()
+
+    def check(self, body: bytes) -> None:
+        self.reply = batches.read_part(self._operation, body, self.span[1] - self.span[0])
+        self.size = len(body)
+
+    def finish(self, outcome: Outcome) -> None:
+        self.outcome = replace(outcome, tail=b"", waited=outcome.waited if self.is_alone else 0.0)
+
+
+class Batch:
+    """One run of a batch. Only one new part waits at a time, so that it takes one place in the queue."""
+
+    def __init__(self, ticket: JobTicket, part: Part, texts: list[Raw], dispatcher: Dispatcher) -> None:
+        """`ticket` is that of the whole, and is never submitted. `part` is what all its parts share."""
+        self._ticket, self._part, self._texts, self._dispatcher = ticket, part, texts, dispatcher
+        self._unsent = [(0, len(texts))]  # a heap of spans
+        self._unsent_bytes = sum(map(len, texts))
+        self._tokens_per_byte = ticket.tokens / self._unsent_bytes
+        self._running: dict[asyncio.Task[None], _PartSink] = {}
+        self._replies: dict[int, batches.PartReply] = {}  # by their first text
+        self._reply_bytes = 0
+        self._has_room = True  # false from when the queue turns a part away until another has ended
+        self._changed = asyncio.Event()
+
+    async def run(self, run: Run, run_part: Callable[[Job, Sink], Awaitable[Outcome]]) -> bytes:
+        """The whole reply, or raises the error of the first part that fails for good. Fills `run.parts`."""
+        began = monotonic()
+        try:
+            while self._unsent or self._running:
+                self._start_part(run_part)
+                await self._changed.wait()
+                self._changed.clear()
+                for task in [task for task in self._running if task.done()]:
+                    self._end_part(task, run)
+        finally:
+            await self._cancel_parts(run)
+        replies = [self._replies[start] for start in sorted(self._replies)]
+        return batches.joined(run.job.operation, replies, monotonic() - began)
+
+    def _start_part(self, run_part: Callable[[Job, Sink], Awaitable[Outcome]]) -> None:
+        """Starts the next part, if there is one and a server is left for it."""
+        job, running = self._ticket.job, self._running
+        may_wait = not running or (self._has_room and all(sink.is_placed for sink in running.values()))
+        if not (self._unsent and may_wait):
+            return
+        tokens, servers = next_part(self._unsent_tokens, self._dispatcher.preferred(self._ticket))
+        if len(running) >= servers:
+            return
+        start, end = self._take(tokens)
+        sink = _PartSink(job.operation, start, end, self._changed)
+        sink.is_alone = not running
+        part = replace(
+            job,
+            request=batches.part_of(job.request, self._texts[start:end]),
+            trace=job.trace and job.trace.branch(),
+            part=replace(self._part, tokens_after=self._unsent_tokens),
+        )
+        task = asyncio.create_task(_until_cancelled(run_part, part, sink))
+        task.add_done_callback(lambda _: self._changed.set())
+        running[task] = sink
+
+    @property
+    def _unsent_tokens(self) -> float:
+        return self._unsent_bytes * self._tokens_per_byte
+
+    def _take(self, tokens: float) -> tuple[int, int]:
+        """The span of the next unsent texts that have about this many tokens; at least one."""
+        start, last = heapq.heappop(self._unsent)
+        end, size, wanted = start + 1, len(self._texts[start]), tokens / self._tokens_per_byte
+        while end < last and size + len(self._texts[end]) / 2 <= wanted:
+            end, size = end + 1, size + len(self._texts[end])
+        if end < last:
+            heapq.heappush(self._unsent, (end, last))
+        self._unsent_bytes -= size
+        return start, end
+
+    def _end_part(self, task: asyncio.Task[None], run: Run) -> None:
+        sink = self._running.pop(task)
+        task.result()
+        outcome, (start, end) = sink.outcome, sink.span
+        assert outcome is not None
+        run.parts.append(outcome)
+        if outcome.error is None:
+            assert sink.reply is not None
+            self._replies[start], self._has_room = sink.reply, True
+            self._reply_bytes += sink.size
+            if self._reply_bytes > limits.UPSTREAM_REPLY_BYTES:
+                raise GatewayError(502, f"the reply is larger than {limits.UPSTREAM_REPLY_BYTES >> 20} MiB")
+        elif outcome.error.cause in _NO_ROOM and (self._running or not sink.is_alone):
+            # Its own batch may have filled the slots, which is no reason to refuse that.
+            heapq.heappush(self._unsent, sink.span)
+            self._unsent_bytes += sum(map(len, self._texts[start:end]))
+            self._has_room = False
+        else:
+            self._dispatcher.preferred(self._ticket)  # which brings its plan up to date
+            raise outcome.error if self._ticket.plan.backends else _changed_error(run.job)
+
+    async def _cancel_parts(self, run: Run) -> None:
+        """Stops the parts that still run, and waits until each has given its slot back."""
+        running, self._running = self._running, {}
+        for task in running:
+            task.cancel()
+        if running:
+            await asyncio.wait(running)
+            # The last outcome stays that of the part that failed.
+            run.parts[:0] = [sink.outcome for sink in running.values() if sink.outcome]
+
+
+async def _until_cancelled(run_part: Callable[[Job, Sink], Awaitable[Outcome]], job: Job, sink: Sink) -> None:
+    # A cancelled task keeps its traceback, whose frames would lead back to the task.
+    with suppress(asyncio.CancelledError):
+        await run_part(job, sink)
+
+
+def _changed_error(job: Job) -> GatewayError:
+    message = f"model '{job.request.model}' changed while the batch ran, and its vectors would not compare"
+    return GatewayError(503, message, retry_after=1, cause="unavailable")
