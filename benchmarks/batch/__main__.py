@@ -21,6 +21,7 @@ from tests.lab.tools import say
 
 MODEL = "embed:latest"
 SECONDS_PER_CALL = 0.02
+QUERY = "what does the pool do"
 QUERY_PAUSE = 0.3
 WORDS = ["a", "of", "the", "pool", "model", "server", "answers", "question", "embeddings"]
 
@@ -62,12 +63,12 @@ def embed(client: httpx.Client, texts: list[str]) -> float:
 def measure(url: str, texts: list[str]) -> tuple[float, list[float]]:
     """The batch's seconds, and those of each short query while it runs a second time."""
     with httpx.Client(base_url=url, timeout=600, trust_env=False) as client, ThreadPoolExecutor() as threads:
-        client.get("/api/tags").raise_for_status()
+        embed(client, [QUERY])  # which opens the connections, and is too short to teach a speed
         seconds, batch = embed(client, texts), threads.submit(embed, client, texts)
         queries: list[float] = []
         time.sleep(seconds / 10)
         while not (queries and batch.done()):
-            queries.append(embed(client, ["what does the pool do"]))
+            queries.append(embed(client, [QUERY]))
             time.sleep(QUERY_PAUSE)
         batch.result()
     return seconds, queries

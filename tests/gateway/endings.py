@@ -25,11 +25,11 @@ SCRIPTS = {
     "small:latest": Script(status=500, error="cudaMalloc failed: out of memory"),
     "crashing:latest": Script(status=500, error="model runner has unexpectedly stopped"),
     "wordy:latest": Script(tokens=200, text=lambda _: "x" * 100_000),
-    **{f"embed{number}:latest": Script() for number in range(5)},
+    "embed:latest": Script(),
     "flood:latest": Script(tokens=10**6, text=lambda _: "x" * 100_000),
 }
 # What the part of a batch that has this text gets.
-LAST_TEXTS = {"refused": Script(status=400), "fails": Script(status=500), "hangs": Script(delay=3600)}
+LAST_TEXTS = {"refused": Script(status=400), "fails": Script(status=500)}
 BODY_LIMIT_MIB = 8
 
 
@@ -39,7 +39,8 @@ def _script_for(body):
         is_sound = body["model"].startswith("crashing") and "format" not in body
         return Script() if is_sound else Script(delay=2) if body["model"].startswith("picky") else None
     if body["model"].startswith("embed"):
-        return LAST_TEXTS.get(body["input"][-1])
+        # It is slow enough for a batch to be split, whatever the gateway has learned of it.
+        return LAST_TEXTS.get(body["input"][-1], Script(delay=len(body["input"]) / 8))
     if body.get("fault") == "too long" and not body["truncate"]:
         return SCRIPTS["short:latest"]
     return SCRIPTS["broken:latest"] if body.get("fault") == "unknown" else None
@@ -146,9 +147,8 @@ def stopped_reading(caller):
         )
 
 
-def batch(model, last):
-    """Each batch has a model of its own, as one that is known to be this fast would get it whole."""
-    return {"model": model, "path": "/api/embed", "input": ["word " * 100] * 30 + [last]}
+def batch(last):
+    return {"model": "embed", "path": "/api/embed", "input": ["word " * 100] * 12 + [last]}
 
 
 def _form(caller):
@@ -204,10 +204,10 @@ ENDINGS = {
     "broken chunk": (broken_chunk, "/api/chat", [400]),
     "left during a plain reply": (left_during_a_plain_reply, "/api/chat", [499]),
     "stopped reading": (stopped_reading, "/api/chat", [408, 499]),
-    "batch": (partial(answered, **batch("embed0", "fine")), "/api/embed", [200]),
-    "batch refused": (partial(answered, **batch("embed1", "refused")), "/api/embed", [400]),
-    "batch fails": (partial(answered, **batch("embed2", "fails")), "/api/embed", [500]),
-    "batch left": (partial(left_before_the_reply, **batch("embed3", "hangs")), "/api/embed", [499]),
+    "batch": (partial(answered, **batch("fine")), "/api/embed", [200]),
+    "batch refused": (partial(answered, **batch("refused")), "/api/embed", [400]),
+    "batch fails": (partial(answered, **batch("fails")), "/api/embed", [500]),
+    "batch left": (partial(left_before_the_reply, **batch("fine")), "/api/embed", [499]),
     "turn": (partial(answered, model="m", path="/v1/chat", stream=True), "/v1/chat", [200]),
     "turn with a wrong key": (partial(answered, model="m", path="/v1/chat", who="nobody"), "/v1/chat", [401]),
     "turn with a bad field": (partial(answered, model="m", path="/v1/chat", what=1), "/v1/chat", [400]),

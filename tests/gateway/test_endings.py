@@ -51,7 +51,7 @@ def test_a_request_is_recorded_once_as_its_client_saw_it(pool, name):
 
 def test_the_batches_among_the_endings_are_split(pool):
     pool.ollama.seen.clear()
-    endings.answered(pool.caller(), **endings.batch("embed4", "fine"))
+    endings.answered(pool.caller(), **endings.batch("fine"))
     assert len(pool.ollama.seen) > 1
 
 

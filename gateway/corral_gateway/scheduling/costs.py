@@ -66,9 +66,9 @@ def score_loaded(
         if slot is not None:
             cost += _cache_value(server_model, slot, cached, now)
         return ScoredCandidate(candidate, cost, 0.0, runner, slot, cached)
-    best = None
-    # While a part waits, so does the rest of its batch, which may well repay a load.
-    held_up = (ticket.tokens_after or 0.0) * server_model.speed.seconds(PROMPT) / server_model.model.slots
+    best, held_up = None, 0.0
+    if ticket.tokens_after:  # while a part waits, so does the rest of its batch, which may repay a load
+        held_up = ticket.tokens_after * server_model.speed.seconds(PROMPT) / server_model.model.slots
     for slot in islice(runner.busy, 8):
         wait = (reserved.get(slot) or slot.remaining(now)) + backlog + 1e-6
         cached = 0.0 if slot in reserved else slot.cached(ticket.prefix, ticket.tokens)
