@@ -141,7 +141,7 @@ paths:
               schema:
                 $ref: '#/components/schemas/OpenAIError'
         '429':
-          description: The key is past a limit, or the server is limiting its callers. See `Retry-After`.
+          description: The key is past a rate limit, or the server is limiting its callers. See `Retry-After`.
           content:
             application/json:
               schema:
@@ -489,7 +489,7 @@ paths:
               schema:
                 $ref: '#/components/schemas/OpenAIError'
         '429':
-          description: The key is past a limit, or the server is limiting its callers. See `Retry-After`.
+          description: The key is past a rate limit, or the server is limiting its callers. See `Retry-After`.
           content:
             application/json:
               schema:
@@ -634,7 +634,7 @@ paths:
               schema:
                 $ref: '#/components/schemas/OpenAIError'
         '429':
-          description: The key is past a limit, or the server is limiting its callers. See `Retry-After`.
+          description: The key is past a rate limit, or the server is limiting its callers. See `Retry-After`.
           content:
             application/json:
               schema:
@@ -827,7 +827,7 @@ paths:
               schema:
                 $ref: '#/components/schemas/OllamaError'
         '429':
-          description: The key is past a limit, or the server is limiting its callers. See `Retry-After`.
+          description: The key is past a rate limit, or the server is limiting its callers. See `Retry-After`.
           content:
             application/json:
               schema:
@@ -998,7 +998,7 @@ paths:
               schema:
                 $ref: '#/components/schemas/OllamaError'
         '429':
-          description: The key is past a limit, or the server is limiting its callers. See `Retry-After`.
+          description: The key is past a rate limit, or the server is limiting its callers. See `Retry-After`.
           content:
             application/json:
               schema:
@@ -1149,7 +1149,7 @@ paths:
               schema:
                 $ref: '#/components/schemas/OllamaError'
         '429':
-          description: The key is past a limit, or the server is limiting its callers. See `Retry-After`.
+          description: The key is past a rate limit, or the server is limiting its callers. See `Retry-After`.
           content:
             application/json:
               schema:
@@ -1274,7 +1274,7 @@ paths:
               schema:
                 $ref: '#/components/schemas/OllamaError'
         '429':
-          description: The key is past a limit, or the server is limiting its callers. See `Retry-After`.
+          description: The key is past a rate limit, or the server is limiting its callers. See `Retry-After`.
           content:
             application/json:
               schema:
@@ -1470,7 +1470,7 @@ paths:
               schema:
                 $ref: '#/components/schemas/OpenAIError'
         '429':
-          description: The key is past a limit, or the server is limiting its callers. See `Retry-After`.
+          description: The key is past a rate limit, or the server is limiting its callers. See `Retry-After`.
           content:
             application/json:
               schema:
@@ -1636,7 +1636,7 @@ paths:
               schema:
                 $ref: '#/components/schemas/OpenAIError'
         '429':
-          description: The key is past a limit, or the server is limiting its callers. See `Retry-After`.
+          description: The key is past a rate limit, or the server is limiting its callers. See `Retry-After`.
           content:
             application/json:
               schema:
@@ -1830,7 +1830,7 @@ paths:
               schema:
                 $ref: '#/components/schemas/OpenAIError'
         '429':
-          description: The key is past a limit, or the server is limiting its callers. See `Retry-After`.
+          description: The key is past a rate limit, or the server is limiting its callers. See `Retry-After`.
           content:
             application/json:
               schema:
@@ -1992,7 +1992,7 @@ paths:
               schema:
                 $ref: '#/components/schemas/OpenAIError'
         '429':
-          description: The key is past a limit, or the server is limiting its callers. See `Retry-After`.
+          description: The key is past a rate limit, or the server is limiting its callers. See `Retry-After`.
           content:
             application/json:
               schema:
@@ -2136,7 +2136,7 @@ paths:
               schema:
                 $ref: '#/components/schemas/OpenAIError'
         '429':
-          description: The key is past a limit, or the server is limiting its callers. See `Retry-After`.
+          description: The key is past a rate limit, or the server is limiting its callers. See `Retry-After`.
           content:
             application/json:
               schema:
@@ -2489,7 +2489,7 @@ paths:
               schema:
                 $ref: '#/components/schemas/AnthropicError'
         '429':
-          description: The key is past a limit, or the server is limiting its callers. See `Retry-After`.
+          description: The key is past a rate limit, or the server is limiting its callers. See `Retry-After`.
           content:
             application/json:
               schema:
@@ -2753,7 +2753,7 @@ paths:
               schema:
                 $ref: '#/components/schemas/OpenAIError'
         '429':
-          description: The key is past a limit, or the server is limiting its callers. See `Retry-After`.
+          description: The key is past a rate limit, or the server is limiting its callers. See `Retry-After`.
           content:
             application/json:
               schema:
@@ -2896,7 +2896,7 @@ paths:
               schema:
                 $ref: '#/components/schemas/OpenAIError'
         '429':
-          description: The key is past a limit, or the server is limiting its callers. See `Retry-After`.
+          description: The key is past a rate limit, or the server is limiting its callers. See `Retry-After`.
           content:
             application/json:
               schema:
@@ -3036,7 +3036,7 @@ paths:
               schema:
                 $ref: '#/components/schemas/OpenAIError'
         '429':
-          description: The key is past a limit, or the server is limiting its callers. See `Retry-After`.
+          description: The key is past a rate limit, or the server is limiting its callers. See `Retry-After`.
           content:
             application/json:
               schema:
@@ -3166,7 +3166,7 @@ paths:
               schema:
                 $ref: '#/components/schemas/OpenAIError'
         '429':
-          description: The key is past a limit, or the server is limiting its callers. See `Retry-After`.
+          description: The key is past a rate limit, or the server is limiting its callers. See `Retry-After`.
           content:
             application/json:
               schema:
@@ -3305,7 +3305,7 @@ paths:
               schema:
                 $ref: '#/components/schemas/OpenAIError'
         '429':
-          description: The key is past a limit, or the server is limiting its callers. See `Retry-After`.
+          description: The key is past a rate limit, or the server is limiting its callers. See `Retry-After`.
           content:
             application/json:
               schema:
@@ -3477,7 +3477,7 @@ paths:
               schema:
                 $ref: '#/components/schemas/OpenAIError'
         '429':
-          description: The key is past a limit, or the server is limiting its callers. See `Retry-After`.
+          description: The key is past a rate limit, or the server is limiting its callers. See `Retry-After`.
           content:
             application/json:
               schema:

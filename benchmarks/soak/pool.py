@@ -1,8 +1,8 @@
 """The pool behind the soaked gateway: three canned servers, and the routes and keys that force each ending.
 
-One request that is never answered takes the only slot of the server `occupied`, and the only place of the key
-`limited`. So no ending depends on timing. The other two servers are each an Ollama and an OpenAI-style
-endpoint, so every API is both translated and passed as bytes.
+One request that is never answered takes the only slot of the server `occupied`, and another leaves the key
+`limited` with hours of debt. So no ending depends on timing. The other two servers are each an Ollama and an
+OpenAI-style endpoint, so every API is both translated and passed as bytes.
 """
 
 import asyncio
@@ -31,7 +31,7 @@ class Recipe(NamedTuple):
 
 
 RECIPES = {
-    Ending.SERVED: Recipe("answered", "user", {"status": "200"}),
+    Ending.SERVED: Recipe("answered", "user", {"status": "200", "key": "user"}),
     Ending.BAD_KEY: Recipe("answered", "stranger", {"status": "401"}),
     Ending.OVER_LIMIT: Recipe("answered", "limited", {"status": "429"}),
     Ending.QUEUE_FULL: Recipe("full", "user", {"status": "503", "model": "full:latest"}),
@@ -82,7 +82,7 @@ def _manifests(ports: Mapping[str, int]) -> str:
         route("full", "occupied", queue={"maxLength": 0}),
         # The limit is never reached, but each request is charged.
         *(key(name, tokensPerMinute=str(10**9)) for name in ("user", "leaver")),
-        key("limited", maxConcurrent="1"),
+        key("limited", tokensPerMinute="1"),
     ]
     return "\n---\n".join(map(json.dumps, resources))
 

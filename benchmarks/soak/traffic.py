@@ -26,8 +26,10 @@ class Traffic:
         self._staying: list[tuple[Request, Connection]] = []
 
     async def occupy(self) -> None:
-        """Sends the request that keeps a slot and a key busy for the whole soak."""
-        (await self._connect()).send(encode(_OCCUPIER, "queued", "limited"))
+        """Sends the requests that keep a key in debt and a slot busy for the whole soak."""
+        (debtor := await self._connect()).send(encode(_OCCUPIER, "answered", "limited"))
+        await debtor.read(whole=True)
+        (await self._connect()).send(encode(_OCCUPIER, "queued", "user"))
         await self._until("corral_inflight_requests", lambda: 1, "the request that occupies a slot")
 
     async def wave(self, requests: Sequence[Request]) -> None:

@@ -5,6 +5,8 @@ MIB = 2**20
 BODY_SECONDS = 300.0
 # How long a client may leave a reply unread, where no route sets `timeouts.idle`.
 UNREAD_SECONDS = 300.0
+# What a waiting request takes besides its body: its connection, its task and their objects.
+WAITING_REQUEST_BYTES = 20 * 1024
 BODY_FIELDS = 1000
 BODY_NESTING = 256
 BODY_CONTAINERS = 1_000_000

@@ -10,6 +10,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 DEFAULT_THINK_LEVEL = "medium"
+DEFAULT_QUEUE_LENGTH = 10_000
 
 Protocol = Literal["Ollama", "OpenAI"]
 Options = dict[str, bool | int | float | list[str]]  # as Ollama names them
@@ -101,8 +102,13 @@ class Timeouts(_Frozen):
 
 
 class Queue(_Frozen):
-    max_length: int = 512
+    # A snapshot leaves defaults out, and releases differ in this one. So a stated length is never a default.
+    max_length: int | None = None
     overflow_after: float = 10  # seconds
+
+    @property
+    def limit(self) -> int:
+        return DEFAULT_QUEUE_LENGTH if self.max_length is None else self.max_length
 
 
 class McpServer(_Frozen):

@@ -60,6 +60,7 @@ def manifests(ollama):
         route("strict", "flood", timeouts={"idle": "200ms"}),
         key("ann", admin="true"),
         key("poor", tokensPerMinute="1"),
+        key("single", maxConcurrent="1"),
     ]
 
 
@@ -72,10 +73,13 @@ class Caller:
     size: int = 0
 
     def prepare(self):
-        """Spends the quota of the key `poor`, and returns the connection that holds `busy`'s one slot."""
+        """Spends the quota of the key `poor`, and returns the connection that holds `busy`'s one slot.
+
+        That request also takes the one place of the key `single`.
+        """
         with self.send("m", who="poor") as connection:
             assert raw.read_reply(connection)[0] == 200
-        holder = self.send("busy")
+        holder = self.send("busy", who="single")
         assert holder.recv(12) == b"HTTP/1.1 200"
         return holder
 
@@ -110,8 +114,8 @@ def left_mid_stream(caller, leave, path="/api/chat"):
     leave(connection)
 
 
-def left_while_queued(caller, leave, path="/api/chat"):
-    connection = caller.send("busy", path)
+def left_while_queued(caller, leave, path="/api/chat", model="busy", who="ann"):
+    connection = caller.send(model, path, who)
     wait_for(caller.waiting, "the request to wait")
     leave(connection)
     wait_for(lambda: not caller.waiting(), "the request to leave the queue")
@@ -161,6 +165,7 @@ def _raw(path, body, headers=None, method="POST"):
 
 
 close = socket.socket.close
+left_before_its_turn = partial(left_while_queued, model="m", who="single")
 FORM = {"Content-Type": "multipart/form-data; boundary=b"}
 GZIP = {"Content-Encoding": "gzip"}
 
@@ -181,6 +186,15 @@ ENDINGS = {
     "unavailable": (partial(answered, model="orphan"), "/api/chat", [503]),
     "queue full": (partial(answered, model="full"), "/api/chat", [503]),
     "queue timeout": (partial(answered, model="hasty"), "/api/chat", [503]),
+    "key's queue full": (partial(answered, model="full", who="single"), "/api/chat", [503]),
+    "key's queue timeout": (partial(answered, model="hasty", who="single"), "/api/chat", [503]),
+    "closed before its turn": (partial(left_before_its_turn, leave=close), "/api/chat", [499]),
+    "reset before its turn": (partial(left_before_its_turn, leave=raw.reset), "/api/chat", [499]),
+    "chat left before its turn": (
+        partial(left_before_its_turn, leave=close, path="/v1/chat"),
+        "/v1/chat",
+        [499],
+    ),
     "server refuses": (partial(answered, model="picky"), "/api/chat", [400]),
     "server fails": (partial(answered, model="broken"), "/api/chat", [500]),
     "prompt too long": (partial(answered, model="short"), "/api/chat", [400]),

@@ -56,7 +56,15 @@ def test_the_batches_among_the_endings_are_split(pool):
 
 
 @pytest.mark.parametrize(
-    "name", ["over quota", "queue full", "stream cut", "reset mid-stream", "turn over quota"]
+    "name",
+    [
+        "over quota",
+        "queue full",
+        "stream cut",
+        "reset mid-stream",
+        "turn over quota",
+        "reset before its turn",
+    ],
 )
 def test_large_requests_leave_no_memory_behind(pool, name):
     cause, caller = ENDINGS[name][0], pool.caller(6_000_000)
@@ -72,6 +80,7 @@ def _request_objects():
     """The living objects that belong to one request or connection."""
     kinds = {"HttpExchange", "Job", "JobTicket", "ParsedRequest", "RequestResponseCycle", "ClientTransport"}
     kinds |= {"LimitedProtocol", "FormParser", "BodyReader", "SlowReply", "Batch", "_PartSink"}
+    kinds |= {"_Waiter", "HeldBody"}
     found = Counter(type(each).__name__ for each in gc.get_objects())
     return Counter({kind: found[kind] for kind in kinds})
 
@@ -84,7 +93,9 @@ def test_no_ending_needs_the_cycle_collector(tmp_path):
             listener, server = listen("127.0.0.1", 0, ""), Server(ClientApp(gateway))
             serving = asyncio.create_task(server.serve([listener]))
             caller = Caller(
-                listener.getsockname()[1], lambda: gateway.dispatcher.scheduler.queues.all, 200_000
+                listener.getsockname()[1],
+                lambda: gateway.dispatcher.scheduler.queues.all or gateway.admission.lengths(),
+                200_000,
             )
             try:
                 return await asyncio.to_thread(try_each, caller, server)

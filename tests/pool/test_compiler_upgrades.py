@@ -10,6 +10,20 @@ def test_the_fields_of_a_newer_crd_take_nothing_out_of_service():
     assert all(verdict.problems for verdict in compile_pool(newer).verdicts)
 
 
+def test_a_stored_route_keeps_the_queue_length_that_it_states_and_else_gets_the_default():
+    def stored(queue):
+        text = '{"routes":[{"name":"chat","names":["chat:latest"],"backends":[{"model":"smol:latest"}]%s}]}'
+        return text % queue
+
+    for length in (None, 0, 512, 10_000):
+        text = stored("" if length is None else f',"queue":{{"max_length":{length}}}')
+        snapshot = Snapshot.model_validate_json(text)
+        assert snapshot.routes[0].queue.limit == (10_000 if length is None else length)
+        assert snapshot.model_dump_json(exclude_defaults=True) == text
+        written = route() if length is None else route(queue={"maxLength": length})
+        assert compile_pool([written]).snapshot.digest() == snapshot.digest()
+
+
 def test_a_pool_with_no_new_field_keeps_the_digest_that_an_older_release_gave_it():
     stored = (
         '{"endpoints":[{"name":"gpu","servers":[{"name":"gpu:11434","url":"http://gpu:11434"}],"token":"t"},'

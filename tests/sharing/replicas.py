@@ -15,6 +15,7 @@ KEYS = (
     key("free"),
     key("other"),
     key("few", maxConcurrent="2"),
+    key("single", maxConcurrent="1"),
     key("slow", requestsPerMinute="40"),
     key("short", tokensPerMinute="2000"),
 )

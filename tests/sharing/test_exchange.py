@@ -55,9 +55,9 @@ def test_the_script_and_the_account_agree(exchange, seed):
             account.refill(limits, now)
             account.settle(owed)
         _, balances = exchange("a", now, quotas=[("key", *numbers, account.open, owed, admissions)])
-        for reserve, (admitted, requests, tokens) in zip(admissions, balances, strict=True):
+        for reserve, (admitted, requests, tokens, full) in zip(admissions, balances, strict=True):
             expected = account.admit(limits, reserve, now)
-            assert admitted == expected.admitted
+            assert (admitted, full) == (expected.admitted, expected.full)
             assert not numbers[1] or requests == pytest.approx(expected.requests, abs=1e-6)
             assert not numbers[2] or tokens == pytest.approx(expected.tokens, abs=1e-6)
             reserved += [reserve] * admitted
@@ -70,6 +70,28 @@ def slot(held=0, wanted=0, waits=False):
 def test_a_freed_slot_goes_to_the_gateway_that_waited_longest(exchange):
     assert [exchange(name, now, slot(wanted=1))[0] for now, name in enumerate("acb")] == ["1", "0", "0"]
     assert [exchange(name, 2.5, slot(wanted=1))[0] for name in "abc"] == ["0", "0", "1"]
+
+
+def admits(exchange, name, now, *, running=0, waited=False, asks=1):
+    """Whether a key with one place admits each request."""
+    row = ("key", 1, 0, 0, running, 0, [0] * asks, waited)
+    return [balance[0] for balance in exchange(name, now, quotas=[row])[1]]
+
+
+def test_a_keys_freed_place_goes_to_the_gateway_with_the_oldest_request(exchange):
+    assert admits(exchange, "a", 10) == [True]
+    assert admits(exchange, "b", 11, waited=0.2) == admits(exchange, "c", 11, waited=0.5) == [False]
+    assert admits(exchange, "a", 12) == admits(exchange, "b", 12, waited=1.2) == [False]
+    assert admits(exchange, "c", 12, waited=1.5) == [True]
+
+
+@pytest.mark.parametrize("gone", ["its client", "the gateway"])
+def test_no_place_is_kept_for_a_request_that_is_gone(exchange, gone):
+    assert admits(exchange, "a", 10) == [True]
+    assert admits(exchange, "b", 10, waited=1) == admits(exchange, "a", 11) == [False]
+    if gone == "its client":
+        admits(exchange, "b", 13.5, asks=0)
+    assert admits(exchange, "a", 14) == [True]
 
 
 def test_two_loads_do_not_begin_on_one_server_at_once(exchange):

@@ -2,6 +2,7 @@
 
 import os
 import signal
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 
 import pytest
@@ -72,9 +73,25 @@ def test_without_valkey_each_gateway_has_its_share_of_a_limit(replicas):
     gateway = replicas.gateways[0]
     with killed(replicas.valkey):
         replicas.wait_until_sharing(up=False)
-        with replicas.gate(), gateway.stream(headers=bearer("few")) as first:
-            assert first.status_code == 200
-            assert gateway.chat(headers=bearer("few")).status_code == 429
+        with ThreadPoolExecutor() as threads:
+            with replicas.gate(), gateway.stream(headers=bearer("few")) as first:
+                assert first.status_code == 200
+                second = threads.submit(gateway.chat, "chat", headers=bearer("few"))
+                wait_for(lambda: gateway.metric("corral_queue_depth") == 1, "the second to wait")
+                assert gateway.chat("chat", headers=bearer("free")).is_success
+                assert not second.done()
+            assert second.result().status_code == 200
+
+
+def test_requests_that_wait_for_their_key_outlast_an_outage(replicas):
+    replicas.server.script = Script(pause=0.01)
+    with Load(replicas.gateways, 3, caller="single") as load:
+        load.wait_for_more(2)
+        with killed(replicas.valkey):
+            replicas.wait_until_sharing(up=False)
+            load.wait_for_more(4)
+        replicas.wait_until_sharing()
+        load.wait_for_more(4)
 
 
 def test_what_ended_during_a_freeze_is_not_left_on_record(replicas):

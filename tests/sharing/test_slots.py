@@ -25,14 +25,31 @@ def test_a_server_gets_no_more_than_its_slots_and_every_gateway_has_turns(replic
     assert replicas.undisturbed(measure) == PARALLEL
 
 
-def test_open_requests_are_limited_across_gateways(replicas):
+def test_a_keys_requests_take_turns_across_gateways(replicas):
     def measure():
         wait_for(lambda: not replicas.in_valkey("open"), "no open request")
-        with ExitStack() as streams, replicas.gate():
-            opened = [streams.enter_context(g.stream(headers=bearer("few"))) for g in replicas.gateways]
-            return [response.status_code for response in opened]
+        *running, last = replicas.gateways
+        with ThreadPoolExecutor() as threads, ExitStack() as streams, replicas.gate():
+            opened = [streams.enter_context(g.stream(headers=bearer("few"))) for g in running]
+            # Its servers are idle, so only the key holds it back.
+            third = threads.submit(last.chat, "chat", headers=bearer("few"))
+            wait_for(lambda: third.done() or last.metric("corral_queue_depth"), "the third to arrive")
+            assert last.chat("chat", headers=bearer("free")).is_success
+            waited = not third.done()
+            opened[0].close()
+            return [response.status_code for response in (*opened, third.result(30))], waited
 
-    assert replicas.undisturbed(measure) == [200, 200, 429]
+    assert replicas.undisturbed(measure) == ([200, 200, 200], True)
+
+
+def test_a_keys_backlog_on_each_gateway_starves_none_and_keeps_to_the_limit(replicas):
+    def measure():
+        replicas.server.script, replicas.server.most_at_once = Script(pause=0.01), 0
+        with Load(replicas.gateways, 3, caller="single") as load:
+            load.wait_for_more(10)
+        return replicas.server.most_at_once
+
+    assert replicas.undisturbed(measure) == 1
 
 
 @pytest.mark.parametrize(("caller", "limit", "cost"), [("slow", 40, 1), ("short", 2000, PROMPT_TOKENS + 39)])

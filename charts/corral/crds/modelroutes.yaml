@@ -434,7 +434,8 @@ spec:
               queue:
                 properties:
                   maxLength:
-                    description: How many requests may wait for a slot. With 0, none waits. Defaults to 512.
+                    description: How many requests may wait for a slot, and for each key's turn. With 0, none. Defaults
+                      to 10000.
                     maximum: 2147483647
                     minimum: 0
                     type: integer

@@ -24,12 +24,17 @@ class BodyBudget:
     def __init__(self, limit: float) -> None:
         self.used = 0
         self._limit = limit
-        self._bodies: dict[str, dict[HeldBody, None]] = {}  # both by account
+        self._bodies: dict[str, dict[HeldBody, None]] = {}  # all three by account; oldest first
+        self._uploads: dict[
+            str, dict[HeldBody, None]
+        ] = {}  # the bodies that came in parts, which alone can stall
         self._bytes: Counter[str] = Counter()
 
     def charge(self, body: HeldBody, more: int, now: float, *, whole: bool = False) -> bool:
         """Counts `more` bytes of the body, until `release`. False if this body is the one that must go."""
         self._bodies.setdefault(body.account, {})[body] = None
+        if not whole:
+            self._uploads.setdefault(body.account, {})[body] = None
         self._bytes[body.account] += more
         self.used += more
         body.size, body.grew_at = body.size + more, math.inf if whole else now
@@ -46,21 +51,23 @@ class BodyBudget:
         bodies = self._bodies.get(body.account, {})
         if body in bodies:
             del bodies[body]
+            if uploads := self._uploads.get(body.account):
+                uploads.pop(body, None)
             self._bytes[body.account] -= body.size
             self.used -= body.size
             if not bodies:
                 del self._bodies[body.account], self._bytes[body.account]
+                self._uploads.pop(body.account, None)
 
     def _victim(self, newcomer: HeldBody, now: float) -> HeldBody:
         """One of the heaviest caller's bodies: large before small, then stalled, then newest."""
         account = max(self._bodies, key=lambda name: (self._bytes[name], name == newcomer.account))
         bodies = self._bodies[account]
         large = self._bytes[account] / len(bodies) / 2
-        return max(
-            bodies,
-            key=lambda body: (
-                max(body.size, body.expected) >= large,
-                now - body.grew_at > _STALLED_SECONDS,
-                body.began,
-            ),
-        )
+
+        def is_large(body: HeldBody) -> bool:
+            return max(body.size, body.expected) >= large
+
+        stalled = (body for body in self._uploads.get(account, ()) if now - body.grew_at > _STALLED_SECONDS)
+        victim = max(filter(is_large, stalled), key=lambda body: body.began, default=None)
+        return victim or next(filter(is_large, reversed(bodies)))

@@ -4,7 +4,7 @@ sharing/exchange.lua does the same sums for all replicas at once.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from corral_gateway.errors import GatewayError
 from corral_pool.snapshot import Limits
@@ -20,6 +20,7 @@ class Balance:
     admitted: bool
     requests: float
     tokens: float
+    full: bool = False  # the key had no place for one more request at once
 
 
 def reservation(limits: Limits, prompt: int, max_output: float) -> int:
@@ -54,10 +55,11 @@ class Account:
             _part(limits.tokens_per_minute, replicas),
         )
         self.refill(limits, now, replicas)
-        admitted = self.open < most_open and self.requests >= 1 and self.tokens >= min(tokens, most_tokens)
+        full = self.open >= most_open
+        admitted = not full and self.requests >= 1 and self.tokens >= min(tokens, most_tokens)
         if admitted:
             self.open, self.requests, self.tokens = self.open + 1, self.requests - 1, self.tokens - tokens
-        return Balance(admitted, self.requests * replicas, self.tokens * replicas)
+        return Balance(admitted, self.requests * replicas, self.tokens * replicas, full)
 
     def refill(self, limits: Limits, now: float, replicas: int = 1) -> None:
         self._most_requests = _part(limits.requests_per_minute, replicas)
@@ -102,13 +104,28 @@ def rate_headers(limits: Limits, balance: Balance) -> list[tuple[bytes, bytes]]:
     return headers
 
 
+def may_wait(limits: Limits, balance: Balance, tokens: int, unstarted: int, replicas: int) -> bool:
+    """Whether a request that was not admitted waits its turn, and is not refused.
+
+    It does if the key is full, or lacks only the `unstarted` tokens that requests with no slot have reserved.
+    """
+    if balance.full or not unstarted:
+        return balance.full
+    freed = replace(balance, tokens=balance.tokens + unstarted * replicas)
+    return _longest_refill(limits, freed, tokens, replicas)[1] <= 0
+
+
 def over_limit(limits: Limits, balance: Balance, tokens: int, replicas: int) -> GatewayError:
-    rpm, tpm = limits.requests_per_minute, limits.tokens_per_minute
-    waits = {
-        f"{rpm} requests a minute": 60 * (replicas - balance.requests) / rpm if rpm else 0.0,
-        f"{tpm} tokens a minute": 60 * (min(tokens * replicas, tpm) - balance.tokens) / tpm if tpm else 0.0,
-    }
-    limit, wait = max(waits.items(), key=lambda item: item[1])
-    if wait <= 0:
-        limit = f"{limits.max_concurrent} requests at once"
+    limit, wait = _longest_refill(limits, balance, tokens, replicas)
     return GatewayError(429, f"this key is limited to {limit}", retry_after=max(1, math.ceil(wait)))
+
+
+def _longest_refill(limits: Limits, balance: Balance, tokens: int, replicas: int) -> tuple[str, float]:
+    """The rate that is furthest from having room for a request, and the seconds until it has."""
+    rpm, tpm = limits.requests_per_minute, limits.tokens_per_minute
+    waits = {}
+    if rpm:
+        waits[f"{rpm} requests a minute"] = 60 * (replicas - balance.requests) / rpm
+    if tpm:
+        waits[f"{tpm} tokens a minute"] = 60 * (min(tokens * replicas, tpm) - balance.tokens) / tpm
+    return max(waits.items(), key=lambda item: item[1], default=("", 0.0))

@@ -27,7 +27,9 @@ class AdminApp(Api):
             return build_report(inventory, dispatcher, gateway.digest)
 
         def status() -> Status:
-            return build_status(report(), inventory, dispatcher, recorder, gateway.problems())
+            return build_status(
+                report(), inventory, gateway.admission, dispatcher, recorder, gateway.problems()
+            )
 
         pushed = gateway.source if isinstance(gateway.source, PushedSource) else None
         self.include_router(monitoring_routes(inventory, recorder, gateway.authenticator, is_stopping))

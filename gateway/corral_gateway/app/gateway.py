@@ -11,6 +11,7 @@ from corral_gateway.config.settings import CannotStart, Settings
 from corral_gateway.http.authenticator import Authenticator
 from corral_gateway.http.forwarding import Forwarder
 from corral_gateway.http.tls import Trust
+from corral_gateway.inference.admission import Admission
 from corral_gateway.inference.core import Inference
 from corral_gateway.inference.dispatcher import Dispatcher
 from corral_gateway.inference.keep_alive import KeepAlive
@@ -49,9 +50,11 @@ class Gateway:
         self.budget = BodyBudget(limits.held_body_bytes(settings.max_body_bytes))
         self.coordinator = coordinator = _coordinator(settings, scheduler)
         self.dispatcher = dispatcher = Dispatcher(inventory, scheduler, coordinator, self.budget)
+        self.admission = admission = Admission(coordinator, self.budget, lambda: authenticator.keyring)
         self._keep_alive = keep_alive = KeepAlive(ModelControl(upstream))
         self.inference = Inference(
             inventory,
+            admission,
             dispatcher,
             coordinator,
             upstream,
@@ -60,7 +63,7 @@ class Gateway:
             truncate=settings.truncate,
         )
         self._warmer = Warmer(self.inference, dispatcher, keep_alive)
-        gauges = Gauges(inventory, scheduler, coordinator if settings.valkey else None)
+        gauges = Gauges(inventory, admission, scheduler, coordinator if settings.valkey else None)
         self.recorder = Recorder(
             inventory, [gauges, ConfigErrors(self._config_errors)], request_log=settings.request_log
         )
@@ -110,6 +113,7 @@ class Gateway:
         )
         keyring = self.authenticator.keyring
         self.dispatcher.revoke(lambda job: not keyring.still_allows(job.caller, job.request.model))
+        self.admission.keys_changed()
         self.inventory.apply(snapshot)
         if self._puller:
             self._puller.follow(snapshot)

@@ -20,7 +20,9 @@ def create(
         list[str] | None, typer.Option(help="The models that it may use, as in 'chat,qwen3:*'; repeatable.")
     ] = None,
     priority: Annotated[int | None, typer.Option(help="Lower goes first.", show_default="0")] = None,
-    max_concurrent: Annotated[int | None, typer.Option(help="Requests at once, waiting or running.")] = None,
+    max_concurrent: Annotated[
+        int | None, typer.Option(help="Requests at once. The rest wait their turn.")
+    ] = None,
     requests_per_minute: Annotated[int | None, typer.Option(help="Requests that run a model.")] = None,
     tokens_per_minute: Annotated[int | None, typer.Option(help="Prompts and answers together.")] = None,
     previous_key: Annotated[

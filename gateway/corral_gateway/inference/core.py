@@ -1,7 +1,7 @@
 """A job's path: admit it, wait for a slot, and try servers until one answers.
 
 `Inference._try_servers` leaves each retry to `recovery.py`, and its rules in `failures.py` and `fit.py`.
-`Inference._generate` charges the tokens, as `metering.py` counts them.
+`Inference._generate` charges the tokens, as `metering.py` counts them, through `admission.py`.
 """
 
 from collections.abc import Callable, Mapping
@@ -10,6 +10,7 @@ from time import monotonic
 from corral_gateway.access.keys import Caller, Keyring
 from corral_gateway.errors import Aborted, GatewayError, UpstreamError
 from corral_gateway.inference import batch, failures, fit, metering
+from corral_gateway.inference.admission import Admission, Reservation
 from corral_gateway.inference.attempt import Attempt
 from corral_gateway.inference.checks import Checker
 from corral_gateway.inference.deadline import Deadline, Watchdog
@@ -37,6 +38,7 @@ class Inference:
     def __init__(
         self,
         inventory: Inventory,
+        admission: Admission,
         dispatcher: Dispatcher,
         coordinator: LocalCoordinator,
         upstream: Upstream,
@@ -46,6 +48,7 @@ class Inference:
         truncate: bool,
     ) -> None:
         self._inventory = inventory
+        self._admission = admission
         self._dispatcher = dispatcher
         self._coordinator = coordinator
         self._upstream = upstream
@@ -90,23 +93,24 @@ class Inference:
 
     async def _generate(self, run: Run) -> bytes:
         """The one place where a job takes quota and a slot, so that each is given back exactly once."""
-        job, limits = run.job, None if run.job.part else run.job.caller.limits
+        job = run.job
         ticket = self._dispatcher.ticket_for(job)
         self._quarantine.check(ticket, monotonic())
-        reserved = await metering.reserve(self._coordinator, ticket, limits, run.sink) if limits else 0
+        reserved = None if job.part else await self._admission.admit(run, ticket)
         try:
             if job.operation.embeds and not job.part and (parts := batch.split(ticket, self._dispatcher)):
+                self._admission.start(reserved)
                 return await parts.run(run, self.run)
             self._dispatcher.submit(ticket)
-            return await self._try_servers(run, ticket)
+            return await self._try_servers(run, ticket, reserved)
         finally:
             now, reply, lease = monotonic(), run.attempt.reply if run.attempt else None, ticket.lease
             run.waited = ticket.waited
             run.tokens = tokens = (
                 metering.total(run.parts) if run.parts else metering.tokens_used(reply, ticket, now)
             )
-            if limits:
-                metering.settle(self._coordinator, job.caller.account, limits, reserved, tokens)
+            if reserved:
+                self._admission.settle(reserved, tokens)
             if run.ending is Ending.DONE and lease is not None:
                 timing = Timing(*reply.usage.durations) if reply and reply.usage.durations else _BY_THE_CLOCK
                 self._dispatcher.finish(ticket, Ending.DONE, tokens.completion if tokens else 0, timing)
@@ -115,7 +119,7 @@ class Inference:
                 self._dispatcher.finish(ticket, run.ending)
                 self._quarantine.note_end(ticket, run.failure, now)
 
-    async def _try_servers(self, run: Run, ticket: JobTicket) -> bytes:
+    async def _try_servers(self, run: Run, ticket: JobTicket, reserved: Reservation | None) -> bytes:
         """Makes one attempt after another, for as long as `Recovery.after` finds a way on."""
         job, keeps_lease = run.job, False
         while True:
@@ -125,6 +129,7 @@ class Inference:
                 with run.deadline.waiting(timeouts_of(ticket.served_model).queue - ticket.waited):
                     if (lease := await self._dispatcher.lease(ticket)) is None:
                         raise failures.denial(ticket, run.failure)
+            self._admission.start(reserved)
             if (ticket.waited or run.attempts) and not ticket.background:
                 # A revocation finds only those that are in the queue at that moment.
                 if not self._keyring().still_allows(job.caller, job.request.model):
@@ -187,7 +192,10 @@ class Inference:
             raise GatewayError(
                 403, f"model '{job.request.model}' is kept warm, and only an admin key may unload it"
             )
-        await metering.count_request(self._coordinator, job.caller, run.sink)
+        ticket = self._dispatcher.ticket_for(job)
+        ticket.tokens = ticket.max_output = 0  # an unload counts as a request, and takes no tokens
+        if reserved := await self._admission.admit(run, ticket):
+            self._admission.settle(reserved, None)
         for target in targets:
             if target.server.health == "up":
                 placement = Placement(target, "", monotonic())

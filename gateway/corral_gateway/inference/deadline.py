@@ -1,7 +1,7 @@
 """Ending a wait from outside its task, when its time is up or its server has vanished.
 
-One timer serves all jobs, and most are over before it first looks at them. That is much cheaper than a
-timer for each.
+One timer serves all calls, and most are over before it first looks at them. That is much cheaper than a
+timer for each. A wait in the queue has its own, as thousands may be open for minutes.
 """
 
 import asyncio
@@ -14,10 +14,11 @@ from corral_gateway.inventory.servers import LiveServer
 from corral_pool import probe
 
 _TICK = 0.05
+_NO_SLOT = "no server had a free slot within the route's queue timeout"
 
 
 class Watchdog:
-    """The timer that checks every open deadline."""
+    """The timer that checks the deadline of every open call."""
 
     def __init__(self) -> None:
         self.deadlines: set[Deadline] = set()
@@ -42,10 +43,12 @@ class Deadline:
     __slots__ = (
         "_error",
         "_limit",
+        "_message",
         "_server",
         "_since",
         "_streaming",
         "_task",
+        "_timer",
         "_watchdog",
         "heard",
         "paused",
@@ -58,14 +61,16 @@ class Deadline:
         self._watchdog = watchdog
         self._error: GatewayError | None = None
         self._server: LiveServer | None = None
+        self._timer: asyncio.TimerHandle | None = None
+        self._message = _NO_SLOT
         self._since = self._limit = 0.0
         self._streaming = False
         self.heard = False  # set at each chunk, which is cheaper than reading the clock
         self.paused = False  # while it is the sink that is slow, and not the server
 
-    def waiting(self, seconds: float) -> Self:
-        """For a wait in the queue."""
-        self._server, self._limit = None, seconds
+    def waiting(self, seconds: float, message: str = _NO_SLOT) -> Self:
+        """For a wait in the queue. However little time is left, Valkey gets a moment to confirm a slot."""
+        self._server, self._limit, self._message = None, max(seconds, _TICK), message
         return self
 
     def calling(self, server: LiveServer, seconds: float) -> Self:
@@ -79,16 +84,21 @@ class Deadline:
 
     def __enter__(self) -> Self:
         self._since, self._streaming, self.paused = monotonic(), False, False
-        self._watchdog.add(self)
-        if self._server is not None:
+        if self._server is None:
+            self._timer = asyncio.get_running_loop().call_later(self._limit, self._end_wait)
+        else:
+            self._watchdog.add(self)
             self._server.inflight += 1
         return self
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
-        self._watchdog.deadlines.discard(self)
+        if self._timer is not None:
+            self._timer.cancel()
+            self._timer = None
         if self._server is not None:
+            self._watchdog.deadlines.discard(self)
             self._server.inflight -= 1
         if self._error is not None:
             try:
@@ -111,9 +121,10 @@ class Deadline:
             return
         self._task.cancel()
 
+    def _end_wait(self) -> None:
+        self._error = GatewayError(503, self._message, retry_after=5, cause="queue_timeout")
+        self._task.cancel()
+
     def _overdue(self) -> GatewayError:
-        if self._server is None:
-            message = "no server had a free slot within the route's queue timeout"
-            return GatewayError(503, message, retry_after=5, cause="queue_timeout")
         what = "nothing more" if self._streaming else "no response"
         return UpstreamTimeout(504, f"it sent {what} for {self._limit:g} s")

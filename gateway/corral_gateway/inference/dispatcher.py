@@ -14,6 +14,7 @@ from corral_gateway.inference.routing import opening
 from corral_gateway.inventory.catalog import UNLISTED, ServedModel, Target
 from corral_gateway.inventory.inventory import Inventory
 from corral_gateway.inventory.servers import LiveServer
+from corral_gateway.limits import WAITING_REQUEST_BYTES
 from corral_gateway.scheduling.candidate import Candidate
 from corral_gateway.scheduling.choices import most_context, preferred
 from corral_gateway.scheduling.fleet import Host
@@ -85,8 +86,9 @@ class Dispatcher:
             return
         if self._outdated:
             self._replan()
-        # A part may begin long after its batch found the model.
-        ticket.plan = self._current_plan(ticket) if ticket.source else self._plans.plan_for(ticket)
+        # A batch's part, or a job that waited for its key's turn, may begin long after its model was found.
+        is_late = ticket.source or ticket.waited
+        ticket.plan = self._current_plan(ticket) if is_late else self._plans.plan_for(ticket)
         self._wake(self.scheduler.submit(ticket, monotonic()))
 
     async def lease(self, ticket: JobTicket) -> Lease | None:
@@ -205,7 +207,7 @@ class Dispatcher:
         body = HeldBody(ticket.caller, ticket.arrived, lambda: self._deny([ticket], Denial.QUEUE_FULL))
         self._keep_ticking()
         try:
-            if not self._budget.charge(body, ticket.job.size, began, whole=True):
+            if not self._budget.charge(body, ticket.job.size + WAITING_REQUEST_BYTES, began, whole=True):
                 body.evict()
             await ticket.decided
         finally:

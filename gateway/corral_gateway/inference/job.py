@@ -75,7 +75,7 @@ class Outcome(Struct, frozen=True):
     attempts: int
     retried: tuple[Target, ...]  # those that failed, and were followed by another
     tokens: Tokens | None  # None if no server did any work
-    waited: float  # seconds, for slots
+    waited: float  # seconds, for its key's turn and for slots
     first_byte: float | None
     ended: float
     durations: tuple[float, float, float] | None  # the server's own seconds to load, to read and to write

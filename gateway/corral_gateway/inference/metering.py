@@ -1,15 +1,11 @@
-"""Counting a job's tokens, and charging them to its caller: reserved by estimate, and settled by count."""
+"""Counting a job's tokens: the most that its answer can have, and what it used."""
 
 import math
 
-from corral_gateway.access.keys import Caller
-from corral_gateway.access.quota import over_limit, reservation
-from corral_gateway.inference.job import Outcome, Sink, Tokens
+from corral_gateway.inference.job import Outcome, Tokens
 from corral_gateway.inference.plans import JobTicket
 from corral_gateway.scheduling.speed import OUTPUT
-from corral_gateway.sharing.local import LocalCoordinator
 from corral_gateway.wire.dialect import Reply
-from corral_pool.snapshot import Limits
 
 
 def tokens_used(reply: Reply | None, ticket: JobTicket, now: float) -> Tokens | None:
@@ -34,36 +30,6 @@ def total(parts: list[Outcome]) -> Tokens | None:
     if not used:
         return None
     return Tokens(sum(each.prompt for each in used), 0, any(each.prompt_estimated for each in used), False)
-
-
-async def reserve(coordinator: LocalCoordinator, ticket: JobTicket, limits: Limits, sink: Sink) -> int:
-    """Takes an estimate from the caller's quota, or raises 429. `settle` must follow."""
-    tokens = reservation(limits, int(ticket.tokens), longest_answer(ticket))
-    await _admit(coordinator, ticket.caller, limits, tokens, sink)
-    return tokens
-
-
-def settle(
-    coordinator: LocalCoordinator, account: str, limits: Limits, reserved: int, used: Tokens | None
-) -> None:
-    """Replaces the reservation with what was used."""
-    coordinator.settle(account, limits, (used.prompt + used.completion if used else 0) - reserved)
-
-
-async def count_request(coordinator: LocalCoordinator, caller: Caller, sink: Sink) -> None:
-    """Charges a request that reaches a server, but takes no slot and no tokens."""
-    if caller.limits:
-        await _admit(coordinator, caller.account, caller.limits, 0, sink)
-        coordinator.settle(caller.account, caller.limits, 0)
-
-
-async def _admit(
-    coordinator: LocalCoordinator, account: str, limits: Limits, tokens: int, sink: Sink
-) -> None:
-    balance = await coordinator.admit(account, limits, tokens)
-    sink.show_balance(limits, balance)
-    if not balance.admitted:
-        raise over_limit(limits, balance, tokens, coordinator.split)
 
 
 def longest_answer(ticket: JobTicket) -> float:

@@ -21,7 +21,7 @@ from corral_gateway.sharing.local import LocalCoordinator
 from corral_gateway.wire.ollama import LOAD_OPTIONS
 from corral_pool.names import model_key
 from corral_pool.probe import Entry
-from corral_pool.snapshot import Backend, Options, Queue
+from corral_pool.snapshot import DEFAULT_QUEUE_LENGTH, Backend, Options, Queue
 
 # Ollama gives these one slot, whatever OLLAMA_NUM_PARALLEL says.
 _SERIAL_FAMILIES = frozenset(
@@ -42,7 +42,7 @@ class JobTicket(Ticket):
     load_options: LoadOptions  # the client's
     source: VectorSource | None = None  # of a split batch, and of each of its parts
     decided: asyncio.Future[None] | None = None
-    waited: float = 0.0  # seconds, for slots
+    waited: float = 0.0  # seconds, for its key's turn and for slots
     rejections: int = 0  # error replies that were not shown to be the server's fault
 
 
@@ -181,7 +181,7 @@ class Plans:
             tuple(self.candidate(target, load_options, reaches_api=reaches_api) for target in tier)
             for tier in tiers
         )
-        return Plan(queue_name(served_model), backends, queue.max_length, queue.overflow_after)
+        return Plan(queue_name(served_model), backends, queue.limit, queue.overflow_after)
 
     def candidate(
         self, target: Target, asked: LoadOptions = (), *, reaches_api: bool = True
@@ -241,6 +241,11 @@ def _has_one_slot(server: LiveServer, model: StoredModel) -> bool:
 def queue_name(served_model: ServedModel) -> str:
     """The name of the model's queue. A route's aliases share one."""
     return served_model.route.names[0] if served_model.route else served_model.name
+
+
+def queue_limit(served_model: ServedModel) -> int:
+    """How many requests may wait in the model's queue."""
+    return served_model.route.queue.limit if served_model.route else DEFAULT_QUEUE_LENGTH
 
 
 def _gpu_share(entry: Entry) -> float | None:

@@ -22,7 +22,7 @@ STREAM_BY_DEFAULT = STREAM | {"default": True}
 
 NO_MODEL = {404: "The pool has no such model, or the key may not use it."}
 MODEL_ERRORS = NO_MODEL | {
-    429: "The key is past a limit, or the server is limiting its callers. See `Retry-After`.",
+    429: "The key is past a rate limit, or the server is limiting its callers. See `Retry-After`.",
     500: "A server failed with this status, and no other could answer. The message is the server's.",
     501: "No server that has the model can serve this route with it.",
     502: "The servers that were tried broke off or sent a malformed reply.",

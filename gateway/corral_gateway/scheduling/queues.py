@@ -55,11 +55,13 @@ class Queues:
         self.by_ticket[ticket] = queue
         flow = ticket.flow = level.join(ticket.caller)
         tickets = queue.by_flow.setdefault(flow, OrderedDict())
-        # A retry keeps its place.
-        newer = [*itertools.takewhile(lambda other: other.arrived > ticket.arrived, reversed(tickets))]
+        is_newest = not tickets or next(reversed(tickets)).arrived <= ticket.arrived
+        # A retry keeps its place, which is near the front however long the queue is.
+        older = [] if is_newest else [*itertools.takewhile(lambda t: t.arrived <= ticket.arrived, tickets)]
         tickets[ticket] = None
-        for other in reversed(newer):
-            tickets.move_to_end(other)
+        if not is_newest:
+            for other in (ticket, *reversed(older)):
+                tickets.move_to_end(other, last=False)
         self._by_caller.setdefault(ticket.caller, {}).setdefault(ticket.plan.queue_name, {})[ticket] = None
         self._count(ticket, queue, flow, 1)
         return queue

@@ -188,9 +188,9 @@ class Scheduler:
         self._requeue_if_stale(now)
         self._serve_all(now)
         # A request that is past the lookahead never takes the idle runner it claimed, and blocks all others.
-        for ticket in self.queues:
-            if ticket.claim is not None and not ticket.claim.busy:
-                drop_claim(ticket)
+        for runner in (runner for host in self.hosts.values() for runner in host.runners.values()):
+            if runner.claim is not None and not runner.busy and runner.claim in self.queues.by_ticket:
+                drop_claim(runner.claim)
         return self._results(now)
 
     # Other gateways. Each of their tickets must be given to `finish` too.

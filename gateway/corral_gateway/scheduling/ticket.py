@@ -7,6 +7,7 @@ from corral_gateway.scheduling.candidate import Candidate
 from corral_gateway.scheduling.fairness import Charge, Flow
 from corral_gateway.scheduling.fleet import USUAL_PAUSE, Host, Model, Runner, ServerModel, Slot
 from corral_gateway.scheduling.prefix import NO_PREFIX, Prefix
+from corral_pool.snapshot import DEFAULT_QUEUE_LENGTH
 
 PEER = "(peer)"  # the caller of another gateway's requests
 
@@ -50,7 +51,7 @@ class Plan:
 
     queue_name: str  # the plans of one route share its limit
     backends: tuple[tuple[Candidate, ...], ...]  # in the order to try them
-    max_waiting: int = 512
+    max_waiting: int = DEFAULT_QUEUE_LENGTH
     overflow_after: float = 10.0
     # The cache of `choices_for`, and the scheduler's epoch for which it holds.
     usable: dict[RetryHistory | None, UsableCandidates] = field(default_factory=dict)

@@ -20,11 +20,12 @@ CALL_TIMEOUT = 0.5
 
 # A model on a server, its slots, how many we hold and request, whether we queue, and the server if we load.
 SlotRow = tuple[str, int, int, int, bool, str | bool]
-# A caller, its three limits, its open requests here, the tokens that it owes, and those of each admission.
-QuotaRow = tuple[str, int, int, int, int, int, list[int]]
+# A caller, its three limits, its open requests here, the tokens that it owes, those of each admission, and
+# the seconds for which its oldest request has waited for a turn, or False.
+QuotaRow = tuple[str, int, int, int, int, int, list[int], float | bool]
 
 _message = msgspec.msgpack.Decoder(PeerMessage)
-_balances = msgspec.json.Decoder(list[tuple[bool, float, float]])
+_balances = msgspec.json.Decoder(list[tuple[bool, float, float, bool]])
 
 
 class ValkeyUnavailable(Exception):

@@ -77,20 +77,30 @@ for i, counter in ipairs(counters) do
 end
 
 -- Admits requests against quotas, as in access/quota.py. A limit of 0 is none.
+-- A key's free place is kept for each gateway whose oldest request has waited longer.
 local balances = {}
 for _, quota in ipairs(quotas) do
-  local name, most_open, most_requests, most_tokens, open, owed, admissions = unpack(quota)
+  local name, most_open, most_requests, most_tokens, open, owed, admissions, waited = unpack(quota)
   local key, open_key = 'corral:quota:' .. name, 'corral:open:' .. name
   local stored = redis.call('HMGET', key, 'requests', 'tokens', 'at')
   local minutes = math.max(0, now - (stored[3] or now)) / 60
   local requests = math.min(most_requests, (stored[1] or most_requests) + minutes * most_requests)
   local tokens = math.min(most_tokens, math.min(most_tokens, (stored[2] or most_tokens) + minutes * most_tokens) - owed)
-  local others = most_open > 0 and held_by_others(open_key) or 0
+  local queue = 'corral:turns-by-key:' .. name
+  if waited and most_open > 0 then
+    redis.call('ZADD', queue, now - waited, me)
+    redis.call('EXPIRE', queue, 60)
+  else
+    redis.call('ZREM', queue, me)
+  end
+  local others = most_open > 0 and held_by_others(open_key) + queued_ahead(queue) or 0
   for _, reservation in ipairs(admissions) do
-    local admitted = (most_open == 0 or others + open < most_open)
+    local full = most_open > 0 and others + open >= most_open
+    local admitted = not full
       and (most_requests == 0 or requests >= 1) and (most_tokens == 0 or tokens >= reservation)
     if admitted then open, requests, tokens = open + 1, requests - 1, tokens - reservation end
-    balances[#balances + 1] = {admitted, requests, tokens}
+    if admitted and waited then redis.call('ZREM', queue, me) end
+    balances[#balances + 1] = {admitted, requests, tokens, full}
   end
   set_count(open_key, open)
   redis.call('HSET', key, 'at', now)

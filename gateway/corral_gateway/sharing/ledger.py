@@ -26,6 +26,8 @@ class QuotaLedger:
         self._accounts = accounts
         self.limits: dict[str, Limits] = {}  # the latest, of the callers with open requests
         self.unsent: dict[str, QuotaUpdate] = {}
+        # When each caller's oldest request began to wait for its turn, and under which limits.
+        self.waiting: dict[str, tuple[float, Limits]] = {}
 
     def update_for(self, caller: str, limits: Limits) -> QuotaUpdate:
         """The caller's unsent update. A request that began under older limits does not bring them back."""
@@ -48,7 +50,7 @@ class QuotaLedger:
         self.limits = {caller: each for caller, each in self.limits.items() if caller in self._accounts}
         self.unsent = {caller: each for caller, each in self.unsent.items() if caller in self._accounts}
 
-    def rows(self, sent: dict[str, QuotaUpdate]) -> list[QuotaRow]:
+    def rows(self, sent: dict[str, QuotaUpdate], now: float) -> list[QuotaRow]:
         return [
             (
                 caller,
@@ -58,6 +60,7 @@ class QuotaLedger:
                 self._accounts[caller].open,
                 update.owed,
                 [tokens for tokens, _ in update.admissions],
+                caller in self.waiting and now - self.waiting[caller][0],
             )
             for caller, update in sent.items()
         ]
@@ -72,6 +75,8 @@ class QuotaLedger:
         for (caller, limits, tokens, result), balance in zip(admissions, balances, strict=True):
             self._accounts[caller].follow(limits, balance, now, replicas)
             self.limits.setdefault(caller, limits)
+            if balance.admitted:  # the script has taken us out of the key's queue
+                self.waiting.pop(caller, None)
             if not result.done():
                 result.set_result(balance)
             elif balance.admitted:  # its client left meanwhile

@@ -24,6 +24,8 @@ class LocalCoordinator:
         self.split = 1
         self.on_split: Callable[[], None] = lambda: None
         self.on_decided: Callable[[Iterable[Ticket]], None] = lambda tickets: None
+        # Told when a key may have room again for another reason than the end of a request of ours.
+        self.on_room: Callable[[], None] = lambda: None
         self._accounts: defaultdict[str, Account] = defaultdict(Account)
 
     async def run(self) -> None:
@@ -31,6 +33,7 @@ class LocalCoordinator:
         while True:
             await asyncio.sleep(_SWEEP_SECONDS)
             self._drop_idle_accounts(monotonic())
+            self.on_room()  # the buckets have refilled
 
     async def aclose(self) -> None:
         """Cleans up, after `run` has ended."""
@@ -42,9 +45,15 @@ class LocalCoordinator:
     def release(self, ticket: Ticket, ending: Ending, output: int, timing: Timing | None) -> None:
         """Releases the ticket's slot, if it has one. Call it before the scheduler finishes the ticket."""
 
-    async def admit(self, caller: str, limits: Limits, tokens: int) -> Balance:
-        """Reserves a request and its tokens from the caller's quota. If admitted, `settle` must follow."""
+    async def admit(self, caller: str, limits: Limits, tokens: int, since: float | None = None) -> Balance:
+        """Reserves a request and its tokens from the caller's quota. If admitted, `settle` must follow.
+
+        `since` is when the request began to wait. If it is given, `stop_waiting` must follow.
+        """
         return self._accounts[caller].admit(limits, tokens, monotonic(), self.split)
+
+    def stop_waiting(self, caller: str) -> None:
+        """Notes that none of the caller's requests waits for its turn any more."""
 
     def settle(self, caller: str, limits: Limits, more_tokens: int) -> None:
         """Ends an admitted request, and charges what it used beyond its reservation."""

@@ -84,7 +84,7 @@ class ValkeyCoordinator(LocalCoordinator):
         if self._problem is None and self._counted_at > -math.inf:
             with contextlib.suppress(ValkeyUnavailable, TimeoutError):
                 async with asyncio.timeout(4 * CALL_TIMEOUT), self._client.connected():
-                    rows = self._ledger.rows(self._ledger.unsent)
+                    rows = self._ledger.rows(self._ledger.unsent, monotonic())
                     await self._client.exchange([], rows, PeerMessage([], [], Heartbeat([], [])), ttl=0)
 
     async def confirm(self, ticket: Ticket) -> bool:
@@ -110,8 +110,10 @@ class ValkeyCoordinator(LocalCoordinator):
         if self._slots.release(ticket, ending, output, timing):
             self._has_unsent.set()
 
-    async def admit(self, caller: str, limits: Limits, tokens: int) -> Balance:
+    async def admit(self, caller: str, limits: Limits, tokens: int, since: float | None = None) -> Balance:
         self._ledger.limits[caller] = limits
+        if since is not None:
+            self._ledger.waiting[caller] = since, limits
         if not self.connected:
             return await super().admit(caller, limits, tokens)
         result: asyncio.Future[Balance] = asyncio.get_running_loop().create_future()
@@ -123,6 +125,11 @@ class ValkeyCoordinator(LocalCoordinator):
             if result.done() and not result.cancelled() and result.result().admitted:
                 self.settle(caller, limits, -tokens)
             raise
+
+    def stop_waiting(self, caller: str) -> None:
+        if waiting := self._ledger.waiting.pop(caller, None):
+            self._ledger.update_for(caller, waiting[1])
+            self._has_unsent.set()
 
     def settle(self, caller: str, limits: Limits, more_tokens: int) -> None:
         if not self.connected:
@@ -173,6 +180,7 @@ class ValkeyCoordinator(LocalCoordinator):
         if self.split != (split := 1 if connected else self._replicas):
             self.split = split
             self.on_split()
+        self.on_room()
 
     def _grant_locally(self) -> None:
         """Grants every unsent slot request, as the scheduler keeps to our part of the slots by itself."""
@@ -196,6 +204,7 @@ class ValkeyCoordinator(LocalCoordinator):
             self._mirror.expire(monotonic() - HEARTBEAT_TTL, monotonic())
             self._mirror.changed |= self._slots.queued
             self._apply_peer_changes()
+            self.on_room()
             # After a stall of our own, the answer may be there and not yet read.
             await asyncio.sleep(0.01 if overdue else _HEARTBEAT_SECONDS)
             if overdue and sent_at == self._sent_at:
@@ -205,6 +214,8 @@ class ValkeyCoordinator(LocalCoordinator):
         async for peer, acquired, released, heartbeat in self._client.listen():
             self._mirror.apply(peer, acquired, released, heartbeat, monotonic())
             self._apply_peer_changes()
+            if released:
+                self.on_room()
 
     def _apply_peer_changes(self) -> None:
         mirror = self._mirror
@@ -252,7 +263,7 @@ class ValkeyCoordinator(LocalCoordinator):
         self._sent_at = monotonic()
         try:
             replicas, granted, balances = await self._client.exchange(
-                counters, self._ledger.rows(quotas), message
+                counters, self._ledger.rows(quotas, self._sent_at), message
             )
         except BaseException:
             for server_model, requests in requested.items():

@@ -185,7 +185,7 @@ class Counters(Collector):
         wait, first_token, duration = (
             HistogramMetricFamily(f"corral_{name}_seconds", text, labels=_WHERE)
             for name, text in (
-                ("queue_wait", "How long a request waited for a slot."),
+                ("queue_wait", "How long a request waited for its key's turn and a slot."),
                 ("time_to_first_token", "From a streamed request's arrival to its first chunk."),
                 ("request_duration", "From a request's arrival to its end."),
             )

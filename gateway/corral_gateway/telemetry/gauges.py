@@ -6,12 +6,13 @@ from time import monotonic
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from corral_gateway.inference.plans import queue_name
+from corral_gateway.inference.admission import Admission
+from corral_gateway.inference.plans import queue_limit, queue_name
 from corral_gateway.inventory.inventory import Inventory
 from corral_gateway.scheduling.scheduler import Scheduler
 from corral_gateway.scheduling.speed import OUTPUT
 from corral_gateway.sharing.local import LocalCoordinator
-from corral_pool.snapshot import Queue, Snapshot
+from corral_pool.snapshot import Snapshot
 
 _BREAKER = {"closed": 0, "half-open": 1, "open": 2}
 
@@ -35,8 +36,15 @@ class ConfigErrors(Collector):
 
 
 class Gauges(Collector):
-    def __init__(self, inventory: Inventory, scheduler: Scheduler, valkey: LocalCoordinator | None) -> None:
+    def __init__(
+        self,
+        inventory: Inventory,
+        admission: Admission,
+        scheduler: Scheduler,
+        valkey: LocalCoordinator | None,
+    ) -> None:
         self._inventory = inventory
+        self._admission = admission
         self._scheduler = scheduler
         self._valkey = valkey
 
@@ -90,17 +98,17 @@ class Gauges(Collector):
         yield from (up, inflight, breaker, loaded, vram, speed)
 
     def _queues(self) -> Iterator[Metric]:
-        depth = _gauge("queue_depth", "Requests that wait for a slot.", "model")
+        depth = _gauge("queue_depth", "Requests that wait for a slot or for their key's turn.", "model")
         limit = _gauge("queue_limit", "How many may wait.", "model")
         ready = _gauge("model_ready_servers", "The servers that are up and can serve it.", "model")
-        lengths = self._scheduler.queues.lengths
+        lengths = self._scheduler.queues.lengths + self._admission.lengths()
         served_models = {
             queue_name(served_model): served_model for served_model in self._inventory.catalog.values()
         }
         for name in served_models.keys() | lengths.keys():
             depth.add_metric([name], lengths[name])
         for name, served_model in served_models.items():
-            limit.add_metric([name], (served_model.route.queue if served_model.route else Queue()).max_length)
+            limit.add_metric([name], queue_limit(served_model))
             servers = {target.server for target in served_model.targets}
             count = sum(server.health == "up" and not server.endpoint.drain for server in servers)
             # A model that only sleeping hosts have is not missed.

@@ -275,7 +275,7 @@ class TimeoutsSpec(Spec):
 
 class QueueSpec(Spec):
     max_length: Count | None = None
-    """How many requests may wait for a slot. With 0, none waits. Defaults to 512."""
+    """How many requests may wait for a slot, and for each key's turn. With 0, none. Defaults to 10000."""
     overflow_after: Duration | None = None
     """The expected wait beyond which the next priority is used too. Defaults to 10s."""
 

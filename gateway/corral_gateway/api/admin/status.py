@@ -2,7 +2,7 @@
 
 import re
 import socket
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from time import monotonic
 from typing import get_args
@@ -18,7 +18,9 @@ from corral_gateway.api.admin.schemas import (
     State,
     Status,
 )
+from corral_gateway.inference.admission import Admission
 from corral_gateway.inference.dispatcher import Dispatcher
+from corral_gateway.inference.plans import JobTicket, queue_limit, queue_name
 from corral_gateway.inventory.inventory import Inventory
 from corral_gateway.inventory.servers import LiveServer
 from corral_gateway.scheduling.scheduler import Scheduler
@@ -32,6 +34,7 @@ _SLOWEST = 3
 def build_status(
     report: Report,
     inventory: Inventory,
+    admission: Admission,
     dispatcher: Dispatcher,
     recorder: Recorder,
     own_problems: Iterable[str],
@@ -43,14 +46,15 @@ def build_status(
         for server, reported in zip(inventory.servers, report.servers, strict=True)
     ]
     servers.sort(key=_worst_first)
-    queues = _queues(scheduler, now)
+    waiting = [*admission.waiting(), *dispatcher.waiting()]
+    queues = _queues(waiting, now)
     slowest = sorted((step.slowest for step in steps if step.slowest), key=lambda entry: -entry.total_ms)
     return Status(
         **dict(report, servers=servers),
         replica=socket.gethostname(),
         problems=[*find_problems(inventory, own_problems, report, servers, queues, steps)],
         queues=queues,
-        callers=_callers(steps, dispatcher),
+        callers=_callers(steps, waiting),
         plots=_plots(steps[:-1]),
         slowest=[*map(RequestStatus.model_validate, slowest[:_SLOWEST])],
         latest=[*map(RequestStatus.model_validate, reversed(recorder.latest))],
@@ -90,27 +94,29 @@ def _slots(server: LiveServer, scheduler: Scheduler) -> list[Slots]:
     return sorted(found.values(), key=lambda slots: (-slots.busy, slots.model))
 
 
-def _queues(scheduler: Scheduler, now: float) -> list[QueueStatus]:
-    oldest_last = sorted(scheduler.queues, key=lambda ticket: -ticket.arrived)
+def _queues(waiting: list[JobTicket], now: float) -> list[QueueStatus]:
+    by_name: defaultdict[str, list[JobTicket]] = defaultdict(list)
+    for ticket in waiting:
+        by_name[queue_name(ticket.served_model)].append(ticket)
     queues = [
         QueueStatus(
             name=name,
-            waiting=scheduler.queues.lengths[name],
-            limit=oldest.plan.max_waiting,
-            longest_wait_ms=int(1000 * (now - oldest.arrived)),
+            waiting=len(tickets),
+            limit=queue_limit(tickets[-1].served_model),
+            longest_wait_ms=int(1000 * (now - min(ticket.arrived for ticket in tickets))),
         )
-        for name, oldest in {ticket.plan.queue_name: ticket for ticket in oldest_last}.items()
+        for name, tickets in by_name.items()
     ]
     return sorted(queues, key=lambda queue: -queue.longest_wait_ms)
 
 
-def _callers(steps: list[Step], dispatcher: Dispatcher) -> list[CallerStatus]:
+def _callers(steps: list[Step], tickets: list[JobTicket]) -> list[CallerStatus]:
     requests: Counter[str] = Counter()
     tokens: Counter[str] = Counter()
     for step in steps:
         requests.update(step.requests)
         tokens.update(step.tokens)
-    waiting = Counter(ticket.job.caller.name for ticket in dispatcher.waiting())
+    waiting = Counter(ticket.job.caller.name for ticket in tickets)
     return [
         CallerStatus(name=name, requests=requests[name], tokens=tokens[name], waiting=waiting[name])
         for name in sorted(requests.keys() | waiting.keys(), key=lambda name: (-tokens[name], name))
