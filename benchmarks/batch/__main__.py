@@ -30,11 +30,12 @@ class Case(NamedTuple):
     texts: int
     words: tuple[int, int]  # the fewest and the most in a text
     tokens_per_second: tuple[int, ...] = (8000,) * 4  # of each server; the first is the one that runs alone
+    samples: int = 1  # more for a time so short that one would show only noise
 
 
 CASES = {
     "400": Case(400, (100, 200)),
-    "4": Case(4, (20, 60)),
+    "4": Case(4, (20, 60), samples=41),
     "32": Case(32, (100, 200)),
     "5000-short": Case(5000, (3, 30)),
     "100-uneven": Case(100, (5, 900)),
@@ -60,11 +61,12 @@ def embed(client: httpx.Client, texts: list[str]) -> float:
     return seconds
 
 
-def measure(url: str, texts: list[str]) -> tuple[float, list[float]]:
-    """The batch's seconds, and those of each short query while it runs a second time."""
+def measure(url: str, texts: list[str], samples: int) -> tuple[float, list[float]]:
+    """The batch's seconds, and those of each short query while it runs once more."""
     with httpx.Client(base_url=url, timeout=600, trust_env=False) as client, ThreadPoolExecutor() as threads:
         embed(client, [QUERY])  # which opens the connections, and is too short to teach a speed
-        seconds, batch = embed(client, texts), threads.submit(embed, client, texts)
+        seconds = median(embed(client, texts) for _ in range(samples))
+        batch = threads.submit(embed, client, texts)
         queries: list[float] = []
         time.sleep(seconds / 10)
         while not (queries and batch.done()):
@@ -86,10 +88,10 @@ def main() -> None:
         case, draw = CASES[name], random.Random(options.seed)
         texts = [" ".join(draw.choices(WORDS, k=draw.randint(*case.words))) for _ in range(case.texts)]
         with TemporaryDirectory() as folder, servers(case.tokens_per_second) as urls:
-            results = [measure(urls[0], texts)]
+            results = [measure(urls[0], texts, case.samples)]
             for count in (1, len(urls)):
                 with plain_corral(Path(folder), urls[:count]) as gateway:
-                    results.append(measure(gateway.url, texts))
+                    results.append(measure(gateway.url, texts, case.samples))
         direct = results[0][0]
         times = [f"{direct:.2f} s", *(f"{took:.2f} s ({took / direct:.2f}×)" for took, _ in results[1:])]  # noqa: RUF001
         rows.append([name, *times, *(f"{median(waits):.2f}, {max(waits):.2f} s" for _, waits in results)])

@@ -15,6 +15,7 @@ from tests.gateway.pools import bearer, endpoint, key, pods, route
 from tests.lab.embedder import Embedder, tokens_in, vector_of
 from tests.lab.fake_ollama import Runners
 from tests.lab.processes import wait_for
+from tests.lab.valkey import Valkey
 from tests.telemetry.observing import Collector, logged
 
 MODEL = "embed:latest"
@@ -298,6 +299,20 @@ def test_the_longest_text_decides_the_context_and_the_cut(
     assert any(seen.cut for server in servers for seen in server.seen) == is_cut
     assert pool.metric("corral_truncated_total") == is_cut
     assert status != 200 or len(response.json()["embeddings"]) == len(texts)
+
+
+def test_two_gateways_split_their_batches_over_the_same_slots(embedder, serve, gate, background, tmp_path):
+    servers = embedder(gate), embedder(gate)
+    with Valkey(tmp_path) as valkey:
+        manifests = [*endpoints(*servers), key("ann", maxConcurrent="2")]
+        pools = [serve(*manifests, args=("--valkey", valkey.url)) for _ in range(2)]
+        wait_for(lambda: all(pool.metric("corral_valkey_up") for pool in pools), "Valkey to be joined")
+        first = background(embed, pools[0], headers=bearer("ann"))
+        all_busy(*servers)
+        second = background(embed, pools[1], headers=bearer("ann"))
+        wait_for(lambda: pools[1].metric("corral_queue_depth") == 1, "one part to wait")
+        gate.set()
+        assert first.result().json()["embeddings"] == second.result().json()["embeddings"] == VECTORS
 
 
 def test_each_part_is_a_span_of_the_one_request(embedder, serve):
