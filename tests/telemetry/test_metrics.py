@@ -85,9 +85,16 @@ def test_a_load_that_several_requests_share_is_counted_once(fake, serve):
 def test_each_refusal_is_counted_under_its_cause(fake, serve):
     busy = fake(script=Script(gate=threading.Event()))
     crash = Script(status=500, error="model runner has unexpectedly stopped")
+
+    def crashes_on_hello(body):
+        return crash if "Hello" in str(body) else None
+
     pool = serve(
         endpoint("busy", busy),
-        *(endpoint(f"frail-{n}", fake(models=["frail:latest"], script=crash)) for n in range(3)),
+        *(
+            endpoint(f"frail-{n}", fake(models=["frail:latest"], script_for=crashes_on_hello))
+            for n in range(3)
+        ),
         endpoint("small", fake(models=["big:latest"], script=Script(status=500, error="out of memory"))),
         endpoint("short", fake(models=["short:latest"], runners=Runners(trained=512))),
         route("full", "m", queue={"maxLength": 0}),

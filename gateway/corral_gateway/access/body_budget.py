@@ -25,9 +25,8 @@ class BodyBudget:
         self.used = 0
         self._limit = limit
         self._bodies: dict[str, dict[HeldBody, None]] = {}  # all three by account; oldest first
-        self._uploads: dict[
-            str, dict[HeldBody, None]
-        ] = {}  # the bodies that came in parts, which alone can stall
+        # Only a body that comes in parts can stall.
+        self._uploads: dict[str, dict[HeldBody, None]] = {}
         self._bytes: Counter[str] = Counter()
 
     def charge(self, body: HeldBody, more: int, now: float, *, whole: bool = False) -> bool:
