@@ -28,8 +28,7 @@ class Candidate:
     def usual(self) -> int | None:
         """The context that it has until it grows. None until the server's default has been seen."""
         server_model = self.server_model
-        size = self.num_ctx or server_model.default_context
-        return size and server_model.contexts.capped(size)
+        return server_model.contexts.capped(self.num_ctx) if self.num_ctx else server_model.default_context
 
     @property
     def most(self) -> int:

@@ -40,7 +40,7 @@ class ContextFacts:
 
     def capped(self, size: int) -> int:
         """The context that Ollama really runs for this `num_ctx`."""
-        return min(size, self.trained or size)
+        return self.trained if self.trained and size > self.trained else size
 
     def spills(self, size: int) -> bool:
         return self.spills_at is not None and size >= self.spills_at

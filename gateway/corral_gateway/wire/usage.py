@@ -49,7 +49,9 @@ def with_digits(prompt: bytes, estimate: int) -> int:
     # The digits of attachments and of \uXXXX escapes are not text.
     if 2 * BYTES_PER_TOKEN * estimate < len(prompt):
         return estimate
-    digits = max(len(prompt) - len(prompt.translate(None, b"0123456789")) - 4 * prompt.count(b"\\u"), 0)
+    digits = len(prompt) - len(prompt.translate(None, b"0123456789"))
+    if b"\\" in prompt:
+        digits = max(digits - 4 * prompt.count(b"\\u"), 0)
     return estimate + digits - _tokens(digits)
 
 
