@@ -129,8 +129,7 @@ class Inference:
                 with run.deadline.waiting(timeouts_of(ticket.served_model).queue - ticket.waited):
                     if (lease := await self._dispatcher.lease(ticket)) is None:
                         raise failures.denial(ticket, run.failure)
-            if reserved:
-                self._admission.start(reserved)
+            self._admission.start(reserved)
             if (ticket.waited or run.attempts) and not ticket.background:
                 # A revocation finds only those that are in the queue at that moment.
                 if not self._keyring().still_allows(job.caller, job.request.model):
