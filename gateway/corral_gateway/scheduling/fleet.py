@@ -56,6 +56,10 @@ class Host:
     running: int = 0
 
     @property
+    def needs_probe(self) -> bool:
+        return self.loading is not None and self.room is None
+
+    @property
     def room(self) -> int | None:
         """How many more models fit, if that is known."""
         limit = self.config.max_loaded or self.fits

@@ -63,14 +63,14 @@ class Scheduler:
                     runner.detach()
         return host
 
-    def server_model(self, host: Host, weights: str, parallel: int) -> ServerModel:
+    def server_model(self, host: Host, weights: str, parallel: int | None) -> ServerModel:
         """Adds or updates a model on a server."""
         model = self._models.get(weights) or self._models.setdefault(weights, Model(weights))
         if (server_model := host.server_models.get(model)) is None:
             server_model = host.server_models[model] = ServerModel(
                 host, model, SpeedEstimate(model.speed_profile, host.speed_profile)
             )
-        server_model.parallel = parallel
+        server_model.parallel = parallel or 1
         if runner := host.runners.get(model):
             runner.measure()
         return server_model
@@ -111,6 +111,11 @@ class Scheduler:
         if follows_load and not host.config.max_loaded and host.config.loads:
             self._serve_all(now)  # another load may have waited for this probe
         return self._results(now)
+
+    def unloaded(self, server_model: ServerModel, now: float) -> None:
+        """Notes that a client has unloaded the model."""
+        if runner := server_model.host.runners.get(server_model.model):
+            runner.expires = now
 
     def warm(self, candidate: Candidate, now: float) -> list[Ticket]:
         """Loads the model there, if that is in nobody's way."""

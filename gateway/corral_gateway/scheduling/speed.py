@@ -17,6 +17,8 @@ class Timing:
     load: float | None = None
     prompt: float | None = None
     output: float | None = None
+    total: float | None = None  # with any wait inside the server
+    cached_share: float | None = None  # of the prompt, from a server that reports it
 
 
 class SpeedProfile:

@@ -103,6 +103,8 @@ class Lease:
     charge: Charge | None = None
     loads: bool = False  # it began the load, which has not been counted yet
     trial: bool = False  # it is the one request that a half-open breaker lets through
+    extra: bool = False  # it goes beyond the slots that are known, so it may wait inside the server
+    unloads: bool = False  # it was sent with a `keep_alive` of 0
     first_byte: float | None = None
 
     @property
@@ -127,6 +129,7 @@ class Ticket:
     background: bool = False  # a load that the scheduler placed by itself
     context: int = 0  # the tokens of context that it wants, for its prompt and a part of its answer
     tokens_after: float | None = None  # for a part of a batch: those of the parts that are yet to come
+    streams: bool = True
     # The scheduler sets the rest.
     arrived: float = 0.0
     output: float = 0.0
