@@ -1,1 +1,1 @@
-"""The scheduler and four baselines on simulated servers and a virtual clock."""
+"""The scheduler and its baselines on simulated servers and a virtual clock."""

@@ -1,72 +1,90 @@
-"""Prints the simulated fleet's results: python -m benchmarks.fleet [--plot FILE]"""
+"""Prints the simulated fleet's results: python -m benchmarks.fleet [--only NAME,...] [--traces DIRECTORY]"""
 
 import argparse
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from benchmarks.fleet.experiments import first_token_times, percentile, placement_cost, saturation
-from benchmarks.fleet.plot import draw
-from benchmarks.fleet.policies import BASELINES, Corral, LeastConnections
-from benchmarks.fleet.world import ONE_OFF, Scenario
+from benchmarks.fleet import reports, traces
+from benchmarks.fleet.caches import PROFILES
+from benchmarks.fleet.generator import REPORTED_SEEDS
+from benchmarks.fleet.policies import BASELINES
+from benchmarks.fleet.reports import Steady
+from benchmarks.fleet.scenario import Scenario
+from benchmarks.fleet.workloads import ONE_OFF, PREAMBLE
 
-SEEDS = (101, 102, 103)  # tuning uses those below 100
-LOADS = (0.3, 0.6, 0.85)
-POLICIES = {"Corral": Corral, **BASELINES}
-
-
-def many_models(workers: ProcessPoolExecutor, plot: Path | None) -> None:
-    scenario = Scenario()
-    limits = {
-        name: workers.submit(saturation, scenario, policy, SEEDS, 2.0) for name, policy in BASELINES.items()
-    }
-    best = max(limits, key=lambda name: limits[name].result())
-    limit = limits[best].result()
-    runs = {
-        name: [workers.submit(first_token_times, scenario, policy, load * limit, SEEDS) for load in LOADS]
-        for name, policy in POLICIES.items()
-    }
-    p95 = {name: [percentile(run.result(), 0.95) for run in row] for name, row in runs.items()}
-    print(f"Simulated. Queues grow without bound from {limit:.2f} new chats a second under {best}.\n")
-    _header("p95 first-token time")
-    for name, row in p95.items():
-        cells = [f"{mine:.1f} s ({mine / ours:.1f}x)" for mine, ours in zip(row, p95["Corral"], strict=True)]
-        print(f"| {name} | {' | '.join(cells)} |")
-    if plot:
-        plot.write_text(draw([f"{load:.0%} load" for load in LOADS], p95))
+STEADY_SEEDS = range(101, 104)  # tuning uses those below 100
+STEADY = {
+    "fleet": Steady("16 servers and 12 models", Scenario(), tuple(BASELINES), 2.0),
+    "one-model": Steady(
+        "one model and no shared prefixes",
+        Scenario(models=1, workloads=(ONE_OFF,)),
+        ("least connections",),
+        12.0,
+    ),
+    "preamble": Steady(
+        "one model, and a shared preamble with private suffixes",
+        Scenario(models=1, workloads=(PREAMBLE,)),
+        ("least connections", "longest prefix"),
+        20.0,
+    ),
+}
+EXPERIMENTS = (*STEADY, "sizes", "generated", "traces")
 
 
-def one_model(workers: ProcessPoolExecutor) -> None:
-    scenario = Scenario(models=1, workloads=(ONE_OFF,))
-    limit = saturation(scenario, LeastConnections, SEEDS, 12.0)
-    theirs, ours = (
-        [workers.submit(first_token_times, scenario, policy, load * limit, SEEDS) for load in LOADS]
-        for policy in (LeastConnections, Corral)
-    )
-    print(
-        f"\nSimulated, with one model and no shared prefixes. The limit is {limit:.1f} requests a second.\n"
-    )
-    _header("p95 first-token time")
-    base = [percentile(run.result(), 0.95) for run in theirs]
-    print(f"| least connections | {' | '.join(f'{seconds:.2f} s' for seconds in base)} |")
-    mine = [percentile(run.result(), 0.95) for run in ours]
-    print(f"| Corral | {' | '.join(f'{a:.2f} s ({a / b:.2f}x)' for a, b in zip(mine, base, strict=True))} |")
+def seed_range(text: str) -> range:
+    first, _, last = text.partition("-")
+    if not (seeds := range(int(first), int(last or first) + 1)):
+        raise ValueError(text)
+    return seeds
 
 
-def sizes() -> None:
-    small, large = (placement_cost(scale, SEEDS[0]) for scale in (1, 10))
-    print("\n| Servers, models, waiting | Scheduler CPU for each placement |\n|---|---|")
-    print(f"| 16, 12, 500 | {small * 1e6:.0f} µs |")
-    print(f"| 160, 120, 5,000 | {large * 1e6:.0f} µs ({large / small:.1f}x) |")
+def _arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.fleet")
+    add = parser.add_argument
+    add("--only", type=lambda text: text.split(","), help=f"some of {','.join(EXPERIMENTS)}")
+    add("--seeds", type=seed_range, metavar="A-B", help="in place of the reported seeds")
+    add("--case", type=int, metavar="SEED", help="print one generated case in detail, and nothing else")
+    add("--limit", type=float, help="the rate of full load, in place of the search for it")
+    add("--plot", type=Path, help="write the table of `fleet` as an SVG chart")
+    add("--traces", type=Path, help=f"one of {', '.join(traces.READERS)}, or a directory with them all")
+    add("--profile", choices=PROFILES, help="replay on this profile alone, and not on 0.24 and new")
+    add("--servers", type=int, help="replay on so many servers, in place of the search for a size")
+    args = parser.parse_args()
+    args.only = args.only or [name for name in EXPERIMENTS if name != "traces" or args.traces]
+    if unknown := [name for name in args.only if name not in EXPERIMENTS]:
+        parser.error(f"there is no experiment '{unknown[0]}'")
+    if args.limit and sum(name in STEADY for name in args.only) != 1:
+        parser.error(f"--limit needs --only with exactly one of {', '.join(STEADY)}")
+    if "traces" in args.only:
+        if args.traces is None:
+            parser.error("the replays need --traces")
+        args.traces = [args.traces / n for n in traces.READERS] if args.traces.is_dir() else [args.traces]
+        if bad := [path for path in args.traces if path.name not in traces.READERS or not path.is_file()]:
+            parser.error(f"{bad[0]} is missing, or is not one of {', '.join(traces.READERS)}")
+    return args
 
 
-def _header(title: str) -> None:
-    print(f"| {title} | {' | '.join(f'{load:.0%} load' for load in LOADS)} |\n|---|{'---|' * len(LOADS)}")
+def main() -> None:
+    args = _arguments()
+    if args.case is not None:
+        reports.one_case(args.case)
+        return
+    seeds = args.seeds or STEADY_SEEDS
+    with ProcessPoolExecutor() as workers:
+        for name in args.only:
+            if name in STEADY:
+                reports.steady(
+                    workers, STEADY[name], seeds, args.limit, args.plot if name == "fleet" else None
+                )
+            elif name == "sizes":
+                reports.sizes(seeds[0])
+            elif name == "generated":
+                reports.generated(workers, args.seeds or REPORTED_SEEDS)
+            else:
+                for path in args.traces:
+                    for profile in [args.profile] if args.profile else ["0.24", "new"]:
+                        reports.replay(workers, path, profile, args.servers)
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser()
-    parser.add_argument("--plot", type=Path, help="write the first table as an SVG chart")
-    with ProcessPoolExecutor() as pool:
-        many_models(pool, parser.parse_args().plot)
-        one_model(pool)
-    sizes()
+    main()

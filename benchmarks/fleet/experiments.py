@@ -3,8 +3,9 @@
 import statistics
 from collections.abc import Sequence
 
-from benchmarks.fleet.policies import Corral, Policy
-from benchmarks.fleet.world import Scenario, World
+from benchmarks.fleet.corral import Corral
+from benchmarks.fleet.policies import Policy
+from benchmarks.fleet.scenario import Fleet, Scenario
 
 WARM_UP = 300.0
 DURATION = 1200.0
@@ -15,15 +16,11 @@ def first_token_times(
 ) -> list[float]:
     times = []
     for seed in seeds:
-        world = World(scenario, policy, seed)
-        world.arrive(rate)
-        world.clock.run(DURATION)
-        times += world.first_token_times(since=WARM_UP)
+        fleet = Fleet(scenario, policy, seed)
+        fleet.arrive(rate)
+        fleet.clock.run(DURATION)
+        times += fleet.users.first_token_times(since=WARM_UP)
     return sorted(times)
-
-
-def percentile(times: Sequence[float], share: float) -> float:
-    return times[int(share * len(times))]
 
 
 def saturation(scenario: Scenario, policy: type[Policy], seeds: Sequence[int], highest: float) -> float:
@@ -38,24 +35,24 @@ def saturation(scenario: Scenario, policy: type[Policy], seeds: Sequence[int], h
 
 def _growth(scenario: Scenario, policy: type[Policy], rate: float, seed: int) -> float:
     """The share of new chats that only add to the queues, in the second half of a 40-minute run."""
-    world, waiting = World(scenario, policy, seed), []
-    world.arrive(rate)
+    fleet, waiting = Fleet(scenario, policy, seed), []
+    fleet.arrive(rate)
     moments = range(int(DURATION), int(2 * DURATION), 10)
     for moment in moments:
-        world.clock.run(moment)
-        waiting.append(world.waiting)
+        fleet.clock.run(moment)
+        waiting.append(fleet.users.waiting)
     return statistics.linear_regression(moments, waiting).slope / rate
 
 
 def placement_cost(scale: int, seed: int) -> float:
     """The scheduler's CPU seconds for each request placed, with 500 x `scale` requests kept waiting."""
-    world = World(Scenario(16 * scale, 12 * scale), Corral, seed)
-    corral = world.policy
+    fleet = Fleet(Scenario(16 * scale, 12 * scale), Corral, seed)
+    corral = fleet.policy
     assert isinstance(corral, Corral)
     for second in range(1, 151):
-        while world.waiting < 500 * scale:
-            world.start_chat()
-        world.clock.run(second)
+        while fleet.users.waiting < 500 * scale:
+            fleet.start_chat()
+        fleet.clock.run(second)
         if second == 60:
             corral.seconds, corral.placed = 0.0, 0
     return corral.seconds / corral.placed

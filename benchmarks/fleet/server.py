@@ -4,70 +4,103 @@ from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
+from benchmarks.fleet.caches import PROFILES, RamCache, Slot, SlotCache
 from benchmarks.fleet.clock import Clock
+from benchmarks.fleet.processor import Processor
+from benchmarks.fleet.prompts import Prompt, extended, length
 
 KEEP_ALIVE = 300.0
+WARM_LOAD = 0.02  # the `load_duration` of a request whose model is loaded
+EMBEDDER = "embedder"  # the model of this name has one slot, no cache, and reads faster
+_EMBEDDER_SPEED = 4
 
 
-@dataclass(eq=False)
+def _nothing() -> None:
+    pass
+
+
+@dataclass(eq=False, slots=True)
 class Request:
     model: str
-    chat: int  # the prompts of one chat extend each other, and share nothing with another's
-    prompt: int  # tokens
-    output: int
-    on_first_token: Callable[[], None] = lambda: None
-    on_done: Callable[[], None] = lambda: None
+    prompt: Prompt = ()  # empty in a call that only loads the model
+    output: int = 0  # tokens
+    chat: int = 0  # what a balancer would hash to keep a conversation on one server
+    streams: bool = True
+    unloads: bool = False  # its `keep_alive` is 0
+    on_first_token: Callable[[], None] = _nothing
+    on_done: Callable[[], None] = _nothing
+    tokens: int = field(init=False)  # in the prompt
     # Filled in by the server.
+    arrived: float = 0.0
     loaded: bool = False  # it caused a load
-    load_seconds: float = 0.0
     cached: int = 0
+    load_seconds: float = 0.0  # with any wait for a swap
     prompt_seconds: float = 0.0
     output_seconds: float = 0.0
+    total_seconds: float = 0.0  # only this has the wait for a slot
+
+    def __post_init__(self) -> None:
+        self.tokens = length(self.prompt)
 
 
-@dataclass(eq=False)
-class _Slot:
-    chat: int | None = None
-    tokens: int = 0
-    busy: bool = False
+@dataclass(frozen=True)
+class Machine:
+    """A server's hardware and settings."""
+
+    speed: float = 1.0  # at 1, a request alone reads 2,000 tokens a second and writes 50
+    parallel: int = 2
+    most_models: int = 2
+    slowdown: float = 0.0
+    profile: str = "0.24"
+
+    def reading(self, model: str, tokens: float) -> float:
+        return tokens / (2000 * self.speed * (_EMBEDDER_SPEED if model == EMBEDDER else 1))
+
+    def writing(self, tokens: float) -> float:
+        return tokens / (50 * self.speed)
+
+    def slots(self, model: str) -> int:
+        return 1 if model == EMBEDDER else self.parallel
 
 
 @dataclass(eq=False)
 class _Runner:
-    slots: list[_Slot]
+    slots: list[Slot]
+    cache: SlotCache
     waiting: deque[Request] = field(default_factory=deque)
     ready: bool = False
     users: int = 0
-    idle_since: float = 0.0
+    keep_alive: float = KEEP_ALIVE
+    expires: float = 0.0
 
 
-@dataclass(eq=False)
 class Server:
-    clock: Clock
-    load_seconds: Mapping[str, float]
-    read_rate: float = 2000
-    write_rate: float = 50
-    most_models: int = 2
-    parallel: int = 2
-    runners: dict[str, _Runner] = field(default_factory=dict)
-    pending: deque[Request] = field(default_factory=deque)  # requests that need a load
-    open_requests: int = 0
-    loads: int = 0
-    _loading: bool = False
-    _victim: str | None = None  # the busy model that a pending load waits for
+    def __init__(self, clock: Clock, load_seconds: Mapping[str, float], machine: Machine) -> None:
+        self.clock, self.load_seconds, self.machine = clock, load_seconds, machine
+        self.profile = PROFILES[machine.profile]
+        self.runners: dict[str, _Runner] = {}
+        self.pending: deque[Request] = deque()  # requests that need a load
+        self.open_requests = 0
+        self.loads = 0
+        self._processor = Processor(clock, machine.slowdown)
+        self._loading = False
+        self._victim: str | None = None  # the busy model that a pending load waits for
 
-    def loaded(self) -> list[str]:
-        """The loaded models. Like /api/ps, it leaves out one that is loading."""
+    def loaded(self) -> dict[str, float]:
+        """The loaded models, and when each expires. Like /api/ps, it leaves out one that is loading."""
         self._expire()
-        return [model for model, runner in self.runners.items() if runner.ready]
+        return {model: runner.expires for model, runner in self.runners.items() if runner.ready}
 
     def unload(self, model: str) -> None:
-        if model in self.runners and not self.runners[model].users:
-            del self.runners[model]
+        """Unloads the model, as soon as it is idle."""
+        if runner := self.runners.get(model):
+            runner.keep_alive, runner.expires = 0.0, self.clock.now
+            self._expire()
 
     def send(self, request: Request) -> None:
         self._expire()
         self.open_requests += 1
+        request.arrived = self.clock.now
         # A loaded model takes requests even while a swap waits for it, which can starve that swap.
         if request.model in self.runners:
             self._join(request)
@@ -77,66 +110,89 @@ class Server:
 
     def _expire(self) -> None:
         for model, runner in [*self.runners.items()]:
-            if self.clock.now > runner.idle_since + KEEP_ALIVE:
-                self.unload(model)
+            if not runner.users and self.clock.now >= runner.expires:
+                del self.runners[model]
 
     def _swap(self) -> None:
         while self.pending and not self._loading:
             if self.pending[0].model in self.runners:
                 self._join(self.pending.popleft())
-            elif len(self.runners) < self.most_models:
+            elif len(self.runners) < self.machine.most_models:
                 self._load(self.pending.popleft())
             else:
                 if self._victim not in self.runners:
-                    # The victim is an idle model first, then by its path: not the least recently used.
-                    self._victim = min(self.runners, key=lambda model: (self.runners[model].users > 0, model))
+                    self._victim = min(self.runners, key=self._eviction_order)
                 if self.runners[self._victim].users:
                     return
                 del self.runners[self._victim]
                 self._victim = None
 
+    def _eviction_order(self, model: str) -> tuple[bool, float, str]:
+        """An idle model goes first, then by keep-alive and path: not the least recently used."""
+        return self.runners[model].users > 0, self.runners[model].keep_alive, model
+
     def _load(self, request: Request) -> None:
-        runner = self.runners[request.model] = _Runner([_Slot() for _ in range(self.parallel)])
+        slots, kept = [Slot() for _ in range(self.machine.slots(request.model))], self.profile.kept_tokens
+        runner = self.runners[request.model] = _Runner(slots, RamCache(kept) if kept else SlotCache())
         self._loading, self._victim = True, None
         self.loads += 1
-        request.loaded, request.load_seconds = True, self.load_seconds[request.model]
+        request.loaded = True
         self._join(request)
 
         def ready() -> None:
-            runner.ready, self._loading = True, False
+            now = self.clock.now
+            runner.ready, runner.expires, self._loading = True, now + runner.keep_alive, False
+            for waiting in runner.waiting:
+                waiting.load_seconds = now - waiting.arrived
             self._run(runner)
             self._swap()
 
-        self.clock.after(request.load_seconds, ready)
+        self.clock.after(self.load_seconds[request.model], ready)
 
     def _join(self, request: Request) -> None:
         runner = self.runners[request.model]
         runner.users += 1
+        if request.unloads:  # later requests that set no `keep_alive` leave it so
+            runner.keep_alive = 0.0
+        request.load_seconds = self.clock.now - request.arrived
         runner.waiting.append(request)
         self._run(runner)
 
     def _run(self, runner: _Runner) -> None:
         while runner.ready and runner.waiting and (free := [slot for slot in runner.slots if not slot.busy]):
-            request = runner.waiting.popleft()
-            # The slot is the one with the longest match, and else the first free slot, whatever it holds.
-            self._start(runner, max(free, key=lambda slot: slot.chat == request.chat), request)
+            request, slot = runner.waiting.popleft(), free[0]
+            if request.prompt and request.model != EMBEDDER:
+                slot, cached = runner.cache.take(free, request.prompt, request.tokens)
+                request.cached = min(cached, request.tokens - 1)
+                slot.prompt = extended(request.prompt, request.output)
+                slot.tokens = request.tokens + request.output
+            self._start(runner, slot, request)
 
-    def _start(self, runner: _Runner, slot: _Slot, request: Request) -> None:
-        if request.prompt:
-            request.cached = min(slot.tokens, request.prompt - 1) if slot.chat == request.chat else 0
-            slot.chat, slot.tokens = request.chat, request.prompt + request.output
+    def _start(self, runner: _Runner, slot: Slot, request: Request) -> None:
+        clock, machine, began = self.clock, self.machine, self.clock.now + WARM_LOAD
         slot.busy = True
-        request.prompt_seconds = (request.prompt - request.cached) / self.read_rate
-        request.output_seconds = request.output / self.write_rate
+        request.load_seconds += WARM_LOAD
+
+        def read() -> None:
+            self._processor.run(machine.reading(request.model, request.tokens - request.cached), write)
+
+        def write() -> None:
+            request.prompt_seconds = clock.now - began
+            self._processor.run(machine.writing(request.output), done)
+            request.on_first_token()
 
         def done() -> None:
-            slot.busy = False
+            now = clock.now
+            request.output_seconds = now - began - request.prompt_seconds
+            request.total_seconds = now - request.arrived
+            slot.busy, slot.used_at = False, now
             runner.users -= 1
-            runner.idle_since = self.clock.now
+            if not runner.users:
+                runner.expires = now + runner.keep_alive
             self.open_requests -= 1
+            self._expire()
             self._run(runner)
             self._swap()
             request.on_done()
 
-        self.clock.after(request.prompt_seconds, lambda: request.on_first_token())
-        self.clock.after(request.prompt_seconds + request.output_seconds, done)
+        clock.after(WARM_LOAD, read)

@@ -8,7 +8,7 @@ import httpx
 import pytest
 
 from benchmarks.fleet.clock import Clock
-from benchmarks.fleet.server import Request, Server
+from benchmarks.fleet.server import Machine, Request, Server
 from tests.lab.ollama import Ollama
 from tests.lab.processes import wait_for
 
@@ -49,7 +49,7 @@ class Real:
 
 class Simulated:
     def __init__(self):
-        self.server = Server(Clock(), dict.fromkeys("012", 1.0), most_models=2, parallel=2)
+        self.server = Server(Clock(), dict.fromkeys("012", 1.0), Machine(most_models=2, parallel=2))
 
     def _run(self, request):
         self.server.send(request)
@@ -60,10 +60,10 @@ class Simulated:
         return sorted(map(int, self.server.loaded()))
 
     def use(self, rank):
-        return self._run(Request(str(rank), 0, 0, 0)).loaded
+        return self._run(Request(str(rank))).loaded
 
     def turn(self, chat, number):
-        return self._run(Request("0", chat, 7 * (4 + number), 1)).cached > 10
+        return self._run(Request("0", ((chat, 7 * (4 + number)),), 1)).cached > 10
 
 
 def _start(workdir, most_models):
@@ -99,9 +99,9 @@ def test_the_same_turns_find_their_prefix_cached(real):
 
 def test_a_request_for_the_loaded_model_overtakes_a_swap_that_waits(tmp_path):
     clock, simulated = Clock(), []
-    server = Server(clock, {"old": 1.0, "new": 1.0}, most_models=1)
+    server = Server(clock, {"old": 1.0, "new": 1.0}, Machine(most_models=1))
     for name, model, output in (("long", "old", 500), ("swap", "new", 1), ("late", "old", 1)):
-        server.send(Request(model, 0, 10, output, on_done=lambda name=name: simulated.append(name)))
+        server.send(Request(model, ((0, 10),), output, on_done=lambda name=name: simulated.append(name)))
         clock.run(clock.now + 2)
     clock.run(100)
 
