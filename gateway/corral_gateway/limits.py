@@ -16,6 +16,8 @@ REPEATED_NAME_CHARACTERS = 128
 BATCH_TEXTS = 100_000
 
 CONNECT_SECONDS = 5.0
+# How long requests wait for the /api/show of a model that is new or has changed.
+DETAILS_SECONDS = 5.0
 # Generate's last line holds every token id of the context.
 UPSTREAM_LINE_BYTES = 16 * MIB
 # A batch of 2,048 embeddings with 4,096 dimensions is about 100 MiB.

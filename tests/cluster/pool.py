@@ -22,6 +22,10 @@ def chat(model="chat", tokens=4, prompt="Tell a very long story about a horse.",
     return {"model": model, "messages": [{"role": "user", "content": prompt}], "options": options, **fields}
 
 
+def _digests(tags):
+    return {model["name"]: model["digest"] for model in tags.json()["models"]}
+
+
 class Pool:
     """The chart, two Ollama Pods as endpoint `ollama`, route `chat` to the model smol, and a client Pod."""
 
@@ -60,16 +64,27 @@ class Pool:
     def models(self):
         return {model["name"] for model in self.request("/api/tags").json()["models"]}
 
+    def wait_for_tags(self, is_right, what):
+        """Waits until each gateway's reply to /api/tags is right. The Service would ask only one."""
+
+        def agrees(pod):
+            url = f"http://{pod['status']['podIP']}:{CLIENT_PORT}/api/tags"
+            return is_right(self.client.request(url, key=self.key))
+
+        wait_for(lambda: all(map(agrees, self.pods("gateway"))), what, PATIENCE)
+
     def wait_until_listed(self, model):
         """Waits until every gateway has found the model."""
+        self.wait_for_tags(lambda tags: model in _digests(tags), f"the model {model}")
 
-        def listed(pod):
-            tags = self.client.request(
-                f"http://{pod['status']['podIP']}:{CLIENT_PORT}/api/tags", key=self.key
-            )
-            return any(found["name"] == model for found in tags.json()["models"])
-
-        wait_for(lambda: all(map(listed, self.pods("gateway"))), f"the model {model}", PATIENCE)
+    def create(self, model, base, **recipe):
+        """Creates or changes a model on each server, and waits until every gateway lists the new content."""
+        name, digests = f"{model}:latest", set()
+        for url in map(self.ollama.url, self.ollama.pods):
+            body = {"model": model, "from": base, "stream": False, **recipe}
+            assert self.client.request(f"{url}/api/create", body).ok
+            digests.add(_digests(self.client.request(f"{url}/api/tags"))[name])
+        self.wait_for_tags(lambda tags: _digests(tags).get(name) in digests, f"the new {model}")
 
     def pods(self, component):
         """The chart's Pods of one component, less those that are terminating."""

@@ -54,7 +54,7 @@ class Site(Pool):
         self.namespace.apply(manifests.endpoint("ollama", service=service, models=models))
 
     def scale_ollama(self, count):
-        """Returns once every server has the models, and every gateway knows that."""
+        """Returns once every server has the models, and every gateway lists them."""
         self.servers.kubectl("scale", "statefulset/ollama", f"--replicas={count}")
         self.servers.wait_for_rollout("statefulset/ollama")
         self.namespace.wait(f"jsonpath={{.status.readyServers}}={count}/{count}", "ollamaendpoint/ollama")

@@ -31,10 +31,7 @@ def test_editing_a_route_changes_answers_with_no_restart_and_cuts_no_stream(pool
         pool.namespace.apply(manifests.route("edited", model))
         pool.namespace.wait_for_condition("modelroute", "edited", "Programmed")
 
-    for pod in pool.ollama.pods:
-        variant = {"model": "smol-pirate", "from": "smol", "system": "You are a pirate.", "stream": False}
-        assert pool.client.request(f"{pool.ollama.url(pod)}/api/create", variant).ok
-    pool.wait_until_listed("smol-pirate:latest")
+    pool.create("smol-pirate", "smol", system="You are a pirate.")
     before, after = prompt_tokens("smol"), prompt_tokens("smol-pirate")
     assert before != after
     gateways = incarnations(pool)

@@ -20,9 +20,7 @@ def test_gateways_join_valkey_and_a_sidecar_chats_over_tls(pool, request, tmp_pa
     authority.write(tmp_path / "tls.crt", tmp_path / "tls.key", f"corral.{namespace.name}.svc")
     (tmp_path / "ca.crt").write_text(authority.pem)
     namespace.kubectl("create", "secret", "generic", "tls", f"--from-file={tmp_path}")
-    for url in map(pool.ollama.url, pool.ollama.pods):  # a chat has no options
-        brief = {"model": "smol", "from": "smol", "parameters": {"num_predict": 8}, "stream": False}
-        assert pool.client.request(f"{url}/api/create", brief).ok
+    pool.create("smol", "smol", parameters={"num_predict": 8})  # a chat has no options
     request.addfinalizer(lambda: namespace.helm("uninstall", "corral"))  # the webhook is cluster-wide
     namespace.install_chart({"tls": {"secretName": "tls"}, "sidecar": {"namespaces": [namespace.name]}})
 

@@ -68,13 +68,10 @@ def uninstall(namespace):
 @pytest.fixture(scope="module")
 def chats(pool):
     # A chat has no options, so the models themselves are made brief.
-    parameters = {"num_predict": 16, "temperature": 0}
-    for url in map(pool.ollama.url, pool.ollama.pods):
-        for model in ("smol", "smol-tools"):
-            brief = {"model": model, "from": model, "parameters": parameters, "stream": False}
-            assert pool.client.request(f"{url}/api/create", brief).ok
+    for model in ("smol", "smol-tools"):
+        pool.create(model, model, parameters={"num_predict": 16, "temperature": 0})
     chats = Chats(pool.client, URL, pool.key)
-    wait_for(lambda: chats.call("/v1/chat", {"input": "Hello"}).ok, "the changed models", PATIENCE)
+    wait_for(lambda: chats.call("/v1/chat", {"input": "Hello"}).ok, "the first chat", PATIENCE)
     return chats
 
 

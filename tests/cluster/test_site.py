@@ -35,13 +35,13 @@ def test_helm_test_passes_only_while_the_key_works(site):
     assert "Succeeded" in site.namespace.helm("test", "corral")
     site.namespace.kubectl("label", "secret/corral-default-key", "corral.dev/secret-")
     try:
-        wait_for(lambda: site.request("/api/tags").status == 401, "the key to be revoked", PATIENCE)
+        site.wait_for_tags(lambda tags: tags.status == 401, "the key to be revoked")
         with pytest.raises(CommandError, match="corral-test"):
             site.namespace.helm("test", "corral")
         assert "gave 401, not 200" in site.namespace.kubectl("logs", "corral-test")
     finally:
         site.namespace.kubectl("label", "secret/corral-default-key", "corral.dev/secret=api-key")
-        wait_for(lambda: site.request("/api/tags").ok, "the key to work again", PATIENCE)
+        site.wait_for_tags(lambda tags: tags.ok, "the key to work again")
 
 
 def test_the_ollama_command_in_a_labelled_job_chats_under_its_service_account(site):

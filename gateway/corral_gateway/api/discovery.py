@@ -72,7 +72,7 @@ def discovery_routes(inventory: Inventory, dispatcher: Dispatcher, settings: Set
         target, verbose = listings.representative(served_model), bool(get(fields, "verbose", bool))
         server, answer = target.server, target.model.show
         # The verbose form holds the whole vocabulary, too much to keep for every model.
-        if answer is None or (verbose and server.is_ollama):
+        if answer is None or target.model.show_is_old or (verbose and server.is_ollama):
             try:
                 async with aclosing(probe_for(server.endpoint, server.config)) as probe:
                     answer = await probe.show(target.model.name, verbose=verbose)

@@ -44,6 +44,11 @@ class ServedModel:
         return tuple(target for choice in self.choices for target in choice)
 
     @cached_property
+    def undescribed(self) -> tuple[Target, ...]:
+        """The targets whose details are missing or old."""
+        return tuple(target for target in self.targets if target.model.lacks_details)
+
+    @cached_property
     def servers(self) -> frozenset[LiveServer]:
         return frozenset(target.server for target in self.targets)
 

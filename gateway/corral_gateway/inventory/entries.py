@@ -21,13 +21,14 @@ def by_name(entries: Iterable[Entry]) -> dict[str, list[Entry]]:
 def stored_models(
     listed: Mapping[str, list[Entry]], earlier: Mapping[str, StoredModel]
 ) -> dict[str, StoredModel]:
-    """The models on disk. One whose content is as before keeps its details."""
+    """The models on disk. Each keeps its details, which are marked as old if its content has changed."""
     models = {}
     for name, entries in listed.items():
         if not is_derived(name):
             first, digests, known = entries[0], frozenset(map(_digest, entries)), earlier.get(name)
-            show = known.show if known and known.digests == digests else None
-            models[name] = StoredModel(first["name"], _digest(first), first, show, digests - {_digest(first)})
+            show, others = known.show if known else None, digests - {_digest(first)}
+            is_old = known is not None and (known.show_is_old or known.digests != digests)
+            models[name] = StoredModel(first["name"], _digest(first), first, show, others, is_old)
     return models
 
 

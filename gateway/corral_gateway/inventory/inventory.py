@@ -1,7 +1,7 @@
 """The servers of the current snapshot, their watchers, and the catalog made from them."""
 
 import asyncio
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from corral_gateway.access.keys import Caller
 from corral_gateway.errors import GatewayError, UnknownModel
@@ -89,6 +89,8 @@ class Inventory:
             ):
                 await self.first_probes()  # a server that has just joined may have it
                 served_model = self.lookup(model) or guessed_model(model, self.servers)
+            if served_model is not None and served_model.undescribed and await self.details([served_model]):
+                served_model = self.lookup(model)
             if served_model is not None:
                 return served_model
         try:
@@ -112,6 +114,20 @@ class Inventory:
         ]
         if rounds:
             await asyncio.wait(rounds)
+
+    async def details(self, served_models: Iterable[ServedModel]) -> bool:
+        """Waits briefly for the details that are being read. If it did wait, it returns True."""
+        reads = [
+            read
+            for served_model in served_models
+            for target in served_model.undescribed
+            if target.server.health != "down"
+            and (watcher := self.watcher_of(target.server))
+            and not (read := watcher.details_of(target.key)).done()
+        ]
+        if reads:
+            await asyncio.wait(reads)
+        return bool(reads)
 
     async def aclose(self) -> None:
         for task in self._tasks:

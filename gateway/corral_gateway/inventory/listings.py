@@ -23,7 +23,7 @@ def lowest_version(servers: Iterable[LiveServer]) -> str:
 def representative(served_model: ServedModel) -> Target:
     """The target that describes a served model: of its first backend, if possible up and with details."""
     return min(
-        served_model.choices[0], key=lambda target: (target.model.show is None, target.server.health != "up")
+        served_model.choices[0], key=lambda target: (target.model.lacks_details, target.server.health != "up")
     )
 
 

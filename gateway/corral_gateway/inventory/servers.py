@@ -35,6 +35,12 @@ class StoredModel:
     show: dict[str, Raw] | None  # None until the server has answered /api/show
     # From a server that lists the name once for each kind of runner. `digest` is the lowest of them all.
     other_digests: frozenset[str] = frozenset()
+    # The content has changed since `show`, which stands in until the server has answered again.
+    show_is_old: bool = False
+
+    @property
+    def lacks_details(self) -> bool:
+        return self.show is None or self.show_is_old
 
     @cached_property
     def digests(self) -> frozenset[str]:

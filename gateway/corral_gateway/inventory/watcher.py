@@ -11,6 +11,7 @@ from typing import Any
 from corral_gateway.inventory import entries
 from corral_gateway.inventory.derived import Leftovers, is_derived
 from corral_gateway.inventory.servers import LiveServer
+from corral_gateway.limits import DETAILS_SECONDS
 from corral_pool.probe import TIMEOUT, Entry, NoAnswer, ProbeFailed, ProbeRefused, probe_for
 
 log = logging.getLogger(__name__)
@@ -41,6 +42,8 @@ class Watcher:
         self._deleting: asyncio.Task[None] | None = None
         self._showing: asyncio.Task[None] | None = None
         self._show_again_at: dict[str, float] = {}
+        # By model, until its details have come. One that is done was waited for in vain.
+        self._awaited: dict[str, asyncio.Future[None]] = {}
         self.task = asyncio.create_task(self._run())
 
     def probe_now(self, *, listing: bool = True) -> asyncio.Future[None]:
@@ -52,6 +55,19 @@ class Watcher:
             self._list_at = 0.0
         self._wake.set()
         return asyncio.shield(self._next_round)
+
+    def details_of(self, name: str) -> asyncio.Future[None]:
+        """For a model that lacks details: has them read next. The future ends with that, or gives up.
+
+        All callers share it, so a server that does not answer holds requests up only once.
+        """
+        if (read := self._awaited.get(name)) is None:
+            loop = asyncio.get_running_loop()
+            read = self._awaited[name] = loop.create_future()
+            loop.call_later(DETAILS_SECONDS, _end, read)
+        if name in self._show_again_at:
+            _end(read)
+        return read
 
     def retire(self) -> None:
         """Stops probing once no call to the server is open, so that none hangs if it vanishes."""
@@ -79,7 +95,7 @@ class Watcher:
             await self.probe.aclose()
 
     async def _probe_once(self) -> None:
-        server = self.server
+        server, earlier = self.server, self._showing
         try:
             overdue = await self._query()
         except ProbeFailed as failure:
@@ -93,8 +109,8 @@ class Watcher:
         if overdue:
             self._wake.set()  # the next round tells a loading server from a frozen one
         self._changed(server, False)
-        if not _is_running(self._showing) and self._without_details():
-            self._showing = asyncio.create_task(self._show_models())
+        self._start_showing()
+        if self._showing and self._showing is not earlier:
             await asyncio.wait([self._showing], timeout=_SHOW_WAIT)
 
     async def _query(self) -> bool:
@@ -107,6 +123,7 @@ class Watcher:
                 server.version = await self.probe.version()
                 self._store_listing(entries.by_name(await self.probe.models()))
                 server.unlisted, server.api_root = False, self.probe.api_root
+                self._start_showing()  # requests may wait for that, and /api/ps can block
             elif self._missed_one or _is_running(self._asking):
                 await self.probe.ping()
             return await self._ask_what_is_loaded()
@@ -163,6 +180,7 @@ class Watcher:
         if models != self.server.models:
             self.server.models = models
             self._show_again_at.clear()
+            self._awaited = {name: read for name, read in self._awaited.items() if not read.done()}
             self._changed(self.server, True)
 
     def _without_details(self) -> list[str]:
@@ -170,23 +188,36 @@ class Watcher:
         return [
             name
             for name, model in self.server.models.items()
-            if model.show is None and self._show_again_at.get(name, now) <= now
+            if model.lacks_details and self._show_again_at.get(name, now) <= now
         ]
+
+    def _start_showing(self) -> None:
+        if not _is_running(self._showing) and self._without_details():
+            self._showing = asyncio.create_task(self._show_models())
 
     async def _show_models(self) -> None:
         """Reads each new model's /api/show, in its own task: a slow model does not make a server down."""
         server = self.server
         while pending := self._without_details():
-            name = pending[0]
+            name = next((name for name in pending if name in self._awaited), pending[0])
             model = server.models[name]
             try:
                 show = await self.probe.show(model.name)
             except ProbeFailed:
                 self._show_again_at[name] = time.monotonic() + _SHOW_BACKOFF
+                _end(self._awaited.get(name))
                 continue
             if server.models.get(name) == model:
-                server.models = server.models | {name: dataclasses.replace(model, show=show)}
+                model = dataclasses.replace(model, show=show, show_is_old=False)
+                server.models = server.models | {name: model}
+                self._show_again_at.pop(name, None)
                 self._changed(server, True)
+                _end(self._awaited.pop(name, None))
+
+
+def _end(read: asyncio.Future[None] | None) -> None:
+    if read is not None and not read.done():
+        read.set_result(None)
 
 
 def _is_running(task: asyncio.Task[Any] | None) -> bool:

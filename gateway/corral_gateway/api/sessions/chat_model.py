@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from corral_gateway.api.agent.completion import Completion, CompletionSink, OnText
-from corral_gateway.api.sessions.choice import default_model, is_embedder
+from corral_gateway.api.sessions.choice import declared_default, first_chat_model, is_embedder
 from corral_gateway.api.sessions.records import Message
 from corral_gateway.api.sessions.schemas import Usage
 from corral_gateway.errors import GatewayError, PromptTooLong
@@ -105,14 +105,16 @@ class ChatModels:
         inventory = self._inventory
         await inventory.first_probes()
         routes = inventory.snapshot.routes if inventory.snapshot else ()
+        if model := declared_default(routes, self._configured_default, exchange.caller):
+            return model
         served_models = inventory.served_models_for(exchange.caller)
-        if model := default_model(routes, self._configured_default, served_models, exchange.caller):
+        if await inventory.details(served_models):
+            served_models = inventory.served_models_for(exchange.caller)
+        if model := first_chat_model(served_models):
             return model
         if not any(server.health == "up" for server in inventory.servers):
             raise GatewayError(503, "no server of the pool can be reached", retry_after=2)
-        if any(
-            target.model.show is None for served_model in served_models for target in served_model.targets
-        ):
+        if any(served_model.undescribed for served_model in served_models):
             raise GatewayError(
                 503, "the servers have not yet said which of their models can chat", retry_after=2
             )

@@ -8,14 +8,14 @@ from corral_pool.names import model_key
 from corral_pool.snapshot import Route
 
 
-def default_model(
-    routes: Sequence[Route], configured: str | None, served_models: Iterable[ServedModel], caller: Caller
-) -> str | None:
-    """The caller's default chat model. It depends on neither load nor health, so it stays the same."""
+def declared_default(routes: Sequence[Route], configured: str | None, caller: Caller) -> str | None:
+    """The default that a route or the flag names, if the caller may use it."""
     named = [name for route in routes if route.default for name in route.names]
-    for name in filter(None, [*named, configured]):
-        if caller.may_use(model_key(name)):
-            return name
+    return next((name for name in [*named, configured] if name and caller.may_use(model_key(name))), None)
+
+
+def first_chat_model(served_models: Iterable[ServedModel]) -> str | None:
+    """The default where none is declared. It depends on neither load nor health, so it stays the same."""
     # Only Ollama says what its models can do, so those come first.
     ranked = [
         (not all(target.server.is_ollama for target in served_model.targets), served_model.name)
