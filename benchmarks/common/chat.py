@@ -1,4 +1,4 @@
-"""One streamed turn of a chat, as its client sees it."""
+"""One turn of a chat, as its client sees it."""
 
 import asyncio
 import json
@@ -6,6 +6,7 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
+from typing import Self
 
 import aiohttp
 
@@ -27,9 +28,15 @@ class Turn:
     tokens: int = 0
     error: str = ""
 
+    def completed(self) -> Self:
+        """The turn itself, for a benchmark in which none may fail."""
+        if self.outcome is not Outcome.COMPLETE:
+            raise RuntimeError(f"a turn ended as {self.outcome.value!r}: {self.error}")
+        return self
 
-def session() -> aiohttp.ClientSession:
-    return aiohttp.ClientSession(timeout=aiohttp.ClientTimeout())
+
+def session(headers: Mapping[str, str] | None = None) -> aiohttp.ClientSession:
+    return aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(), headers=headers)
 
 
 async def chat(
@@ -40,10 +47,11 @@ async def chat(
     tokens: int,
     patience: float,
     turn: Turn | None = None,
+    stream: bool = True,
 ) -> Turn:
     """Gives up `patience` seconds after it sent the request. Pass a `turn` to watch it being filled."""
     options = {"num_predict": tokens, "temperature": 0, "seed": 1}
-    body = {"model": model, "messages": messages, "options": options}
+    body = {"model": model, "messages": messages, "options": options, "stream": stream}
     turn, sent = turn or Turn(), time.perf_counter()
     try:
         async with asyncio.timeout(patience), client.post(f"{url}/api/chat", json=body) as response:

@@ -19,7 +19,7 @@ http {{
   access_log off;
   keepalive_requests 1000000;
   {temporary}
-  upstream pool {{ {balance} {servers} keepalive 256; keepalive_requests 1000000; }}
+  upstream pool {{ {servers} keepalive 256; keepalive_requests 1000000; }}
   server {{
     listen 127.0.0.1:{port} backlog=2048;
     location = /ready {{ return 200; }}
@@ -38,7 +38,7 @@ http {{
 
 
 class Nginx(Process):
-    def __init__(self, workdir: Path, servers: Sequence[str], least_conn: bool = False) -> None:
+    def __init__(self, workdir: Path, servers: Sequence[str]) -> None:
         self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         home = workdir / f"nginx-{self.port}"
@@ -49,7 +49,6 @@ class Nginx(Process):
             user=pwd.getpwuid(os.geteuid()).pw_name,
             group=grp.getgrgid(os.getegid()).gr_name,
             temporary=" ".join(f"{kind}_temp_path {kind};" for kind in kinds),
-            balance="least_conn;" if least_conn else "",
             servers=" ".join(f"server {url.removeprefix('http://')};" for url in servers),
         )
         (home / "nginx.conf").write_text(config + "error_log stderr;\n")

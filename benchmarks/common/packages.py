@@ -4,7 +4,11 @@ from pathlib import Path
 
 from tests.lab.tools import pypi_program
 
-REQUIREMENTS = {"vllm-router": "vllm-router==0.1.17", "litellm": "litellm[proxy]==1.108.0"}
+REQUIREMENTS = {
+    "vllm-router": "vllm-router==0.1.17",
+    "litellm": "litellm[proxy]==1.108.0",
+    "herd": "ollama-herd==0.11.4",
+}
 
 
 def command(name: str) -> Path:

@@ -1,5 +1,6 @@
 """Real Ollama servers, and Corral in front of them."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import httpx
 import psutil
 
 from tests.lab.corral import Gateway
+from tests.lab.ollama import Ollama
 from tests.lab.processes import Process, wait_for
 
 
@@ -30,8 +32,22 @@ def load(url: str, model: str) -> None:
     httpx.post(f"{url}/api/generate", json={"model": model}, timeout=120, trust_env=False).raise_for_status()
 
 
+def loaded(url: str) -> list[str]:
+    reply = httpx.get(f"{url}/api/ps", timeout=120, trust_env=False).raise_for_status()
+    return [model["name"] for model in reply.json()["models"]]
+
+
 def unload_all(url: str) -> None:
-    with httpx.Client(base_url=url, timeout=120, trust_env=False) as client:
-        for model in client.get("/api/ps").json()["models"]:
-            client.post("/api/generate", json={"model": model["name"], "keep_alive": 0}).raise_for_status()
-        wait_for(lambda: not client.get("/api/ps").json()["models"], f"{url} to unload its models")
+    for model in loaded(url):
+        body = {"model": model, "keep_alive": 0}
+        httpx.post(f"{url}/api/generate", json=body, timeout=120, trust_env=False).raise_for_status()
+    wait_for(lambda: not loaded(url), f"{url} to unload its models")
+
+
+def loads(server: Ollama) -> int:
+    """How often the server has loaded a model. It also starts runners with none, to look for GPUs."""
+    return len(re.findall(r'msg="starting runner" .* --model ', server.log()))
+
+
+def chats_served(server: Ollama) -> int:
+    return len(re.findall(r'POST +"/api/chat"', server.log()))

@@ -1,94 +1,81 @@
-"""Mean first-token time of follow-up turns on two real Ollama servers that each hold one model."""
+"""Mean first-token time of follow-up turns on two real Ollama servers that each hold one model.
 
-import asyncio
-from argparse import ArgumentParser
-from collections import defaultdict
-from collections.abc import Sequence
+Each contestant is started once, with servers of its own. They take turns, a round of all workloads at a time.
+"""
+
+import time
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from pathlib import Path
-from statistics import mean, median
 from tempfile import TemporaryDirectory
 
-from benchmarks.common.chat import Outcome, Turn, chat, session
+from benchmarks.common import packages
+from benchmarks.common.namespace import isolate
 from benchmarks.common.report import add_names, positive, print_table
-from benchmarks.common.servers import unload_all
-from benchmarks.pool.contestants import BEST, CONTESTANTS, Contestant
-from benchmarks.pool.workloads import MODELS, TOKENS, WORKLOADS, User
-from tests.lab.ollama import Ollama
-from tests.lab.tools import say
-
-YARDSTICKS = (BEST, "corral")
-
-
-async def converse(contestant: Contestant, urls: Sequence[str], number: int, user: User) -> list[Turn]:
-    messages = [{"role": "system", "content": user.system}]
-    turns = []
-    async with session() as client:
-        for index, (pause, question) in enumerate(user.turns):
-            await asyncio.sleep(pause)
-            messages.append({"role": "user", "content": question})
-            url = contestant.url(urls, number, index)
-            turn = await chat(client, url, user.model, messages, TOKENS, patience=300)
-            if turn.outcome is not Outcome.COMPLETE:
-                raise RuntimeError(f"a turn ended as {turn.outcome.value!r}: {turn.error}")
-            messages.append({"role": "assistant", "content": turn.text})
-            turns.append(turn)
-    return turns
+from benchmarks.pool.contestants import CONTESTANTS
+from benchmarks.pool.order import rounds
+from benchmarks.pool.pool import Pool
+from benchmarks.pool.results import Run, Step, tables
+from benchmarks.pool.workloads import WORKLOADS
+from tests.lab.models import store
+from tests.lab.tools import install, say
 
 
-async def follow_ups(contestant: Contestant, urls: Sequence[str], users: Sequence[User]) -> list[Turn]:
-    chats = await asyncio.gather(*(converse(contestant, urls, *user) for user in enumerate(users)))
-    return [turn for turns in chats for turn in turns[1:]]
-
-
-def run(contestant: Contestant, workdir: Path, servers: Sequence[str], users: Sequence[User]) -> list[Turn]:
-    for url in servers:
-        unload_all(url)
-    with ExitStack() as stack:
-        return asyncio.run(follow_ups(contestant, contestant.start(stack, workdir, servers), users))
-
-
-def main() -> None:
+def parse() -> Namespace:
     parser = ArgumentParser(prog="python -m benchmarks.pool", description=__doc__)
     add_names(parser, "--only", CONTESTANTS)
     add_names(parser, "--workload", WORKLOADS)
-    parser.add_argument("--runs", type=positive, default=3, help="each with its own seed (default: 3)")
+    parser.add_argument("--rounds", type=positive, default=2, help="each with new prompts (default: 2)")
     parser.add_argument("--follow-ups", type=positive, default=5, help="turns after the first (default: 5)")
-    options = parser.parse_args()
+    parser.add_argument("--seed", type=int, default=1, help="of the order and the users (default: 1)")
+    parser.add_argument("--unload", action="store_true", help="empty the servers before each run")
+    return parser.parse_args()
 
-    means: defaultdict[tuple[str, str], list[float]] = defaultdict(list)
-    short: defaultdict[tuple[str, str], int] = defaultdict(int)
-    with TemporaryDirectory() as folder, ExitStack() as stack:
-        workdir, settings = Path(folder), {"OLLAMA_MAX_LOADED_MODELS": "1"}
-        servers = [stack.enter_context(Ollama(workdir, settings, MODELS)).url for _ in range(2)]
-        for workload in options.workload:
-            for seed in range(options.runs):
-                users = WORKLOADS[workload].users(seed, 1 + options.follow_ups)
-                for name in options.only:
-                    turns = run(CONTESTANTS[name], workdir, servers, users)
-                    seconds = mean(turn.first_token for turn in turns if turn.first_token)
-                    means[workload, name].append(seconds)
-                    short[workload, name] += sum(turn.tokens < TOKENS for turn in turns)
-                    say(f"{workload}, run {seed + 1}, {name}: {seconds:.2f} s")
 
-    def row(workload: str, name: str) -> list[object]:
-        runs = means[workload, name]
-        yardsticks = (means.get((workload, other)) for other in YARDSTICKS)
-        ratios = [f"{median(runs) / median(other):.2f}" if other else "" for other in yardsticks]
-        each = ", ".join(f"{seconds:.2f}" for seconds in runs)
-        return [workload, name, f"{median(runs):.2f}", *ratios, each, short[workload, name]]
+def play(pools: Mapping[str, Pool], options: Namespace) -> Iterator[Step]:
+    """Yields a round's steps once every contestant has run it."""
+    before = "the start"
+    for number, order in enumerate(rounds(options.workload, options.rounds, options.seed), 1):
+        after = ["unloading"] * len(order) if options.unload else [before, *order[:-1]]
+        runs: dict[str, dict[str, Run]] = {workload: {} for workload in order}
+        for name, pool in pools.items():
+            for workload, previous in zip(order, after, strict=True):
+                if options.unload:
+                    pool.unload()
+                users = WORKLOADS[workload].users(
+                    f"{options.seed}-{number}-{workload}", 1 + options.follow_ups
+                )
+                began = time.monotonic()
+                run = runs[workload][name] = pool.run(users)
+                took = time.monotonic() - began
+                say(f"Round {number}, {name}, {workload} after {previous}: {run}; took {took:.0f} s")
+        yield from (Step(each, previous, runs[each]) for each, previous in zip(order, after, strict=True))
+        before = order[-1] if len(pools) == 1 else "a pause"
 
-    print_table(
-        [
-            "Workload",
-            "Placement",
-            "First token, s",
-            *(f"÷ {other}" for other in YARDSTICKS),
-            "Runs",
-            f"Turns under {TOKENS} tokens",
-        ],
-        [row(*key) for key in means],
-    )
+
+def main() -> None:
+    options = parse()
+    if any(CONTESTANTS[name].is_herd for name in options.only):
+        # Nothing can be downloaded inside the namespace.
+        store()
+        install("valkey")
+        packages.command("herd")
+        isolate()
+
+    steps: list[Step] = []
+    try:
+        with TemporaryDirectory() as folder, ExitStack() as stack:
+            pools = {}
+            for name in options.only:
+                say(f"Starting {name}")
+                (workdir := Path(folder, name)).mkdir()
+                pools[name] = Pool(stack, workdir, CONTESTANTS[name])
+            steps += play(pools, options)
+    finally:  # an interrupted benchmark still shows its whole rounds
+        for head, *rows in tables(steps) if steps else []:
+            print()
+            print_table(head, rows)
 
 
 if __name__ == "__main__":

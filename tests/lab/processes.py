@@ -91,7 +91,7 @@ def alive(processes: Sequence[psutil.Process]) -> list[psutil.Process]:
 
 def environment(extra: Mapping[str, str] | None = None) -> dict[str, str]:
     """Our environment, less the settings that would point a child at the user's own servers."""
-    ambient = ("CORRAL_", "OLLAMA_", "KUBECONFIG", "KUBERNETES_", "ETCD_", "HELM_")
+    ambient = ("CORRAL_", "OLLAMA_", "KUBECONFIG", "KUBERNETES_", "ETCD_", "HELM_", "FLEET_")
     kept = {name: value for name, value in os.environ.items() if not name.startswith(ambient)}
     no_proxy = ",".join(filter(None, ["127.0.0.1,localhost", kept.get("no_proxy") or kept.get("NO_PROXY")]))
     return {**kept, "no_proxy": no_proxy, "NO_PROXY": no_proxy, "PYTHONUNBUFFERED": "1", **(extra or {})}

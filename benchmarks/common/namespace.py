@@ -1,0 +1,32 @@
+"""A network namespace with loopback alone, for a peer that announces itself on every interface."""
+
+import fcntl
+import os
+import socket
+import struct
+import sys
+
+from tests.lab.processes import CommandError, run
+
+# The kept capabilities let the program bring loopback up, and hold only in the new namespaces.
+UNSHARE = ("unshare", "--net", "--map-current-user", "--keep-caps")
+_INSIDE = "BENCHMARK_IN_NAMESPACE"
+_SIOCSIFFLAGS, _IFF_UP = 0x8914, 1
+
+
+def require_loopback_only() -> None:
+    if others := [name for _, name in socket.if_nameindex() if name != "lo"]:
+        raise SystemExit(f"refusing to go on: loopback must be the only interface, but found {others[0]}")
+
+
+def isolate() -> None:
+    """Starts this program again in a new namespace, and returns only there. Download what it needs first."""
+    if _INSIDE not in os.environ:
+        try:
+            run([*UNSHARE, "true"])
+        except (CommandError, FileNotFoundError) as error:
+            raise SystemExit(f"cannot make a network namespace: {error}") from None
+        os.execvpe(UNSHARE[0], [*UNSHARE, sys.executable, *sys.orig_argv[1:]], {**os.environ, _INSIDE: "1"})
+    require_loopback_only()
+    with socket.socket() as handle:
+        fcntl.ioctl(handle, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _IFF_UP))
