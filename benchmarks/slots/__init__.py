@@ -1,0 +1,1 @@
+"""Throughput of one real Ollama server with slots that nobody declared."""
