@@ -62,9 +62,9 @@ class Endpoint(_Frozen):
             return {"authorization": clients_authorization}
         return {self.token_header: f"{self.token_scheme} {self.token}".lstrip()} if self.token else {}
 
-    def parallel_on(self, server: Server) -> int:
-        """How many requests for one model the server takes at once."""
-        return self.parallel or (32 if self.protocol == "OpenAI" else server.parallel or 1)
+    def parallel_on(self, server: Server) -> int | None:
+        """How many requests for one model the server takes at once. None if that must be learned."""
+        return self.parallel or (32 if self.protocol == "OpenAI" else server.parallel)
 
 
 class Requirement(_Frozen):

@@ -43,6 +43,7 @@ def test_a_request_stops_waiting_behind_an_answer_that_goes_on_and_on():
     second = bench.ask()
     assert where(second) is None
     bench.wait(20)
+    assert [bench.done(load, load=10) for load in bench.preloads] == ["b"]
     assert where(second) == "b"
 
 

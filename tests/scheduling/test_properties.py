@@ -166,7 +166,9 @@ class Chaos:
         hosts = self.scheduler.hosts.values()
         runners = [runner for host in hosts for runner in host.runners.values()]
         assert {slot for runner in runners for slot in runner.busy} == {t.lease.slot for t in self.running}
-        assert all(runner.idle_heads == Counter(s.prefix.head for s in runner.idle) for runner in runners)
+        assert all(
+            runner.idle_heads == Counter(s.prompt.prefix.head for s in runner.idle) for runner in runners
+        )
         assert sum(host.running for host in hosts) == len(self.running)
         assert set(self.scheduler.queues) == set(self.scheduler.queues.by_ticket) == set(self.waiting)
         assert self.scheduler.queues.lengths == Counter(ticket.plan.queue_name for ticket in self.waiting)

@@ -222,11 +222,11 @@ class Plans:
         )
 
     def _server_model(self, server: LiveServer, model: StoredModel | None) -> ServerModel:
-        parallel = math.ceil(server.endpoint.parallel_on(server.config) / self._coordinator.split)
-        if model and _has_one_slot(server, model):
-            parallel = 1
+        parallel = 1 if model and _has_one_slot(server, model) else server.endpoint.parallel_on(server.config)
         host = self._scheduler.hosts.get(server.title) or self.host(server)
-        server_model = self._scheduler.server_model(host, model.weights if model else UNLISTED, parallel)
+        server_model = self._scheduler.server_model(
+            host, model.weights if model else UNLISTED, parallel, self._coordinator.split
+        )
         server_model.contexts.trained = model.longest_context if model else None
         return server_model
 

@@ -1,30 +1,49 @@
-"""How much a model is asked for, and how much waiting that causes with a given number of slots."""
+"""How much a model is asked for, how much waiting that should cause, and how much its requests have lost."""
 
 import math
+from bisect import bisect_left
+from collections import deque
+from operator import itemgetter
 
 _MEMORY = 60.0
 _FULL = 0.9
+# The kinds of request, as flags. A front end's title and tag requests are plain, and continue nothing.
+STREAMS, CONTINUES = 1, 2
+_USUAL_RETURNS = (0.3, 0.7, 0.8, 0.8)  # by kind
+_PRIOR_WEIGHT = 5.0
+_REGRET_WINDOW = 300.0
+_REGRET_STEP = 0.2
+_time = itemgetter(0)
 
 
 class Demand:
-    """Moving averages of one model's requests: their rate, and their usual size."""
+    """Moving averages of one model's requests: their rate, their usual size, and how often a turn follows."""
 
-    __slots__ = ("_at", "_count", "_since", "output", "prompt", "returns")
+    __slots__ = ("_asked", "_at", "_continued", "_count", "_since", "output", "prompt")
 
     def __init__(self) -> None:
         self._count = self._at = self._since = 0.0
         # Of a usual request: the prompt tokens that were not cached, and the output tokens.
         self.prompt = 500.0
         self.output = 200.0
-        self.returns = 0.7  # the share of requests that continue an earlier one
+        self._asked, self._continued = [0.0] * 4, [0.0] * 4  # by kind
 
-    def asked(self, now: float, *, continues: bool) -> None:
+    def asked(self, now: float, kind: int, earlier_kind: int | None) -> None:
+        """Counts a request, and the kind of the one that it continues."""
         self._count *= math.exp((self._at - now) / _MEMORY) if self._count else 0.0
         if self._count < 0.05:
             self._since = now
         self._count += 1
         self._at = now
-        self.returns += 0.03 * (continues - self.returns)
+        self._asked[kind] = 0.98 * self._asked[kind] + 1
+        self._continued[kind] *= 0.98
+        if earlier_kind is not None:
+            self._continued[earlier_kind] += 1
+
+    def returns(self, kind: int) -> float:
+        """The chance that a later request continues one of this kind."""
+        continued = self._continued[kind] + _PRIOR_WEIGHT * _USUAL_RETURNS[kind]
+        return min(continued / (self._asked[kind] + _PRIOR_WEIGHT), 1.0)
 
     def served(self, prompt: float, output: float, weight: float) -> None:
         self.prompt += weight * (prompt - self.prompt)
@@ -36,6 +55,31 @@ class Demand:
             return 0.0
         watched = _MEMORY * (1 - math.exp((self._since - now - _MEMORY / 4) / _MEMORY))
         return self._count * math.exp((self._at - now) / _MEMORY) / watched
+
+
+class Regret:
+    """The seconds that a model's requests have lost for lack of one more runner, since its last load."""
+
+    __slots__ = ("_before", "_total")
+
+    def __init__(self) -> None:
+        self._total = 0.0
+        self._before: deque[tuple[float, float]] = deque()  # times of losses, each with the total before it
+
+    def add(self, seconds: float, now: float) -> None:
+        before = self._before
+        if not before or now > before[-1][0] + _REGRET_STEP:
+            before.append((now, self._total))
+            while before[0][0] < now - _REGRET_WINDOW:
+                before.popleft()
+        self._total += seconds
+
+    def since(self, moment: float, now: float) -> float:
+        at = bisect_left(self._before, max(moment, now - _REGRET_WINDOW), key=_time)
+        return self._total - self._before[at][1] if at < len(self._before) else 0.0
+
+    def clear(self) -> None:
+        self._before.clear()
 
 
 def queue_length(rate: float, capacity: float, slots: int) -> float:

@@ -12,6 +12,9 @@ AGEING = 10.0
 # A request for the loaded model may overtake a swap that is older by up to this many load times.
 _GROUPING = 3.0
 _MOST_FLOWS = 1024
+# Among one caller's requests, each second that one needs counts as arriving this much later, up to a limit.
+_DELAY_PER_SECOND = 4.0
+_LONGEST_DELAY = 30.0
 
 
 @dataclass(slots=True, eq=False)
@@ -84,6 +87,11 @@ class Waiter(Protocol):
     priority: int
     arrived: float
     flow: Flow | None
+
+
+def due_at(arrived: float, seconds: float) -> float:
+    """A request's place among its caller's: short ones first, but none passes one that is much older."""
+    return arrived + min(_DELAY_PER_SECOND * seconds, _LONGEST_DELAY)
 
 
 def rank(ticket: Waiter) -> float:

@@ -9,15 +9,17 @@ from typing import Protocol
 
 from corral_gateway.scheduling.breaker import Breaker
 from corral_gateway.scheduling.contexts import FIRST_STEP, ContextFacts
-from corral_gateway.scheduling.demand import Demand
+from corral_gateway.scheduling.demand import Demand, Regret
 from corral_gateway.scheduling.fairness import PriorityLevel, Waiter
-from corral_gateway.scheduling.prefix import NO_PREFIX, Prefix
-from corral_gateway.scheduling.speed import OUTPUT, PROMPT, SpeedEstimate, SpeedProfile
+from corral_gateway.scheduling.prefix import Prefix
+from corral_gateway.scheduling.prompt_cache import CacheSize, DisplacedPrompts, Prompt, Slot
+from corral_gateway.scheduling.slot_count import SlotCount
+from corral_gateway.scheduling.speed import OUTPUT, PROMPT, Slowdown, SpeedEstimate, SpeedProfile
 
 # The options, but for `num_ctx`, that Ollama fixes when it loads a model. Any change means a reload.
 LoadOptions = tuple[tuple[str, float], ...]
 
-USUAL_PAUSE = 20.0  # seconds between the turns of a chat
+_FEWEST_DISPLACED = 64  # tokens; a smaller loss is not tracked
 _number = attrgetter("number")
 
 
@@ -45,25 +47,38 @@ class Host:
     server_models: dict["Model", "ServerModel"] = field(default_factory=dict)
     breaker: Breaker = field(default_factory=Breaker)
     speed_profile: SpeedProfile = field(default_factory=lambda: SpeedProfile((1.0, 1.0, 1.0)))
+    slowdown: Slowdown = field(default_factory=Slowdown)
     loading: "Runner | None" = None
     changed_at: float = -math.inf  # when a load last began or ended; an older probe is out of date
     used_at: float = 0.0
     fits: int | None = None  # how many models it was last seen to hold when it evicted one
     fits_until: float = 0.0
     most_held: int = 0
+    after_load: int = 0  # how many models it holds if its last load evicted none that we did not pick
     seen_at: float = -math.inf  # when the last probe that counts was asked
     default_context: int | None = None
     running: int = 0
-
-    @property
-    def needs_probe(self) -> bool:
-        return self.loading is not None and self.room is None
+    _busy_seconds: float = 0.0
+    _counted_at: float = 0.0
 
     @property
     def room(self) -> int | None:
         """How many more models fit, if that is known."""
         limit = self.config.max_loaded or self.fits
         return None if limit is None else limit - len(self.runners)
+
+    @property
+    def may_be_full(self) -> bool:
+        """Whether nothing has shown yet if one more model fits."""
+        return self.room is None and len(self.runners) >= max(self.most_held, 1)
+
+    def busy_seconds(self, now: float) -> float:
+        """The time that its requests have run, summed."""
+        return self._busy_seconds + self.running * (now - self._counted_at)
+
+    def count_running(self, step: int, now: float) -> None:
+        self._busy_seconds, self._counted_at = self.busy_seconds(now), now
+        self.running += step
 
 
 @dataclass(slots=True, eq=False)
@@ -73,6 +88,7 @@ class Model:
     weights: str
     speed_profile: SpeedProfile = field(default_factory=SpeedProfile)
     demand: Demand = field(default_factory=Demand)
+    regret: Regret = field(default_factory=Regret)
     # Its runners, with and without a free slot.
     open: OrderedDict["Runner", None] = field(default_factory=OrderedDict)
     full: OrderedDict["Runner", None] = field(default_factory=OrderedDict)
@@ -81,8 +97,8 @@ class Model:
     waiting: int = 0
     served: int = 0
     levels: dict[int, PriorityLevel] = field(default_factory=dict)  # by priority
-    # The last checksum of recent prompts: where each ran, and when it ended.
-    recent: OrderedDict[int, tuple[Host, float]] = field(default_factory=OrderedDict)
+    # Recent prompts by their last checksums: where each ran, when it ended, and its kind and tokens.
+    recent: OrderedDict[int, tuple[Host, float, int, float]] = field(default_factory=OrderedDict)
 
 
 @dataclass(slots=True, eq=False)
@@ -92,12 +108,17 @@ class ServerModel:
     host: Host
     model: Model
     speed: SpeedEstimate
-    parallel: int = 1
+    slots: SlotCount = field(default_factory=SlotCount)
+    cache: CacheSize = field(default_factory=CacheSize)
     contexts: ContextFacts = field(default_factory=ContextFacts)
     breaker: Breaker = field(default_factory=Breaker)
     warm: bool = False  # its endpoint declares it warm
     # The options of clients that did not fit into memory here, and until when they go elsewhere.
     too_large: dict[LoadOptions, float] = field(default_factory=dict)
+
+    @property
+    def parallel(self) -> int:
+        return self.slots.count
 
     @property
     def default_context(self) -> int | None:
@@ -107,33 +128,9 @@ class ServerModel:
 
     def capacity(self) -> float:
         """The usual requests a second that one runner of it can serve."""
-        usual, speed = self.model.demand, self.speed
-        return self.parallel / (
-            usual.prompt * speed.seconds(PROMPT) + usual.output * speed.seconds(OUTPUT) + 1e-3
-        )
-
-
-@dataclass(slots=True, eq=False)
-class Slot:
-    """One of a runner's parallel slots, and the prompt that it has cached."""
-
-    number: int
-    prefix: Prefix = NO_PREFIX
-    tokens: float = 0.0  # cached: the last prompt and its answer
-    pause: float = USUAL_PAUSE  # seconds that this conversation waited before its last turn
-    began: float = 0.0
-    ends: float = 0.0  # when its request ended, or is expected to
-
-    def remaining(self, now: float) -> float:
-        """The seconds until it is likely to be free. The longer an answer overruns, the longer it goes on."""
-        return max(self.ends - now, 0.0) * 0.8 + 0.1 * (now - self.began) + 0.4 * max(now - self.ends, 0.0)
-
-    def cached(self, prefix: Prefix, tokens: float) -> float:
-        """How many of a prompt's tokens this slot holds."""
-        shared = prefix.shared(self.prefix)
-        if not shared:
-            return 0.0
-        return min(self.tokens, tokens) if shared == self.prefix.size else tokens * shared / prefix.size
+        usual, speed, parallel = self.model.demand, self.speed, self.parallel
+        alone = usual.prompt * speed.seconds(PROMPT) + usual.output * speed.seconds(OUTPUT) + 1e-3
+        return parallel / (alone * (1 + speed.slowdown * (parallel - 1)))
 
 
 class Claimant(Waiter, Protocol):
@@ -153,11 +150,15 @@ class Runner:
     idle_at: float  # when it last had no work
     loading_since: float | None = None
     expires: float = math.inf
+    unloads: bool = False  # a client has asked that it go as soon as it is idle
+    exposed: bool = False  # a load has begun beside it, and no probe has shown yet that it outlasted that
+    at_risk: bool = False  # and there may be no room for both
     unused: bool = False  # we loaded it, and no client has asked for it yet
     idle: list[Slot] = field(default_factory=list)
     # How many idle slots hold a prompt with each first block, so that a new prompt searches none of them.
     idle_heads: dict[int | None, int] = field(default_factory=dict)
     busy: dict[Slot, None] = field(default_factory=dict)
+    displaced: DisplacedPrompts = field(default_factory=DisplacedPrompts)
     claim: Claimant | None = None
     parallel: int = 0
     capacity: float = 0.0
@@ -176,6 +177,17 @@ class Runner:
     @property
     def is_grown(self) -> bool:
         return (self.size or 0) > (self.server_model.default_context or FIRST_STEP)
+
+    @property
+    def prompts_kept(self) -> int:
+        """How many prompts it is known to keep: one in each slot, and those displaced into its cache."""
+        displaced, kept = self.displaced, self.server_model.cache.least
+        return self.parallel + sum(displaced.depth(prompt) <= kept for prompt in displaced.prompts)
+
+    def may_try(self, now: float) -> bool:
+        """Whether it may get a request beyond its known slots."""
+        slots = self.server_model.slots
+        return slots.may_try(now) and len(self.busy) <= self.parallel + len(slots.trials)
 
     def note_needed(self, now: float) -> None:
         self.needed_at, self.is_unneeded = now, False
@@ -215,7 +227,10 @@ class Runner:
         """
         best, most = None, 0.0
         for slot in self.idle if prefix.chain and prefix.head in self.idle_heads else ():
-            if slot.prefix.head == prefix.head and (cached := slot.cached(prefix, tokens)) > most:
+            if (
+                slot.prompt.prefix.head == prefix.head
+                and (cached := slot.prompt.cached(prefix, tokens)) > most
+            ):
                 best, most = slot, cached
                 if cached >= tokens:
                     break
@@ -224,14 +239,33 @@ class Runner:
             best = self.idle[0]
         return best, most
 
+    def with_displaced(self, held: float, prefix: Prefix, tokens: float) -> float:
+        """The tokens that are likely to be cached, if a slot holds `held` and displaced prompts count too."""
+        if (prompt := self.displaced.longest_match(prefix)) is None:
+            return held
+        more = max(prompt.cached(prefix, tokens) - held, 0.0)
+        return held + more * self.server_model.cache.chance(self.displaced.depth(prompt))
+
+    def displace(self, prompt: Prompt, held: float) -> None:
+        """Notes that a slot's prompt gives way to one that shares `held` tokens with it."""
+        if prompt.prefix.chain and prompt.tokens - held >= max(_FEWEST_DISPLACED, prompt.tokens / 16):
+            self.displaced.add(prompt, self.server_model.cache)
+
+    def restore(self, slot: Slot, prompt: Prompt) -> None:
+        """Gives a slot its prompt back, as the request that was to displace it has read nothing."""
+        slot.prompt = prompt
+        if prompt in self.displaced.prompts:
+            self.displaced.remove(prompt)
+
     def acquire(self, slot: Slot | None) -> Slot:
         """Marks a free slot as busy. For None, it makes an empty one."""
         if slot is None:
-            slot = Slot(len(self.idle) + len(self.busy))
+            slot = Slot(len(self.idle) + len(self.busy), Prompt())
         else:
             self.idle.remove(slot)
-            if (others := self.idle_heads.pop(slot.prefix.head) - 1) > 0:
-                self.idle_heads[slot.prefix.head] = others
+            head = slot.prompt.prefix.head
+            if (others := self.idle_heads.pop(head) - 1) > 0:
+                self.idle_heads[head] = others
         self.busy[slot] = None
         if len(self.busy) == self.parallel:
             self._update_index()
@@ -239,13 +273,16 @@ class Runner:
 
     def release(self, slot: Slot, now: float) -> None:
         del self.busy[slot]
-        slot.ends = now
+        slot.prompt.ends, slot.first_byte = now, math.inf
         if len(self.idle) + len(self.busy) < self.parallel:
-            self.idle_heads[slot.prefix.head] = self.idle_heads.get(slot.prefix.head, 0) + 1
+            head = slot.prompt.prefix.head
+            self.idle_heads[head] = self.idle_heads.get(head, 0) + 1
             if self.server_model.host.config.loads:
                 insort(self.idle, slot, key=_number)
             else:
                 self.idle.append(slot)
+        elif slot.prompt not in self.displaced.prompts:  # a request that waited there takes its slot
+            self.displace(slot.prompt, 0.0)
         if not self.busy:
             self.idle_at = now
         if len(self.busy) == self.parallel - 1:
@@ -255,6 +292,7 @@ class Runner:
         """Empties the idle slots, after a reload."""
         self.idle.clear()
         self.idle_heads.clear()
+        self.displaced = DisplacedPrompts()
 
     def _update_index(self) -> None:
         """Lists the runner among its model's open runners or its full ones."""

@@ -1,35 +1,46 @@
-"""Granting and releasing slots, and updating speed estimates and circuit breakers from the result."""
+"""Granting and releasing slots, and updating circuit breakers from the result."""
 
 from collections.abc import Iterable
 
 from corral_gateway.scheduling.breaker import FAILURE_THRESHOLD
 from corral_gateway.scheduling.candidate import Candidate, note_no_memory
-from corral_gateway.scheduling.costs import ScoredCandidate, work
-from corral_gateway.scheduling.fairness import Charge
+from corral_gateway.scheduling.costs import OUTPUT_WEIGHT, ScoredCandidate, work
+from corral_gateway.scheduling.demand import CONTINUES, STREAMS
+from corral_gateway.scheduling.fairness import Charge, due_at
 from corral_gateway.scheduling.fleet import Host, Model, Runner, ServerModel
-from corral_gateway.scheduling.speed import LOAD, OUTPUT, PROMPT, Timing
+from corral_gateway.scheduling.prompt_cache import Prompt
+from corral_gateway.scheduling.speed import LOAD, OUTPUT, PROMPT
 from corral_gateway.scheduling.ticket import (
     NO_SERVER_FAULT,
     PEER,
     UNCONFIRMED,
     Ending,
     Lease,
+    Recall,
     Ticket,
     peer_ticket,
 )
 
-_RECENT_PROMPTS = 1024  # for each model
-_FEWEST_TOKENS = 32  # below this, a prompt's time is all overhead
+_RECENT_CHECKSUMS = 4096  # for each model
+# A client may rewrite the end of a prompt for the next turn, so earlier checksums are kept too.
+_KEPT_CHECKSUMS = slice(-1, -6, -4)
+_FEWEST_RECALLED = 64  # tokens
 
 
 def note_arrival(ticket: Ticket, model: Model, now: float) -> None:
     """Notes a new request, and finds the turn that it continues."""
     ticket.output = min(ticket.max_output, model.demand.output)
+    ticket.kind, earlier_kind = STREAMS if ticket.streams else 0, None
     for checksum in reversed(ticket.prefix.chain):
         if earlier := model.recent.get(checksum):
-            ticket.last_host, ticket.pause = earlier[0], max(now - earlier[1], 2.0)
+            ticket.last_host, ended, earlier_kind, tokens = earlier
+            ticket.pause, ticket.seen_before = max(now - ended, 2.0), min(tokens, ticket.tokens)
+            ticket.kind |= CONTINUES
             break
-    model.demand.asked(now, continues=ticket.last_host is not None)
+    model.demand.asked(now, ticket.kind, earlier_kind)
+    usual = model.speed_profile.values
+    reading = (ticket.tokens - ticket.seen_before) * usual[PROMPT]
+    ticket.due = due_at(now, reading + OUTPUT_WEIGHT * ticket.output * usual[OUTPUT])
 
 
 def grant(ticket: Ticket, scored: ScoredCandidate, now: float) -> Lease:
@@ -57,10 +68,12 @@ def grant(ticket: Ticket, scored: ScoredCandidate, now: float) -> Lease:
         ):
             runner.note_needed(now)
     slot = runner.acquire(scored.slot)
-    before = slot.prefix, slot.tokens, slot.pause
-    slot.prefix, slot.tokens, slot.pause = ticket.prefix, ticket.tokens + ticket.output, ticket.pause
-    slot.began, slot.ends = now, max(now, runner.ready_at) + work(ticket, server_model, scored.cached)
-    host.running += 1
+    before, others, slowed = slot.prompt, host.running, server_model.speed.slowdown * host.running
+    recall = _change_prompt(ticket, runner, before)
+    ends = max(now, runner.ready_at) + work(ticket, server_model, scored.cached) * (1 + slowed)
+    slot.began = now
+    slot.prompt = Prompt(ticket.prefix, ticket.tokens + ticket.output, ticket.pause, ticket.kind, ends)
+    host.count_running(1, now)
     runner.unused = ticket.background
     cold = runner.loading_since is not None
     reason = "cold load" if cold else "cached prefix" if 2 * scored.cached > ticket.tokens else "loaded"
@@ -73,14 +86,38 @@ def grant(ticket: Ticket, scored: ScoredCandidate, now: float) -> Lease:
         cold,
         ticket.tokens - scored.cached,
         before,
+        others,
+        host.busy_seconds(now),
         victim.server_model if victim else None,
         unload,
         num_ctx,
     )
-    lease.loads = cold and scored.runner is None
+    lease.loads, lease.recall = cold and scored.runner is None, recall
+    if scored.extra:
+        lease.extra = True
+        server_model.slots.trials.add(slot)
+    if not cold and (others or ticket.seen_before > scored.cached):
+        reread = max(ticket.seen_before - scored.cached, 0.0) * server_model.speed.seconds(PROMPT)
+        slower = slowed * work(ticket, server_model, scored.cached, OUTPUT_WEIGHT)
+        server_model.model.regret.add(reread + slower, now)
     if ticket.flow is not None:
-        lease.charge = Charge.make(ticket.flow, slot.ends - now, now)
+        lease.charge = Charge.make(ticket.flow, ends - now, now)
     return lease
+
+
+def _change_prompt(ticket: Ticket, runner: Runner, before: Prompt) -> Recall | None:
+    """Displaces a slot's prompt, and takes back the displaced one that holds more of the ticket's, if any."""
+    prefix, tokens, displaced, recall = ticket.prefix, ticket.tokens, runner.displaced, None
+    held = before.cached(prefix, tokens)
+    if (match := displaced.longest_match(prefix)) is not None:
+        cached = match.cached(prefix, tokens)
+        if cached - held >= max(_FEWEST_RECALLED, tokens / 8):
+            is_newest = match is displaced.prompts[-1]
+            recall = Recall(tokens - cached, tokens - held, displaced.depth(match), is_newest)
+        if cached > max(held, match.tokens / 2):
+            displaced.remove(match)
+    runner.displace(before, held)
+    return recall
 
 
 def begin_trials(lease: Lease, now: float) -> bool:
@@ -92,14 +129,18 @@ def begin_trials(lease: Lease, now: float) -> bool:
     return lease.trial
 
 
-def adopt(ticket: Ticket, candidate: Candidate, evicts: ServerModel | None, now: float) -> None:
+def adopt(
+    ticket: Ticket, candidate: Candidate, evicts: ServerModel | None, now: float, *, extra: bool
+) -> None:
     """Records a request that another gateway has sent. It runs, whatever we believed about the slots."""
     runners = candidate.server_model.host.runners
     runner = runners.get(candidate.server_model.model)
     note_arrival(ticket, candidate.server_model.model, now)
     ticket.output = ticket.max_output
     if runner is not None and (runner.busy or candidate.runs_on(runner)):
-        scored = ScoredCandidate(candidate, 0.0, 0.0, runner, *runner.slot_for(ticket.prefix, ticket.tokens))
+        slot, held = runner.slot_for(ticket.prefix, ticket.tokens)
+        cached = runner.with_displaced(held, ticket.prefix, ticket.tokens)
+        scored = ScoredCandidate(candidate, 0.0, 0.0, runner, slot, cached, extra=extra)
     else:
         victim = runner or (runners.get(evicts.model) if evicts else None)
         scored = ScoredCandidate(
@@ -118,7 +159,8 @@ def transfer_to_peer(ticket: Ticket) -> Ticket:
     placeholder = peer_ticket()
     lease = placeholder.lease = ticket.lease
     assert lease is not None
-    lease.slot.prefix, lease.slot.tokens, lease.slot.pause = lease.before
+    lease.runner.restore(lease.slot, lease.before)
+    lease.runner.server_model.slots.trials.discard(lease.slot)
     if lease.charge is not None:
         lease.charge.undo()
     ticket.lease = lease.charge = None
@@ -133,7 +175,11 @@ def _load(scored: ScoredCandidate, now: float) -> Runner:
             now, host.loading.ready_at if host.loading else now
         ) + server_model.speed.seconds(LOAD)
         runner.loading_since = host.changed_at = now
-        host.loading = runner
+        at_risk = host.may_be_full and scored.victim is None
+        for other in host.runners.values():
+            other.exposed, other.at_risk = True, other.at_risk or at_risk
+        host.loading, host.after_load = runner, len(host.runners) + 1
+    server_model.model.regret.clear()
     runner.attach()
     return runner
 
@@ -162,55 +208,31 @@ def release(ticket: Ticket, lease: Lease, ending: Ending, now: float) -> None:
     """Frees the lease's slot, and drops its runner if that is likely to be gone."""
     runner, server_model = lease.runner, lease.runner.server_model
     host, model = server_model.host, server_model.model
+    if ending is not Ending.DONE and ending not in NO_SERVER_FAULT:
+        lease.slot.prompt.tokens = 0.0
     runner.release(lease.slot, now)
     if lease.charge is not None:
         lease.charge.settle(now - lease.began)
-    host.running -= 1
+    host.count_running(-1, now)
+    server_model.slots.trials.discard(lease.slot)
+    runner.unloads |= lease.unloads
     host.used_at = now
     if ending is Ending.DONE:
         confirm_loaded(lease, now)
-        if chain := ticket.prefix.chain:
-            model.recent[chain[-1]] = host, now
-            model.recent.move_to_end(chain[-1])
-            if len(model.recent) > _RECENT_PROMPTS:
+        for checksum in ticket.prefix.chain[_KEPT_CHECKSUMS]:
+            model.recent[checksum] = host, now, ticket.kind, ticket.tokens
+            model.recent.move_to_end(checksum)
+            if len(model.recent) > _RECENT_CHECKSUMS:
                 model.recent.popitem(last=False)
-    elif ending not in NO_SERVER_FAULT:
-        lease.slot.tokens = 0.0
     # Ollama abandons a load when its caller goes. A host that is down adds no capacity.
     if not runner.busy and (
-        runner.loading_since is not None or ending in (Ending.CRASHED, Ending.TOO_LARGE) or not host.config.up
+        runner.loading_since is not None
+        or runner.unloads
+        or ending in (Ending.CRASHED, Ending.TOO_LARGE)
+        or not host.config.up
     ):
         runner.detach()
         host.changed_at = now
-
-
-def learn(ticket: Ticket, lease: Lease, output: int, timing: Timing, now: float) -> None:
-    """Updates the speed and demand estimates, from the server's own timings or else from the clock."""
-    model, speed = lease.runner.server_model.model, lease.runner.server_model.speed
-    load, prompt, writing = timing.load, timing.prompt, timing.output
-    if prompt is None and load is None:
-        reading = lease.uncached * speed.seconds(PROMPT)
-        if lease.first_byte is not None:
-            waited, writing = lease.first_byte - lease.began, now - lease.first_byte
-            load, prompt = (max(waited - reading, waited / 4), None) if lease.cold else (None, waited)
-        elif not output:
-            load, prompt = (now - lease.began, None) if lease.cold else (None, now - lease.began)
-        elif not lease.cold:
-            writing = max(now - lease.began - reading, (now - lease.began) / 4)
-    if load is not None and lease.cold:
-        speed.learn(LOAD, load, 1)
-    if prompt is not None and lease.uncached >= _FEWEST_TOKENS:
-        speed.learn(PROMPT, prompt, lease.uncached)
-    if writing is not None and output > 1:
-        speed.learn(OUTPUT, writing, output)
-    lease.slot.tokens = ticket.tokens + output
-    if not ticket.tokens or (timing.load is not None and timing.prompt is None):  # only a load
-        lease.slot.prefix, lease.slot.tokens, lease.slot.pause = lease.before
-    else:
-        model.served += 1
-        model.demand.served(lease.uncached, output, max(1 / model.served, 0.05))
-    if model.served < 64 or model.served % 8 == 0:
-        lease.runner.measure()
 
 
 def note_too_large(lease: Lease, hosts: Iterable[Host], now: float) -> float:

@@ -11,8 +11,8 @@ from corral_gateway.scheduling.leases import mark_loaded
 # What fits depends on the models' sizes, so a limit that we learned is tested again now and then.
 _FITS_FOR = 1800.0
 _DECAY_AFTER = 900.0
-# A model that goes within this time of a load was evicted by it.
-_EVICTION_WINDOW = 10.0
+# An idle runner that is still listed this long after a load could have evicted it is safe from that load.
+_EVICTS_WITHIN = 0.5
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,8 +37,14 @@ def reconcile(host: Host, seen: Mapping[ServerModel, LoadedModel], asked_at: flo
     is_loading = host.loading is not None and host.loading.server_model not in seen
     missing = [runner for runner in host.runners.values() if runner.server_model not in seen]
     evicted = sum(_is_missing(runner, asked_at, now) for runner in missing)
-    if evicted and (is_loading or (seen and asked_at < host.changed_at + _EVICTION_WINDOW)):
-        host.fits = host.most_held = len(seen) + is_loading
+    for runner in host.runners.values():
+        if host.loading is None:
+            runner.exposed = runner.at_risk = False
+        elif not runner.busy and asked_at > max(runner.idle_at, host.changed_at) + _EVICTS_WITHIN:
+            runner.at_risk = False
+    if evicted:
+        host.after_load -= evicted
+        host.fits = host.most_held = max(len(seen) + is_loading, host.after_load, 1)
         host.fits_until = now + _FITS_FOR
         latest = max(host.runners.values(), key=lambda runner: runner.ready_at, default=None)
         if latest and latest.num_ctx and latest.is_grown:
@@ -49,7 +55,7 @@ def reconcile(host: Host, seen: Mapping[ServerModel, LoadedModel], asked_at: flo
 
 
 def _is_missing(runner: Runner, asked_at: float, now: float) -> bool:
-    """Handles a runner that the probe did not list. Returns whether it went before it expired."""
+    """Handles a runner that the probe did not list. Returns whether a load has evicted it."""
     if runner.loading_since is not None or (not runner.busy and runner.idle_at > asked_at):
         return False
     if not runner.busy:
@@ -59,7 +65,7 @@ def _is_missing(runner: Runner, asked_at: float, now: float) -> bool:
         runner.loading_since = runner.ready_at = now
         runner.server_model.host.loading = runner
         runner.forget_caches()
-    return runner.expires > now
+    return runner.exposed and runner.expires > now and not runner.unloads
 
 
 def _is_present(server_model: ServerModel, loaded: LoadedModel, now: float) -> bool:

@@ -9,10 +9,10 @@ from corral_gateway.scheduling.costs import (
     OUTPUT_WEIGHT,
     Reservations,
     ScoredCandidate,
-    gain,
     score_load,
     score_loaded,
 )
+from corral_gateway.scheduling.eviction import preload_gain
 from corral_gateway.scheduling.fleet import Host, Runner
 from corral_gateway.scheduling.speed import LOAD, OUTPUT, PROMPT
 from corral_gateway.scheduling.ticket import Choices, Ticket, Tier
@@ -21,8 +21,6 @@ _SAMPLE = 8
 _FULL_SAMPLE = 4
 # A place that is within this share of a load time of the ideal ends the search.
 _GOOD_ENOUGH = 0.05
-# A load ahead of need must save this many times its own length in waiting.
-_PRELOAD_MARGIN = 4.0
 
 
 class Search:
@@ -87,22 +85,16 @@ class Search:
                 continue
             if best is None or scored.cost < best.cost:
                 best = scored
-            if scored.victim is not None and scored.victim.server_model.warm:
-                continue
             if (
                 has_runner
                 and runner is None
                 and not scored.wait
                 and server_model.model.slots
                 and _may_preload(candidate, now)
+                and (gained := preload_gain(server_model, scored.victim, scored.eviction_cost, now))
+                > most_gained
             ):
-                gained = (
-                    gain(server_model, scored.victim, now)
-                    - scored.eviction_cost
-                    - _PRELOAD_MARGIN * server_model.speed.seconds(LOAD)
-                )
-                if gained > most_gained:
-                    self.preload, most_gained = scored, gained
+                self.preload, most_gained = scored, gained
         return best
 
 
@@ -138,15 +130,9 @@ def rendezvous_host(tier: Tier, affinity: int) -> Host:
 
 
 def _may_preload(candidate: Candidate, now: float) -> bool:
-    """Whether a preload may go there: only if we know what it would evict, and it may fit."""
     host = candidate.server_model.host
-    is_known = host.room is not None or not host.runners
     return (
-        host.config.loads
-        and host.config.accepts_control
-        and host.loading is None
-        and is_known
-        and candidate.options_fit(now)
+        host.config.loads and host.config.accepts_control and not host.loading and candidate.options_fit(now)
     )
 
 

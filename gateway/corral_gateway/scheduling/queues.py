@@ -1,31 +1,38 @@
 """The queues of waiting requests, and the order in which they are served."""
 
 import heapq
-import itertools
 import math
-from collections import Counter, OrderedDict
+from bisect import bisect_left, insort
+from collections import Counter
 from collections.abc import Container, Iterable, Iterator
+from operator import attrgetter
 
 from corral_gateway.scheduling.fairness import AGEING, Flow, PriorityLevel, Waiter, rank
 from corral_gateway.scheduling.fleet import Model
 from corral_gateway.scheduling.speed import OUTPUT, PROMPT
 from corral_gateway.scheduling.ticket import Choices, Ticket
 
+_due = attrgetter("due")
+
 
 class WaitQueue:
-    """The waiting requests that have the same choices. Each caller's are oldest first."""
+    """The waiting requests that have the same choices. Each caller's are in the order of `due`."""
 
     __slots__ = ("by_flow", "choices", "length", "model")
 
     def __init__(self, choices: Choices) -> None:
         self.choices = choices
         self.model = choices.tiers[0].models[0]
-        self.by_flow: dict[Flow, OrderedDict[Ticket, None]] = {}
+        self.by_flow: dict[Flow, list[Ticket]] = {}
         self.length = 0
 
     @property
     def rank(self) -> float:
-        return min(rank(next(iter(tickets))) for tickets in self.by_flow.values())
+        return min(rank(tickets[0]) for tickets in self.by_flow.values())
+
+    def is_first(self, ticket: Ticket) -> bool:
+        """Whether it is the first of its caller's."""
+        return ticket.flow is not None and self.by_flow[ticket.flow][0] is ticket
 
 
 class Queues:
@@ -54,14 +61,7 @@ class Queues:
         )
         self.by_ticket[ticket] = queue
         flow = ticket.flow = level.join(ticket.caller)
-        tickets = queue.by_flow.setdefault(flow, OrderedDict())
-        is_newest = not tickets or next(reversed(tickets)).arrived <= ticket.arrived
-        # A retry keeps its place, which is near the front however long the queue is.
-        older = [] if is_newest else [*itertools.takewhile(lambda t: t.arrived <= ticket.arrived, tickets)]
-        tickets[ticket] = None
-        if not is_newest:
-            for other in (ticket, *reversed(older)):
-                tickets.move_to_end(other, last=False)
+        insort(queue.by_flow.setdefault(flow, []), ticket, key=_due)
         self._by_caller.setdefault(ticket.caller, {}).setdefault(ticket.plan.queue_name, {})[ticket] = None
         self._count(ticket, queue, flow, 1)
         return queue
@@ -72,8 +72,9 @@ class Queues:
             return
         ticket.flow = None
         self._count(ticket, queue, flow, -1)
-        del queue.by_flow[flow][ticket]
-        if not queue.by_flow[flow]:
+        tickets = queue.by_flow[flow]
+        del tickets[tickets.index(ticket, bisect_left(tickets, ticket.due, key=_due))]
+        if not tickets:
             del queue.by_flow[flow]
         by_name = self._by_caller[ticket.caller]
         del by_name[ticket.plan.queue_name][ticket]
@@ -117,14 +118,14 @@ def in_fair_order(queues: Iterable[WaitQueue], skipped: Container[WaitQueue]) ->
     oldest: dict[PriorityLevel, float] = {}
     least: dict[PriorityLevel, float] = {}
     for _, flow, tickets in flows:
-        arrived = next(iter(tickets)).arrived
+        arrived = tickets[0].arrived
         oldest[flow.level] = min(oldest.get(flow.level, arrived), arrived)
         least[flow.level] = min(least.get(flow.level, math.inf), flow.work + flow.running)
     heap = []
     for number, (queue, flow, tickets) in enumerate(flows):
         level, rest = flow.level, iter(tickets)
         first, due = next(rest), max(oldest[level], level.served_at) + AGEING * level.priority
-        heap.append((due, flow.work + flow.running - least[level], first.arrived, number, first, rest, queue))
+        heap.append((due, flow.work + flow.running - least[level], first.due, number, first, rest, queue))
     heapq.heapify(heap)
     while heap:
         due, lead, _, number, ticket, rest, queue = heapq.heappop(heap)
@@ -134,4 +135,4 @@ def in_fair_order(queues: Iterable[WaitQueue], skipped: Container[WaitQueue]) ->
         if (after := next(rest, None)) is not None:
             usual = queue.model.speed_profile.values
             lead += ticket.tokens * usual[PROMPT] + ticket.output * usual[OUTPUT]
-            heapq.heappush(heap, (due, lead, after.arrived, number, after, rest, queue))
+            heapq.heappush(heap, (due, lead, after.due, number, after, rest, queue))

@@ -6,93 +6,42 @@ which are marked `background` and ask for a load call.
 """
 
 import heapq
+import math
 from collections.abc import Callable, Iterable, Mapping
 from operator import attrgetter
 
-from corral_gateway.scheduling import leases
+from corral_gateway.scheduling import learning, leases
 from corral_gateway.scheduling.candidate import Candidate
 from corral_gateway.scheduling.choices import choices_for
 from corral_gateway.scheduling.costs import ScoredCandidate, work
 from corral_gateway.scheduling.fairness import rank
-from corral_gateway.scheduling.fleet import (
-    Host,
-    HostConfig,
-    Model,
-    Runner,
-    ServerModel,
-    drop_claim,
-    set_claim,
-)
+from corral_gateway.scheduling.fleet import Host, Runner, ServerModel, drop_claim, set_claim
 from corral_gateway.scheduling.loaded_models import LoadedModel, reconcile
 from corral_gateway.scheduling.placement import Search, first_free, rendezvous_host
 from corral_gateway.scheduling.prefix import NO_PREFIX
 from corral_gateway.scheduling.queues import Queues, WaitQueue, in_fair_order
-from corral_gateway.scheduling.speed import SpeedEstimate, Timing
+from corral_gateway.scheduling.registry import Registry
+from corral_gateway.scheduling.speed import Timing
 from corral_gateway.scheduling.ticket import Choices, Denial, Ending, Lease, Plan, Ticket, Tier, peer_ticket
 from corral_gateway.scheduling.warming import score_warm
 
 TICK = 0.25  # how often `tick` is due while requests wait
 _LOOKAHEAD = 6
+_MOST_REGRETTED = 4  # of a long queue, about as many as one more runner would take
 _FORGET_CALLERS_AFTER = 60.0
 _arrival = attrgetter("arrived")
 
 
-class Scheduler:
+class Scheduler(Registry):
     def __init__(self) -> None:
-        self.hosts: dict[str, Host] = {}
+        super().__init__()
         self.queues = Queues()
-        self._models: dict[str, Model] = {}
         self._epoch = 0
         self._reopen_at: list[float] = []  # a heap of the times at which breakers turn half open
         self._unschedulable: dict[WaitQueue, None] = {}  # queues with not even a slot to wait for
         self._decided: list[Ticket] = []
-        self._stale = False
 
     # The pool
-
-    def set_host(self, name: str, config: HostConfig) -> Host:
-        """Adds or updates a server. That takes effect at the next event, such as `replan`."""
-        if (host := self.hosts.get(name)) is None:
-            host = self.hosts[name] = Host(name, config)
-        if config != host.config:
-            if config.up and not host.config.up:
-                host.breaker.succeeded()  # the probes saw it go and come back
-            host.config, self._stale = config, True
-            for runner in [*host.runners.values()]:
-                if not (config.up or runner.busy):
-                    runner.detach()
-        return host
-
-    def server_model(self, host: Host, weights: str, parallel: int | None) -> ServerModel:
-        """Adds or updates a model on a server."""
-        model = self._models.get(weights) or self._models.setdefault(weights, Model(weights))
-        if (server_model := host.server_models.get(model)) is None:
-            server_model = host.server_models[model] = ServerModel(
-                host, model, SpeedEstimate(model.speed_profile, host.speed_profile)
-            )
-        server_model.parallel = parallel or 1
-        if runner := host.runners.get(model):
-            runner.measure()
-        return server_model
-
-    def find_server_model(self, host_name: str, weights: str) -> ServerModel | None:
-        host, model = self.hosts.get(host_name), self._models.get(weights)
-        return host.server_models.get(model) if host and model else None
-
-    def keep_only(self, names: Iterable[str], server_models: Iterable[ServerModel]) -> None:
-        """Forgets all other servers and models, but for those that are still running."""
-        kept_names, kept = set(names), set(server_models)
-        for name, host in [*self.hosts.items()]:
-            if name not in kept_names:
-                self.set_host(name, HostConfig(up=False))
-                if not host.running:
-                    del self.hosts[name]
-            host.server_models = {
-                model: server_model
-                for model, server_model in host.server_models.items()
-                if server_model in kept or model in host.runners
-            }
-        self._models = {model.weights: model for host in self.hosts.values() for model in host.server_models}
 
     def replan(self, plan_for: Callable[[Ticket], Plan], now: float) -> list[Ticket]:
         """Gives every waiting request its new plan, after a change of config."""
@@ -115,7 +64,10 @@ class Scheduler:
     def unloaded(self, server_model: ServerModel, now: float) -> None:
         """Notes that a client has unloaded the model."""
         if runner := server_model.host.runners.get(server_model.model):
-            runner.expires = now
+            runner.unloads = True
+            if not runner.busy:
+                runner.detach()
+                server_model.host.changed_at = now
 
     def warm(self, candidate: Candidate, now: float) -> list[Ticket]:
         """Loads the model there, if that is in nobody's way."""
@@ -150,6 +102,7 @@ class Scheduler:
         """Notes that the ticket's model is loaded, and with `answers` that its first byte has come."""
         if lease := ticket.lease:
             lease.first_byte = now if answers else None
+            lease.slot.first_byte = now if answers else math.inf
             leases.confirm_loaded(lease, now)
 
     def finish(
@@ -191,18 +144,35 @@ class Scheduler:
     def tick(self, now: float) -> list[Ticket]:
         """Looks at all waiting requests again, as their costs change with time."""
         self._requeue_if_stale(now)
+        runners = [runner for host in self.hosts.values() for runner in host.runners.values()]
+        for runner in runners:
+            if runner.server_model.slots.trials:
+                learning.count_streams(runner, now)
+        for model in self.queues.by_model:
+            if any(runner.loading_since is None for runner in model.full):
+                model.regret.add(TICK * min(model.waiting, _MOST_REGRETTED), now - TICK)
         self._serve_all(now)
         # A request that is past the lookahead never takes the idle runner it claimed, and blocks all others.
-        for runner in (runner for host in self.hosts.values() for runner in host.runners.values()):
+        for runner in runners:
             if runner.claim is not None and not runner.busy and runner.claim in self.queues.by_ticket:
                 drop_claim(runner.claim)
         return self._results(now)
 
     # Other gateways. Each of their tickets must be given to `finish` too.
 
-    def adopt(self, ticket: Ticket, candidate: Candidate, evicts: ServerModel | None, now: float) -> None:
-        """Records a request that another gateway is running."""
-        leases.adopt(ticket, candidate, evicts, now)
+    def adopt(
+        self,
+        ticket: Ticket,
+        candidate: Candidate,
+        evicts: ServerModel | None,
+        now: float,
+        slots: int = 1,
+        *,
+        extra: bool = False,
+    ) -> None:
+        """Records a request that another gateway is running. `slots` is how many that one has seen there."""
+        learning.take_slots(candidate.server_model, slots)
+        leases.adopt(ticket, candidate, evicts, now, extra=extra)
 
     def yield_to_peer(self, ticket: Ticket, now: float) -> tuple[Ticket, list[Ticket]]:
         """Queues a request again, as another gateway has taken its slot.
@@ -240,7 +210,7 @@ class Scheduler:
                 self._preload(search, ticket, choices, now)
                 return
         queue = self.queues.add(ticket, choices)
-        if queue.length <= _LOOKAHEAD or ticket.tried:
+        if queue.length <= _LOOKAHEAD or ticket.tried or queue.is_first(ticket):
             self._serve(self._competing(queue), now)
 
     def _competing(self, queue: WaitQueue) -> list[WaitQueue]:
@@ -318,8 +288,9 @@ class Scheduler:
         lease, ticket.lease = ticket.lease, None
         if lease is None:
             return None
+        learning.learn_slots(lease, timing, now)
         if timing is not None:
-            leases.learn(ticket, lease, output, timing, now)
+            learning.learn(ticket, lease, output, timing, now)
         leases.release(ticket, lease, ending, now)
         self._learn_from(lease, ending, now)
         return lease.runner

@@ -7,6 +7,8 @@ _GUESS = (1 / 1000, 1 / 40, 5.0)
 # A sample of this many tokens, or one load, has the full weight.
 _FULL_SAMPLE = (1000, 100, 1)
 _WEIGHT = 0.3
+_USUAL_SLOWDOWN = 0.3
+_MOST_SLOWDOWN = 1.2
 PROMPT, OUTPUT, LOAD = range(3)
 
 
@@ -38,13 +40,40 @@ class SpeedProfile:
         self.values[kind], self.known[kind] = max(value, 1e-9), True
 
 
+class Slowdown:
+    """The share by which each further request on a server lengthens the others."""
+
+    __slots__ = ("_effect", "_weight", "value")
+
+    def __init__(self) -> None:
+        self._effect = self._weight = 0.0
+        self.value = _USUAL_SLOWDOWN
+
+    def learn(self, others: float, usual_others: float, ratio: float) -> None:
+        """Takes a request that ran beside `others`, and took `ratio` times as long as is usual for a token.
+
+        It fits ratio = (1 + value * others) / (1 + value * usual_others), and forgets only as it learns.
+        """
+        change = others - usual_others
+        kept = 1 / (1 + 0.03 * change * change)
+        self._effect = kept * self._effect + change * (ratio - 1)
+        self._weight = kept * self._weight + change * (others - ratio * usual_others)
+        fitted = (self._effect + _USUAL_SLOWDOWN / 4) / (max(self._weight, 0.0) + 1 / 4)
+        self.value = min(max(fitted, 0.0), _MOST_SLOWDOWN)
+
+
 class SpeedEstimate:
-    """One model's speed on one server. Until it has run there, that is inferred from other pairs."""
+    """One model's speed on one server, alone. Until it has run there, that is inferred from other pairs."""
 
-    __slots__ = ("_host", "_model", "_own")
+    __slots__ = ("_host", "_model", "_own", "_slowdown", "_usual")
 
-    def __init__(self, model: SpeedProfile, host: SpeedProfile) -> None:
-        self._model, self._host, self._own = model, host, SpeedProfile()
+    def __init__(self, model: SpeedProfile, host: SpeedProfile, slowdown: Slowdown) -> None:
+        self._model, self._host, self._own, self._slowdown = model, host, SpeedProfile(), slowdown
+        self._usual: tuple[float, float] | None = None  # requests beside one, and its seconds for a token
+
+    @property
+    def slowdown(self) -> float:
+        return self._slowdown.value
 
     def seconds(self, kind: int) -> float:
         own = self._own
@@ -60,6 +89,16 @@ class SpeedEstimate:
         if model.known[kind]:
             host.learn(kind, value / model.values[kind], weight)
         model.learn(kind, value / host.values[kind], weight / 4)
+
+    def learn_output(self, seconds: float, tokens: int, others: float, *, is_steady: bool) -> None:
+        """Takes an answer that was written beside `others`. With `is_steady`, that number can be trusted."""
+        if is_steady and seconds > 0:
+            each = seconds / tokens
+            usual_others, usual = self._usual or (others, each)
+            each = min(each, 4 * usual)
+            self._slowdown.learn(others, usual_others, each / usual)
+            self._usual = usual_others + 0.2 * (others - usual_others), usual + 0.2 * (each - usual)
+        self.learn(OUTPUT, seconds / (1 + self.slowdown * others), tokens)
 
     def decay(self) -> None:
         """Moves the estimate halfway to the model's usual speed, so that no server is shunned for good."""

@@ -2,11 +2,13 @@
 
 import enum
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from corral_gateway.scheduling.candidate import Candidate
 from corral_gateway.scheduling.fairness import Charge, Flow
-from corral_gateway.scheduling.fleet import USUAL_PAUSE, Host, Model, Runner, ServerModel, Slot
+from corral_gateway.scheduling.fleet import Host, Model, Runner, ServerModel
 from corral_gateway.scheduling.prefix import NO_PREFIX, Prefix
+from corral_gateway.scheduling.prompt_cache import USUAL_PAUSE, Prompt, Slot
 from corral_pool.snapshot import DEFAULT_QUEUE_LENGTH
 
 PEER = "(peer)"  # the caller of another gateway's requests
@@ -85,6 +87,15 @@ class Denial(enum.Enum):
     REVOKED = enum.auto()
 
 
+class Recall(NamedTuple):
+    """A displaced prompt that a request could use, which will show whether its server has kept it."""
+
+    read_if_kept: float  # tokens
+    read_if_lost: float
+    depth: float
+    is_newest: bool
+
+
 @dataclass(slots=True, eq=False)
 class Lease:
     """A slot, held until the ticket ends."""
@@ -95,12 +106,15 @@ class Lease:
     began: float
     reason: str
     cold: bool
-    uncached: float  # prompt tokens that the slot did not hold
-    before: tuple[Prefix, float, float]  # what the slot held
+    uncached: float  # prompt tokens that the server was not expected to hold
+    before: Prompt  # what the slot held
+    others: int  # requests that ran on the server when it began
+    busy_seconds: float  # the server's, when it began
     evicts: ServerModel | None = None
     unload: ServerModel | None = None  # `evicts`, if we must unload it lest the server evict another
     num_ctx: int | None = None  # what the request must ask for; None for the server's default
     charge: Charge | None = None
+    recall: Recall | None = None
     loads: bool = False  # it began the load, which has not been counted yet
     trial: bool = False  # it is the one request that a half-open breaker lets through
     extra: bool = False  # it goes beyond the slots that are known, so it may wait inside the server
@@ -132,7 +146,10 @@ class Ticket:
     streams: bool = True
     # The scheduler sets the rest.
     arrived: float = 0.0
+    due: float = 0.0  # its place among its caller's requests
     output: float = 0.0
+    kind: int = 0
+    seen_before: float = 0.0  # tokens of the turn that it continues
     pause: float = USUAL_PAUSE
     last_host: Host | None = None  # of the conversation's previous turn
     affinity_host: Host | None = None  # where `affinity` points

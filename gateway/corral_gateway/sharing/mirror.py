@@ -66,22 +66,23 @@ class PeerMirror:
         ticket = peer.tickets[slot.id] = peer_ticket(
             Prefix.known(slot.prefix_chain, slot.prefix_size), slot.tokens, slot.output
         )
+        ticket.streams = slot.streams
         evicts = self._scheduler.find_server_model(slot.server_model[0], slot.evicts) if slot.evicts else None
         options = dict(slot.load_options)
         num_ctx = int(options.pop("num_ctx", 0)) or None
-        self._scheduler.adopt(
-            ticket, Candidate(server_model, (*options.items(),), num_ctx, fixed=True), evicts, now
-        )
+        candidate = Candidate(server_model, (*options.items(),), num_ctx, fixed=True)
+        self._scheduler.adopt(ticket, candidate, evicts, now, slot.slots, extra=slot.extra)
         self.changed.add(server_model)
 
     def _release(self, peer: _Peer, slot: SlotReleased, now: float) -> None:
         if (ticket := peer.tickets.pop(slot.id, None)) and ticket.lease:
             self.changed.add(ticket.lease.candidate.server_model)
+            ticket.lease.unloads = slot.unloads
             if slot.first_byte_after is not None:
                 ticket.lease.first_byte = min(ticket.lease.began + slot.first_byte_after, now)
             ending, timing = (
                 Ending.DONE if slot.done else Ending.NEUTRAL,
-                Timing(*slot.timing) if slot.timing else None,
+                Timing(*slot.timing, slot.total, slot.cached_share) if slot.timing else None,
             )
             self.decided += self._scheduler.finish(ticket, ending, now, slot.output, timing)
 

@@ -21,6 +21,9 @@ class SlotAcquired(msgspec.Struct, array_like=True):
     tokens: float
     output: float
     evicts: str | None
+    streams: bool = True
+    slots: int = 1  # how many the sender has seen that model use there
+    extra: bool = False  # it tries one more
 
 
 class SlotReleased(msgspec.Struct, array_like=True):
@@ -31,6 +34,9 @@ class SlotReleased(msgspec.Struct, array_like=True):
     output: int = 0
     timing: tuple[float | None, float | None, float | None] | None = None
     first_byte_after: float | None = None
+    total: float | None = None
+    cached_share: float | None = None
+    unloads: bool = False
 
 
 class SwapClaim(msgspec.Struct, array_like=True):

@@ -50,6 +50,9 @@ class Slots:
             ticket.tokens,
             ticket.output,
             lease.evicts.model.weights if lease.evicts else None,
+            ticket.streams,
+            server_model.slots.seen,
+            lease.extra,
         )
         request = self.requests[ticket] = SlotRequest(
             server_model, message, asyncio.get_running_loop().create_future(), lease.cold
@@ -82,8 +85,11 @@ class Slots:
             times = (timing.load, timing.prompt, timing.output) if timing else None
             lease = ticket.lease
             first_byte = lease.first_byte - lease.began if lease and lease.first_byte else None
-            done = ending is Ending.DONE
-            self.released.append(SlotReleased(request.message.id, done, output, times, first_byte))
+            released = SlotReleased(request.message.id, ending is Ending.DONE, output, times, first_byte)
+            if timing and lease:
+                released.total, released.cached_share = timing.total, timing.cached_share
+                released.unloads = lease.unloads
+            self.released.append(released)
             self.mark_changed(request.server_model)
         return request.held
 

@@ -1,0 +1,116 @@
+"""How many requests for one model a server runs at once. No API tells, so it is found by trying."""
+
+import math
+from collections import deque
+from collections.abc import Iterable
+
+from corral_gateway.scheduling.prompt_cache import Slot
+
+_MOST = 256
+_PAUSE_AFTER_WAIT = 30.0
+_LONGEST_PAUSE = 600.0
+_WAITS_TO_LOWER = 3
+
+
+class SlotCount:
+    """A declared number of slots, or else the most requests that were seen to overlap.
+
+    A request beyond that number is a trial. If the server has no slot for it, it only waits there.
+    """
+
+    __slots__ = (
+        "_pause",
+        "_peak",
+        "_spans",
+        "_tried_at",
+        "_waits",
+        "declared",
+        "is_own",
+        "seen",
+        "split",
+        "trials",
+        "try_at",
+    )
+
+    def __init__(self) -> None:
+        self.declared: int | None = None
+        self.split = 1  # how many gateways divide the slots without talking
+        self.seen = 1
+        self.is_own = False  # until then it follows the server's other models
+        self.trials: set[Slot] = set()
+        self.try_at = self._tried_at = -math.inf
+        self._pause = 0.5
+        self._spans: deque[tuple[float, float]] = deque()  # in which recent requests were surely at work
+        self._waits = self._peak = 0  # requests that waited in a slot we believed in, and the overlap since
+
+    @property
+    def count(self) -> int:
+        """The slots that this gateway may fill."""
+        return math.ceil((self.declared or self.seen) / self.split)
+
+    @property
+    def is_learned(self) -> bool:
+        return self.declared is None and self.split == 1
+
+    def may_try(self, now: float) -> bool:
+        """Whether one more request may be sent. Large counts are tried a quarter at a time."""
+        return (
+            now >= self.try_at
+            and self.is_learned
+            and len(self.trials) < min(max(1, self.seen // 4), _MOST - self.seen)
+        )
+
+    def was_tried(self, since: float) -> bool:
+        """Whether a trial has been under way since then."""
+        return bool(self.trials) or since <= self._tried_at
+
+    def note_overlap(self, count: int) -> None:
+        self._peak = max(self._peak, count)
+        if count >= self.seen:
+            self._waits = 0
+        if count > self.seen:
+            self.seen, self.is_own, self.try_at, self._pause = min(count, _MOST), True, -math.inf, 0.5
+            self.trials.clear()
+
+    def note_span(self, start: float, end: float) -> None:
+        """Takes the time for which a finished request was at work, which also serves for plain replies."""
+        spans = self._spans
+        spans.append((start, end))
+        while len(spans) > 3 * self.seen + 3:
+            spans.popleft()
+        if self._waits or self.was_tried(start):
+            self.note_overlap(_most_at_once(span for span in spans if span[1] > start))
+
+    def note_end(self, slot: Slot, now: float, *, waited: bool) -> None:
+        """Takes the end of a request, and whether it had to wait inside the server."""
+        if slot in self.trials:
+            self.trials.remove(slot)
+            # One that neither waited nor overlapped came just as a slot was freed, and says little.
+            pause = max(4 * self._pause, _PAUSE_AFTER_WAIT) if waited else 2 * self._pause
+            self._pause, self._tried_at = min(pause, _LONGEST_PAUSE), now
+            self.try_at, self.is_own = now + self._pause, self.is_own or waited
+        elif waited and self.seen > 1 and not self.was_tried(slot.began):
+            self._peak = self._peak if self._waits else 1
+            self._waits += 1
+            if self._waits >= _WAITS_TO_LOWER:
+                self.seen, self.is_own, self._waits = self._peak, True, 0
+                self.try_at = now + _PAUSE_AFTER_WAIT
+
+    def follow(self, other: "SlotCount") -> None:
+        """Takes the count of another model on this server, as OLLAMA_NUM_PARALLEL holds for all."""
+        if other.is_own and not self.is_own:
+            if other.seen > self.seen:
+                self.trials.clear()
+            self.seen, self.try_at, self._pause = other.seen, other.try_at, other._pause
+
+    def try_again(self) -> None:
+        """Ends the pause between trials, as a server that was down may have other settings now."""
+        self.try_at, self._pause = -math.inf, 0.5
+
+
+def _most_at_once(spans: Iterable[tuple[float, float]]) -> int:
+    most = count = 0
+    for _, step in sorted(edge for start, end in spans for edge in ((start, 1), (end, -1))):
+        count += step
+        most = max(most, count)
+    return most
