@@ -122,8 +122,6 @@ class Corral(Policy):
                 probe_after_load()
             lease.unloads, timing = request.unloads, _timing(request, server)
             self._event(lambda now: self.scheduler.finish(ticket, Ending.DONE, now, request.output, timing))
-            if host.needs_probe:
-                self._probe_soon(number)
             on_done()
 
         request.on_first_token, request.on_done = first_token, done

@@ -155,6 +155,7 @@ def test_a_failing_model_is_avoided_then_tried_once_then_trusted():
         assert (ticket.lease.reason, bench.done(ticket)) == ("failover", "b")
     assert bench.done(bench.ask(plan)) == "b"
     assert bench.done(bench.ask(bench.plan("other", priorities={"b": 1}))) == "a"
+    bench.sees("a", "m", "other")
     bench.wait(3)
     trial, next_one = bench.ask(plan), bench.ask(plan)
     assert (where(next_one), bench.done(trial)) == ("b", "a")
