@@ -1,12 +1,13 @@
 """The fake's 0.24 profile sends what real Ollama sends, and loads, cuts and shifts when that does."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
 
 from tests.gateway.pools import HELLO
-from tests.lab.fake_ollama import FakeOllama, Runners, Script
+from tests.lab.fake_ollama import FakeOllama, Runners, Script, Slots
 from tests.lab.ollama import Ollama
 from tests.lab.processes import wait_for
 
@@ -55,7 +56,7 @@ def wire(server, path, body):
 @pytest.fixture(scope="module")
 def twin(ollama):
     httpx.post(f"{ollama.url}/api/generate", json={"model": "smol"}, timeout=120, trust_env=False)
-    with FakeOllama(models=MODELS, loaded=["smol:latest"], profile="0.24") as fake:
+    with FakeOllama(models=MODELS, loaded=["smol:latest"], profile="0.24", slots=Slots(1)) as fake:
         yield fake
 
 
@@ -148,6 +149,21 @@ def test_an_answer_ends_with_the_context_unless_it_may_shift(small, shift, token
         assert last["done_reason"] == "length"
         assert last["eval_count"] == (tokens - last["prompt_eval_count"] if tokens else 80)
     assert small[1].seen[-1].shifted == shift
+
+
+def test_a_wait_for_a_slot_is_only_in_the_total_duration(small):
+    def outside(last):
+        return last["total_duration"] - last["load_duration"] - inside(last)
+
+    def inside(last):
+        return last["prompt_eval_duration"] + last["eval_duration"]
+
+    script = Script(tokens=100, pause=0.01)
+    with FakeOllama(models=MODELS, script=script, slots=Slots(1)) as fake, ThreadPoolExecutor() as threads:
+        for server in (small[0], fake):
+            calls = [threads.submit(wire, server, "/api/chat", chat("Hello", 100)) for _ in range(2)]
+            first, second = sorted((call.result()[3] for call in calls), key=outside)
+            assert outside(second) > outside(first) + inside(first) / 2
 
 
 def test_the_fake_loads_when_ollama_does(small):

@@ -10,17 +10,27 @@ from corral_gateway.errors import ConnectionLost, GatewayError, UpstreamError
 from corral_gateway.inference.deadline import Deadline
 from corral_gateway.inference.job import Job, Placement, Sink, timeouts_of
 from corral_gateway.inference.keep_alive import WARM_SECONDS
-from corral_gateway.inventory.catalog import ServedModel
+from corral_gateway.inventory.catalog import ServedModel, Target
 from corral_gateway.upstream.client import Upstream, UpstreamResponse
 from corral_gateway.wire import operations
 from corral_gateway.wire.dialect import Cut, Destination, Reply
 from corral_pool.snapshot import DEFAULT_THINK_LEVEL
 
 
+def _keep_alive(job: Job, served_model: ServedModel, target: Target) -> float | None:
+    """The `keep_alive` that takes the place of the client's, if any does."""
+    seconds = served_model.route.keep_alive if served_model.route else None
+    if target.server.endpoint.models and not job.caller.admin and target.is_warm:
+        # The client's own value could unload a warm model.
+        return seconds if seconds and not 0 < seconds < WARM_SECONDS else WARM_SECONDS
+    return seconds
+
+
 class Attempt:
     __slots__ = (
         "_deadline",
         "_job",
+        "_keep_alive",
         "_served_model",
         "_sink",
         "first_byte",
@@ -37,6 +47,16 @@ class Attempt:
         self.reply: Reply | None = None  # None while the server has done no work
         self.first_byte: float | None = None  # when the sink's stream began
         self.translates = False  # as the server is known to lack the client's route
+        self._keep_alive = _keep_alive(job, served_model, placement.target)
+
+    @property
+    def unloads(self) -> bool:
+        """Whether the server is told to unload the model once it has answered."""
+        if self._keep_alive is None:
+            is_zero = operations.asks_to_unload(self._job.operation, self._job.request)
+        else:
+            is_zero = self._keep_alive == 0
+        return is_zero and self.placement.target.server.endpoint.protocol == "Ollama"
 
     async def run(
         self,
@@ -89,12 +109,7 @@ class Attempt:
         server, options = target.server, target.backend.options
         if num_ctx and server.is_ollama:
             options = options | {"num_ctx": num_ctx}
-        keep_alive, think_level = (
-            (route.keep_alive, route.think_level) if route else (None, DEFAULT_THINK_LEVEL)
-        )
-        if server.endpoint.models and not job.caller.admin and target.is_warm:
-            # The client's own value could unload a warm model.
-            keep_alive = keep_alive if keep_alive and not 0 < keep_alive < WARM_SECONDS else WARM_SECONDS
+        keep_alive, think_level = self._keep_alive, route.think_level if route else DEFAULT_THINK_LEVEL
         self.translates = server.missing_routes.get(job.operation.path, 0.0) > self.placement.at
         protocol, model = server.endpoint.protocol, target.model
         return Destination(

@@ -18,7 +18,7 @@ from corral_gateway.inference.part_sizes import FEWEST_TOKENS, next_part
 from corral_gateway.inference.plans import JobTicket, targets_of
 from corral_gateway.inference.routing import common_source
 from corral_gateway.inference.run import Run
-from corral_gateway.wire import batches, ollama
+from corral_gateway.wire import batches, operations
 from corral_gateway.wire.dialect import Operation
 
 _NO_ROOM = ("queue_full", "queue_timeout")
@@ -43,7 +43,7 @@ def _unloads(job: Job) -> bool:
     route = job.served_model.route
     if route and route.keep_alive is not None:
         return route.keep_alive == 0
-    return ollama.is_zero_duration(job.request.fields.get("keep_alive", b""))
+    return operations.asks_to_unload(job.operation, job.request)
 
 
 class _PartSink(Sink):

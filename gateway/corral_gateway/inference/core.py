@@ -29,8 +29,6 @@ from corral_gateway.sharing.local import LocalCoordinator
 from corral_gateway.upstream.client import Upstream
 from corral_gateway.wire.dialect import Operation
 
-_BY_THE_CLOCK = Timing()
-
 
 class Inference:
     """The one way to a model's work, for HTTP routes, chats, the agent and warming alike."""
@@ -112,7 +110,7 @@ class Inference:
             if reserved:
                 self._admission.settle(reserved, tokens)
             if run.ending is Ending.DONE and lease is not None:
-                timing = Timing(*reply.usage.durations) if reply and reply.usage.durations else _BY_THE_CLOCK
+                timing = metering.timing(reply)
                 self._dispatcher.finish(ticket, Ending.DONE, tokens.completion if tokens else 0, timing)
                 self._apply_keep_alive(ticket, lease)
             else:
@@ -169,6 +167,7 @@ class Inference:
                 self._dispatcher.retry(ticket, Ending.NEUTRAL, Timing(load=monotonic() - lease.began))
                 return None
             run.attempts += 1
+            lease.unloads = attempt.unloads
             is_unseen = (lease.loads or context is None) and fit.is_default_unseen(ticket, lease)
             return await attempt.run(
                 self._upstream,
@@ -205,6 +204,8 @@ class Inference:
                         tail = await run.attempt.run(self._upstream, lambda now: None)
                 except UpstreamError as error:
                     run.failure = self._recovery.describe(error, run.job, target)
+                else:
+                    self._dispatcher.unloaded(target)
                 if watcher := self._inventory.watcher_of(target.server):
                     watcher.probe_now(listing=False)
         if run.failure or tail is None:

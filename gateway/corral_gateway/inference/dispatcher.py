@@ -63,6 +63,7 @@ class Dispatcher:
             caller.account,
             caller.priority,
             crc32(opening(job.request)) if self._coordinator.split > 1 and not embeds else None,
+            streams=job.request.stream,
             job=job,
             served_model=job.served_model,
             load_options=load_options,
@@ -125,6 +126,11 @@ class Dispatcher:
         """Notes that the ticket's model is loaded, which a reply proves even if it is of no use."""
         self.scheduler.started(ticket, monotonic(), answers=False)
         self._probe_after_load(ticket)
+
+    def unloaded(self, target: Target) -> None:
+        """Notes that a client has unloaded the model."""
+        if server_model := self.scheduler.find_server_model(target.server.title, target.model.weights):
+            self.scheduler.unloaded(server_model, monotonic())
 
     async def see_context(self, ticket: JobTicket) -> int | None:
         """Notes that the ticket's model is loaded, and returns its context. Only a probe shows a default."""

@@ -51,6 +51,7 @@ class Tokens(Struct, frozen=True):
     completion: int
     prompt_estimated: bool
     completion_estimated: bool
+    cached: int | None = None  # of the prompt's, if the server says
 
 
 class Placement(Struct, frozen=True):

@@ -1,10 +1,10 @@
-"""Counting a job's tokens: the most that its answer can have, and what it used."""
+"""Counting a job's work: the most tokens that its answer can have, and the tokens and time that it used."""
 
 import math
 
 from corral_gateway.inference.job import Outcome, Tokens
 from corral_gateway.inference.plans import JobTicket
-from corral_gateway.scheduling.speed import OUTPUT
+from corral_gateway.scheduling.speed import OUTPUT, Timing
 from corral_gateway.wire.dialect import Reply
 
 
@@ -20,8 +20,22 @@ def tokens_used(reply: Reply | None, ticket: JobTicket, now: float) -> Tokens | 
         written = (now - lease.began) / lease.candidate.server_model.speed.seconds(OUTPUT)
         completion = int(min(written, longest_answer(ticket)))
     return Tokens(
-        prompt, completion, usage.prompt is None and prompt > 0, usage.completion is None and completion > 0
+        prompt,
+        completion,
+        usage.prompt is None and prompt > 0,
+        usage.completion is None and completion > 0,
+        usage.cached,
     )
+
+
+def timing(reply: Reply | None) -> Timing:
+    """What the server has said of its work. The scheduler goes by the clock for the rest."""
+    if reply is None:
+        return Timing()
+    usage = reply.usage
+    load, prompt, output = usage.durations or (None, None, None)
+    cached_share = usage.cached / usage.prompt if usage.prompt and usage.cached is not None else None
+    return Timing(load, prompt, output, usage.total_duration, cached_share)
 
 
 def total(parts: list[Outcome]) -> Tokens | None:

@@ -141,7 +141,9 @@ class Counters(Collector):
             return
         row.truncated += placement.truncated and not is_part
         row.placed_tokens += tokens.prompt
-        row.cached_tokens += tokens.prompt * placement.cached_share
+        row.cached_tokens += (
+            tokens.prompt * placement.cached_share if tokens.cached is None else tokens.cached
+        )
         if tokens.prompt:
             row.tokens[caller, "prompt", _SOURCES[tokens.prompt_estimated]] += tokens.prompt
         if tokens.completion:
@@ -179,7 +181,7 @@ class Counters(Collector):
         truncated = counter("corral_truncated", "Prompts that were cut, as was asked for.")
         prefix = counter(
             "corral_prefix_tokens",
-            "Prompt tokens, by whether their slot was expected to hold them.",
+            "Prompt tokens, by whether they were cached: as the server reports, or else as expected.",
             "result",
         )
         wait, first_token, duration = (

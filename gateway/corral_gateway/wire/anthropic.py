@@ -130,6 +130,7 @@ class AnthropicReply(EventReply):
         if usage is not None:
             self._note_prompt(usage)
             self.usage.report(sum(self._prompt_parts.values()) or None, usage.output_tokens)
+            self.usage.report_cached(self._prompt_parts.get("cache_read_input_tokens"))
 
 
 class _Messages(Operation):

@@ -60,6 +60,7 @@ class Line(msgspec.Struct, gc=False):
     prompt_eval_count: Count | None = None
     prompt_eval_cached_count: Count | None = None
     eval_count: Count | None = None
+    total_duration: int = 0
     load_duration: int = 0
     prompt_eval_duration: int = 0
     eval_duration: int = 0
@@ -96,6 +97,8 @@ class OllamaReply(Reply):
             self.finished = True
             if line.image:
                 usage.count_images(1)
+            usage.report_cached(line.prompt_eval_cached_count)
+            usage.total_duration = line.total_duration / 1e9 or None
             if line.prompt_eval_duration:
                 usage.durations = (
                     line.load_duration / 1e9,

@@ -45,21 +45,17 @@ class _Logprobs(msgspec.Struct):
 
 
 class Timings(msgspec.Struct):
-    """The durations that llama.cpp adds to a reply."""
+    """The durations that llama.cpp adds to a reply, and its count of cached tokens."""
 
     prompt_ms: _Milliseconds | None = None
     predicted_ms: _Milliseconds | None = None
+    cache_n: Any = None
 
 
 class TokenCounts(msgspec.Struct):
     prompt_tokens: Count | None = None
     completion_tokens: Count | None = None
     prompt_tokens_details: Any = None
-
-    def read_cached_tokens(self) -> int | None:
-        details = self.prompt_tokens_details
-        cached = details.get("cached_tokens") if isinstance(details, dict) else None
-        return cached if type(cached) is int and 0 <= cached <= (self.prompt_tokens or 0) else None
 
 
 _text = msgspec.json.Decoder(str | None)
@@ -143,6 +139,17 @@ class Chunk(msgspec.Struct, gc=False):
     def read_timings(self) -> Timings | None:
         return _timings.decode(self.timings) if self.timings else None
 
+    def read_cached_tokens(self) -> object:
+        """The count of cached tokens, as the server gives it. Older llama.cpp has it only in `timings`."""
+        details = self.usage and self.usage.prompt_tokens_details
+        if isinstance(details, dict) and "cached_tokens" in details:
+            return details["cached_tokens"]
+        try:
+            timings = self.read_timings()
+        except ValueError:
+            return None
+        return timings and timings.cache_n
+
 
 _chunk = msgspec.json.Decoder(Chunk)
 
@@ -168,6 +175,7 @@ class ChunkReader(EventReply):
             self.usage.count_output(choice.output())
         if chunk.usage is not None:
             self.usage.report(chunk.usage.prompt_tokens, chunk.usage.completion_tokens)
+            self.usage.report_cached(chunk.read_cached_tokens())
         return chunk
 
     @abstractmethod

@@ -49,6 +49,14 @@ def outbound(operation: Operation, request: ParsedRequest, to: Destination) -> O
     return translation.outbound(operation, request, to) if is_foreign else operation.outbound(request, to)
 
 
+def asks_to_unload(operation: Operation, request: ParsedRequest) -> bool:
+    """Whether the client's own `keep_alive` is 0, on a route on which Ollama reads it."""
+    written = request.fields.get("keep_alive")
+    if written is None or not (operation.dialect is ollama.DIALECT or operation is relayed.DECISIONS):
+        return False
+    return ollama.is_zero_duration(written)
+
+
 def can_translate(operation: Operation) -> bool:
     """Whether an OpenAI-style server that lacks the operation's route can run it as a chat completion."""
     return operation is anthropic.MESSAGES or operation is responses.RESPONSES

@@ -107,12 +107,24 @@ def _unescaped_size(json: bytes) -> int:
 class Usage:
     """The tokens of one reply, filled in while it passes. A count is None unless the server reported it."""
 
-    __slots__ = ("_last", "_run", "completion", "durations", "estimated_completion", "pieces", "prompt")
+    __slots__ = (
+        "_last",
+        "_run",
+        "cached",
+        "completion",
+        "durations",
+        "estimated_completion",
+        "pieces",
+        "prompt",
+        "total_duration",
+    )
 
     def __init__(self) -> None:
         self.prompt: int | None = None
         self.completion: int | None = None
+        self.cached: int | None = None  # of the prompt's tokens
         self.durations: tuple[float, float, float] | None = None  # seconds to load, to read and to write
+        self.total_duration: float | None = None  # seconds, with any wait inside the server
         self.pieces = 0
         self.estimated_completion = 0
         self._last = ""
@@ -136,6 +148,11 @@ class Usage:
         """Takes the server's counts, unless they are the zeros that some fill in where they have none."""
         if prompt or completion:
             self.prompt, self.completion = prompt, completion
+
+    def report_cached(self, cached: object) -> None:
+        """Takes the server's count of cached tokens, if it can be a part of the prompt's count."""
+        if type(cached) is int and self.prompt and 0 <= cached <= self.prompt:
+            self.cached = cached
 
     @property
     def repeating(self) -> bool:

@@ -5,5 +5,6 @@ from tests.lab.fake_ollama.prompts import count_tokens
 from tests.lab.fake_ollama.runners import Runners
 from tests.lab.fake_ollama.script import PROMPT_TOKENS, Script, Seen
 from tests.lab.fake_ollama.server import FakeOllama
+from tests.lab.fake_ollama.slots import Slots
 
-__all__ = ["PROFILES", "PROMPT_TOKENS", "FakeOllama", "Runners", "Script", "Seen", "count_tokens"]
+__all__ = ["PROFILES", "PROMPT_TOKENS", "FakeOllama", "Runners", "Script", "Seen", "Slots", "count_tokens"]

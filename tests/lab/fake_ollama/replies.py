@@ -1,7 +1,7 @@
 """The bytes of the fake's replies."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +19,7 @@ class Usage:
     prompt: int
     answer: int
     reason: str = "stop"
+    durations: Callable[[], Body] = dict  # Ollama's fields, as they are when the reply ends
 
 
 class Refusal(Exception):
@@ -63,7 +64,7 @@ class OllamaWire:
         return self._line("") | {"done": True, "done_reason": reason}
 
     def plain(self, text: str, usage: Usage) -> Body:
-        counts = {"prompt_eval_count": usage.prompt, "eval_count": usage.answer}
+        counts = {"prompt_eval_count": usage.prompt, "eval_count": usage.answer, **usage.durations()}
         if self.profile.new:
             counts["prompt_eval_cached_count"] = usage.prompt // 2
         return self._line(text) | {"done": True, "done_reason": usage.reason, **counts}

@@ -3,8 +3,9 @@
 import asyncio
 import json
 import threading
+import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 PROMPT_TOKENS = 11  # what every prompt counts as on a fake that has no runners
@@ -31,6 +32,7 @@ class Seen:
     raw: bytes
     sent_tokens: int = 0
     open: bool = True
+    arrived: float = field(default_factory=time.monotonic)
     # Only a fake with runners fills in the rest.
     context: int | None = None  # of the runner that took the request
     cut: bool = False  # the model read less than the whole prompt

@@ -5,7 +5,7 @@ import hashlib
 import ssl
 import threading
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import ClassVar, Self
 
 from aiohttp import web
@@ -17,6 +17,7 @@ from tests.lab.fake_ollama.prompts import Body, Controls
 from tests.lab.fake_ollama.replies import TIME, OllamaWire, OpenAIWire, Refusal, Usage
 from tests.lab.fake_ollama.runners import Runners
 from tests.lab.fake_ollama.script import PROMPT_TOKENS, Script, Seen, passed
+from tests.lab.fake_ollama.slots import Slots
 from tests.lab.processes import free_port
 
 
@@ -29,6 +30,7 @@ class FakeOllama:
     profile: str = field(default_factory=lambda: FakeOllama.default_profile)  # a key of PROFILES
     version: str = ""  # over the profile's
     runners: Runners | None = None  # with these it loads models, counts prompts and has a context
+    slots: Slots | None = None  # with these, requests beyond them wait, and replies have durations
     script: Script = field(default_factory=Script)
     scripts: dict[str, Script] = field(default_factory=dict)  # by model, over `script`
     script_for: Callable[[Body], Script | None] | None = None  # by the request's body, over `scripts`
@@ -154,7 +156,7 @@ class FakeOllama:
         body = media.fields_of(seen)
         name = body["model"] if ":" in body["model"] else body["model"] + ":latest"
         script = (self.script_for and self.script_for(body)) or self.scripts.get(name, self.script)
-        await asyncio.sleep(script.delay)
+        await asyncio.sleep(0 if self.slots else script.delay)
         await self._thaw()
         if name not in self.models:
             raise Refusal(404, f"model '{body['model']}' not found")
@@ -198,6 +200,14 @@ class FakeOllama:
         return await self._answer(request, seen, script, usage)
 
     async def _answer(
+        self, request: web.Request, seen: Seen, script: Script, usage: Usage
+    ) -> web.StreamResponse:
+        if not self.slots:
+            return await self._write(request, seen, script, usage)
+        async with self.slots.taken(seen, script.delay) as durations:
+            return await self._write(request, seen, script, replace(usage, durations=durations))
+
+    async def _write(
         self, request: web.Request, seen: Seen, script: Script, usage: Usage
     ) -> web.StreamResponse:
         body, openai = seen.body, "/v1/" in seen.path

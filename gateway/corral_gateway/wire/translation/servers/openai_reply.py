@@ -59,7 +59,6 @@ class CompletionReply(ChunkReader):
         self._buffered = 0
         self._reason = "stop"
         self._has_reason = False
-        self._cached_tokens: int | None = None
         self._timings = Timings()
 
     def end(self) -> bytes:
@@ -101,8 +100,6 @@ class CompletionReply(ChunkReader):
     def _collect(self, chunk: Chunk) -> tuple[str, str]:
         """Keeps what later events need of the chunk, and returns its text and its thinking."""
         self._timings = chunk.read_timings() or self._timings
-        if chunk.usage is not None:
-            self._cached_tokens = chunk.usage.read_cached_tokens()
         if not chunk.choices:
             return "", ""
         choice = chunk.choices[0]
@@ -165,7 +162,7 @@ class CompletionReply(ChunkReader):
         milliseconds = self._timings.prompt_ms, self._timings.predicted_ms
         prompt, completion = (None if each is None else round(each * 1e6) for each in milliseconds)
         usage = self.usage
-        return Ending(self._reason, usage.prompt, usage.completion, self._cached_tokens, prompt, completion)
+        return Ending(self._reason, usage.prompt, usage.completion, usage.cached, prompt, completion)
 
 
 class _Vector(msgspec.Struct):
