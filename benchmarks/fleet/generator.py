@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from benchmarks.fleet import workloads
-from benchmarks.fleet.policies import BASELINES, Policy
+from benchmarks.fleet.policies import BASELINES, STRONGEST, Policy
 from benchmarks.fleet.server import EMBEDDER, Machine
 from benchmarks.fleet.workloads import FIRST_PRIVATE, Workload, conversation
 from benchmarks.fleet.world import Arrivals, Pool, Result, World
@@ -99,10 +99,7 @@ def sustained(seed: int) -> tuple[Case, dict[str, Result]]:
     """The seed's case and the baselines' results. Each phase is lightened until one of them sustains it."""
     case = draw(seed)
     for tries_left in reversed(range(_MOST_BACK_OFFS)):
-        worlds = {}
-        # The last baselines are usually the best, and the rest need not run on a case that is too heavy.
-        for name in ("longest prefix", "least connections"):
-            worlds[name] = case.run(BASELINES[name])
+        worlds = {name: case.run(policy) for name, policy in STRONGEST.items()}
         means = min((case.phase_means(world, skip=0.5) for world in worlds.values()), key=max)
         if max(means) <= LONGEST_MEAN or not tries_left:
             break

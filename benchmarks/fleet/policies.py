@@ -82,11 +82,14 @@ class LoadedFirst(Policy):
 
 
 class LongestPrefix(LoadedFirst):
-    """Returns to the server that was last sent the prompt's longest known start, if that has a free slot.
+    """Returns to the server that was last sent the prompt's longest known start, unless that is busier.
 
-    It does so too if no other runner is less busy. Otherwise it is `LoadedFirst`.
+    Otherwise it is `LoadedFirst`, but adds a runner as soon as all slots are taken.
     """
 
+    # These two gave the lowest means on the generator's tuning seeds, and on the Mooncake trace.
+    most_queued = 0
+    tokens_per_place = 8000  # for so many known tokens it accepts a queue that is longer by one
     least_share = 0.1  # of the prompt, for a start to count
 
     def __init__(self, clock: Clock, servers: Sequence[Server], rng: random.Random) -> None:
@@ -100,7 +103,8 @@ class LongestPrefix(LoadedFirst):
                 break
             last, known = self._sent[request.model, number], known + tokens
         queued = self.queued(request.model) if known > self.least_share * request.tokens else {}
-        if last is None or last not in queued or queued[last] > max(-1, min(queued.values())):
+        places = known // self.tokens_per_place
+        if last is None or last not in queued or queued[last] > max(-1, min(queued.values())) + places:
             last = super().choose(request)
         for number, _ in request.prompt:
             self._sent[request.model, number] = last
@@ -114,3 +118,5 @@ BASELINES: dict[str, type[Policy]] = {
     "loaded model first": LoadedFirst,
     "longest prefix": LongestPrefix,
 }
+# Those that sustain the most, which decide how heavy a case or how small a pool may be.
+STRONGEST = {name: BASELINES[name] for name in ("longest prefix", "loaded model first", "least connections")}

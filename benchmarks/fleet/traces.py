@@ -1,14 +1,18 @@
 """Replays of published traces. docs/performance.md says where each file is from."""
 
+import csv
+import itertools
 import json
+import random
 import statistics
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from datetime import datetime
 from pathlib import Path
 
-from benchmarks.fleet.policies import BASELINES, Policy
+from benchmarks.fleet.policies import STRONGEST, Policy
 from benchmarks.fleet.server import Machine, Request
-from benchmarks.fleet.workloads import Step
+from benchmarks.fleet.workloads import ONE_OFF, Step
 from benchmarks.fleet.world import Pool, Result, World
 
 MODEL = "model"
@@ -17,6 +21,8 @@ MACHINE = Machine(parallel=2, most_models=2, slowdown=0.2)
 _LOAD_SECONDS = 5.0
 _DRAIN = 600.0
 _BLOCK = 512  # tokens, for each of Mooncake's hash ids
+_WINDOW = 600  # seconds, for each of ServeGen's rates
+_SAMPLE, _SPEED_UP = 8000, 24  # ServeGen's day becomes an hour with so many requests
 
 Trace = list[tuple[float, Request]]
 
@@ -31,7 +37,44 @@ def mooncake(path: Path) -> Trace:
     return trace
 
 
-READERS: Mapping[str, Callable[[Path], Trace]] = {"mooncake-conversation.jsonl": mooncake}
+def azure(path: Path) -> Trace:
+    """The file says nothing of prefixes, so no two prompts share any."""
+    rows = _rows(path)
+    times = [datetime.fromisoformat(row["TIMESTAMP"]) for row in rows]
+    return [
+        (
+            (times[number] - times[0]).total_seconds(),
+            Request(MODEL, ((number, int(row["ContextTokens"])),), int(row["GeneratedTokens"]), number),
+        )
+        for number, row in enumerate(rows)
+    ]
+
+
+def servegen(path: Path) -> Trace:
+    """A random sample of the day's requests, played faster. Each client has a system prompt of its own.
+
+    The file has rates alone, so the sizes are those of a one-off. So thin a sample loses the bursts.
+    """
+    rows, rng = _rows(path), random.Random(0)
+    clients = {key: n for n, key in enumerate(dict.fromkeys((row["model"], row["client"]) for row in rows))}
+    numbers, trace = itertools.count(len(clients)), []
+    for row in rng.choices(rows, [float(row["rate"]) for row in rows], k=_SAMPLE):
+        client = clients[row["model"], row["client"]]
+        prompt = ((client, ONE_OFF.system_tokens), (next(numbers), ONE_OFF.input_tokens))
+        moment = (int(row["second"]) + rng.uniform(0, _WINDOW)) / _SPEED_UP
+        trace.append((moment, Request(row["model"], prompt, ONE_OFF.output_tokens, client)))
+    return sorted(trace, key=lambda arrival: arrival[0])
+
+
+def _rows(path: Path) -> list[dict[str, str]]:
+    return list(csv.DictReader(path.read_text().splitlines()))
+
+
+READERS: Mapping[str, Callable[[Path], Trace]] = {
+    "mooncake-conversation.jsonl": mooncake,
+    "azure-2023-code.csv": azure,
+    "servegen-rates.csv": servegen,
+}
 
 
 @dataclass(frozen=True)
@@ -53,6 +96,6 @@ class Replay:
         low, high = 0, 64
         while high - low > 1:
             size = (low + high) // 2
-            suffices = any(self.run(size, policy).mean <= limit for policy in reversed(BASELINES.values()))
+            suffices = any(self.run(size, policy).mean <= limit for policy in STRONGEST.values())
             low, high = (low, size) if suffices else (size, high)
         return high
