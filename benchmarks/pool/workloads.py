@@ -75,7 +75,7 @@ class Workload:
 WORKLOADS = {
     "mixed": Workload(MODELS * 2, private_words=16),
     "chats": Workload((MODELS[0],) * 2, private_words=600),
-    "preamble": Workload((MODELS[0],) * 4, private_words=16, shared_words=400),
+    "preamble": Workload((MODELS[0],) * 2, private_words=160, shared_words=400),
     # With a second chat, tasks must displace one, and no fixed placement is clearly the best.
     "titles": Workload((MODELS[0],), private_words=320, tasks=True),
 }

@@ -50,7 +50,7 @@ def test_a_seed_fixes_the_users_and_another_shares_no_prompt_or_session():
 def test_a_preamble_is_shared_and_what_follows_it_is_private():
     prompts = [user.system for user in WORKLOADS["preamble"].users("1", 2)]
     assert 400 <= shared_words(*prompts) < 408
-    assert len(set(prompts)) == 4
+    assert [len(prompt.split()) for prompt in set(prompts)] == [560, 560]
 
 
 def test_the_fixed_placement_gives_each_model_one_server():
