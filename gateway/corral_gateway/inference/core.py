@@ -167,7 +167,9 @@ class Inference:
                 self._dispatcher.retry(ticket, Ending.NEUTRAL, Timing(load=monotonic() - lease.began))
                 return None
             run.attempts += 1
-            lease.unloads = attempt.unloads
+            if attempt.unloads:
+                lease.unloads = True
+                self._dispatcher.unloaded(candidate.target)  # a probe can find it gone before the reply ends
             is_unseen = (lease.loads or context is None) and fit.is_default_unseen(ticket, lease)
             return await attempt.run(
                 self._upstream,
@@ -197,6 +199,7 @@ class Inference:
             self._admission.settle(reserved, None)
         for target in targets:
             if target.server.health == "up":
+                self._dispatcher.unloaded(target)
                 placement = Placement(target, "", monotonic())
                 run.attempt = Attempt(job, served_model, placement, run.sink, run.deadline)
                 try:
@@ -204,8 +207,6 @@ class Inference:
                         tail = await run.attempt.run(self._upstream, lambda now: None)
                 except UpstreamError as error:
                     run.failure = self._recovery.describe(error, run.job, target)
-                else:
-                    self._dispatcher.unloaded(target)
                 if watcher := self._inventory.watcher_of(target.server):
                     watcher.probe_now(listing=False)
         if run.failure or tail is None:

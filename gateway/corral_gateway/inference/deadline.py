@@ -17,6 +17,10 @@ _TICK = 0.05
 _NO_SLOT = "no server had a free slot within the route's queue timeout"
 
 
+def queue_timeout(message: str = _NO_SLOT) -> GatewayError:
+    return GatewayError(503, message, retry_after=5, cause="queue_timeout")
+
+
 class Watchdog:
     """The timer that checks the deadline of every open call."""
 
@@ -122,7 +126,7 @@ class Deadline:
         self._task.cancel()
 
     def _end_wait(self) -> None:
-        self._error = GatewayError(503, self._message, retry_after=5, cause="queue_timeout")
+        self._error = queue_timeout(self._message)
         self._task.cancel()
 
     def _overdue(self) -> GatewayError:

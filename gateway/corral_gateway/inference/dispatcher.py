@@ -128,7 +128,7 @@ class Dispatcher:
         self._probe_after_load(ticket)
 
     def unloaded(self, target: Target) -> None:
-        """Notes that a client has unloaded the model."""
+        """Notes that the server is being told to unload the model."""
         if server_model := self.scheduler.find_server_model(target.server.title, target.model.weights):
             self.scheduler.unloaded(server_model, monotonic())
 

@@ -5,11 +5,12 @@ from time import monotonic
 
 from msgspec.structs import replace
 
-from corral_gateway.errors import GatewayError, Unsupported, UpstreamError
+from corral_gateway.errors import GatewayError, Unsupported, UpstreamError, UpstreamTimeout
 from corral_gateway.inference import failures, fit, quarantine
 from corral_gateway.inference.checks import Checker, Verdict
+from corral_gateway.inference.deadline import queue_timeout
 from corral_gateway.inference.dispatcher import Dispatcher
-from corral_gateway.inference.job import Job
+from corral_gateway.inference.job import Job, timeouts_of
 from corral_gateway.inference.metering import longest_answer
 from corral_gateway.inference.plans import JobTicket, candidate_of
 from corral_gateway.inference.run import Run
@@ -56,6 +57,9 @@ class Recovery:
             attempt.placement = replace(attempt.placement, truncated=False)
         if not (was_seen or ticket.background) and (overflow := read_overflow(error.message)):
             return await self._after_overflow(overflow, run, ticket, lease)
+        if lease.extra and isinstance(error, UpstreamTimeout) and attempt.first_byte is None:
+            self._after_wait_in_server(run, ticket, lease)
+            return False
         lacks_route = isinstance(error, Unsupported) and error.status == 501 and not attempt.translates
         server = attempt.placement.target.server
         if (
@@ -101,6 +105,15 @@ class Recovery:
             job.trace.failed(error.status)
         message = f"server {target.server.title} failed: {error.detached().message}"
         return GatewayError(error.status, message, retry_after=error.retry_after)
+
+    def _after_wait_in_server(self, run: Run, ticket: JobTicket, lease: Lease) -> None:
+        """Queues a job again that went beyond the known slots, and may only have waited behind another."""
+        if run.job.trace is not None:
+            run.job.trace.failed(504)
+        ticket.waited += monotonic() - lease.began
+        if ticket.waited >= timeouts_of(ticket.served_model).queue:
+            raise queue_timeout()
+        self._dispatcher.retry(ticket, Ending.NEUTRAL)
 
     async def _after_overflow(self, overflow: Overflow, run: Run, ticket: JobTicket, lease: Lease) -> bool:
         """Asks for a larger context, here or elsewhere. Failing that, cuts the prompt or refuses it."""
