@@ -16,8 +16,16 @@ def _resource(kind, name, spec, labels=None):
     return {"apiVersion": "corral.dev/v1alpha1", "kind": kind, "metadata": metadata, "spec": spec}
 
 
+def _endpoint(name, spec, labels=None):
+    """An Ollama has one slot unless the test says otherwise. With `parallel=None`, the gateway learns it."""
+    if spec.get("protocol") != "OpenAI":
+        spec = {"parallel": 1} | spec
+    given = {field: value for field, value in spec.items() if value is not None}
+    return _resource("OllamaEndpoint", name, given, labels)
+
+
 def endpoint(name, server, labels=None, **spec):
-    return _resource("OllamaEndpoint", name, {"url": getattr(server, "url", server), **spec}, labels)
+    return _endpoint(name, {"url": getattr(server, "url", server), **spec}, labels)
 
 
 def pods(name, *servers, **spec):
@@ -36,7 +44,7 @@ def pods(name, *servers, **spec):
         }
         for server in servers
     ]
-    own = _resource("OllamaEndpoint", name, {"service": {"name": name}, **spec})
+    own = _endpoint(name, {"service": {"name": name}, **spec})
     return [own, service | {"spec": {"ports": [{"port": 11434}]}}, *slices]
 
 

@@ -39,6 +39,16 @@ def test_it_shows_a_server_going_down_and_then_the_gateway(driver, fake, serve):
     assert set(fetched(driver)) == {f"{pool.admin_url}/status"}
 
 
+def test_it_shows_what_is_declared_and_what_is_learned(driver, fake, serve):
+    given, other = fake(loaded=["m:latest"]), fake(loaded=["m:latest"])
+    pool = serve(endpoint("a", given, parallel=3, maxLoadedModels=2), endpoint("b", other, parallel=None))
+    driver.get(pool.admin_url)
+    wait_for(lambda: len([*filter(None, texts(driver, ".learned"))]) == 2, "the page")
+    assert [text.strip() for text in texts(driver, ".source")] == ["declared", "learned"]
+    assert texts(driver, ".learned")[0].endswith("%, prompts kept 3")
+    assert texts(driver, ".fit") == ["models that fit: 2 declared"]
+
+
 def test_a_model_named_like_a_tag_stays_text(driver, listing, serve):
     server = listing(TAG)
     pool = serve(endpoint("a", server, protocol="OpenAI"))

@@ -1,3 +1,4 @@
+import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -27,7 +28,8 @@ def test_it_shows_slots_queues_callers_and_why_a_request_was_slow(fake, serve):
             busy = read(pool)
         finally:
             gate.set()
-    assert busy["servers"][0]["slots"] == [{"model": "m:latest", "busy": 1, "total": 1, "loading": False}]
+    [slots] = busy["servers"][0]["slots"]
+    assert slots.items() >= {"model": "m:latest", "busy": 1, "total": 1, "loading": False}.items()
     assert busy["callers"] == [{"name": "ann", "requests": 0, "tokens": 0, "waiting": 2}]
     assert "2 of 2 waiting" in busy["problems"][0]
 
@@ -41,6 +43,29 @@ def test_it_shows_slots_queues_callers_and_why_a_request_was_slow(fake, serve):
     assert Report.model_validate(after).routes[0].servers == 1
     wait_for(lambda: sum(read(pool)["plots"]["tokens_per_second"]), "the plot of tokens")
     wait_for(lambda: any(read(pool)["plots"]["worst_first_token_ms"]), "the plot of first tokens")
+
+
+def test_it_says_where_each_number_comes_from(fake, serve, status):
+    models = ["m:latest", "embed:latest"]
+    pool = serve(
+        endpoint("given", fake(models=models, loaded=models), parallel=3, maxLoadedModels=2),
+        endpoint("remote", fake(), protocol="OpenAI"),
+        endpoint("told-nothing", fake(loaded=M), parallel=None),
+    )
+    assert pool.chat().is_success
+    servers = read(pool)["servers"]
+    assert [(s["models_fit"], s["models_fit_source"]) for s in servers] == [
+        (2, "declared"),
+        *[(None, None)] * 2,
+    ]
+    assert [[(m["total"], m["total_source"]) for m in s["slots"]] for s in servers] == [
+        [(1, "assumed"), (3, "declared")],
+        [(32, "assumed")],
+        [(1, "learned")],
+    ]
+    shown = status("--admin-url", pool.admin_url).stdout
+    assert "2 declared" in shown
+    assert re.search(r"m:latest 0/3 declared; learned: slowdown \d+%, prompts kept 3", shown)
 
 
 def test_sick_servers_come_first_and_a_sleeping_one_is_no_problem(fake, serve):

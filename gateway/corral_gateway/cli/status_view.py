@@ -8,7 +8,7 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from corral_gateway.api.admin.schemas import RequestStatus, ServerStatus, Status
+from corral_gateway.api.admin.schemas import RequestStatus, ServerStatus, Slots, Status
 
 _BLOCKS = "▁▂▃▄▅▆▇█"
 _STYLES = {"up": "green", "degraded": "bold yellow", "down": "bold red"}
@@ -46,7 +46,7 @@ def view(status: Status, width: int) -> RenderableType:
         ),
         _table(
             "Servers" + "".join(f", {count} {state}" for state, count in states.items()),
-            ["Server", "State", "Loaded models, with busy and total slots"],
+            ["Server", "State", "Models that fit", "Loaded models, with busy and total slots"],
             map(_server, status.servers),
         ),
         _table(
@@ -73,14 +73,26 @@ def _table(title: str, names: Sequence[str], rows: Iterable[Sequence[object]]) -
 
 
 def _server(server: ServerStatus) -> list[object]:
-    notes = [f"{s.model} {s.busy}/{s.total}{' loading' * s.loading}" for s in server.slots[:_MOST_MODELS]]
+    notes = [*map(_model, server.slots[:_MOST_MODELS])]
     if len(server.slots) > _MOST_MODELS:
         notes.append(f"and {len(server.slots) - _MOST_MODELS} more")
     return [
         f"{server.endpoint}/{server.name}",
         _text(server.state, _STYLES.get(server.state, "")),
-        ", ".join(filter(None, [server.problem, server.degraded, *notes])),
+        f"{server.models_fit} {server.models_fit_source}" if server.models_fit else "-",
+        Text("\n").join(map(_text, filter(None, [server.problem, server.degraded, *notes]))),
     ]
+
+
+def _model(slots: Slots) -> str:
+    text = f"{slots.model} {slots.busy}/{slots.total}"
+    if slots.total_source:
+        text += f" {slots.total_source}"
+    if slots.loading:
+        text += ", loading"
+    if slots.slowdown is not None and slots.prompts_kept is not None:
+        text += f"; learned: slowdown {slots.slowdown:.0%}, prompts kept {slots.prompts_kept}"
+    return text
 
 
 def _requests(title: str, requests: Iterable[RequestStatus], width: int) -> RenderableType:

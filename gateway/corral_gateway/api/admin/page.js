@@ -88,13 +88,17 @@ function callers(all) {
   return [heading("Callers", "last 5 minutes"), table(names, 2, rows, "No requests")];
 }
 
+function loadedModel({ model, busy, total, loading, total_source, slowdown, prompts_kept }) {
+  const slots = make(busy >= total ? "span.full" : busy ? "strong" : "span.faint", `${loading ? "loading, " : ""}${busy}/${total}`);
+  const learned = prompts_kept === null ? "" : `learned: slowdown ${count(100 * slowdown)}%, prompts kept ${prompts_kept}`;
+  const line = pair(make("span.model", model), make("span", slots, make("small.source", ` ${total_source}`)));
+  return make("div", line, make("small.learned", learned));
+}
+
 function serverCard(server, isNamed) {
   const name = make("strong", server.endpoint, isNamed ? make("small", ` ${server.name}`) : "");
   const cause = server.problem || server.degraded;
-  const models = server.slots.slice(0, MOST_MODELS).map(({ model, busy, total, loading }) => {
-    const slots = make(busy >= total ? "span.full" : busy ? "strong" : "span.faint", `${loading ? "loading, " : ""}${busy}/${total}`);
-    return pair(make("span.model", model), slots);
-  });
+  const models = server.slots.slice(0, MOST_MODELS).map(loadedModel);
   const rest = server.slots.slice(MOST_MODELS).map((slots) => slots.model);
   const card = make(
     `div.server.${server.state}`,
@@ -102,6 +106,7 @@ function serverCard(server, isNamed) {
     cause ? make("div", cause) : models.length ? "" : make("div.faint", "nothing loaded"),
     ...models,
     rest.length ? titled(rest.join("\n"), make("div.faint", `and ${rest.length} more`)) : "",
+    server.models_fit ? make("div.faint.fit", `models that fit: ${server.models_fit} ${server.models_fit_source}`) : "",
   );
   return titled(`${server.name} ${server.version}`, card);
 }

@@ -8,6 +8,8 @@ from corral_pool.report import Report, ServerReport
 
 # A server's states, worst first. `asleep` is down, on an optional endpoint.
 State = Literal["down", "degraded", "probing", "draining", "asleep", "up"]
+# Where a number comes from. `assumed` is what Corral takes for that kind of model or server.
+Source = Literal["declared", "learned", "assumed"]
 
 
 class Slots(BaseModel):
@@ -15,11 +17,17 @@ class Slots(BaseModel):
     busy: int
     total: int
     loading: bool
+    # These have defaults, as `corral status` may read an older gateway. The last two are always learned.
+    total_source: Source | None = None
+    slowdown: float | None = None  # the share that each further request adds to the time of the others
+    prompts_kept: int | None = None
 
 
 class ServerStatus(ServerReport):
     state: State
     slots: list[Slots]  # busiest first
+    models_fit: int | None = None  # at once; None until that is known
+    models_fit_source: Source | None = None
 
 
 class QueueStatus(BaseModel):

@@ -15,6 +15,7 @@ from corral_gateway.api.admin.schemas import (
     RequestStatus,
     ServerStatus,
     Slots,
+    Source,
     State,
     Status,
 )
@@ -42,7 +43,7 @@ def build_status(
     scheduler, now = dispatcher.scheduler, monotonic()
     steps = recorder.history.steps(now)
     servers = [
-        ServerStatus(**dict(reported), state=_state(server, reported), slots=_slots(server, scheduler))
+        _server(server, reported, scheduler)
         for server, reported in zip(inventory.servers, report.servers, strict=True)
     ]
     servers.sort(key=_worst_first)
@@ -59,6 +60,15 @@ def build_status(
         slowest=[*map(RequestStatus.model_validate, slowest[:_SLOWEST])],
         latest=[*map(RequestStatus.model_validate, reversed(recorder.latest))],
     )
+
+
+def _server(server: LiveServer, reported: ServerReport, scheduler: Scheduler) -> ServerStatus:
+    status = ServerStatus(**dict(reported), state=_state(server, reported), slots=_slots(server, scheduler))
+    if declared := server.endpoint.max_loaded_models:
+        status.models_fit, status.models_fit_source = declared, "declared"
+    elif (host := scheduler.hosts.get(server.title)) and host.fits:
+        status.models_fit, status.models_fit_source = host.fits, "learned"
+    return status
 
 
 def _worst_first(server: ServerStatus) -> tuple[int, str]:
@@ -78,20 +88,33 @@ def _state(server: LiveServer, reported: ServerReport) -> State:
 
 
 def _slots(server: LiveServer, scheduler: Scheduler) -> list[Slots]:
-    total = server.endpoint.parallel_on(server.config)
     # An OpenAI-style server holds all that it lists.
     loaded = server.loaded if server.endpoint.protocol == "Ollama" else server.models
     found: dict[str, Slots] = {}
     # Names that share weights share their slots. The one that the server calls loaded stands for them.
     for key, model in sorted(server.models.items(), key=lambda item: item[0] not in loaded):
         server_model = scheduler.find_server_model(server.title, model.weights)
-        if runner := server_model.host.runners.get(server_model.model) if server_model else None:
-            loading = runner.loading_since is not None and key not in loaded
-            slots = Slots(model=model.listed, busy=len(runner.busy), total=runner.parallel, loading=loading)
-            found.setdefault(model.weights, slots)
-        elif key in loaded:
-            found.setdefault(model.weights, Slots(model=model.listed, busy=0, total=total, loading=False))
+        runner = server_model.host.runners.get(server_model.model) if server_model else None
+        if model.weights in found or not (runner or key in loaded):
+            continue
+        given = server_model.slots.declared if server_model else server.endpoint.parallel_on(server.config)
+        found[model.weights] = Slots(
+            model=model.listed,
+            busy=len(runner.busy) if runner else 0,
+            total=server_model.parallel if server_model else given or 1,
+            loading=runner is not None and runner.loading_since is not None and key not in loaded,
+            total_source=_slots_source(server, given),
+            slowdown=round(server_model.speed.slowdown, 2) if server_model else None,
+            prompts_kept=runner.prompts_kept if runner else None,
+        )
     return sorted(found.values(), key=lambda slots: (-slots.busy, slots.model))
+
+
+def _slots_source(server: LiveServer, given: int | None) -> Source:
+    """`given` is the number that the scheduler was told."""
+    if given is None:
+        return "learned"
+    return "declared" if given == (server.endpoint.parallel or server.config.parallel) else "assumed"
 
 
 def _queues(waiting: list[JobTicket], now: float) -> list[QueueStatus]:
