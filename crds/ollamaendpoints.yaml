@@ -168,8 +168,8 @@ spec:
                 type: object
                 description: How to verify an https server whose certificate comes from a private authority.
               parallel:
-                description: 'Requests at once for each model on a server. Default: the Pod''s OLLAMA_NUM_PARALLEL
-                  or 1; OpenAI 32.'
+                description: 'Requests at once for each model. Default: the Pod''s OLLAMA_NUM_PARALLEL, else learned;
+                  OpenAI 32.'
                 maximum: 1024
                 minimum: 1
                 type: integer

@@ -9,7 +9,7 @@ metadata:
   labels: {tier: gpu}
 spec:
   url: http://gpu.example:11434  # or service: {name: ollama-gpu}
-  parallel: 2  # the server's OLLAMA_NUM_PARALLEL
+  parallel: 2  # optional: the server's OLLAMA_NUM_PARALLEL, which Corral would otherwise learn
   models:
     - {name: "qwen3:14b", warm: true}
 ---

@@ -8,7 +8,6 @@ metadata:
   name: local
 spec:
   url: http://127.0.0.1:11434
-  parallel: 1  # keep it equal to the server's OLLAMA_NUM_PARALLEL
   models:
     - {name: llama3.2, warm: true}
 ---

@@ -8,7 +8,7 @@ metadata:
   name: rack
 spec:
   url: http://rack.example:11434
-  parallel: 4  # this host's OLLAMA_NUM_PARALLEL, which Corral can read only from a Pod
+  parallel: 4  # optional: this host's OLLAMA_NUM_PARALLEL, which Corral would otherwise learn
   models:
     - {name: "qwen3:8b", warm: true}
 ---

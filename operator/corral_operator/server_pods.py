@@ -45,7 +45,7 @@ class ServerPods:
             async with asyncio.timeout(_READ_TIMEOUT_SECONDS):
                 await asyncio.gather(*(self._fetch(*key, entry, semaphore) for key, entry in due))
         except TimeoutError:
-            logger.warning("Some Pods were not read in time; their OLLAMA_NUM_PARALLEL counts as 1 for now")
+            logger.warning("Some Pods were not read in time; gateways learn their slots for now")
         return [entry.pod for entry in self._entries.values() if entry.pod]
 
     def _references(self, slices: Iterable[Manifest]) -> Iterator[tuple[str, str]]:

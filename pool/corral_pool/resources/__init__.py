@@ -220,7 +220,7 @@ class EndpointSpec(Spec):
     tls: Tls | None = None
     """How to verify an https server whose certificate comes from a private authority."""
     parallel: Parallel | None = None
-    """Requests at once for each model on a server. Default: the Pod's OLLAMA_NUM_PARALLEL or 1; OpenAI 32."""
+    """Requests at once for each model. Default: the Pod's OLLAMA_NUM_PARALLEL, else learned; OpenAI 32."""
     max_loaded_models: Size | None = None
     """How many models an Ollama server holds at once. By default, learned from the evictions seen."""
     max_context: Size | None = None
