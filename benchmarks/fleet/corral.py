@@ -56,7 +56,7 @@ class Corral(Policy):
             self._probe_in(number, rng.random() * INTERVAL)
 
     def send(self, request: Request) -> None:
-        embeds = request.model == EMBEDDER
+        embeds = request.model.startswith(EMBEDDER)
         prefix, max_output = (NO_PREFIX, 0) if embeds else (Prefix(as_bytes(request.prompt)), math.inf)
         ticket = Ticket(
             self._plans[request.model], prefix, request.tokens, max_output, streams=request.streams
@@ -141,7 +141,7 @@ def _timing(request: Request, server: Server) -> Timing:
     """What Ollama's reply says. That to a load has no durations, and that of an embedder has two."""
     if not request.prompt:
         return Timing()
-    if request.model == EMBEDDER:
+    if request.model.startswith(EMBEDDER):
         return Timing(load=request.load_seconds, total=request.total_seconds)
     return Timing(
         request.load_seconds,

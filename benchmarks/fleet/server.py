@@ -11,7 +11,7 @@ from benchmarks.fleet.prompts import Prompt, extended, length
 
 KEEP_ALIVE = 300.0
 WARM_LOAD = 0.02  # the `load_duration` of a request whose model is loaded
-EMBEDDER = "embedder"  # the model of this name has one slot, no cache, and reads faster
+EMBEDDER = "embedder"  # a model whose name starts so has one slot, no cache, and reads faster
 _EMBEDDER_SPEED = 4
 
 
@@ -54,13 +54,13 @@ class Machine:
     profile: str = "0.24"
 
     def reading(self, model: str, tokens: float) -> float:
-        return tokens / (2000 * self.speed * (_EMBEDDER_SPEED if model == EMBEDDER else 1))
+        return tokens / (2000 * self.speed * (_EMBEDDER_SPEED if model.startswith(EMBEDDER) else 1))
 
     def writing(self, tokens: float) -> float:
         return tokens / (50 * self.speed)
 
     def slots(self, model: str) -> int:
-        return 1 if model == EMBEDDER else self.parallel
+        return 1 if model.startswith(EMBEDDER) else self.parallel
 
 
 @dataclass(eq=False)
@@ -161,7 +161,7 @@ class Server:
     def _run(self, runner: _Runner) -> None:
         while runner.ready and runner.waiting and (free := [slot for slot in runner.slots if not slot.busy]):
             request, slot = runner.waiting.popleft(), free[0]
-            if request.prompt and request.model != EMBEDDER:
+            if request.prompt and not request.model.startswith(EMBEDDER):
                 slot, cached = runner.cache.take(free, request.prompt, request.tokens)
                 request.cached = min(cached, request.tokens - 1)
                 slot.prompt = extended(request.prompt, request.output)

@@ -1,0 +1,1 @@
+"""A real gateway in front of simulated servers, in real time."""
