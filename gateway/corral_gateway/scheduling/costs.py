@@ -18,8 +18,7 @@ _WAIT_PENALTY = 0.25
 _PROBE_WAIT = 0.5
 _LONGEST_HOLD = 3.0  # of a runner, if no probe says whether it was evicted
 _SPILL_SLOWDOWN = 4.0  # of a model that is partly off the GPU
-_TRIAL_FAILS = 0.3  # the assumed chance that a server has no further slot
-_NO_ROOM = 0.7  # and that it has no room for a further model
+_NO_ROOM = 0.5  # the assumed chance that a server has no room for a further model
 
 # When each busy slot will be free, counting the requests ahead in the queue that wait for it.
 Reservations = dict[Slot, float]
@@ -69,6 +68,8 @@ def score_loaded(
         if not may_overtake(ticket, runner.claim, server_model.speed.seconds(LOAD)):
             return None
         delay += work(ticket, server_model, 0)  # the time by which it would hold up the swap
+    if now < runner.drains_until:
+        delay += server_model.speed.seconds(LOAD) + work(ticket, server_model, 0)
     may_start = not runner.at_risk or not _is_held_for_a_load(runner, now)
     if may_start and len(runner.busy) < runner.parallel:
         slot, held = runner.slot_for(ticket.prefix, ticket.tokens)
@@ -98,7 +99,7 @@ def score_loaded(
     if best and may_start and runner.claim is None and runner.may_try(now):
         cost = delay + _running_cost(ticket, server_model, recalled, others)
         if cost < best.cost:
-            cost += _TRIAL_FAILS * (best.cost - cost)
+            cost += server_model.slots.doubt * (best.cost - cost)
             return ScoredCandidate(candidate, cost, 0.0, runner, None, recalled, extra=True)
     return best
 

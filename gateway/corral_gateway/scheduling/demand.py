@@ -6,7 +6,10 @@ from collections import deque
 from operator import itemgetter
 
 _MEMORY = 60.0
+_SHORT_MEMORY = 8.0
+_Z = 1.5
 _FULL = 0.9
+_P = 1
 # The kinds of request, as flags. A front end's title and tag requests are plain, and continue nothing.
 STREAMS, CONTINUES = 1, 2
 _USUAL_RETURNS = (0.3, 0.7, 0.8, 0.8)  # by kind
@@ -19,10 +22,10 @@ _time = itemgetter(0)
 class Demand:
     """Moving averages of one model's requests: their rate, their usual size, and how often a turn follows."""
 
-    __slots__ = ("_asked", "_at", "_continued", "_count", "_since", "output", "prompt")
+    __slots__ = ("_asked", "_at", "_continued", "_count", "_recent", "_since", "output", "prompt")
 
     def __init__(self) -> None:
-        self._count = self._at = self._since = 0.0
+        self._count = self._recent = self._at = self._since = 0.0
         # Of a usual request: the prompt tokens that were not cached, and the output tokens.
         self.prompt = 500.0
         self.output = 200.0
@@ -34,6 +37,7 @@ class Demand:
         if self._count < 0.05:
             self._since = now
         self._count += 1
+        self._recent = self._recent * math.exp(min(self._at - now, 0.0) / _SHORT_MEMORY) + 1
         self._at = now
         self._asked[kind] = 0.98 * self._asked[kind] + 1
         self._continued[kind] *= 0.98
@@ -50,11 +54,14 @@ class Demand:
         self.output += weight * (output - self.output)
 
     def rate(self, now: float) -> float:
-        """The recent rate, in requests a second."""
+        """The last minute's requests a second, unless the last seconds' differ by more than chance."""
         if not self._count:
             return 0.0
         watched = _MEMORY * (1 - math.exp((self._since - now - _MEMORY / 4) / _MEMORY))
-        return self._count * math.exp((self._at - now) / _MEMORY) / watched
+        rate = self._count * math.exp((self._at - now) / _MEMORY) / watched
+        recent = self._recent * math.exp((self._at - now) / _SHORT_MEMORY)
+        margin = _Z * math.sqrt(recent + 2)
+        return min(max(rate, (recent - margin) / _SHORT_MEMORY), (recent + margin) / _SHORT_MEMORY)
 
 
 class Regret:
@@ -86,4 +93,4 @@ def queue_length(rate: float, capacity: float, slots: int) -> float:
     """The mean number of waiting requests, by Sakasegawa's M/M/c formula, and linear past its range."""
     load = rate / capacity
     steady = min(load, _FULL)
-    return math.pow(steady, math.sqrt(2 * (slots + 1))) / (1 - steady) / 2 + (load - steady) * 10 * slots
+    return math.pow(steady, math.sqrt(2 * (slots + 1))) / (1 - steady) / 2 + (load - steady) * (10 * slots * (1 - _P) + _P * capacity * 22)

@@ -13,8 +13,8 @@ HORIZON = 45.0
 _MISSED_REQUESTS = 3.0
 # A load that is only forecast to pay must save this many times its own length.
 _FORECAST_MARGIN = 4.0
-# Trying whether a server has room may evict a model in use, so that takes losses this many times larger.
-_EXPLORING_MARGIN = 8.0
+# Trying whether a server has room may evict a model in use, so that takes this much more in losses.
+_EXPLORING_SECONDS = 30.0
 _NEWEST_DISPLACED = 8
 _K = 1.0
 
@@ -37,14 +37,14 @@ def eviction_cost(runner: Runner, now: float) -> float:
     return cost + lost * _still_wanted(runner, now)
 
 
-def preload_gain(server_model: ServerModel, victim: Runner | None, harm: float, now: float) -> float:
+def preload_gain(server_model: ServerModel, victim: Runner | None, harm: float, at_stake: float, now: float) -> float:
     """The seconds by which a further runner beats its cost: by the forecast, or by what has been lost.
 
     Losses count from when the runner that must go was last used, so two busy models never take turns.
     """
     host, model, load = server_model.host, server_model.model, server_model.speed.seconds(LOAD)
     victims = [victim] if victim else likely_victims(host) if host.may_be_full else []
-    if any(runner.busy or runner.server_model.warm for runner in victims):
+    if any(runner.server_model.warm for runner in victims):
         return 0.0
     rate = _rate(model, now)
     after = queue_length(rate, model.capacity + server_model.capacity(), model.slots + server_model.parallel)
@@ -55,9 +55,10 @@ def preload_gain(server_model: ServerModel, victim: Runner | None, harm: float, 
             forecast *= math.exp(
                 -_rate(runner.server_model.model, now) * _still_wanted(runner, now) * HORIZON
             )
-    lost = model.regret.since(max((runner.idle_at for runner in victims), default=-math.inf), now)
+    used_at = max((now if runner.busy else runner.idle_at for runner in victims), default=-math.inf)
+    lost = model.regret.since(used_at, now) + (at_stake if used_at < now else 0.0)
     if victims and victim is None:
-        lost = max(lost, model.regret.since(-math.inf, now) / _EXPLORING_MARGIN)
+        lost = max(lost, model.regret.since(-math.inf, now) - _EXPLORING_SECONDS)
     return max(forecast - _FORECAST_MARGIN * load, lost - load) - harm
 
 

@@ -96,6 +96,7 @@ class Model:
     capacity: float = 0.0  # requests a second
     waiting: int = 0
     served: int = 0
+    draining_until: float = 0.0  # while one of its runners, or one that it is to replace, is left to go idle
     levels: dict[int, PriorityLevel] = field(default_factory=dict)  # by priority
     # Recent prompts by their last checksums: where each ran, when it ended, and its kind and tokens.
     recent: OrderedDict[int, tuple[Host, float, int, float]] = field(default_factory=OrderedDict)
@@ -150,6 +151,7 @@ class Runner:
     idle_at: float  # when it last had no work
     loading_since: float | None = None
     expires: float = math.inf
+    drains_until: float = 0.0  # requests avoid it until then, as another model needs its place more
     unloads: bool = False  # a client has asked that it go as soon as it is idle
     exposed: bool = False  # a load has begun beside it, and no probe has shown yet that it outlasted that
     at_risk: bool = False  # and there may be no room for both

@@ -180,6 +180,7 @@ def _load(scored: ScoredCandidate, now: float) -> Runner:
             other.exposed, other.at_risk = True, other.at_risk or at_risk
         host.loading, host.after_load = runner, len(host.runners) + 1
     server_model.model.regret.clear()
+    server_model.model.draining_until = 0.0
     runner.attach()
     return runner
 

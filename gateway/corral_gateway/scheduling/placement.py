@@ -11,13 +11,15 @@ from corral_gateway.scheduling.costs import (
     ScoredCandidate,
     score_load,
     score_loaded,
+    work,
 )
 from corral_gateway.scheduling.eviction import preload_gain
-from corral_gateway.scheduling.fleet import Host, Runner
+from corral_gateway.scheduling.fleet import Host, Model, Runner
 from corral_gateway.scheduling.speed import LOAD, OUTPUT, PROMPT
 from corral_gateway.scheduling.ticket import Choices, Ticket, Tier
 
 _SAMPLE = 8
+_A = 1
 _FULL_SAMPLE = 4
 # A place that is within this share of a load time of the ideal ends the search.
 _GOOD_ENOUGH = 0.05
@@ -75,6 +77,7 @@ class Search:
     def _with_loads(self, ticket: Ticket, tier: Tier, best: ScoredCandidate | None) -> ScoredCandidate | None:
         """The cheaper of `best` and any load. It also notes the best preload."""
         now, has_runner, most_gained = self.now, best is not None, 0.0
+        loaded_cost = best.cost if best and best.wait else 0.0
         for candidate in _load_sample(ticket, tier):
             server_model = candidate.server_model
             runner = server_model.host.runners.get(server_model.model)
@@ -85,13 +88,14 @@ class Search:
                 continue
             if best is None or scored.cost < best.cost:
                 best = scored
+            at_stake = max(loaded_cost - work(ticket, server_model, 0, OUTPUT_WEIGHT), 0.0) * _A
             if (
                 has_runner
                 and runner is None
-                and not scored.wait
+                and (not scored.wait or _may_drain(scored.victim, server_model.model, now))
                 and server_model.model.slots
                 and _may_preload(candidate, now)
-                and (gained := preload_gain(server_model, scored.victim, scored.eviction_cost, now))
+                and (gained := preload_gain(server_model, scored.victim, scored.eviction_cost, at_stake, now))
                 > most_gained
             ):
                 self.preload, most_gained = scored, gained
@@ -134,6 +138,14 @@ def _may_preload(candidate: Candidate, now: float) -> bool:
     return (
         host.config.loads and host.config.accepts_control and not host.loading and candidate.options_fit(now)
     )
+
+
+def _may_drain(victim: Runner | None, successor: Model, now: float) -> bool:
+    """Whether a busy runner may be left to go idle: not a model's last, and one at a time for each model."""
+    if victim is None or victim.claim is not None:
+        return False
+    model = victim.server_model.model
+    return model.slots > victim.parallel and now >= max(model.draining_until, successor.draining_until)
 
 
 def _loaded_sample(ticket: Ticket, tier: Tier) -> list[Candidate]:

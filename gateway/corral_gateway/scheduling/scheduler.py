@@ -278,7 +278,10 @@ class Scheduler(Registry):
             return
         first = choices.tiers[0]
         is_first_choice = first.by_host.get(preload.candidate.server_model.host) is preload.candidate
-        if is_first_choice and not (preload.victim and preload.victim.busy):
+        if is_first_choice and (victim := preload.victim) and victim.busy:
+            victim.drains_until = victim.server_model.model.draining_until = now + preload.wait + 2 * TICK
+            preload.candidate.server_model.model.draining_until = victim.drains_until
+        elif is_first_choice:
             load = Ticket(ticket.plan, NO_PREFIX, 0, 0, background=True, context=ticket.context, arrived=now)
             self._grant(load, preload, first, choices, now)
 

@@ -25,6 +25,7 @@ class SlotCount:
         "_tried_at",
         "_waits",
         "declared",
+        "doubt",
         "is_own",
         "seen",
         "split",
@@ -36,6 +37,7 @@ class SlotCount:
         self.declared: int | None = None
         self.split = 1  # how many gateways divide the slots without talking
         self.seen = 1
+        self.doubt = 0.5  # the chance that the next trial fails
         self.is_own = False  # until then it follows the server's other models
         self.trials: set[Slot] = set()
         self.try_at = self._tried_at = -math.inf
@@ -70,6 +72,7 @@ class SlotCount:
             self._waits = 0
         if count > self.seen:
             self.seen, self.is_own, self.try_at, self._pause = min(count, _MOST), True, -math.inf, 0.5
+            self.doubt = 0.3
             self.trials.clear()
 
     def note_span(self, start: float, end: float) -> None:
@@ -89,12 +92,13 @@ class SlotCount:
             pause = max(4 * self._pause, _PAUSE_AFTER_WAIT) if waited else 2 * self._pause
             self._pause, self._tried_at = min(pause, _LONGEST_PAUSE), now
             self.try_at, self.is_own = now + self._pause, self.is_own or waited
+            self.doubt = 1.0 if waited else (1 + self.doubt) / 2
         elif waited and self.seen > 1 and not self.was_tried(slot.began):
             self._peak = self._peak if self._waits else 1
             self._waits += 1
             if self._waits >= _WAITS_TO_LOWER:
                 self.seen, self.is_own, self._waits = self._peak, True, 0
-                self.try_at = now + _PAUSE_AFTER_WAIT
+                self.try_at, self.doubt = now + _PAUSE_AFTER_WAIT, 1.0
 
     def follow(self, other: "SlotCount") -> None:
         """Takes the count of another model on this server, as OLLAMA_NUM_PARALLEL holds for all."""
@@ -102,6 +106,7 @@ class SlotCount:
             if other.seen > self.seen:
                 self.trials.clear()
             self.seen, self.try_at, self._pause = other.seen, other.try_at, other._pause
+            self.doubt = other.doubt
 
     def try_again(self) -> None:
         """Ends the pause between trials, as a server that was down may have other settings now."""
