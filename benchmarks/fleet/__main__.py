@@ -4,6 +4,7 @@ import argparse
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+from benchmarks.common.report import positive
 from benchmarks.fleet import reports, traces
 from benchmarks.fleet.caches import PROFILES
 from benchmarks.fleet.generator import REPORTED_SEEDS
@@ -29,6 +30,7 @@ STEADY = {
     ),
 }
 EXPERIMENTS = (*STEADY, "sizes", "generated", "traces")
+_NEEDS = {"plot": "fleet", "traces": "traces", "profile": "traces", "servers": "traces"}
 
 
 def seed_range(text: str) -> range:
@@ -48,13 +50,16 @@ def _arguments() -> argparse.Namespace:
     add("--plot", type=Path, help="write the table of `fleet` as an SVG chart")
     add("--traces", type=Path, help=f"one of {', '.join(traces.READERS)}, or a directory with them all")
     add("--profile", choices=PROFILES, help="replay on this profile alone, and not on 0.24 and new")
-    add("--servers", type=int, help="replay on so many servers, in place of the search for a size")
+    add("--servers", type=positive, help="replay on so many servers, in place of the search for a size")
     args = parser.parse_args()
     args.only = args.only or [name for name in EXPERIMENTS if name != "traces" or args.traces]
     if unknown := [name for name in args.only if name not in EXPERIMENTS]:
         parser.error(f"there is no experiment '{unknown[0]}'")
     if args.limit and sum(name in STEADY for name in args.only) != 1:
         parser.error(f"--limit needs --only with exactly one of {', '.join(STEADY)}")
+    for option, experiment in _NEEDS.items():
+        if getattr(args, option) and experiment not in args.only:
+            parser.error(f"--{option} needs the experiment '{experiment}'")
     if "traces" in args.only:
         if args.traces is None:
             parser.error("the replays need --traces")
