@@ -120,7 +120,7 @@ class Corral(Policy):
         def done() -> None:
             if not request.streams:
                 probe_after_load()
-            lease.unloads, timing = request.unloads, _timing(request, server)
+            timing = _timing(request, server)
             self._event(lambda now: self.scheduler.finish(ticket, Ending.DONE, now, request.output, timing))
             on_done()
 
@@ -128,6 +128,9 @@ class Corral(Policy):
         self.placed += 1
         if lease.unload:
             server.unload(lease.unload.model.weights)
+        if request.unloads:
+            lease.unloads = True
+            self.scheduler.unloaded(lease.candidate.server_model, self.clock.now)
         server.send(request)
 
 

@@ -93,4 +93,6 @@ def queue_length(rate: float, capacity: float, slots: int) -> float:
     """The mean number of waiting requests, by Sakasegawa's M/M/c formula, and linear past its range."""
     load = rate / capacity
     steady = min(load, _FULL)
-    return math.pow(steady, math.sqrt(2 * (slots + 1))) / (1 - steady) / 2 + (load - steady) * (10 * slots * (1 - _P) + _P * capacity * 22)
+    return math.pow(steady, math.sqrt(2 * (slots + 1))) / (1 - steady) / 2 + (load - steady) * (
+        10 * slots * (1 - _P) + _P * capacity * 22
+    )

@@ -37,7 +37,9 @@ def eviction_cost(runner: Runner, now: float) -> float:
     return cost + lost * _still_wanted(runner, now)
 
 
-def preload_gain(server_model: ServerModel, victim: Runner | None, harm: float, at_stake: float, now: float) -> float:
+def preload_gain(
+    server_model: ServerModel, victim: Runner | None, harm: float, at_stake: float, now: float
+) -> float:
     """The seconds by which a further runner beats its cost: by the forecast, or by what has been lost.
 
     Losses count from when the runner that must go was last used, so two busy models never take turns.
