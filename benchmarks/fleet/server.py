@@ -10,7 +10,7 @@ from benchmarks.fleet.processor import Processor
 from benchmarks.fleet.prompts import Prompt, extended, length
 
 KEEP_ALIVE = 300.0
-WARM_LOAD = 0.02  # the `load_duration` of a request whose model is loaded
+WARM_LOAD = 0.02  # the `load_duration` of a request whose model is loaded, for which it holds no slot
 EMBEDDER = "embedder"  # a model whose name starts so has one slot, no cache, and reads faster
 _EMBEDDER_SPEED = 4
 
@@ -154,9 +154,13 @@ class Server:
         runner.users += 1
         if request.unloads:  # later requests that set no `keep_alive` leave it so
             runner.keep_alive = 0.0
-        request.load_seconds = self.clock.now - request.arrived
-        runner.waiting.append(request)
-        self._run(runner)
+
+        def ask_for_slot() -> None:
+            request.load_seconds = self.clock.now - request.arrived
+            runner.waiting.append(request)
+            self._run(runner)
+
+        self.clock.after(WARM_LOAD, ask_for_slot)
 
     def _run(self, runner: _Runner) -> None:
         while runner.ready and runner.waiting and (free := [slot for slot in runner.slots if not slot.busy]):
@@ -169,12 +173,8 @@ class Server:
             self._start(runner, slot, request)
 
     def _start(self, runner: _Runner, slot: Slot, request: Request) -> None:
-        clock, machine, began = self.clock, self.machine, self.clock.now + WARM_LOAD
+        clock, machine, began = self.clock, self.machine, self.clock.now
         slot.busy = True
-        request.load_seconds += WARM_LOAD
-
-        def read() -> None:
-            self._processor.run(machine.reading(request.model, request.tokens - request.cached), write)
 
         def write() -> None:
             request.prompt_seconds = clock.now - began
@@ -195,4 +195,4 @@ class Server:
             self._swap()
             request.on_done()
 
-        clock.after(WARM_LOAD, read)
+        self._processor.run(machine.reading(request.model, request.tokens - request.cached), write)

@@ -95,14 +95,21 @@ def test_requests_for_different_models_slow_each_other_too():
 def test_a_load_is_in_the_load_time_of_all_who_wait_for_it():
     server = server_with()
     cold = served(server, Request("a"), Request("a"))
-    assert [request.load_seconds for request in cold] == pytest.approx([LOAD + WARM_LOAD] * 2)
+    assert [request.load_seconds for request in cold] == pytest.approx([LOAD] * 2)
     assert served(server, Request("a"))[0].load_seconds == pytest.approx(WARM_LOAD)
+
+
+def test_a_request_that_waits_in_the_server_starts_the_moment_the_slot_is_free():
+    server = server_with(parallel=1)
+    served(server, Request("a"))
+    _, second = served(server, Request("a", (), 50), Request("a", (), 50))
+    assert second.total_seconds == pytest.approx(WARM_LOAD + 2)
 
 
 def test_an_idle_model_expires():
     server = server_with()
     served(server, Request("a"))
-    assert server.loaded() == {"a": pytest.approx(LOAD + WARM_LOAD + KEEP_ALIVE)}
+    assert server.loaded() == {"a": pytest.approx(LOAD + KEEP_ALIVE)}
     server.clock.run(KEEP_ALIVE + 10)
     assert not server.loaded()
 
