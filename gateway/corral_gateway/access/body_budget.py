@@ -2,8 +2,11 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+
+from corral_gateway.limits import WAITING_REQUEST_BYTES
 
 _STALLED_SECONDS = 1.0
 
@@ -44,6 +47,16 @@ class BodyBudget:
                 return False
             victim.evict()
         return True
+
+    @contextmanager
+    def waiting(self, body: HeldBody, size: int, now: float) -> Iterator[None]:
+        """Counts a request with a body of this size while it waits. With no room, it is evicted at once."""
+        try:
+            if not self.charge(body, size + WAITING_REQUEST_BYTES, now, whole=True):
+                body.evict()
+            yield
+        finally:
+            self.release(body)
 
     def release(self, body: HeldBody) -> None:
         """Stops counting the body. Doing so again changes nothing."""

@@ -20,7 +20,6 @@ from corral_gateway.inference.job import Tokens, timeouts_of
 from corral_gateway.inference.metering import longest_answer
 from corral_gateway.inference.plans import JobTicket, queue_limit, queue_name
 from corral_gateway.inference.run import Run
-from corral_gateway.limits import WAITING_REQUEST_BYTES
 from corral_gateway.sharing.local import LocalCoordinator
 from corral_pool.snapshot import Limits
 
@@ -76,13 +75,13 @@ class Admission:
         body = HeldBody(ticket.caller, ticket.arrived, waiter.evict)
         try:
             self._join(waiter)
-            size = run.job.size + WAITING_REQUEST_BYTES
-            waiter.evicted = not self._budget.charge(body, size, ticket.arrived, whole=True)
-            with run.deadline.waiting(timeouts_of(ticket.served_model).queue, _OVERDUE):
+            with (
+                self._budget.waiting(body, run.job.size, ticket.arrived),
+                run.deadline.waiting(timeouts_of(ticket.served_model).queue, _OVERDUE),
+            ):
                 return await self._wait(run, waiter)
         finally:
             self._leave(waiter)
-            self._budget.release(body)
             run.waited = ticket.waited = monotonic() - ticket.arrived
 
     def start(self, reserved: Reservation | None) -> None:

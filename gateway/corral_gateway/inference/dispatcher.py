@@ -14,7 +14,6 @@ from corral_gateway.inference.routing import opening
 from corral_gateway.inventory.catalog import UNLISTED, ServedModel, Target
 from corral_gateway.inventory.inventory import Inventory
 from corral_gateway.inventory.servers import LiveServer
-from corral_gateway.limits import WAITING_REQUEST_BYTES
 from corral_gateway.scheduling.candidate import Candidate
 from corral_gateway.scheduling.choices import most_context, preferred
 from corral_gateway.scheduling.fleet import Host
@@ -213,11 +212,9 @@ class Dispatcher:
         body = HeldBody(ticket.caller, ticket.arrived, lambda: self._deny([ticket], Denial.QUEUE_FULL))
         self._keep_ticking()
         try:
-            if not self._budget.charge(body, ticket.job.size + WAITING_REQUEST_BYTES, began, whole=True):
-                body.evict()
-            await ticket.decided
+            with self._budget.waiting(body, ticket.job.size, began):
+                await ticket.decided
         finally:
-            self._budget.release(body)
             ticket.waited += monotonic() - began
 
     def _deny(self, tickets: Iterable[Ticket], denial: Denial) -> None:
