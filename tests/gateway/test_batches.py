@@ -264,6 +264,23 @@ def test_no_vector_comes_from_a_model_that_replaced_the_first(embedder, serve, g
     assert change == "digest" or "changed while the batch ran" in response.text
 
 
+@pytest.mark.parametrize("pulled", [1, 2])
+def test_a_pull_that_no_probe_has_seen_yet_mixes_no_vectors(embedder, serve, gate, background, pulled):
+    servers = embedder(gate), embedder(gate)
+    pending = background(embed, serve(*endpoints(*servers)))
+    all_busy(*servers)
+    for server in servers[:pulled]:
+        server.digests = {MODEL: "f" * 64}
+    gate.set()
+    response = pending.result()
+    if pulled == len(servers):
+        assert (response.status_code, "changed while the batch ran" in response.text) == (503, True)
+    else:
+        assert response.json()["embeddings"] == VECTORS
+        assert response.json()["prompt_eval_count"] == tokens_in(TEXTS)
+        assert sorted(text for call in calls(servers[1]) for text in call) == sorted(TEXTS)
+
+
 def test_a_batch_that_keeps_crashing_servers_is_quarantined(embedder, serve):
     crash = {"error": "model runner has unexpectedly stopped"}
 

@@ -4,6 +4,7 @@ import asyncio
 import heapq
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from operator import attrgetter
 from time import monotonic
 
 from msgspec import Raw
@@ -18,6 +19,8 @@ from corral_gateway.inference.part_sizes import FEWEST_TOKENS, next_part
 from corral_gateway.inference.plans import JobTicket, targets_of
 from corral_gateway.inference.routing import common_source
 from corral_gateway.inference.run import Run
+from corral_gateway.inventory.inventory import Inventory
+from corral_gateway.inventory.servers import LiveServer
 from corral_gateway.wire import batches, operations
 from corral_gateway.wire.dialect import Operation
 
@@ -80,12 +83,14 @@ class Batch:
         self._unsent_bytes = sum(map(len, texts))
         self._tokens_per_byte = ticket.tokens / self._unsent_bytes
         self._running: dict[asyncio.Task[None], _PartSink] = {}
-        self._replies: dict[int, batches.PartReply] = {}  # by their first text
+        self._answered: dict[_PartSink, LiveServer] = {}
         self._reply_bytes = 0
         self._has_room = True  # false from when the queue turns a part away until another has ended
         self._changed = asyncio.Event()
 
-    async def run(self, run: Run, run_part: Callable[[Job, Sink], Awaitable[Outcome]]) -> bytes:
+    async def run(
+        self, run: Run, run_part: Callable[[Job, Sink], Awaitable[Outcome]], inventory: Inventory
+    ) -> bytes:
         """The whole reply, or raises the error of the first part that fails for good. Fills `run.parts`."""
         began = monotonic()
         try:
@@ -95,9 +100,11 @@ class Batch:
                 self._changed.clear()
                 for task in [task for task in self._running if task.done()]:
                     self._end_part(task, run)
+                if not (self._unsent or self._running):
+                    await self._confirm_source(inventory)
         finally:
             await self._cancel_parts(run)
-        replies = [self._replies[start] for start in sorted(self._replies)]
+        replies = [sink.reply for sink in sorted(self._answered, key=attrgetter("span")) if sink.reply]
         return batches.joined(run.job.operation, replies, monotonic() - began)
 
     def _start_part(self, run_part: Callable[[Job, Sink], Awaitable[Outcome]]) -> None:
@@ -137,22 +144,34 @@ class Batch:
         self._unsent_bytes -= size
         return start, end
 
+    def _put_back(self, span: tuple[int, int]) -> None:
+        heapq.heappush(self._unsent, span)
+        self._unsent_bytes += sum(map(len, self._texts[span[0] : span[1]]))
+
+    async def _confirm_source(self, inventory: Inventory) -> None:
+        """Takes back the parts of each server whose model has changed, as no reply says which one ran."""
+        await inventory.list_again({*self._answered.values()})
+        for sink, server in [*self._answered.items()]:
+            if self._part.source.was_replaced_on(server):
+                del self._answered[sink]
+                self._reply_bytes -= sink.size
+                self._put_back(sink.span)
+
     def _end_part(self, task: asyncio.Task[None], run: Run) -> None:
         sink = self._running.pop(task)
         task.result()
-        outcome, (start, end) = sink.outcome, sink.span
+        outcome = sink.outcome
         assert outcome is not None
         run.parts.append(outcome)
         if outcome.error is None:
-            assert sink.reply is not None
-            self._replies[start], self._has_room = sink.reply, True
+            assert sink.reply is not None and outcome.placement is not None
+            self._answered[sink], self._has_room = outcome.placement.target.server, True
             self._reply_bytes += sink.size
             if self._reply_bytes > limits.UPSTREAM_REPLY_BYTES:
                 raise GatewayError(502, f"the reply is larger than {limits.UPSTREAM_REPLY_BYTES >> 20} MiB")
         elif outcome.error.cause in _NO_ROOM and (self._running or not sink.is_alone):
             # Its own batch may have filled the slots, which is no reason to refuse that.
-            heapq.heappush(self._unsent, sink.span)
-            self._unsent_bytes += sum(map(len, self._texts[start:end]))
+            self._put_back(sink.span)
             self._has_room = False
         else:
             self._dispatcher.preferred(self._ticket)  # which brings its plan up to date

@@ -98,7 +98,7 @@ class Inference:
         try:
             if job.operation.embeds and not job.part and (parts := batch.split(ticket, self._dispatcher)):
                 self._admission.start(reserved)
-                return await parts.run(run, self.run)
+                return await parts.run(run, self.run, self._inventory)
             self._dispatcher.submit(ticket)
             return await self._try_servers(run, ticket, reserved)
         finally:

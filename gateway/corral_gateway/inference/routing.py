@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Raw
 
 from corral_gateway.inventory.catalog import ServedModel, Target
+from corral_gateway.inventory.servers import LiveServer
 from corral_gateway.wire.dialect import ParsedRequest
 
 Tiers = tuple[tuple[Target, ...], ...]
@@ -65,6 +66,11 @@ class VectorSource(msgspec.Struct, frozen=True):
         if (target.key, target.model.digests) != (self.key, self.digests):
             return False
         return _has_real_digest(target) if self.urls is None else target.server.config.url in self.urls
+
+    def was_replaced_on(self, server: LiveServer) -> bool:
+        """Whether the server now lists other content under the model's name."""
+        model = server.models.get(self.key)
+        return model is not None and model.digests != self.digests
 
     def tiers(self, served_model: ServedModel) -> Tiers:
         """What is left of it among the model's targets, which a change of config may have replaced."""

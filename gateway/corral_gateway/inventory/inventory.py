@@ -129,6 +129,11 @@ class Inventory:
             await asyncio.wait(reads)
         return bool(reads)
 
+    async def list_again(self, servers: Iterable[LiveServer]) -> None:
+        """Brings the stored models up to date, on those of these servers that are up and tell digests."""
+        watchers = [self.watcher_of(s) for s in servers if s.is_ollama and s.health == "up"]
+        await asyncio.gather(*(watcher.list_now() for watcher in watchers if watcher))
+
     async def aclose(self) -> None:
         for task in self._tasks:
             task.cancel()

@@ -12,7 +12,7 @@ from corral_gateway.inventory import entries
 from corral_gateway.inventory.derived import Leftovers, is_derived
 from corral_gateway.inventory.servers import LiveServer
 from corral_gateway.limits import DETAILS_SECONDS
-from corral_pool.probe import TIMEOUT, Entry, NoAnswer, ProbeFailed, ProbeRefused, probe_for
+from corral_pool.probe import TIMEOUT, NoAnswer, ProbeFailed, ProbeRefused, probe_for
 
 log = logging.getLogger(__name__)
 
@@ -55,6 +55,11 @@ class Watcher:
             self._list_at = 0.0
         self._wake.set()
         return asyncio.shield(self._next_round)
+
+    async def list_now(self) -> None:
+        """Reads the stored models at once, beside the rounds. A failure is left for those to judge."""
+        with contextlib.suppress(ProbeFailed):
+            await self._list_models()
 
     def details_of(self, name: str) -> asyncio.Future[None]:
         """For a model that lacks details: has them read next. The future ends with that, or gives up.
@@ -109,7 +114,7 @@ class Watcher:
         if overdue:
             self._wake.set()  # the next round tells a loading server from a frozen one
         self._changed(server, False)
-        self._start_showing()
+        self._start_showing()  # for those whose pause has ended
         if self._showing and self._showing is not earlier:
             await asyncio.wait([self._showing], timeout=_SHOW_WAIT)
 
@@ -121,9 +126,8 @@ class Watcher:
             if time.monotonic() >= self._list_at or server.probed != "up" or was_unlisted:
                 self._list_at = time.monotonic() + LISTING_INTERVAL
                 server.version = await self.probe.version()
-                self._store_listing(entries.by_name(await self.probe.models()))
+                await self._list_models()
                 server.unlisted, server.api_root = False, self.probe.api_root
-                self._start_showing()  # requests may wait for that, and /api/ps can block
             elif self._missed_one or _is_running(self._asking):
                 await self.probe.ping()
             return await self._ask_what_is_loaded()
@@ -174,7 +178,8 @@ class Watcher:
         if self._asking:
             self._asking.cancel()
 
-    def _store_listing(self, listed: dict[str, list[Entry]]) -> None:
+    async def _list_models(self) -> None:
+        listed = entries.by_name(await self.probe.models())
         self._leftovers.stored = set(filter(is_derived, listed))
         models = entries.stored_models(listed, self.server.models)
         if models != self.server.models:
@@ -182,6 +187,7 @@ class Watcher:
             self._show_again_at.clear()
             self._awaited = {name: read for name, read in self._awaited.items() if not read.done()}
             self._changed(self.server, True)
+        self._start_showing()  # at once: requests may wait for that, and /api/ps can block
 
     def _without_details(self) -> list[str]:
         now = time.monotonic()
