@@ -40,7 +40,7 @@ def _script_for(body):
         return Script() if is_sound else Script(delay=2) if body["model"].startswith("picky") else None
     if body["model"].startswith("embed"):
         # It is slow enough for a batch to be split, whatever the gateway has learned of it.
-        return LAST_TEXTS.get(body["input"][-1], Script(delay=len(body["input"]) / 8))
+        return LAST_TEXTS.get(body["input"][-1], Script(delay=len(body["input"]) / 5))
     if body.get("fault") == "too long" and not body["truncate"]:
         return SCRIPTS["short:latest"]
     return SCRIPTS["broken:latest"] if body.get("fault") == "unknown" else None

@@ -62,33 +62,34 @@ def test_a_timeout_of_zero_is_refused_by_name():
     ("value", "expected"),
     [
         *((text, 4) for text in ("4", " 4\n", '"4"', "'4'", "004")),
-        *((text, 1) for text in ("0", "", "-4", "+4", "4.0", "0x4", "1_0", "\u0664", '" 4"', "$(N)")),
-        (str(2**63), 1),
+        ("0", 1),
+        *((text, None) for text in ("", "-4", "+4", "4.0", "0x4", "1_0", "\u0664", '" 4"', "$(N)")),
+        (str(2**63), None),
         ("5000", 1024),
-        ({"valueFrom": {"configMapKeyRef": {"name": "c", "key": "k"}}}, 1),
+        ({"valueFrom": {"configMapKeyRef": {"name": "c", "key": "k"}}}, None),
     ],
 )
 def test_the_variable_is_read_as_ollama_reads_it(value, expected):
-    assert slots({"containers": [container(value)]}) == [expected, 1]
+    assert slots({"containers": [container(value)]}) == [expected, None]
 
 
 @given(st.text() | st.integers().map(str))
-def test_any_text_gives_a_usable_number(value):
-    assert 1 <= slots({"containers": [container(value)]})[0] <= 1024
+def test_any_text_gives_a_usable_number_or_leaves_it_to_be_learned(value):
+    assert slots({"containers": [container(value)]})[0] in (None, *range(1, 1025))
 
 
 @pytest.mark.parametrize(
     ("spec", "expected"),
     [
         ({"containers": [container("2", port=11434), container("3", port=8080)]}, 3),
-        ({"containers": [container("2"), container(port=8080)]}, 1),
+        ({"containers": [container("2"), container(port=8080)]}, None),
         ({"containers": [container(), container("2")]}, 2),
-        ({"containers": [container("2"), container("3")]}, 1),
+        ({"containers": [container("2"), container("3")]}, None),
         ({"containers": [container("2", "3")]}, 3),
-        ({"containers": [container()], "initContainers": [container("2")]}, 1),
+        ({"containers": [container()], "initContainers": [container("2")]}, None),
         ({"containers": [container()], "initContainers": [container("2", restartPolicy="Always")]}, 2),
-        ({"containers": [None, {"env": 3, "ports": ["x"]}]}, 1),
-        (None, 1),
+        ({"containers": [None, {"env": 3, "ports": ["x"]}]}, None),
+        (None, None),
     ],
 )
 def test_which_container_counts(spec, expected):

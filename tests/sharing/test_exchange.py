@@ -134,7 +134,7 @@ def test_a_wrong_password_is_named_but_not_shown(valkey):
     assert "wrong-word" not in str(lost.value)
 
 
-def test_a_message_has_the_format_that_the_last_release_reads():
+def test_this_release_and_the_last_read_each_others_messages():
     acquired = SlotAcquired(
         id=1,
         server_model=("s", "w"),
@@ -148,8 +148,17 @@ def test_a_message_has_the_format_that_the_last_release_reads():
     released = SlotReleased(id=6, done=True, output=7, timing=(None, 1.0, 2.0), first_byte_after=3.0)
     heartbeat = Heartbeat(slot_ids=[1], claims=[SwapClaim(server_model=("s", "v"), waited=9.0)])
     message = PeerMessage(requested=[[acquired]], released=[released], heartbeat=heartbeat)
-    assert msgspec.msgpack.encode(message).hex() == (
+    earlier = bytes.fromhex(
         "939191980192a173a1779192a76e756d5f637478cb4020000000000000910203cb4010000000000000cb401400000000"
         "0000a165919506c30793c0cb3ff0000000000000cb4000000000000000cb4008000000000000929101919292a173a176"
         "cb4022000000000000"
     )
+    assert msgspec.msgpack.decode(earlier, type=PeerMessage) == message
+
+    def begins_with(new, old):
+        """A reader skips the fields at the end of an array that it does not know."""
+        if isinstance(old, list):
+            return len(new) >= len(old) and all(map(begins_with, new, old))
+        return new == old
+
+    assert begins_with(*map(msgspec.msgpack.decode, (msgspec.msgpack.encode(message), earlier)))
