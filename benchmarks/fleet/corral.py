@@ -39,7 +39,7 @@ class Corral(Policy):
         ]
         self._server_models = {
             model: [
-                scheduler.server_model(host, model, server.machine.slots(model) if self.is_told else None)
+                scheduler.server_model(host, model, self._slots(server, model))
                 for host, server in zip(self._hosts, servers, strict=True)
             ]
             for model in servers[0].load_seconds
@@ -54,6 +54,10 @@ class Corral(Policy):
         self._probe_at = [math.inf] * len(servers)
         for number in range(len(servers)):
             self._probe_in(number, rng.random() * INTERVAL)
+
+    def _slots(self, server: Server, model: str) -> int | None:
+        """The gateway sees from a model's capabilities that it is an embedder, which has one slot."""
+        return server.machine.slots(model) if self.is_told or model.startswith(EMBEDDER) else None
 
     def send(self, request: Request) -> None:
         embeds = request.model.startswith(EMBEDDER)
@@ -141,11 +145,11 @@ class ToldCorral(Corral):
 
 
 def _timing(request: Request, server: Server) -> Timing:
-    """What Ollama's reply says. That to a load has no durations, and that of an embedder has two."""
+    """What Ollama's reply says. Of an embedder's, the gateway takes only the total."""
     if not request.prompt:
         return Timing()
     if request.model.startswith(EMBEDDER):
-        return Timing(load=request.load_seconds, total=request.total_seconds)
+        return Timing(total=request.total_seconds)
     return Timing(
         request.load_seconds,
         request.prompt_seconds,

@@ -19,7 +19,7 @@ def learn(ticket: Ticket, lease: Lease, output: int, timing: Timing, now: float)
     elapsed = now - lease.began
     others = max((host.busy_seconds(now) - lease.busy_seconds) / elapsed - 1, 0.0) if elapsed > 0 else 0.0
     load, prompt, writing = _durations(lease, output, timing, now)
-    if load is not None and lease.cold:
+    if load is not None and lease.times_load:
         speed.learn(LOAD, load, 1)
     if writing is not None and output > 1:
         speed.learn_output(writing, output, others, is_steady=not (lease.cold or lease.extra))

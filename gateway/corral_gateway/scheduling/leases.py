@@ -47,6 +47,7 @@ def grant(ticket: Ticket, scored: ScoredCandidate, now: float) -> Lease:
     """Gives the ticket its slot, and first records the load and the eviction that this takes."""
     server_model, runner, victim = scored.candidate.server_model, scored.runner, scored.victim
     host, unload, candidate = server_model.host, None, scored.candidate
+    may_be_held_up = host.loading is not None or (host.may_be_full and victim is None and host.running > 0)
     if runner is None:
         if victim is not None:
             victim.detach()
@@ -93,6 +94,7 @@ def grant(ticket: Ticket, scored: ScoredCandidate, now: float) -> Lease:
         num_ctx,
     )
     lease.loads, lease.recall = cold and scored.runner is None, recall
+    lease.times_load = lease.loads and not may_be_held_up
     if scored.extra:
         lease.extra = True
         server_model.slots.trials.add(slot)

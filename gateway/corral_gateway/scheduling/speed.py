@@ -30,14 +30,14 @@ class SpeedProfile:
 
     def __init__(self, values: tuple[float, float, float] = _GUESS) -> None:
         self.values = list(values)
-        self.known = [False] * 3
+        self.known = [0.0] * 3  # the weight of the samples so far, up to 1
 
     def learn(self, kind: int, value: float, weight: float) -> None:
-        if self.known[kind]:
-            # One stall moves it a little, and a lasting change moves it all the way.
-            old = self.values[kind]
-            value = old + weight * (min(value, 4 * old) - old)
-        self.values[kind], self.known[kind] = max(value, 1e-9), True
+        old, known = self.values[kind], self.known[kind]
+        if known >= _WEIGHT:  # one stall moves it a little, and a lasting change moves it all the way
+            value = min(value, 4 * old)
+        self.known[kind] = known = min(known + weight, 1.0)
+        self.values[kind] = max(old + weight / known * (value - old), 1e-9)
 
 
 class Slowdown:
@@ -80,7 +80,7 @@ class SpeedEstimate:
         return own.values[kind] if own.known[kind] else self._model.values[kind] * self._host.values[kind]
 
     def is_measured(self, kind: int) -> bool:
-        return self._own.known[kind]
+        return self._own.known[kind] > 0
 
     def learn(self, kind: int, seconds: float, units: float) -> None:
         model, host = self._model, self._host

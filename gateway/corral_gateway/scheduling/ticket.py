@@ -115,6 +115,7 @@ class Lease:
     num_ctx: int | None = None  # what the request must ask for; None for the server's default
     charge: Charge | None = None
     recall: Recall | None = None
+    times_load: bool = False  # it began the load, and nothing on the server held that up
     loads: bool = False  # it began the load, which has not been counted yet
     trial: bool = False  # it is the one request that a half-open breaker lets through
     extra: bool = False  # it goes beyond the slots that are known, so it may wait inside the server
