@@ -60,6 +60,8 @@ def preload_gain(
     used_at = max((now if runner.busy else runner.idle_at for runner in victims), default=-math.inf)
     lost = model.regret.since(used_at, now) + (at_stake if used_at < now else 0.0)
     if victims and victim is None:
+        if any(runner.server_model.model.waiting for runner in victims):
+            return 0.0
         lost = max(lost, model.regret.since(-math.inf, now) - _EXPLORING_SECONDS)
     return max(forecast - _FORECAST_MARGIN * load, lost - load) - harm
 

@@ -33,8 +33,7 @@ def learn(ticket: Ticket, lease: Lease, output: int, timing: Timing, now: float)
     else:
         model.served += 1
         model.demand.served(read, output, max(1 / model.served, 0.05))
-    if model.served < 64 or model.served % 8 == 0:
-        lease.runner.measure()
+    lease.runner.measure()
 
 
 def learn_slots(lease: Lease, timing: Timing | None, now: float) -> None:
