@@ -10,9 +10,11 @@ from benchmarks.fleet.clock import Clock
 from benchmarks.fleet.policies import Policy
 from benchmarks.fleet.prompts import as_bytes
 from benchmarks.fleet.server import EMBEDDER, Request, Server
+from corral_gateway.inference.keep_alive import LINGER_SECONDS
+from corral_gateway.inference.plans import MOST_EMBEDDINGS
 from corral_gateway.inventory.watcher import INTERVAL
 from corral_gateway.scheduling.candidate import Candidate
-from corral_gateway.scheduling.fleet import HostConfig
+from corral_gateway.scheduling.fleet import Host, HostConfig, ServerModel
 from corral_gateway.scheduling.loaded_models import LoadedModel
 from corral_gateway.scheduling.prefix import NO_PREFIX, Prefix
 from corral_gateway.scheduling.scheduler import TICK, Scheduler
@@ -39,7 +41,7 @@ class Corral(Policy):
         ]
         self._server_models = {
             model: [
-                scheduler.server_model(host, model, self._slots(server, model))
+                self._server_model(host, server, model)
                 for host, server in zip(self._hosts, servers, strict=True)
             ]
             for model in servers[0].load_seconds
@@ -55,9 +57,11 @@ class Corral(Policy):
         for number in range(len(servers)):
             self._probe_in(number, rng.random() * INTERVAL)
 
-    def _slots(self, server: Server, model: str) -> int | None:
+    def _server_model(self, host: Host, server: Server, model: str) -> ServerModel:
         """The gateway sees from a model's capabilities that it is an embedder, which has one slot."""
-        return server.machine.slots(model) if self.is_told or model.startswith(EMBEDDER) else None
+        if model.startswith(EMBEDDER):
+            return self.scheduler.server_model(host, model, 1, ahead=MOST_EMBEDDINGS - 1)
+        return self.scheduler.server_model(host, model, server.machine.parallel if self.is_told else None)
 
     def send(self, request: Request) -> None:
         embeds = request.model.startswith(EMBEDDER)
@@ -81,6 +85,9 @@ class Corral(Policy):
     def _tick(self) -> None:
         self._is_ticking = False
         self._event(self.scheduler.tick)
+        for number, host in enumerate(self._hosts):
+            if host.needs_probe:
+                self._probe_soon(number)
 
     def _probe_soon(self, number: int) -> None:
         self._probe_in(number, max(self._probed_at[number] + _SHORTEST_PAUSE - self.clock.now, _ROUND_TRIP))
@@ -132,7 +139,9 @@ class Corral(Policy):
         self.placed += 1
         if lease.unload:
             server.unload(lease.unload.model.weights)
-        if request.unloads:
+        if request.unloads and lease.runner.has_other_users:
+            request.linger = LINGER_SECONDS
+        elif request.unloads:
             lease.unloads = True
             self.scheduler.unloaded(lease.candidate.server_model, self.clock.now)
         server.send(request)

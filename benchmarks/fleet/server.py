@@ -27,6 +27,7 @@ class Request:
     chat: int = 0  # what a balancer would hash to keep a conversation on one server
     streams: bool = True
     unloads: bool = False  # its `keep_alive` is 0
+    linger: float = 0.0  # what a gateway has put in place of that 0
     on_first_token: Callable[[], None] = _nothing
     on_done: Callable[[], None] = _nothing
     tokens: int = field(init=False)  # in the prompt
@@ -153,7 +154,7 @@ class Server:
         runner = self.runners[request.model]
         runner.users += 1
         if request.unloads:  # later requests that set no `keep_alive` leave it so
-            runner.keep_alive = 0.0
+            runner.keep_alive = request.linger
 
         def ask_for_slot() -> None:
             request.load_seconds = self.clock.now - request.arrived

@@ -30,10 +30,10 @@ class Attempt:
     __slots__ = (
         "_deadline",
         "_job",
-        "_keep_alive",
         "_served_model",
         "_sink",
         "first_byte",
+        "keep_alive",
         "placement",
         "reply",
         "translates",
@@ -47,15 +47,15 @@ class Attempt:
         self.reply: Reply | None = None  # None while the server has done no work
         self.first_byte: float | None = None  # when the sink's stream began
         self.translates = False  # as the server is known to lack the client's route
-        self._keep_alive = _keep_alive(job, served_model, placement.target)
+        self.keep_alive = _keep_alive(job, served_model, placement.target)
 
     @property
     def unloads(self) -> bool:
         """Whether the server is told to unload the model once it has answered."""
-        if self._keep_alive is None:
+        if self.keep_alive is None:
             is_zero = operations.asks_to_unload(self._job.operation, self._job.request)
         else:
-            is_zero = self._keep_alive == 0
+            is_zero = self.keep_alive == 0
         return is_zero and self.placement.target.server.endpoint.protocol == "Ollama"
 
     async def run(
@@ -109,7 +109,7 @@ class Attempt:
         server, options = target.server, target.backend.options
         if num_ctx and server.is_ollama:
             options = options | {"num_ctx": num_ctx}
-        keep_alive, think_level = self._keep_alive, route.think_level if route else DEFAULT_THINK_LEVEL
+        keep_alive, think_level = self.keep_alive, route.think_level if route else DEFAULT_THINK_LEVEL
         self.translates = server.missing_routes.get(job.operation.path, 0.0) > self.placement.at
         protocol, model = server.endpoint.protocol, target.model
         return Destination(

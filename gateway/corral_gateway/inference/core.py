@@ -16,7 +16,7 @@ from corral_gateway.inference.checks import Checker
 from corral_gateway.inference.deadline import Deadline, Watchdog
 from corral_gateway.inference.dispatcher import Dispatcher
 from corral_gateway.inference.job import Job, Outcome, Placement, Sink, Trace, timeouts_of
-from corral_gateway.inference.keep_alive import KeepAlive
+from corral_gateway.inference.keep_alive import LINGER_SECONDS, KeepAlive
 from corral_gateway.inference.model_control import ModelControl
 from corral_gateway.inference.plans import JobTicket, candidate_of
 from corral_gateway.inference.quarantine import Quarantine
@@ -156,9 +156,8 @@ class Inference:
         placement = Placement(candidate.target, lease.reason, now, cached_share, context, cut is not None)
         run.attempt = attempt = Attempt(job, ticket.served_model, placement, run.sink, run.deadline)
         run.sink.placed()
-        with run.deadline.calling(
-            server, timeouts.first_byte if job.request.stream else timeouts.plain_reply
-        ):
+        limit = min(timeouts.first_byte, lease.patience) if job.request.stream else timeouts.plain_reply
+        with run.deadline.calling(server, limit):
             if lease.unload is not None:
                 await self._model_control.make_room(lease)
             if lease.cold and fit.needs_measuring(ticket, lease):
@@ -167,7 +166,9 @@ class Inference:
                 self._dispatcher.retry(ticket, Ending.NEUTRAL, Timing(load=monotonic() - lease.began))
                 return None
             run.attempts += 1
-            if attempt.unloads:
+            if attempt.unloads and lease.runner.has_other_users:
+                attempt.keep_alive = LINGER_SECONDS
+            elif attempt.unloads:
                 lease.unloads = True
                 self._dispatcher.unloaded(candidate.target)  # a probe can find it gone before the reply ends
             is_unseen = (lease.loads or context is None) and fit.is_default_unseen(ticket, lease)

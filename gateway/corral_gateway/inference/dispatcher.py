@@ -277,6 +277,10 @@ class Dispatcher:
         if self._outdated:
             self._replan()
         self._wake(self.scheduler.tick(monotonic()))
+        for server in self._inventory.servers:
+            host = self.scheduler.hosts.get(server.title)
+            if host and host.needs_probe and (watcher := self._inventory.watcher_of(server)):
+                watcher.probe_now(listing=False)
 
     def _probe_after_load(self, ticket: Ticket) -> None:
         """Asks a server what the ticket's load evicted, and which context the model runs with."""

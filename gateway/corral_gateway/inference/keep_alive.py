@@ -12,6 +12,8 @@ from corral_pool import probe
 
 # A warm model's time is renewed, so that it expires by itself once the model is no longer declared warm.
 WARM_SECONDS = 600.0
+# In place of a `keep_alive` of 0 while others use the model: Ollama cannot see those that wait in our queue.
+LINGER_SECONDS = 5.0
 _RENEW_BELOW = 120.0
 
 

@@ -28,6 +28,7 @@ _SERIAL_FAMILIES = frozenset(
     """mllama qwen3vl qwen3vlmoe qwen35 qwen35moe qwen3next lfm2 lfm2moe nemotron_h nemotron_h_moe
     nemotron_h_omni""".split()  # noqa: SIM905
 )
+MOST_EMBEDDINGS = 4  # short ones that are sent at once to their one slot
 _MOST_PLANS = 4096
 _FREE_OPTIONS = ("num_thread", "use_mmap")  # load options that take no memory
 _LARGEST_NUM_CTX = 2**31
@@ -222,20 +223,22 @@ class Plans:
         )
 
     def _server_model(self, server: LiveServer, model: StoredModel | None) -> ServerModel:
-        parallel = 1 if model and _has_one_slot(server, model) else server.endpoint.parallel_on(server.config)
+        parallel, ahead = server.endpoint.parallel_on(server.config), 0
+        if model and _writes_no_text(server, model):
+            parallel, ahead = 1, min(parallel or MOST_EMBEDDINGS, MOST_EMBEDDINGS) - 1
+        elif model and model.info.get("general.architecture") in _SERIAL_FAMILIES:
+            parallel = 1
         host = self._scheduler.hosts.get(server.title) or self.host(server)
         server_model = self._scheduler.server_model(
-            host, model.weights if model else UNLISTED, parallel, self._coordinator.split
+            host, model.weights if model else UNLISTED, parallel, self._coordinator.split, ahead
         )
         server_model.contexts.trained = model.longest_context if model else None
         return server_model
 
 
-def _has_one_slot(server: LiveServer, model: StoredModel) -> bool:
-    """Whether Ollama ignores OLLAMA_NUM_PARALLEL for it, as for every model that writes no text."""
-    if server.is_ollama and model.capabilities and "completion" not in model.capabilities:
-        return True
-    return model.info.get("general.architecture") in _SERIAL_FAMILIES
+def _writes_no_text(server: LiveServer, model: StoredModel) -> bool:
+    """Whether it is one of the models, such as embedders, for which Ollama ignores OLLAMA_NUM_PARALLEL."""
+    return server.is_ollama and bool(model.capabilities) and "completion" not in model.capabilities
 
 
 def queue_name(served_model: ServedModel) -> str:

@@ -17,6 +17,7 @@ OUTPUT_WEIGHT = 0.25
 _WAIT_PENALTY = 0.25
 _PROBE_WAIT = 0.5
 _LONGEST_HOLD = 3.0  # of a runner, if no probe says whether it was evicted
+_LONGEST_AHEAD = 1.0  # seconds of work that a server is sent at once for one slot
 _SPILL_SLOWDOWN = 4.0  # of a model that is partly off the GPU
 _NO_ROOM = 0.5  # the assumed chance that a server has no room for a further model
 
@@ -96,12 +97,29 @@ def score_loaded(
         cost += _overwriting_cost(server_model, slot, held, now)
         if best is None or cost < best.cost:
             best = ScoredCandidate(candidate, cost, wait, runner, slot, cached)
-    if best and may_start and runner.claim is None and runner.may_try(now):
-        cost = delay + _running_cost(ticket, server_model, recalled, others)
-        if cost < best.cost:
-            cost += server_model.slots.doubt * (best.cost - cost)
-            return ScoredCandidate(candidate, cost, 0.0, runner, None, recalled, extra=True)
+    if best is None or not may_start or runner.claim is not None:
+        return best
+    if server_model.slots.ahead:
+        return _score_ahead(ticket, best, runner, delay, now)
+    if (
+        runner.may_try(now)
+        and (cost := delay + _running_cost(ticket, server_model, recalled, others)) < best.cost
+    ):
+        cost += server_model.slots.doubt * (best.cost - cost)
+        return ScoredCandidate(candidate, cost, 0.0, runner, None, recalled, extra=True)
     return best
+
+
+def _score_ahead(
+    ticket: Ticket, waiting: ScoredCandidate, runner: Runner, delay: float, now: float
+) -> ScoredCandidate:
+    """Lets a short request wait in the server behind short ones, or the slot would idle between any two."""
+    seconds = work(ticket, runner.server_model, 0)
+    queued = sum(slot.remaining(now) for slot in runner.busy)
+    if runner.is_full or ticket.tokens_after is not None or queued + seconds > _LONGEST_AHEAD:
+        waiting.cost += max(queued - waiting.wait, 0.0)
+        return waiting
+    return ScoredCandidate(waiting.candidate, delay + queued + seconds, 0.0, runner, None, 0.0, extra=True)
 
 
 def score_load(ticket: Ticket, candidate: Candidate, now: float, *, may_wait: bool) -> ScoredCandidate | None:

@@ -72,6 +72,13 @@ class Host:
         """Whether nothing has shown yet if one more model fits."""
         return self.room is None and len(self.runners) >= max(self.most_held, 1)
 
+    @property
+    def needs_probe(self) -> bool:
+        """Whether requests wait to learn if a load has evicted their model."""
+        return self.loading is not None and any(
+            runner.at_risk and not runner.busy and model.waiting for model, runner in self.runners.items()
+        )
+
     def busy_seconds(self, now: float) -> float:
         """The time that its requests have run, summed."""
         return self._busy_seconds + self.running * (now - self._counted_at)
@@ -190,6 +197,15 @@ class Runner:
         """Whether it may get a request beyond its known slots."""
         slots = self.server_model.slots
         return slots.may_try(now) and len(self.busy) <= self.parallel + len(slots.trials)
+
+    @property
+    def is_full(self) -> bool:
+        return len(self.busy) >= self.parallel + self.server_model.slots.ahead
+
+    @property
+    def has_other_users(self) -> bool:
+        """Whether more than one request runs on it, or any waits for its model."""
+        return len(self.busy) > 1 or self.server_model.model.waiting > 0
 
     def note_needed(self, now: float) -> None:
         self.needed_at, self.is_unneeded = now, False

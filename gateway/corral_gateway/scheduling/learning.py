@@ -1,5 +1,7 @@
 """What a finished request teaches: speeds, how requests slow each other, slots, and the size of the cache."""
 
+import math
+
 from corral_gateway.scheduling.fleet import Runner, ServerModel
 from corral_gateway.scheduling.speed import LOAD, PROMPT, Timing
 from corral_gateway.scheduling.ticket import Lease, Ticket
@@ -10,6 +12,7 @@ _OVERHEAD_SECONDS = 0.1
 _OVERHEAD_SHARE = 0.25
 # A stream's last frame can arrive after the next one's first, so a shorter overlap proves nothing.
 _SHORTEST_OVERLAP = 0.15
+_SURELY_EARLIER = 0.5
 
 
 def learn(ticket: Ticket, lease: Lease, output: int, timing: Timing, now: float) -> None:
@@ -19,7 +22,8 @@ def learn(ticket: Ticket, lease: Lease, output: int, timing: Timing, now: float)
     elapsed = now - lease.began
     others = max((host.busy_seconds(now) - lease.busy_seconds) / elapsed - 1, 0.0) if elapsed > 0 else 0.0
     load, prompt, writing = _durations(lease, output, timing, now)
-    if load is not None and lease.times_load:
+    # A load that something held up shows only that loads take no longer.
+    if load is not None and (lease.times_load or (lease.times_load is False and load < speed.seconds(LOAD))):
         speed.learn(LOAD, load, 1)
     if writing is not None and output > 1:
         speed.learn_output(writing, output, others, is_steady=not (lease.cold or lease.extra))
@@ -57,14 +61,23 @@ def learn_slots(lease: Lease, timing: Timing | None, now: float) -> None:
             until_first = lease.first_byte - lease.began - (timing.load or 0.0) - timing.prompt
             unexplained, work = min(unexplained, until_first), timing.prompt
         waited = unexplained > _OVERHEAD_SECONDS + _OVERHEAD_SHARE * work
+    elif lease.first_byte is None and now - lease.began >= lease.patience:
+        waited = True
     slots.note_end(lease.slot, now, waited=waited)
     if before != (slots.seen, slots.try_at):
         _share_slots(runner.server_model)
 
 
 def count_streams(runner: Runner, now: float) -> None:
-    """Judges a trial by the answers that are under way, without waiting for their ends."""
-    take_slots(runner.server_model, sum(slot.first_byte < now - _SHORTEST_OVERLAP for slot in runner.busy))
+    """Judges a trial by the answers that are under way, without waiting for their ends.
+
+    A server hands out slots in order, so a request that was sent well before such an answer has one too.
+    """
+    writing = [slot for slot in runner.busy if slot.first_byte < now - _SHORTEST_OVERLAP]
+    before = max((slot.began for slot in writing), default=-math.inf) - _SURELY_EARLIER
+    if before < runner.ready_at:  # all that waited for the load came at once
+        before = -math.inf
+    take_slots(runner.server_model, len({*writing, *(slot for slot in runner.busy if slot.began < before)}))
 
 
 def take_slots(server_model: ServerModel, count: int) -> None:

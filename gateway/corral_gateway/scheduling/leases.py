@@ -24,6 +24,7 @@ from corral_gateway.scheduling.ticket import (
 _RECENT_CHECKSUMS = 4096  # for each model
 # A client may rewrite the end of a prompt for the next turn, so earlier checksums are kept too.
 _KEPT_CHECKSUMS = slice(-1, -6, -4)
+_LEAST_PATIENCE = 3.0
 _FEWEST_RECALLED = 64  # tokens
 
 
@@ -94,10 +95,13 @@ def grant(ticket: Ticket, scored: ScoredCandidate, now: float) -> Lease:
         num_ctx,
     )
     lease.loads, lease.recall = cold and scored.runner is None, recall
-    lease.times_load = lease.loads and not may_be_held_up
+    lease.times_load = not may_be_held_up if lease.loads else None
     if scored.extra:
         lease.extra = True
         server_model.slots.trials.add(slot)
+        if ticket.streams and not cold and server_model.speed.is_measured(PROMPT):
+            reading = ticket.tokens * server_model.speed.seconds(PROMPT) * (1 + others)
+            lease.patience = _LEAST_PATIENCE + 2 * reading
     if not cold and (others or ticket.seen_before > scored.cached):
         reread = max(ticket.seen_before - scored.cached, 0.0) * server_model.speed.seconds(PROMPT)
         slower = slowed * work(ticket, server_model, scored.cached, OUTPUT_WEIGHT)

@@ -27,7 +27,9 @@ class Registry:
                     runner.detach()
         return host
 
-    def server_model(self, host: Host, weights: str, parallel: int | None, split: int = 1) -> ServerModel:
+    def server_model(
+        self, host: Host, weights: str, parallel: int | None, split: int = 1, ahead: int = 0
+    ) -> ServerModel:
         """Adds or updates a model on a server. Slots that are not declared are learned."""
         model = self._models.get(weights) or self._models.setdefault(weights, Model(weights))
         if (server_model := host.server_models.get(model)) is None:
@@ -39,6 +41,7 @@ class Registry:
                 server_model.cache.follow(other.cache)
             host.server_models[model] = server_model
         server_model.slots.declared, server_model.slots.split = parallel, split
+        server_model.slots.ahead = ahead // split
         if runner := host.runners.get(model):
             runner.measure()
         return server_model

@@ -237,7 +237,7 @@ class Scheduler(Registry):
                     skipped.add(queue)
                 self._wait(ticket, queue, found and found[0], search)
             self._preload(search, ticket, queue.choices, now)
-            if self._stale or (freed is not None and len(freed.busy) >= freed.parallel):
+            if self._stale or (freed is not None and freed.is_full):
                 break
         for ticket in granted:
             self._dequeue(ticket)

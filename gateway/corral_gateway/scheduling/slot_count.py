@@ -24,6 +24,7 @@ class SlotCount:
         "_spans",
         "_tried_at",
         "_waits",
+        "ahead",
         "declared",
         "doubt",
         "is_own",
@@ -35,9 +36,10 @@ class SlotCount:
 
     def __init__(self) -> None:
         self.declared: int | None = None
+        self.ahead = 0  # short requests that may wait in the server, which prepares each before its slot
         self.split = 1  # how many gateways divide the slots without talking
         self.seen = 1
-        self.doubt = 0.5  # the chance that the next trial fails
+        self.doubt = 0.8  # the chance that the next trial fails; Ollama's default is one slot
         self.is_own = False  # until then it follows the server's other models
         self.trials: set[Slot] = set()
         self.try_at = self._tried_at = -math.inf
@@ -49,6 +51,11 @@ class SlotCount:
     def count(self) -> int:
         """The slots that this gateway may fill."""
         return math.ceil((self.declared or self.seen) / self.split)
+
+    @property
+    def limit(self) -> int:
+        """The requests that all gateways together may have there. It grows by those beyond `count`."""
+        return self.count + (min(len(self.trials), self.ahead) if self.ahead else len(self.trials))
 
     @property
     def is_learned(self) -> bool:

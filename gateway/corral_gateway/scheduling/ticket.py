@@ -1,6 +1,7 @@
 """A request as the scheduler sees it, the places where it may run, and the ways it can end."""
 
 import enum
+import math
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -115,10 +116,11 @@ class Lease:
     num_ctx: int | None = None  # what the request must ask for; None for the server's default
     charge: Charge | None = None
     recall: Recall | None = None
-    times_load: bool = False  # it began the load, and nothing on the server held that up
+    times_load: bool | None = None  # if it began the load: whether nothing on the server held that up
     loads: bool = False  # it began the load, which has not been counted yet
     trial: bool = False  # it is the one request that a half-open breaker lets through
     extra: bool = False  # it goes beyond the slots that are known, so it may wait inside the server
+    patience: float = math.inf  # seconds after which a trial with no first byte is better placed again
     unloads: bool = False  # it was sent with a `keep_alive` of 0
     first_byte: float | None = None
 
