@@ -19,7 +19,7 @@ _PROBE_WAIT = 0.5
 _LONGEST_HOLD = 3.0  # of a runner, if no probe says whether it was evicted
 _LONGEST_AHEAD = 1.0  # seconds of work that a server is sent at once for one slot
 _SPILL_SLOWDOWN = 4.0  # of a model that is partly off the GPU
-_NO_ROOM = 0.5  # the assumed chance that a server has no room for a further model
+_NO_ROOM = 0.8  # the assumed chance that a server has no room for a further model
 
 # When each busy slot will be free, counting the requests ahead in the queue that wait for it.
 Reservations = dict[Slot, float]

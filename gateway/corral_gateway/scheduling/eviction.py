@@ -17,6 +17,7 @@ _FORECAST_MARGIN = 4.0
 _EXPLORING_SECONDS = 30.0
 _NEWEST_DISPLACED = 8
 _K = 1.0
+_E = 0.7
 
 
 def eviction_cost(runner: Runner, now: float) -> float:
@@ -62,7 +63,7 @@ def preload_gain(
     if victims and victim is None:
         if any(runner.server_model.model.waiting for runner in victims):
             return 0.0
-        lost = max(lost, model.regret.since(-math.inf, now) - _EXPLORING_SECONDS)
+        lost = max(lost, model.regret.since(-math.inf, now) - _EXPLORING_SECONDS + _E * harm)
     return max(forecast - _FORECAST_MARGIN * load, lost - load) - harm
 
 

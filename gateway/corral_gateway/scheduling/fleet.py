@@ -157,6 +157,7 @@ class Runner:
     ready_at: float  # when its load ended, or is expected to
     idle_at: float  # when it last had no work
     loading_since: float | None = None
+    held_up: float = 0.0  # seconds for which its load may have waited for a model to go idle
     expires: float = math.inf
     drains_until: float = 0.0  # requests avoid it until then, as another model needs its place more
     unloads: bool = False  # a client has asked that it go as soon as it is idle

@@ -22,9 +22,9 @@ def learn(ticket: Ticket, lease: Lease, output: int, timing: Timing, now: float)
     elapsed = now - lease.began
     others = max((host.busy_seconds(now) - lease.busy_seconds) / elapsed - 1, 0.0) if elapsed > 0 else 0.0
     load, prompt, writing = _durations(lease, output, timing, now)
-    # A load that something held up shows only that loads take no longer.
-    if load is not None and (lease.times_load or (lease.times_load is False and load < speed.seconds(LOAD))):
-        speed.learn(LOAD, load, 1)
+    if load is not None and lease.times_load:
+        held_up = lease.runner.held_up
+        speed.learn(LOAD, max(load - held_up, load / 4) if held_up < load else load, 1)
     if writing is not None and output > 1:
         speed.learn_output(writing, output, others, is_steady=not (lease.cold or lease.extra))
     prompt = prompt and prompt / (1 + speed.slowdown * lease.others)

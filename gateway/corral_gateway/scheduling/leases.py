@@ -1,5 +1,6 @@
 """Granting and releasing slots, and updating circuit breakers from the result."""
 
+import math
 from collections.abc import Iterable
 
 from corral_gateway.scheduling.breaker import FAILURE_THRESHOLD
@@ -48,7 +49,7 @@ def grant(ticket: Ticket, scored: ScoredCandidate, now: float) -> Lease:
     """Gives the ticket its slot, and first records the load and the eviction that this takes."""
     server_model, runner, victim = scored.candidate.server_model, scored.runner, scored.victim
     host, unload, candidate = server_model.host, None, scored.candidate
-    may_be_held_up = host.loading is not None or (host.may_be_full and victim is None and host.running > 0)
+    is_first_load = host.loading is None
     if runner is None:
         if victim is not None:
             victim.detach()
@@ -95,7 +96,7 @@ def grant(ticket: Ticket, scored: ScoredCandidate, now: float) -> Lease:
         num_ctx,
     )
     lease.loads, lease.recall = cold and scored.runner is None, recall
-    lease.times_load = not may_be_held_up if lease.loads else None
+    lease.times_load = lease.loads and is_first_load
     if scored.extra:
         lease.extra = True
         server_model.slots.trials.add(slot)
@@ -184,6 +185,8 @@ def _load(scored: ScoredCandidate, now: float) -> Runner:
         at_risk = host.may_be_full and scored.victim is None
         for other in host.runners.values():
             other.exposed, other.at_risk = True, other.at_risk or at_risk
+        if at_risk and all(other.busy for other in host.runners.values()):
+            runner.held_up = math.inf
         host.loading, host.after_load = runner, len(host.runners) + 1
     server_model.model.regret.clear()
     server_model.model.draining_until = 0.0
@@ -218,6 +221,9 @@ def release(ticket: Ticket, lease: Lease, ending: Ending, now: float) -> None:
     if ending is not Ending.DONE and ending not in NO_SERVER_FAULT:
         lease.slot.prompt.tokens = 0.0
     runner.release(lease.slot, now)
+    loading = host.loading
+    if runner.at_risk and not runner.busy and loading and loading.loading_since is not None:
+        loading.held_up = min(loading.held_up, now - loading.loading_since)
     if lease.charge is not None:
         lease.charge.settle(now - lease.began)
     host.count_running(-1, now)

@@ -116,7 +116,7 @@ class Lease:
     num_ctx: int | None = None  # what the request must ask for; None for the server's default
     charge: Charge | None = None
     recall: Recall | None = None
-    times_load: bool | None = None  # if it began the load: whether nothing on the server held that up
+    times_load: bool = False  # it began the load, with no other under way
     loads: bool = False  # it began the load, which has not been counted yet
     trial: bool = False  # it is the one request that a half-open breaker lets through
     extra: bool = False  # it goes beyond the slots that are known, so it may wait inside the server
