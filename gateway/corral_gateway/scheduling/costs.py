@@ -12,12 +12,12 @@ from corral_gateway.scheduling.speed import LOAD, OUTPUT, PROMPT
 from corral_gateway.scheduling.ticket import Ticket
 
 # Output time counts for this much: people wait for the first token, and read along with the rest.
-OUTPUT_WEIGHT = 0.25
+OUTPUT_WEIGHT = 0.125
 # A second waited adds this to the cost of waiting on, so no request holds out for ever.
-_WAIT_PENALTY = 0.25
+_WAIT_PENALTY = 0.7
 _PROBE_WAIT = 0.5
 _LONGEST_HOLD = 3.0  # of a runner, if no probe says whether it was evicted
-_LONGEST_AHEAD = 1.0  # seconds of work that a server is sent at once for one slot
+_SHORT = 0.5  # seconds
 _SPILL_SLOWDOWN = 4.0  # of a model that is partly off the GPU
 _NO_ROOM = 0.8  # the assumed chance that a server has no room for a further model
 
@@ -116,7 +116,8 @@ def _score_ahead(
     """Lets a short request wait in the server behind short ones, or the slot would idle between any two."""
     seconds = work(ticket, runner.server_model, 0)
     queued = sum(slot.remaining(now) for slot in runner.busy)
-    if runner.is_full or ticket.tokens_after is not None or queued + seconds > _LONGEST_AHEAD:
+    longest = max(seconds, *(max(slot.prompt.ends, now) - slot.began for slot in runner.busy))
+    if runner.is_full or ticket.tokens_after is not None or longest > _SHORT:
         waiting.cost += max(queued - waiting.wait, 0.0)
         return waiting
     return ScoredCandidate(waiting.candidate, delay + queued + seconds, 0.0, runner, None, 0.0, extra=True)

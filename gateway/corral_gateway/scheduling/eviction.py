@@ -12,7 +12,7 @@ HORIZON = 45.0
 # A forecast is halved for a runner that has been idle while this many requests were due.
 _MISSED_REQUESTS = 3.0
 # A load that is only forecast to pay must save this many times its own length.
-_FORECAST_MARGIN = 4.0
+_FORECAST_MARGIN = 2.0
 # Trying whether a server has room may evict a model in use, so that takes this much more in losses.
 _EXPLORING_SECONDS = 30.0
 _NEWEST_DISPLACED = 8

@@ -27,7 +27,7 @@ class SlotCount:
         "ahead",
         "declared",
         "doubt",
-        "is_own",
+        "is_limit",
         "seen",
         "split",
         "trials",
@@ -40,7 +40,7 @@ class SlotCount:
         self.split = 1  # how many gateways divide the slots without talking
         self.seen = 1
         self.doubt = 0.8  # the chance that the next trial fails; Ollama's default is one slot
-        self.is_own = False  # until then it follows the server's other models
+        self.is_limit = False  # a further request has had to wait
         self.trials: set[Slot] = set()
         self.try_at = self._tried_at = -math.inf
         self._pause = 0.5
@@ -78,7 +78,7 @@ class SlotCount:
         if count >= self.seen:
             self._waits = 0
         if count > self.seen:
-            self.seen, self.is_own, self.try_at, self._pause = min(count, _MOST), True, -math.inf, 0.5
+            self.seen, self.is_limit, self.try_at, self._pause = min(count, _MOST), False, -math.inf, 0.5
             self.doubt = 0.3
             self.trials.clear()
 
@@ -98,22 +98,22 @@ class SlotCount:
             # One that neither waited nor overlapped came just as a slot was freed, and says little.
             pause = max(4 * self._pause, _PAUSE_AFTER_WAIT) if waited else 2 * self._pause
             self._pause, self._tried_at = min(pause, _LONGEST_PAUSE), now
-            self.try_at, self.is_own = now + self._pause, self.is_own or waited
+            self.try_at, self.is_limit = now + self._pause, self.is_limit or waited
             self.doubt = 1.0 if waited else (1 + self.doubt) / 2
         elif waited and self.seen > 1 and not self.was_tried(slot.began):
             self._peak = self._peak if self._waits else 1
             self._waits += 1
             if self._waits >= _WAITS_TO_LOWER:
-                self.seen, self.is_own, self._waits = self._peak, True, 0
+                self.seen, self.is_limit, self._waits = self._peak, True, 0
                 self.try_at, self.doubt = now + _PAUSE_AFTER_WAIT, 1.0
 
     def follow(self, other: "SlotCount") -> None:
         """Takes the count of another model on this server, as OLLAMA_NUM_PARALLEL holds for all."""
-        if other.is_own and not self.is_own:
-            if other.seen > self.seen:
-                self.trials.clear()
-            self.seen, self.try_at, self._pause = other.seen, other.try_at, other._pause
-            self.doubt = other.doubt
+        if self.is_limit or other.seen < self.seen or (other.seen == self.seen and not other.is_limit):
+            return
+        if other.seen > self.seen:
+            self.trials.clear()
+        self.seen, self.doubt, self.try_at, self._pause = other.seen, other.doubt, other.try_at, other._pause
 
     def try_again(self) -> None:
         """Ends the pause between trials, as a server that was down may have other settings now."""
