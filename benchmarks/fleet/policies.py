@@ -102,13 +102,16 @@ class LongestPrefix(LoadedFirst):
             if (request.model, number) not in self._sent:
                 break
             last, known = self._sent[request.model, number], known + tokens
+        chosen = super().choose(request)
         queued = self.queued(request.model) if known > self.least_share * request.tokens else {}
-        places = known // self.tokens_per_place
-        if last is None or last not in queued or queued[last] > max(-1, min(queued.values())) + places:
-            last = super().choose(request)
+        if last is not None and last in queued:
+            # A free slot is as good as any other, and so is one that a load would add.
+            elsewhere = max(queued.get(chosen, -1), -1)
+            if queued[last] <= elsewhere + known // self.tokens_per_place:
+                chosen = last
         for number, _ in request.prompt:
-            self._sent[request.model, number] = last
-        return last
+            self._sent[request.model, number] = chosen
+        return chosen
 
 
 BASELINES: dict[str, type[Policy]] = {

@@ -83,6 +83,12 @@ def test_the_prefix_baseline_returns_to_each_chats_server():
     assert [request.cached for request in seconds] == [1010] * 4
 
 
+def test_the_prefix_baseline_spreads_a_preamble_that_one_server_cannot_keep_up_with():
+    world = World(Pool((Machine(parallel=1),) * 4, {"m": 1.0}), LongestPrefix, 0)
+    world.play([(0, [Step(0, Request("m", ((0, 4000), (n, 10)), 10))]) for n in range(1, 5)], 60)
+    assert [server.loads for server in world.servers] == [1] * 4
+
+
 def test_a_request_that_still_waits_counts_with_its_wait_so_far():
     world = World(Pool((Machine(),), {"m": 100.0}), LongestPrefix, 0)
     world.play([(5, [Step(0, Request("m", ((1, 10),), 1))])], 30)
