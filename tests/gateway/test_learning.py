@@ -47,7 +47,7 @@ def test_four_slots_are_learned_from_streams_that_overlap(fake, serve):
     pool = serve(endpoint("a", server, parallel=None))
     with held_chats(server, pool, 8):
         wait_for(lambda: slots_of(pool) == (4, "learned") and len(server.seen) == 5, "a fifth to be tried")
-        assert waiting(pool) == 3
+        wait_for(lambda: waiting(pool) == 3, "the rest to wait")
 
 
 def test_a_single_slot_stays_one_and_gets_one_request_too_many_at_most(fake, serve):
