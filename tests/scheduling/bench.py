@@ -1,6 +1,7 @@
 """A scheduler with a hand-turned clock."""
 
 import math
+import random
 
 from corral_gateway.scheduling.candidate import Candidate
 from corral_gateway.scheduling.fleet import HostConfig
@@ -12,14 +13,14 @@ from corral_gateway.scheduling.ticket import Ending, Plan, Ticket
 
 
 class Bench:
-    def __init__(self, *hosts, parallel=1, **config):
+    def __init__(self, *hosts, parallel=1, ahead=0, **config):
         self.scheduler, self.now, self.parallel = Scheduler(), 1000.0, parallel
         self.hosts = {name: self.scheduler.set_host(name, HostConfig(**config)) for name in hosts}
-        self.preloads = []
+        self.ahead, self.preloads = ahead, []
         self._plans = {}
 
     def server_model(self, host, model="m"):
-        return self.scheduler.server_model(self.hosts[host], model, self.parallel)
+        return self.scheduler.server_model(self.hosts[host], model, self.parallel, ahead=self.ahead)
 
     def plan(self, model="m", priorities=None, contexts=None, floor=0, **fields):
         """`contexts` fixes the context on those hosts, as a route does. `floor` is a client's `num_ctx`."""
@@ -51,6 +52,10 @@ class Bench:
         self._note(self.scheduler.submit(ticket, self.now))
         return ticket
 
+    def starts(self, *tickets):
+        for ticket in tickets:
+            self.scheduler.started(ticket, self.now)
+
     def done(self, ticket, tokens=0, **timing):
         """Returns where it ran."""
         host = where(ticket)
@@ -74,6 +79,17 @@ class Bench:
 
     def _note(self, decided):
         self.preloads += [ticket for ticket in decided if ticket.background]
+
+
+def text(seed, size=8000):
+    return random.Random(seed).randbytes(size)
+
+
+def warm_bench(*hosts, **options):
+    bench = Bench(*hosts, **options)
+    for host in hosts:
+        bench.sees(host, "m")
+    return bench
 
 
 def where(ticket):

@@ -1,28 +1,15 @@
-import random
-
 import pytest
 
 from corral_gateway.scheduling.ticket import Denial, Ending
-from tests.scheduling.bench import Bench, where
-
-
-def _text(seed, size=8000):
-    return random.Random(seed).randbytes(size)
-
-
-def _warm(*hosts, **options):
-    bench = Bench(*hosts, **options)
-    for host in hosts:
-        bench.sees(host, "m")
-    return bench
+from tests.scheduling.bench import Bench, text, warm_bench, where
 
 
 def test_each_chat_returns_to_its_cache_and_a_new_one_spares_it():
-    bench = _warm("a", "b")
-    first = [bench.done(bench.ask(prompt=_text(chat))) for chat in (1, 2)]
+    bench = warm_bench("a", "b")
+    first = [bench.done(bench.ask(prompt=text(chat))) for chat in (1, 2)]
     assert sorted(first) == ["a", "b"]
     for chat in (2, 2, 1):
-        turn = bench.ask(prompt=_text(chat, 8400))
+        turn = bench.ask(prompt=text(chat, 8400))
         assert turn.lease.reason == "cached prefix"
         assert bench.done(turn) == first[chat - 1]
 
@@ -48,13 +35,13 @@ def test_a_request_stops_waiting_behind_an_answer_that_goes_on_and_on():
 
 
 def test_a_lease_that_only_loaded_the_model_leaves_no_prefix():
-    bench = _warm("a")
-    bench.done(bench.ask(prompt=_text(1)), load=1)
-    assert bench.ask(prompt=_text(1)).lease.reason == "loaded"
+    bench = warm_bench("a")
+    bench.done(bench.ask(prompt=text(1)), load=1)
+    assert bench.ask(prompt=text(1)).lease.reason == "loaded"
 
 
 def test_a_slow_server_gets_only_what_helps():
-    bench = _warm("gpu", "cpu")
+    bench = warm_bench("gpu", "cpu")
     for ticket in [bench.ask(), bench.ask()]:
         bench.done(ticket, 200, prompt=0.1, output=40 if where(ticket) == "cpu" else 1)
     assert [where(bench.ask()) for _ in range(3)] == ["gpu", None, None]
@@ -134,12 +121,12 @@ def test_another_fixed_num_ctx_is_a_reload():
 def test_a_prompt_waits_for_the_context_that_fits_it():
     bench = Bench("small", "large")
     plan = bench.plan(contexts={"small": 4096, "large": 32768})
-    assert [where(bench.ask(plan, _text(n, 40_000))) for n in range(2)] == ["large", None]
+    assert [where(bench.ask(plan, text(n, 40_000))) for n in range(2)] == ["large", None]
     assert where(bench.ask(plan)) == "small"
 
 
 def test_a_higher_priority_takes_only_the_overflow():
-    bench = _warm("gpu", "cpu")
+    bench = warm_bench("gpu", "cpu")
     plan = bench.plan(priorities={"cpu": 1}, overflow_after=12)
     tickets = [bench.ask(plan) for _ in range(5)]  # of 5 s each, until it knows better
     assert [where(ticket) for ticket in tickets] == ["gpu", None, None, "cpu", None]
@@ -147,7 +134,7 @@ def test_a_higher_priority_takes_only_the_overflow():
 
 
 def test_a_failing_model_is_avoided_then_tried_once_then_trusted():
-    bench = _warm("a", "b", parallel=4)
+    bench = warm_bench("a", "b", parallel=4)
     plan = bench.plan(priorities={"b": 1})
     for _ in range(3):
         ticket = bench.ask(plan)
@@ -163,7 +150,7 @@ def test_a_failing_model_is_avoided_then_tried_once_then_trusted():
 
 
 def test_open_breakers_never_leave_a_model_without_a_server():
-    bench = _warm("a")
+    bench = warm_bench("a")
     for _ in range(10):
         ticket = bench.ask()
         assert where(ticket) == "a"
@@ -175,7 +162,7 @@ def test_open_breakers_never_leave_a_model_without_a_server():
     ("ending", "tries"), [(Ending.REJECTED, 3), (Ending.FAILED, 3), (Ending.UNREACHABLE, 8)]
 )
 def test_retries_have_a_budget(ending, tries):
-    bench = _warm(*"abcdefgh")
+    bench = warm_bench(*"abcdefgh")
     ticket = bench.ask()
     while ticket.lease:
         bench.fails(ticket, ending)

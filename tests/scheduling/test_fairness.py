@@ -2,7 +2,7 @@ from collections import Counter
 
 from corral_gateway.scheduling.fairness import AGEING
 from corral_gateway.scheduling.ticket import Denial
-from tests.scheduling.bench import Bench, where
+from tests.scheduling.bench import Bench, text, where
 
 
 def _serve(bench, tickets, count, seconds=lambda ticket: 1):
@@ -93,3 +93,19 @@ def test_a_refused_lease_keeps_the_requests_place():
     assert where(first) is None
     bench.done(placeholder)
     assert (where(first), where(second)) == ("a", None)
+
+
+def test_a_callers_short_request_goes_before_its_long_one_but_not_for_ever():
+    bench = _one_slot()
+    tickets = [bench.ask(), long := bench.ask(prompt=text(1, 400_000), context=0), bench.ask()]
+    while not long.lease:
+        tickets.append(bench.ask())
+        assert _serve(bench, tickets, 1) != [long]
+    assert 20 < bench.now - long.arrived < 35
+
+
+def test_a_long_prompt_that_is_cached_counts_as_short():
+    bench = _one_slot()
+    bench.done(bench.ask(prompt=text(1, 12_000)))
+    tickets = [bench.ask(), bench.ask(prompt=text(2, 6000)), bench.ask(prompt=text(1, 12_400))]
+    assert _serve(bench, tickets, 2)[1] is tickets[2]

@@ -49,10 +49,11 @@ class Chaos:
                     assert context >= min(max(ticket.context, candidate.floor), candidate.most)
                 assert server_model.host.config.up
                 assert not server_model.host.config.drain
-                assert (
-                    sum(other.lease.candidate.server_model is server_model for other in self.running)
-                    <= server_model.parallel
-                )
+                here = sum(other.lease.candidate.server_model is server_model for other in self.running)
+                if server_model.slots.declared:
+                    assert here <= server_model.parallel + server_model.slots.ahead
+                else:
+                    assert here <= server_model.slots.limit
 
     def swap_config(self):
         rng, scheduler = self.rng, self.scheduler
@@ -67,9 +68,12 @@ class Chaos:
                 max_loaded=rng.choice([None, 1, 2]),
                 loads=name != "2",
             )
-            host, parallel = scheduler.set_host(name, config), rng.randint(1, 3)
+            host, parallel = scheduler.set_host(name, config), rng.choice([1, 2, 3, None, None])
+            ahead = rng.choice([0, 3]) if parallel == 1 else 0
             server_models += [
-                scheduler.server_model(host, model, parallel) for model in MODELS if rng.random() < 0.9
+                scheduler.server_model(host, model, parallel, ahead=ahead)
+                for model in MODELS
+                if rng.random() < 0.9
             ]
         scheduler.keep_only(names, server_models)
         for model in MODELS:
@@ -114,7 +118,8 @@ class Chaos:
         if self.running:
             ticket = self.running.pop(0 if first else self.rng.randrange(len(self.running)))
             self.scheduler.started(ticket, self.now)
-            timing = self.rng.choice([Timing(), Timing(2, 0.5, 3)])
+            timing = self.rng.choice([Timing(), Timing(2, 0.5, 3), Timing(0, 0.1, 0.2, 9, 0.5)])
+            ticket.lease.unloads = self.rng.random() < 0.05
             self.take(self.scheduler.finish(ticket, Ending.DONE, self.now, 50, timing))
 
     def interrupt_one(self):
@@ -169,6 +174,9 @@ class Chaos:
         assert all(
             runner.idle_heads == Counter(s.prompt.prefix.head for s in runner.idle) for runner in runners
         )
+        for server_model in (found for host in hosts for found in host.server_models.values()):
+            runner = server_model.host.runners.get(server_model.model)
+            assert server_model.slots.trials <= set(runner.busy if runner else ())
         assert sum(host.running for host in hosts) == len(self.running)
         assert set(self.scheduler.queues) == set(self.scheduler.queues.by_ticket) == set(self.waiting)
         assert self.scheduler.queues.lengths == Counter(ticket.plan.queue_name for ticket in self.waiting)

@@ -15,6 +15,7 @@ from corral_gateway.scheduling.ticket import Ticket
 OUTPUT_WEIGHT = 0.125
 # A second waited adds this to the cost of waiting on, so no request holds out for ever.
 _WAIT_PENALTY = 0.7
+_CROWD = 6  # with more waiting, a cache that one request spares is likely to be overwritten by the next
 _PROBE_WAIT = 0.5
 _LONGEST_HOLD = 3.0  # of a runner, if no probe says whether it was evicted
 _SHORT = 0.5  # seconds
@@ -123,6 +124,11 @@ def _score_ahead(
     return ScoredCandidate(waiting.candidate, delay + queued + seconds, 0.0, runner, None, 0.0, extra=True)
 
 
+def least_load_cost(server_model: ServerModel) -> float:
+    """What `score_load` gives at the least, which spares the search most of its work."""
+    return server_model.speed.seconds(LOAD) if server_model.host.config.loads else 0.0
+
+
 def score_load(ticket: Ticket, candidate: Candidate, now: float, *, may_wait: bool) -> ScoredCandidate | None:
     """Scores loading the model, in free memory or in place of the one that would be missed least."""
     server_model, host = candidate.server_model, candidate.server_model.host
@@ -173,6 +179,7 @@ def _overwriting_cost(server_model: ServerModel, slot: Slot, held: float, now: f
     if prompt.tokens <= held:
         return 0.0
     value = cache_value(server_model, prompt, prompt.tokens - held, now)
+    value /= max(server_model.model.waiting / _CROWD, 1)
     return 0.1 * value if server_model.cache.least > prompt.tokens else value
 
 

@@ -7,13 +7,15 @@ from operator import itemgetter
 
 _MEMORY = 60.0
 _SHORT_MEMORY = 8.0
-_Z = 1.5
+_CHANCE = 1.5  # standard deviations by which a count may differ without meaning a change
 _FULL = 0.9
-_P = 1
+# How far ahead the effects of a load or an eviction are counted.
+HORIZON = 45.0
 # The kinds of request, as flags. A front end's title and tag requests are plain, and continue nothing.
 STREAMS, CONTINUES = 1, 2
 _USUAL_RETURNS = (0.3, 0.7, 0.8, 0.8)  # by kind
 _PRIOR_WEIGHT = 5.0
+_KEPT = 0.95  # of the counts of a kind, at each request
 _REGRET_WINDOW = 300.0
 _REGRET_STEP = 0.2
 _time = itemgetter(0)
@@ -39,8 +41,8 @@ class Demand:
         self._count += 1
         self._recent = self._recent * math.exp(min(self._at - now, 0.0) / _SHORT_MEMORY) + 1
         self._at = now
-        self._asked[kind] = 0.98 * self._asked[kind] + 1
-        self._continued[kind] *= 0.98
+        self._asked[kind] = _KEPT * self._asked[kind] + 1
+        self._continued[kind] *= _KEPT
         if earlier_kind is not None:
             self._continued[earlier_kind] += 1
 
@@ -60,7 +62,7 @@ class Demand:
         watched = _MEMORY * (1 - math.exp((self._since - now - _MEMORY / 4) / _MEMORY))
         rate = self._count * math.exp((self._at - now) / _MEMORY) / watched
         recent = self._recent * math.exp((self._at - now) / _SHORT_MEMORY)
-        margin = _Z * math.sqrt(recent + 2)
+        margin = _CHANCE * math.sqrt(recent + 2)
         return min(max(rate, (recent - margin) / _SHORT_MEMORY), (recent + margin) / _SHORT_MEMORY)
 
 
@@ -90,9 +92,8 @@ class Regret:
 
 
 def queue_length(rate: float, capacity: float, slots: int) -> float:
-    """The mean number of waiting requests, by Sakasegawa's M/M/c formula, and linear past its range."""
+    """The mean number waiting: by Sakasegawa's M/M/c formula, plus the backlog that an overload builds up."""
     load = rate / capacity
     steady = min(load, _FULL)
-    return math.pow(steady, math.sqrt(2 * (slots + 1))) / (1 - steady) / 2 + (load - steady) * (
-        10 * slots * (1 - _P) + _P * capacity * 22
-    )
+    backlog = (load - steady) * capacity * HORIZON / 2
+    return math.pow(steady, math.sqrt(2 * (slots + 1))) / (1 - steady) / 2 + backlog

@@ -2,69 +2,77 @@
 
 import math
 
-from corral_gateway.scheduling.demand import queue_length
+from corral_gateway.scheduling.demand import HORIZON, queue_length
 from corral_gateway.scheduling.fleet import Host, Model, Runner, ServerModel
 from corral_gateway.scheduling.prompt_cache import Prompt
 from corral_gateway.scheduling.speed import LOAD, PROMPT
 
-# How far ahead the effects of a load or an eviction are counted.
-HORIZON = 45.0
 # A forecast is halved for a runner that has been idle while this many requests were due.
 _MISSED_REQUESTS = 3.0
 # A load that is only forecast to pay must save this many times its own length.
 _FORECAST_MARGIN = 2.0
-# Trying whether a server has room may evict a model in use, so that takes this much more in losses.
+# Finding out if a server has room may evict a model in use. That takes this much more regret, but as it
+# happens once and may pay for good, only this share of its harm counts.
 _EXPLORING_SECONDS = 30.0
+_EXPLORING_HARM = 0.3
 _NEWEST_DISPLACED = 8
-_K = 1.0
-_E = 0.7
 
 
 def eviction_cost(runner: Runner, now: float) -> float:
     """The seconds that other requests would lose if this runner were evicted."""
-    server_model, model = runner.server_model, runner.server_model.model
-    load, cost, rate = server_model.speed.seconds(LOAD), caches_value(runner, now), _rate(model, now)
-    if server_model.warm:  # it would be loaded again
-        cost += 2 * load
+    # Every waiting request asks this of many runners at the same moment.
+    key = now, runner.server_model.model.slots, len(runner.busy)
+    if runner.worth[0] != key:
+        runner.worth = (
+            key,
+            caches_value(runner, now) + _service_value(runner, now) * _still_wanted(runner, now),
+        )
+    is_warm = runner.server_model.warm  # it would be loaded again
+    return runner.worth[1] + (2 * runner.server_model.speed.seconds(LOAD) if is_warm else 0.0)
+
+
+def _service_value(runner: Runner, now: float) -> float:
+    """The waiting that the runner spares its model's requests, if they go on coming as they have."""
+    model = runner.server_model.model
+    rate = _rate(model, now)
     if model.slots > runner.parallel:
         left = queue_length(rate, max(model.capacity - runner.capacity, 1e-6), model.slots - runner.parallel)
-        lost = HORIZON * (left - queue_length(rate, model.capacity, model.slots))
-    else:
-        # Its next request would load it again and evict something in turn. All that come meanwhile wait.
-        gone = 2 * load
-        lost = gone * (
-            1 - math.exp(-rate * HORIZON) + model.waiting + len(runner.busy) + _K * rate * gone / 2
-        )
-    return cost + lost * _still_wanted(runner, now)
+        return HORIZON * (left - queue_length(rate, model.capacity, model.slots))
+    # Its next request would load it again and evict something in turn. All that come meanwhile wait.
+    gone = 2 * runner.server_model.speed.seconds(LOAD)
+    return gone * (1 - math.exp(-rate * HORIZON) + model.waiting + len(runner.busy) + rate * gone / 2)
 
 
 def preload_gain(
     server_model: ServerModel, victim: Runner | None, harm: float, at_stake: float, now: float
 ) -> float:
-    """The seconds by which a further runner beats its cost: by the forecast, or by what has been lost.
+    """The seconds by which a further runner beats its load and its `harm`: by the forecast, or by the regret.
 
-    Losses count from when the runner that must go was last used, so two busy models never take turns.
+    `at_stake` is what a waiting request is still about to lose. Regret counts from when the runner that must
+    go was last used, so two busy models never take turns.
     """
     host, model, load = server_model.host, server_model.model, server_model.speed.seconds(LOAD)
     victims = [victim] if victim else likely_victims(host) if host.may_be_full else []
-    if any(runner.server_model.warm for runner in victims):
+    explores = victim is None and bool(victims)
+    if any(r.server_model.warm or (explores and r.server_model.model.waiting) for r in victims):
         return 0.0
+    used_at = max((now if runner.busy else runner.idle_at for runner in victims), default=-math.inf)
+    regret = model.regret.since(used_at, now) + at_stake - harm if used_at < now else -harm
+    if explores:
+        regret = max(regret, model.regret.since(-math.inf, now) - _EXPLORING_SECONDS - _EXPLORING_HARM * harm)
+    return max(regret - load, _forecast_gain(server_model, victims, now) - harm - _FORECAST_MARGIN * load)
+
+
+def _forecast_gain(server_model: ServerModel, victims: list[Runner], now: float) -> float:
+    model = server_model.model
     rate = _rate(model, now)
     after = queue_length(rate, model.capacity + server_model.capacity(), model.slots + server_model.parallel)
-    forecast = HORIZON * (queue_length(rate, model.capacity, model.slots) - after)
+    gain = HORIZON * (queue_length(rate, model.capacity, model.slots) - after)
     for runner in victims:
-        if runner.server_model.model.slots == runner.parallel:
+        if (other := runner.server_model.model).slots == runner.parallel:
             # In place of a model's only runner, it lasts just until that model is asked for.
-            forecast *= math.exp(
-                -_rate(runner.server_model.model, now) * _still_wanted(runner, now) * HORIZON
-            )
-    used_at = max((now if runner.busy else runner.idle_at for runner in victims), default=-math.inf)
-    lost = model.regret.since(used_at, now) + (at_stake if used_at < now else 0.0)
-    if victims and victim is None:
-        if any(runner.server_model.model.waiting for runner in victims):
-            return 0.0
-        lost = max(lost, model.regret.since(-math.inf, now) - _EXPLORING_SECONDS + _E * harm)
-    return max(forecast - _FORECAST_MARGIN * load, lost - load) - harm
+            gain *= math.exp(-_rate(other, now) * _still_wanted(runner, now) * HORIZON)
+    return gain
 
 
 def likely_victims(host: Host) -> list[Runner]:

@@ -13,7 +13,7 @@ AGEING = 10.0
 _GROUPING = 3.0
 _MOST_FLOWS = 1024
 # Among one caller's requests, each second that one needs counts as arriving this much later, up to a limit.
-_DELAY_PER_SECOND = 4.0
+_DELAY_PER_SECOND = 3.0
 _LONGEST_DELAY = 30.0
 
 

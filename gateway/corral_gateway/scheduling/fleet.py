@@ -172,6 +172,7 @@ class Runner:
     claim: Claimant | None = None
     parallel: int = 0
     capacity: float = 0.0
+    worth: tuple[object, float] = (None, 0.0)  # the cache of `eviction_cost`
     num_ctx: int | None = None  # what its requests ask for; None for the server's default
     # Set if its context was grown and pushed other models out: when a request last needed that size.
     needed_at: float | None = None

@@ -9,6 +9,7 @@ from corral_gateway.scheduling.costs import (
     OUTPUT_WEIGHT,
     Reservations,
     ScoredCandidate,
+    least_load_cost,
     score_load,
     score_loaded,
     work,
@@ -19,7 +20,6 @@ from corral_gateway.scheduling.speed import LOAD, OUTPUT, PROMPT
 from corral_gateway.scheduling.ticket import Choices, Ticket, Tier
 
 _SAMPLE = 8
-_A = 1
 _FULL_SAMPLE = 4
 # A place that is within this share of a load time of the ideal ends the search.
 _GOOD_ENOUGH = 0.05
@@ -28,10 +28,12 @@ _GOOD_ENOUGH = 0.05
 class Search:
     """One pass over the waiting requests, in order. Each that must wait reserves its slot."""
 
-    __slots__ = ("may_load", "now", "preload", "reserved")
+    __slots__ = ("_may_preload", "is_between", "may_load", "now", "preload", "reserved")
 
     def __init__(self, now: float) -> None:
         self.now = now
+        self._may_preload = True
+        self.is_between = False  # the request has others waiting before and behind it
         self.reserved: Reservations = {}
         self.may_load = True  # false once a request waits to load: those behind it will share its runner
         # A load that no request should wait for, but that later ones will need.
@@ -64,7 +66,7 @@ class Search:
                 best is None or scored.cost < best.cost
             ):
                 best = scored
-        if all_loaded or not self.may_load:
+        if all_loaded or not self.may_load or (self.is_between and best and ticket.claim is None):
             return best
         if best is not None and best.candidate.server_model.host.config.loads:
             usual = model.speed_profile.values
@@ -75,30 +77,28 @@ class Search:
         return self._with_loads(ticket, tier, best)
 
     def _with_loads(self, ticket: Ticket, tier: Tier, best: ScoredCandidate | None) -> ScoredCandidate | None:
-        """The cheaper of `best` and any load. It also notes the best preload."""
-        now, has_runner, most_gained = self.now, best is not None, 0.0
-        loaded_cost = best.cost if best and best.wait else 0.0
+        """The cheaper of `best` and any load. For its first request, a search also notes the best preload."""
+        now, most_gained = self.now, 0.0
+        may_preload, self._may_preload = self._may_preload and best is not None, False
+        waiting_cost = best.cost if best and best.wait else 0.0
         for candidate in _load_sample(ticket, tier):
             server_model = candidate.server_model
             runner = server_model.host.runners.get(server_model.model)
             if runner is not None and candidate.runs_on(runner, ticket.context):
+                continue
+            is_preload = may_preload and runner is None and _takes_preloads(candidate, now)
+            if not is_preload and best is not None and best.cost <= least_load_cost(server_model):
                 continue
             # A claim that could move from one busy model to another might never come due.
             if (scored := score_load(ticket, candidate, now, may_wait=ticket.claim is None)) is None:
                 continue
             if best is None or scored.cost < best.cost:
                 best = scored
-            at_stake = max(loaded_cost - work(ticket, server_model, 0, OUTPUT_WEIGHT), 0.0) * _A
-            if (
-                has_runner
-                and runner is None
-                and (not scored.wait or _may_drain(scored.victim, server_model.model, now))
-                and server_model.model.slots
-                and _may_preload(candidate, now)
-                and (gained := preload_gain(server_model, scored.victim, scored.eviction_cost, at_stake, now))
-                > most_gained
-            ):
-                self.preload, most_gained = scored, gained
+            if is_preload and (not scored.wait or _may_drain(scored.victim, server_model.model, now)):
+                at_stake = max(waiting_cost - work(ticket, server_model, 0, OUTPUT_WEIGHT), 0.0)
+                gained = preload_gain(server_model, scored.victim, scored.eviction_cost, at_stake, now)
+                if gained > most_gained:
+                    self.preload, most_gained = scored, gained
         return best
 
 
@@ -133,11 +133,10 @@ def rendezvous_host(tier: Tier, affinity: int) -> Host:
     return max(loaded or tier.candidates, key=weight).server_model.host
 
 
-def _may_preload(candidate: Candidate, now: float) -> bool:
-    host = candidate.server_model.host
-    return (
-        host.config.loads and host.config.accepts_control and not host.loading and candidate.options_fit(now)
-    )
+def _takes_preloads(candidate: Candidate, now: float) -> bool:
+    host, model = candidate.server_model.host, candidate.server_model.model
+    is_free = host.config.loads and host.config.accepts_control and host.loading is None
+    return is_free and model.slots > 0 and candidate.options_fit(now)
 
 
 def _may_drain(victim: Runner | None, successor: Model, now: float) -> bool:

@@ -227,6 +227,8 @@ class Scheduler(Registry):
             queue = self.queues.by_ticket[ticket]
             unvisited[queue] -= 1
             behind = unvisited[queue] if waiting[queue] == _LOOKAHEAD - 1 else 0
+            # If a load pays for any in between, it does for the first or the last too.
+            search.is_between = 0 < waiting[queue] < _LOOKAHEAD - 1 and unvisited[queue] > 0
             found = search.best(ticket, queue.choices, behind)
             if found and not found[0].wait:
                 self._grant(ticket, *found, queue.choices, now)
