@@ -14,7 +14,7 @@ from tests.scheduling.bench import Bench, text, warm_bench, where
 
 
 def _plain_replies(bench, slots, seconds, model="m"):
-    """Eight clients ask a server with so many slots for answers of a second. Returns how many waited there."""
+    """Eight clients ask a server with so many slots for answers of a second. Returns how many waited."""
     tickets, starts, waits, end = [], {}, 0, bench.now + seconds
     while tickets or bench.now < end:
         while len(tickets) < 8 and bench.now < end:
