@@ -1,7 +1,9 @@
 """Sizing the parts of a batch, cutting its request, and joining the replies."""
 
 import json
+import tracemalloc
 from itertools import pairwise
+from unittest import mock
 
 import pytest
 from hypothesis import given
@@ -15,6 +17,7 @@ from corral_gateway.scheduling.fleet import HostConfig
 from corral_gateway.scheduling.scheduler import Scheduler
 from corral_gateway.scheduling.speed import PROMPT
 from corral_gateway.wire import batches, ollama, openai
+from corral_gateway.wire.usage import longest_input
 from tests.lab.embedder import tokens_in, vector_of
 
 
@@ -64,6 +67,29 @@ def test_joined_parts_equal_the_reply_to_the_whole(operation, texts, cuts, style
 )
 def test_only_lists_of_one_kind_of_text_are_cut(texts, count):
     assert len(batches.texts_of(request_for(openai.EMBEDDINGS, texts))) == count
+
+
+@pytest.mark.parametrize("text", ["", [], 1, {}, [[]]], ids=str)
+def test_a_list_of_very_many_texts_takes_little_memory(text, monkeypatch):
+    monkeypatch.setattr(limits, "BATCH_TEXTS", 100)
+    request = request_for(openai.EMBEDDINGS, ["a", "b", *[text] * 50_000])
+    tracemalloc.start()
+    try:
+        assert batches.texts_of(request) == []
+        assert longest_input(request.prompt) > 0
+        assert tracemalloc.get_traced_memory()[1] < 4 * len(request.prompt)
+    finally:
+        tracemalloc.stop()
+
+
+@given(
+    st.lists(st.text('a,"[]\\\n'), min_size=1) | st.lists(st.lists(st.integers(0, 9)), min_size=1),
+    st.sampled_from([None, 1]),
+)
+def test_commas_inside_texts_do_not_count_against_the_limit(texts, indent):
+    with mock.patch.object(limits, "BATCH_TEXTS", 3):
+        found = batches.texts_of(request_for(openai.EMBEDDINGS, texts, indent=indent))
+    assert [json.loads(bytes(text)) for text in found] == (texts if len(texts) <= 3 else [])
 
 
 @pytest.mark.parametrize(

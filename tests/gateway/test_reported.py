@@ -27,6 +27,9 @@ def cached(count):
     [
         (OllamaReply, DONE, Timing()),
         (OllamaReply, DONE | DURATIONS | {"eval_duration": 3 * 10**9}, Timing(1, 2, 3, 9)),
+        (OllamaReply, DONE | DURATIONS | {"eval_duration": 2**63 - 1}, Timing()),
+        (OllamaReply, DONE | DURATIONS | {"prompt_eval_duration": -1}, Timing()),
+        (OllamaReply, DONE | DURATIONS | {"total_duration": 10**400}, Timing()),
         (OllamaReply, DONE | {"prompt_eval_cached_count": 6}, Timing(cached_share=0.75)),
         (OllamaReply, DONE | {"prompt_eval_cached_count": 0}, Timing(cached_share=0)),
         (OllamaReply, DONE | {"prompt_eval_cached_count": 9}, Timing()),

@@ -5,11 +5,11 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from corral_gateway import limits
 from corral_gateway.errors import UpstreamError
 from corral_gateway.wire import ollama, openai
 from corral_gateway.wire.body import Fields, decode_object, encode
 from corral_gateway.wire.dialect import Operation, ParsedRequest
+from corral_gateway.wire.texts import first_texts
 
 _list = msgspec.json.Decoder(list[Raw]).decode
 _entries = msgspec.json.Decoder(list[dict[str, Raw]]).decode
@@ -24,8 +24,8 @@ def is_list(operation: Operation, request: ParsedRequest) -> bool:
 
 def texts_of(request: ParsedRequest) -> list[Raw]:
     """The strings or the lists of tokens in a list. Empty for any other, which one server must judge."""
-    texts = _list(request.prompt)
-    if len(texts) > limits.BATCH_TEXTS:
+    texts, are_all = first_texts(request.prompt)
+    if not are_all:
         return []
     return texts if {memoryview(text)[0] for text in texts} in ({ord('"')}, {ord("[")}) else []
 

@@ -98,13 +98,9 @@ class OllamaReply(Reply):
             if line.image:
                 usage.count_images(1)
             usage.report_cached(line.prompt_eval_cached_count)
-            usage.total_duration = line.total_duration / 1e9 or None
-            if line.prompt_eval_duration:
-                usage.durations = (
-                    line.load_duration / 1e9,
-                    line.prompt_eval_duration / 1e9,
-                    line.eval_duration / 1e9,
-                )
+            usage.report_nanoseconds(
+                line.total_duration, line.load_duration, line.prompt_eval_duration, line.eval_duration
+            )
         return line
 
 

@@ -4,6 +4,7 @@ import msgspec
 
 from corral_gateway.wire import attachments
 from corral_gateway.wire.body import TRAILING_CHARACTERS
+from corral_gateway.wire.texts import first_texts
 
 BYTES_PER_TOKEN = 4
 TOKENS_PER_ATTACHMENT = 768
@@ -11,12 +12,12 @@ TOKENS_PER_ATTACHMENT = 768
 _LONGEST_TOKEN = 12  # bytes
 # Ollama gives up on an answer, with no end marker, once a token has repeated more often than this.
 _REPEAT_LIMIT = 30
+_MOST_NANOSECONDS = 24 * 3600 * 10**9
 
 # A \uXXXX escape is 3 bytes of UTF-8, less one for each of these that it starts with. The table
 # merges the hex digits that make no difference.
 _HEX_RANGES = bytes.maketrans(b"234567" + b"9abcef" + b"ABCEFD", b"111111" + b"888888" + b"88888d")
 _SHORTER_ESCAPES = (rb"\u00", rb"\u01", rb"\u000", rb"\u001", rb"\ud8", rb"\udd")
-_list = msgspec.json.Decoder(list[msgspec.Raw])
 
 
 def text_tokens(text: str) -> int:
@@ -56,9 +57,9 @@ def with_digits(prompt: bytes, estimate: int) -> int:
 
 
 def longest_input(inputs: bytes) -> int:
-    """The estimated tokens of the longest text of an embedding request."""
+    """The estimated tokens of the longest text of an embedding request, among its first."""
     try:
-        longest = bytes(max(_list.decode(inputs), key=len))
+        longest = bytes(max(first_texts(inputs)[0], key=len))
     except ValueError:
         longest = inputs
     return with_digits(longest, estimate_tokens(longest))
@@ -153,6 +154,13 @@ class Usage:
         """Takes the server's count of cached tokens, if it can be a part of the prompt's count."""
         if type(cached) is int and self.prompt and 0 <= cached <= self.prompt:
             self.cached = cached
+
+    def report_nanoseconds(self, total: int, load: int, prompt: int, output: int) -> None:
+        """Takes Ollama's durations, in which 0 is none. If one is absurd, none is trusted."""
+        if min(total, load, prompt, output) >= 0 and max(total, load, prompt, output) < _MOST_NANOSECONDS:
+            self.total_duration = total / 1e9 or None
+            if prompt:
+                self.durations = load / 1e9, prompt / 1e9, output / 1e9
 
     @property
     def repeating(self) -> bool:
