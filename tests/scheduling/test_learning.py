@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from corral_gateway.scheduling.prefix import Prefix
 from corral_gateway.scheduling.prompt_cache import CacheSize, DisplacedPrompts, Prompt
 from corral_gateway.scheduling.speed import LOAD, OUTPUT
-from corral_gateway.scheduling.ticket import Ending
+from corral_gateway.scheduling.ticket import Denial, Ending
 from tests.scheduling.bench import Bench, text, warm_bench, where
 
 
@@ -99,6 +99,37 @@ def test_short_embeddings_are_sent_ahead_and_long_ones_are_not():
     assert [where(bench.ask(max_output=0)) for _ in range(5)] == ["a"] * 4 + [None]
     bench = warm_bench("a", ahead=3)
     assert [where(bench.ask(prompt=text(n), max_output=0)) for n in range(2)] == ["a", None]
+
+
+@pytest.mark.parametrize("fields", [{"prompt": text(1)}, {"tokens_after": 0}], ids=["long", "part"])
+def test_short_embeddings_that_keep_coming_do_not_starve_one_that_needs_the_slot_free(fields):
+    bench = warm_bench("a", ahead=3)
+    short = [bench.ask(max_output=0) for _ in range(2)]
+    waiting = bench.ask(max_output=0, **fields)
+    while not waiting.lease and bench.now < waiting.arrived + 60:
+        bench.now += 0.1
+        bench.done(short.pop(0))
+        short.append(bench.ask(max_output=0))
+    assert where(waiting) == "a"
+
+
+def test_a_request_that_may_not_wait_is_no_trial():
+    bench = warm_bench("a", parallel=None)
+    plan = bench.plan(max_waiting=0)
+    assert [bench.ask(plan).denial for _ in range(2)] == [None, Denial.QUEUE_FULL]
+
+
+def test_a_trial_that_is_given_up_keeps_its_callers_turn():
+    bench = warm_bench("a", parallel=None)
+    running = bench.ask()
+    bench.server_model("a").slots.try_at = bench.now + 1
+    trial, later = bench.ask(caller="ann"), bench.ask(caller="bob")
+    bench.wait(5)
+    assert trial.lease.extra
+    trial.lease.patience = 3
+    bench.fails(trial, Ending.NEUTRAL)
+    bench.done(running)
+    assert (where(trial), where(later)) == ("a", None)
 
 
 @pytest.mark.parametrize("slowdown", [0.0, 0.6])

@@ -101,9 +101,10 @@ def score_loaded(
     if best is None or not may_start or runner.claim is not None:
         return best
     if server_model.slots.ahead:
-        return _score_ahead(ticket, best, runner, delay, now)
+        return _score_ahead(ticket, best, runner, delay, now, reserved)
     if (
-        runner.may_try(now)
+        ticket.plan.max_waiting  # a trial may wait
+        and runner.may_try(now)
         and (cost := delay + _running_cost(ticket, server_model, recalled, others)) < best.cost
     ):
         cost += server_model.slots.doubt * (best.cost - cost)
@@ -112,13 +113,14 @@ def score_loaded(
 
 
 def _score_ahead(
-    ticket: Ticket, waiting: ScoredCandidate, runner: Runner, delay: float, now: float
+    ticket: Ticket, waiting: ScoredCandidate, runner: Runner, delay: float, now: float, reserved: Reservations
 ) -> ScoredCandidate:
     """Lets a short request wait in the server behind short ones, or the slot would idle between any two."""
     seconds = work(ticket, runner.server_model, 0)
     queued = sum(slot.remaining(now) for slot in runner.busy)
     longest = max(seconds, *(max(slot.prompt.ends, now) - slot.began for slot in runner.busy))
-    if runner.is_full or ticket.tokens_after is not None or longest > _SHORT:
+    is_awaited = any(slot in reserved for slot in runner.busy)  # by an earlier request, which needs it idle
+    if runner.is_full or is_awaited or ticket.tokens_after is not None or longest > _SHORT:
         waiting.cost += max(queued - waiting.wait, 0.0)
         return waiting
     return ScoredCandidate(waiting.candidate, delay + queued + seconds, 0.0, runner, None, 0.0, extra=True)

@@ -129,6 +129,12 @@ class ServerModel:
         return self.slots.count
 
     @property
+    def shared_limit(self) -> int:
+        """The requests that all gateways together may have there. Beyond the slots, it leaves none spare."""
+        runner = self.host.runners.get(self.model)
+        return min(self.slots.limit, max(self.parallel, len(runner.busy) if runner else 0))
+
+    @property
     def default_context(self) -> int | None:
         """What it runs with when nothing sets `num_ctx`. None until that has been seen on its server."""
         size = self.contexts.default or self.host.default_context

@@ -77,13 +77,16 @@ def count_streams(runner: Runner, now: float) -> None:
     before = max((slot.began for slot in writing), default=-math.inf) - _SURELY_EARLIER
     if before < runner.ready_at:  # all that waited for the load came at once
         before = -math.inf
-    take_slots(runner.server_model, len({*writing, *(slot for slot in runner.busy if slot.began < before)}))
+    count = len({*writing, *(slot for slot in runner.busy if slot.began < before)})
+    if (slots := runner.server_model.slots).is_learned and count > slots.seen:
+        slots.note_overlap(count)
+        _share_slots(runner.server_model)
 
 
-def take_slots(server_model: ServerModel, count: int) -> None:
-    """Notes that the model runs at least this many requests at once."""
+def take_peers_slots(server_model: ServerModel, count: int) -> None:
+    """Takes another gateway's larger count. With a smaller one, this gateway would never find a slot free."""
     if server_model.slots.is_learned and count > server_model.slots.seen:
-        server_model.slots.note_overlap(count)
+        server_model.slots.note_peers_count(count)
         _share_slots(server_model)
 
 

@@ -118,6 +118,9 @@ class Scheduler(Registry):
         """Queues a failed request again, in its old place, for another server. NEUTRAL rules out none."""
         # A server whose memory is too small for a grown context may still serve a smaller one.
         may_return = ending is Ending.TOO_LARGE and ticket.lease and not ticket.lease.candidate.costly_options
+        if (lease := ticket.lease) and lease.extra and lease.charge:  # it may never have had a slot
+            lease.charge.settle(0.0)
+            lease.charge = None
         runner = self._release(ticket, ending, now, 0, timing)
         assert runner is not None
         if ending is not Ending.NEUTRAL and not may_return:
@@ -171,7 +174,7 @@ class Scheduler(Registry):
         extra: bool = False,
     ) -> None:
         """Records a request that another gateway is running. `slots` is how many that one has seen there."""
-        learning.take_slots(candidate.server_model, slots)
+        learning.take_peers_slots(candidate.server_model, slots)
         leases.adopt(ticket, candidate, evicts, now, extra=extra)
 
     def yield_to_peer(self, ticket: Ticket, now: float) -> tuple[Ticket, list[Ticket]]:

@@ -41,7 +41,7 @@ class SlotCount:
         self.seen = 1
         self.doubt = 0.8  # the chance that the next trial fails; Ollama's default is one slot
         self.is_limit = False  # a further request has had to wait
-        self.trials: set[Slot] = set()
+        self.trials: set[Slot] = set()  # of the requests beyond `count`, also those that were sent `ahead`
         self.try_at = self._tried_at = -math.inf
         self._pause = 0.5
         self._spans: deque[tuple[float, float]] = deque()  # in which recent requests were surely at work
@@ -54,7 +54,7 @@ class SlotCount:
 
     @property
     def limit(self) -> int:
-        """The requests that all gateways together may have there. It grows by those beyond `count`."""
+        """The most requests that may be there: `count`, and those that were sent beyond it."""
         return self.count + (min(len(self.trials), self.ahead) if self.ahead else len(self.trials))
 
     @property
@@ -81,6 +81,16 @@ class SlotCount:
             self.seen, self.is_limit, self.try_at, self._pause = min(count, _MOST), False, -math.inf, 0.5
             self.doubt = 0.3
             self.trials.clear()
+
+    def note_peers_count(self, count: int) -> None:
+        """Takes a larger count. If it contradicts a wait that was seen, one more wait takes it back.
+
+        Or two gateways would lower their counts in turn, and each would raise the other's again.
+        """
+        own, was_limit = self.seen, self.is_limit
+        self.note_overlap(count)
+        if was_limit:
+            self._peak, self._waits = own, _WAITS_TO_LOWER - 1
 
     def note_span(self, start: float, end: float) -> None:
         """Takes the time for which a finished request was at work, which also serves for plain replies."""

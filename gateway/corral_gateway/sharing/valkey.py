@@ -247,7 +247,7 @@ class ValkeyCoordinator(LocalCoordinator):
         counters: list[SlotRow] = [
             (
                 f"{server_model.host.name} {server_model.model.weights}",
-                server_model.slots.limit,
+                server_model.shared_limit,
                 slots.held[server_model],
                 len(requests),
                 server_model in slots.queued,
