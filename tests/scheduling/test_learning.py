@@ -146,6 +146,18 @@ def test_the_slowdown_is_learned_apart_from_the_speed(slowdown):
     assert speed.seconds(OUTPUT) == pytest.approx(0.05, rel=0.1)
 
 
+def test_an_absurd_count_of_tokens_breaks_nothing_and_is_soon_forgotten():
+    bench = Bench("a", "b")
+    bench.sees("a", "m")
+    bench.done(bench.ask(), 50, prompt=0.1, output=1)
+    bench.done(bench.ask(max_output=1), 2**62, prompt=0.1)
+    model = bench.server_model("a").model
+    assert model.capacity > 0
+    for _ in range(200):
+        bench.done(bench.ask(max_output=50), 50, prompt=0.1, output=1)
+    assert model.demand.output < 100
+
+
 def test_requests_spread_over_servers_that_all_have_free_slots():
     bench = warm_bench(*"abcd", parallel=4)
     assert sorted(where(bench.ask()) for _ in range(4)) == list("abcd")

@@ -20,6 +20,7 @@ from corral_gateway.scheduling.speed import OUTPUT, PROMPT, Slowdown, SpeedEstim
 LoadOptions = tuple[tuple[str, float], ...]
 
 _FEWEST_DISPLACED = 64  # tokens; a smaller loss is not tracked
+_LEAST_CAPACITY = 1e-6  # far above the rounding errors in a model's total, which must stay positive
 _number = attrgetter("number")
 
 
@@ -144,7 +145,7 @@ class ServerModel:
         """The usual requests a second that one runner of it can serve."""
         usual, speed, parallel = self.model.demand, self.speed, self.parallel
         alone = usual.prompt * speed.seconds(PROMPT) + usual.output * speed.seconds(OUTPUT) + 1e-3
-        return parallel / (alone * (1 + speed.slowdown * (parallel - 1)))
+        return max(parallel / (alone * (1 + speed.slowdown * (parallel - 1))), _LEAST_CAPACITY)
 
 
 class Claimant(Waiter, Protocol):

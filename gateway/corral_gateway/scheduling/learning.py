@@ -7,6 +7,7 @@ from corral_gateway.scheduling.speed import LOAD, PROMPT, Timing
 from corral_gateway.scheduling.ticket import Lease, Ticket
 
 _FEWEST_TOKENS = 32  # below this, a prompt's time is all overhead
+_LONGEST_ANSWER = 1_000_000  # tokens; a server may report any number
 # The server's total also holds templating, tokenizing and sampling, which are no wait for a slot.
 _OVERHEAD_SECONDS = 0.1
 _OVERHEAD_SHARE = 0.25
@@ -19,7 +20,7 @@ def learn(ticket: Ticket, lease: Lease, output: int, timing: Timing, now: float)
     """Updates the estimates, from the server's own timings or else from the clock."""
     server_model, slot = lease.runner.server_model, lease.slot
     model, speed, host = server_model.model, server_model.speed, server_model.host
-    elapsed = now - lease.began
+    elapsed, output = now - lease.began, min(output, _LONGEST_ANSWER)
     others = max((host.busy_seconds(now) - lease.busy_seconds) / elapsed - 1, 0.0) if elapsed > 0 else 0.0
     load, prompt, writing = _durations(lease, output, timing, now)
     if load is not None and lease.times_load:

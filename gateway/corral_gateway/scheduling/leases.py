@@ -127,13 +127,13 @@ def _change_prompt(ticket: Ticket, runner: Runner, before: Prompt) -> Recall | N
     return recall
 
 
-def begin_trials(lease: Lease, now: float) -> bool:
+def begin_breaker_trials(lease: Lease, now: float) -> bool:
     """Starts the trial of each half-open breaker, and returns whether the lease is such a trial."""
     server_model = lease.candidate.server_model
     for breaker in (server_model.breaker, server_model.host.breaker):
         if breaker.failures and breaker.state(now) == "half-open":
-            breaker.trial = lease.trial = True
-    return lease.trial
+            breaker.trial = lease.tests_breaker = True
+    return lease.tests_breaker
 
 
 def adopt(
@@ -262,11 +262,13 @@ def update_breakers(lease: Lease, ending: Ending, now: float) -> bool:
     """Tells the breakers how a request ended. Returns whether that may change where requests can go."""
     server_model, host = lease.runner.server_model, lease.runner.server_model.host
     breakers = server_model.breaker, host.breaker
-    if ending is Ending.DONE and not (server_model.breaker.failures or host.breaker.failures or lease.trial):
+    if ending is Ending.DONE and not (
+        server_model.breaker.failures or host.breaker.failures or lease.tests_breaker
+    ):
         return False
-    before, was_trial = [breaker.allows(now) for breaker in breakers], lease.trial
+    before, was_trial = [breaker.allows(now) for breaker in breakers], lease.tests_breaker
     if was_trial:
-        server_model.breaker.trial = host.breaker.trial = lease.trial = False
+        server_model.breaker.trial = host.breaker.trial = lease.tests_breaker = False
     if ending is Ending.DONE:
         server_model.breaker.succeeded()
         host.breaker.succeeded()

@@ -67,6 +67,7 @@ class Queues:
         return queue
 
     def remove(self, ticket: Ticket) -> None:
+        """Takes the ticket out, if it waits."""
         queue, flow = self.by_ticket.pop(ticket, None), ticket.flow
         if queue is None or flow is None:
             return

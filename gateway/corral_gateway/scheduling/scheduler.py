@@ -273,7 +273,7 @@ class Scheduler(Registry):
             lease.reason = "failover"
         elif tier is not first:
             lease.reason = "overflow"
-        self._stale |= leases.begin_trials(lease, now)
+        self._stale |= leases.begin_breaker_trials(lease, now)
         self._decided.append(ticket)
 
     def _preload(self, search: Search, ticket: Ticket, choices: Choices, now: float) -> None:

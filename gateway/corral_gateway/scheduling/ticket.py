@@ -118,8 +118,8 @@ class Lease:
     recall: Recall | None = None
     times_load: bool = False  # it began the load, with no other under way
     loads: bool = False  # it began the load, which has not been counted yet
-    trial: bool = False  # it is the one request that a half-open breaker lets through
-    extra: bool = False  # it goes beyond the slots that are known, so it may wait inside the server
+    tests_breaker: bool = False  # it is the one request that a half-open breaker lets through
+    extra: bool = False  # a trial, or sent ahead: it is beyond the known slots, and may wait in the server
     patience: float = math.inf  # seconds after which a trial with no first byte is better placed again
     unloads: bool = False  # it was sent with a `keep_alive` of 0
     first_byte: float | None = None
