@@ -185,14 +185,15 @@ def test_a_chat_returns_to_the_server_that_keeps_its_displaced_prompt():
         assert ticket.seen_before == 0 or is_home
 
 
-def test_a_title_request_spares_the_chat_that_it_follows():
+def test_a_title_request_spares_the_chat_that_it_follows_rather_than_an_earlier_one():
     bench = warm_bench("a", "b")
     for chat in range(5):
+        for earlier in [bench.ask(prompt=text(f"{chat} {other}", 16_000)) for other in (1, 2)]:
+            bench.done(earlier, prompt=4)
         home = bench.done(bench.ask(prompt=text(chat)), prompt=2)
         for task in ("title", "tags"):
             assert bench.done(bench.ask(prompt=text(f"{task} {chat}"), streams=False), prompt=2) != home
         assert bench.done(bench.ask(prompt=text(chat, 8400)), prompt=0.1) == home
-        bench.wait(60)
 
 
 def test_only_the_request_that_began_a_load_times_it():

@@ -16,6 +16,7 @@ OUTPUT_WEIGHT = 0.125
 # A second waited adds this to the cost of waiting on, so no request holds out for ever.
 _WAIT_PENALTY = 0.7
 _CROWD = 6  # with more waiting, a cache that one request spares is likely to be overwritten by the next
+_SIDE_REQUEST = 5.0  # seconds: how soon it follows a chat's answer, and the most that it gives to spare that
 _PROBE_WAIT = 0.5
 _LONGEST_HOLD = 3.0  # of a runner, if no probe says whether it was evicted
 _SHORT = 0.5  # seconds
@@ -80,7 +81,7 @@ def score_loaded(
         if ticket.tokens_after is not None:  # a part of a batch takes all that its server can do
             cost += len(runner.busy) * work(ticket, server_model, cached)
         if slot is not None:
-            cost += _overwriting_cost(server_model, slot, held, now)
+            cost += _overwriting_cost(ticket, server_model, slot, held, now)
         return ScoredCandidate(candidate, cost, 0.0, runner, slot, cached)
     delay_so_far = _WAIT_PENALTY * (now - ticket.arrived)
     if not runner.busy:  # it waits for the probe that shows whether the runner is still there
@@ -95,7 +96,7 @@ def score_loaded(
         held = 0.0 if slot in reserved else slot.prompt.cached(ticket.prefix, ticket.tokens)
         cached = max(held, recalled)
         cost = max(wait, delay) + delay_so_far + _running_cost(ticket, server_model, cached, others - 1)
-        cost += _overwriting_cost(server_model, slot, held, now)
+        cost += _overwriting_cost(ticket, server_model, slot, held, now)
         if best is None or cost < best.cost:
             best = ScoredCandidate(candidate, cost, wait, runner, slot, cached)
     if best is None or not may_start or runner.claim is not None:
@@ -175,12 +176,20 @@ def score_load(ticket: Ticket, candidate: Candidate, now: float, *, may_wait: bo
     return best
 
 
-def _overwriting_cost(server_model: ServerModel, slot: Slot, held: float, now: float) -> float:
+def _overwriting_cost(
+    ticket: Ticket, server_model: ServerModel, slot: Slot, held: float, now: float
+) -> float:
     """The worth of what the slot loses, unless the server keeps displaced prompts."""
     prompt = slot.prompt
     if prompt.tokens <= held:
         return 0.0
     value = cache_value(server_model, prompt, prompt.tokens - held, now)
+    follows_answer = (
+        prompt is server_model.model.last_streamed and ticket.arrived < prompt.ends + _SIDE_REQUEST
+    )
+    if follows_answer and not ticket.streams and 2 * held < prompt.tokens:
+        # A front end asks for titles, tags and suggestions after its answers, so this loss would recur.
+        value += min(4 * value, _SIDE_REQUEST)
     value /= max(server_model.model.waiting / _CROWD, 1)
     return 0.1 * value if server_model.cache.least > prompt.tokens else value
 

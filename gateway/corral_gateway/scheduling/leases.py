@@ -232,6 +232,8 @@ def release(ticket: Ticket, lease: Lease, ending: Ending, now: float) -> None:
     host.used_at = now
     if ending is Ending.DONE:
         confirm_loaded(lease, now)
+        if ticket.streams and ticket.tokens:
+            model.last_streamed = lease.slot.prompt
         for checksum in ticket.prefix.chain[_KEPT_CHECKSUMS]:
             model.recent[checksum] = host, now, ticket.kind, ticket.tokens
             model.recent.move_to_end(checksum)
