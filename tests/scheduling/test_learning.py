@@ -244,3 +244,11 @@ def test_displaced_prompts_know_their_depths_and_the_longest_match(steps):
             displaced.add(Prompt(prefix, prefix.size / 4), CacheSize(most=2000))
         for at, prompt in enumerate(displaced.prompts):
             assert displaced.depth(prompt) == sum(newer.tokens for newer in displaced.prompts[at:])
+
+
+def test_no_trial_is_made_while_a_free_server_is_nearly_as_good():
+    bench = warm_bench("a", "b", parallel=None)
+    for ticket in [bench.ask(prompt=text(chat, 24_000)) for chat in (1, 2)]:
+        bench.done(ticket)
+    pair = [bench.ask(prompt=text(0, 8000) + text(chat, 2000), max_output=10) for chat in (3, 4)]
+    assert [ticket.lease and ticket.lease.extra for ticket in pair] == [False, None]

@@ -66,3 +66,16 @@ def test_a_spare_runner_that_is_never_idle_is_drained_for_a_model_with_a_backlog
         for tickets in (light, heavy):
             bench.done(tickets.pop(0), 200, prompt=0.1, output=4.9)
     assert bench.server_model("a", "x").model.slots == 8
+
+
+def test_chats_that_share_a_preamble_and_a_slot_spread_to_an_idle_server():
+    bench, homes = Bench("a", "b"), {}
+    bench.sees("a", "m")
+    for turn in range(8):
+        for chat in (1, 2):
+            ticket = bench.ask(prompt=text(0, 8000) + text(chat, 2000 + 100 * turn))
+            seconds = ticket.lease.uncached / 1000
+            bench.wait(seconds + 0.25)
+            homes[chat] = bench.done(ticket, 16, load=600, prompt=seconds, output=0.2)
+        bench.sees("b", "m")
+    assert sorted(homes.values()) == ["a", "b"]

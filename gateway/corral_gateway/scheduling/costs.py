@@ -17,6 +17,7 @@ OUTPUT_WEIGHT = 0.125
 _WAIT_PENALTY = 0.7
 _CROWD = 6  # with more waiting, a cache that one request spares is likely to be overwritten by the next
 _SIDE_REQUEST = 5.0  # seconds: how soon it follows a chat's answer, and the most that it gives to spare that
+_MOST_REPAID = 0.8  # less than all, so that a cache that is free still wins
 _PROBE_WAIT = 0.5
 _LONGEST_HOLD = 3.0  # of a runner, if no probe says whether it was evicted
 _SHORT = 0.5  # seconds
@@ -40,6 +41,7 @@ class ScoredCandidate:
     victim: Runner | None = None  # what a load would evict
     eviction_cost: float = 0.0  # what a load would cost the requests for other models
     extra: bool = False  # it tries a slot beyond those that are known
+    otherwise: "ScoredCandidate | None" = None  # for a trial that is likely to fail: waiting here
 
 
 def work(ticket: Ticket, server_model: ServerModel, cached: float, output_weight: float = 1.0) -> float:
@@ -80,8 +82,14 @@ def score_loaded(
         cost = delay + _running_cost(ticket, server_model, cached, others)
         if ticket.tokens_after is not None:  # a part of a batch takes all that its server can do
             cost += len(runner.busy) * work(ticket, server_model, cached)
-        if slot is not None:
-            cost += _overwriting_cost(ticket, server_model, slot, held, now)
+        overwriting = 0.0 if slot is None else _overwriting_cost(ticket, server_model, slot, held, now)
+        cost += overwriting
+        if not runner.busy:
+            # What was lost while this runner idled has paid for giving up its cache, and for a new one here.
+            reread = max(ticket.seen_before - cached, 0.0) * server_model.speed.seconds(PROMPT)
+            cost -= min(
+                server_model.model.regret.since(runner.idle_at, now), overwriting + _MOST_REPAID * reread
+            )
         return ScoredCandidate(candidate, cost, 0.0, runner, slot, cached)
     delay_so_far = _WAIT_PENALTY * (now - ticket.arrived)
     if not runner.busy:  # it waits for the probe that shows whether the runner is still there
@@ -109,7 +117,8 @@ def score_loaded(
         and (cost := delay + _running_cost(ticket, server_model, recalled, others)) < best.cost
     ):
         cost += server_model.slots.doubt * (best.cost - cost)
-        return ScoredCandidate(candidate, cost, 0.0, runner, None, recalled, extra=True)
+        otherwise = best if server_model.slots.doubt > 0.5 else None
+        return ScoredCandidate(candidate, cost, 0.0, runner, None, recalled, extra=True, otherwise=otherwise)
     return best
 
 

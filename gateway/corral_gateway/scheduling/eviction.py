@@ -15,6 +15,7 @@ _FORECAST_MARGIN = 2.0
 # happens once and may pay for good, only this share of its harm counts.
 _EXPLORING_SECONDS = 30.0
 _EXPLORING_HARM = 0.3
+_MOST_RETURNS = 0.9
 _NEWEST_DISPLACED = 8
 
 
@@ -90,8 +91,10 @@ def caches_value(runner: Runner, now: float) -> float:
 
 def cache_value(server_model: ServerModel, prompt: Prompt, tokens: float, now: float) -> float:
     """The worth of a cached prompt's tokens: the time to read them again, times the chance of a next turn."""
-    chance = server_model.model.demand.returns(prompt.kind)
-    chance *= math.exp(min(0.0, prompt.ends - now) / (3 * prompt.pause))
+    chance = min(server_model.model.demand.returns(prompt.kind), _MOST_RETURNS)
+    # The longer a conversation outlasts its last pause, the likelier it is that it has ended.
+    later = chance / (1 + 2 * (max(now - prompt.ends, 0.0) / prompt.pause) ** 2)
+    chance = later / (later + 1 - chance)
     return chance * tokens * server_model.speed.seconds(PROMPT)
 
 

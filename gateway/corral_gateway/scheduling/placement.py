@@ -1,6 +1,7 @@
 """Finding the least costly place for a request. In a large pool it looks at a bounded sample."""
 
 import hashlib
+import math
 from collections import OrderedDict
 from collections.abc import Iterable
 
@@ -20,6 +21,7 @@ from corral_gateway.scheduling.speed import LOAD, OUTPUT, PROMPT
 from corral_gateway.scheduling.ticket import Choices, Ticket, Tier
 
 _SAMPLE = 8
+_CLOSE = 2.0
 _FULL_SAMPLE = 4
 # A place that is within this share of a load time of the ideal ends the search.
 _GOOD_ENOUGH = 0.05
@@ -28,11 +30,12 @@ _GOOD_ENOUGH = 0.05
 class Search:
     """One pass over the waiting requests, in order. Each that must wait reserves its slot."""
 
-    __slots__ = ("_may_preload", "is_between", "may_load", "now", "preload", "reserved")
+    __slots__ = ("_least_free", "_may_preload", "is_between", "may_load", "now", "preload", "reserved")
 
     def __init__(self, now: float) -> None:
         self.now = now
         self._may_preload = True
+        self._least_free = math.inf  # the lowest cost of a place that is sure to start the request at once
         self.is_between = False  # the request has others waiting before and behind it
         self.reserved: Reservations = {}
         self.may_load = True  # false once a request waits to load: those behind it will share its runner
@@ -46,13 +49,22 @@ class Search:
         """
         found, until_overflow = None, ticket.plan.overflow_after - (self.now - ticket.arrived)
         for tier in choices.tiers:
+            self._least_free = math.inf
             scored = self._best_in(ticket, tier, behind)
+            # A trial cannot change its mind, so it is not made while a free place is nearly as good.
+            if scored and scored.otherwise and self._least_free < _CLOSE * scored.cost:
+                scored = scored.otherwise
             if scored is not None and (found is None or scored.cost < found[0].cost):
                 found = scored, tier
             wait = found[0].wait if found else 0.0
             if wait <= until_overflow or (found and not wait):  # else it overflows to the next tier
                 break
         return found
+
+    def _cheaper(self, best: ScoredCandidate | None, scored: ScoredCandidate) -> ScoredCandidate:
+        if not (scored.wait or scored.extra) and scored.cost < self._least_free:
+            self._least_free = scored.cost
+        return scored if best is None or scored.cost < best.cost else best
 
     def _best_in(self, ticket: Ticket, tier: Tier, behind: int) -> ScoredCandidate | None:
         now, best, model = self.now, None, tier.models[0]
@@ -62,10 +74,8 @@ class Search:
             runner = candidate.server_model.host.runners.get(candidate.server_model.model)
             if runner is None or not candidate.runs_on(runner, ticket.context):
                 all_loaded = False
-            elif (scored := score_loaded(ticket, candidate, runner, now, self.reserved, backlog)) and (
-                best is None or scored.cost < best.cost
-            ):
-                best = scored
+            elif scored := score_loaded(ticket, candidate, runner, now, self.reserved, backlog):
+                best = self._cheaper(best, scored)
         if all_loaded or not self.may_load or (self.is_between and best and ticket.claim is None):
             return best
         if best is not None and best.candidate.server_model.host.config.loads:
@@ -92,8 +102,7 @@ class Search:
             # A claim that could move from one busy model to another might never come due.
             if (scored := score_load(ticket, candidate, now, may_wait=ticket.claim is None)) is None:
                 continue
-            if best is None or scored.cost < best.cost:
-                best = scored
+            best = self._cheaper(best, scored)
             if is_preload and (not scored.wait or _may_drain(scored.victim, server_model.model, now)):
                 at_stake = max(waiting_cost - work(ticket, server_model, 0, OUTPUT_WEIGHT), 0.0)
                 gained = preload_gain(server_model, scored.victim, scored.eviction_cost, at_stake, now)
