@@ -54,11 +54,11 @@ def work(ticket: Ticket, server_model: ServerModel, cached: float, output_weight
 
 def _running_cost(ticket: Ticket, server_model: ServerModel, cached: float, others: int) -> float:
     """The cost of the request's work beside so many others, which it slows as they slow it."""
-    cost = work(ticket, server_model, cached, OUTPUT_WEIGHT)
-    if others:
-        harm = OUTPUT_WEIGHT * work(ticket, server_model, cached) / 2  # they are half done, on average
-        cost += server_model.speed.slowdown * others * (cost + harm)
-    return cost
+    speed = server_model.speed
+    reading, writing = (ticket.tokens - cached) * speed.seconds(PROMPT), ticket.output * speed.seconds(OUTPUT)
+    cost = reading + OUTPUT_WEIGHT * writing
+    harm = OUTPUT_WEIGHT * (reading + writing) / 2  # they are half done, on average
+    return cost + speed.slowdown * others * (cost + harm)
 
 
 def score_loaded(

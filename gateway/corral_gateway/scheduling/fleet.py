@@ -19,7 +19,7 @@ from corral_gateway.scheduling.speed import OUTPUT, PROMPT, Slowdown, SpeedEstim
 # The options, but for `num_ctx`, that Ollama fixes when it loads a model. Any change means a reload.
 LoadOptions = tuple[tuple[str, float], ...]
 
-_FEWEST_DISPLACED = 64  # tokens; a smaller loss is not tracked
+_LEAST_DISPLACED = 0.05  # seconds of reading; a smaller loss is not tracked
 _LEAST_CAPACITY = 1e-6  # far above the rounding errors in a model's total, which must stay positive
 _number = attrgetter("number")
 
@@ -122,6 +122,7 @@ class ServerModel:
     cache: CacheSize = field(default_factory=CacheSize)
     contexts: ContextFacts = field(default_factory=ContextFacts)
     breaker: Breaker = field(default_factory=Breaker)
+    learned_at: float = 0.0
     warm: bool = False  # its endpoint declares it warm
     # The options of clients that did not fit into memory here, and until when they go elsewhere.
     too_large: dict[LoadOptions, float] = field(default_factory=dict)
@@ -276,7 +277,9 @@ class Runner:
 
     def displace(self, prompt: Prompt, held: float) -> None:
         """Notes that a slot's prompt gives way to one that shares `held` tokens with it."""
-        if prompt.prefix.chain and prompt.tokens - held >= max(_FEWEST_DISPLACED, prompt.tokens / 16):
+        lost = prompt.tokens - held
+        is_worth_it = lost * self.server_model.speed.seconds(PROMPT) >= _LEAST_DISPLACED
+        if is_worth_it and prompt.prefix.chain and 16 * lost >= prompt.tokens:
             self.displaced.add(prompt, self.server_model.cache)
 
     def restore(self, slot: Slot, prompt: Prompt) -> None:

@@ -6,6 +6,9 @@ from corral_gateway.scheduling.fleet import Runner, ServerModel
 from corral_gateway.scheduling.speed import LOAD, PROMPT, Timing
 from corral_gateway.scheduling.ticket import Lease, Ticket
 
+# After the first replies, a sample is enough, which saves CPU when they are many.
+_FIRST_REPLIES = 256
+_SAMPLE_PERIOD = 0.02
 _FEWEST_TOKENS = 32  # below this, a prompt's time is all overhead
 _LONGEST_ANSWER = 1_000_000  # tokens; a server may report any number
 # The server's total also holds templating, tokenizing and sampling, which are no wait for a slot.
@@ -21,6 +24,12 @@ def learn(ticket: Ticket, lease: Lease, output: int, timing: Timing, now: float)
     server_model, slot = lease.runner.server_model, lease.slot
     model, speed, host = server_model.model, server_model.speed, server_model.host
     elapsed, output = now - lease.began, min(output, _LONGEST_ANSWER)
+    slot.prompt.tokens = ticket.tokens + output
+    only_loaded = not ticket.tokens or (timing.load is not None and timing.prompt is None)
+    is_usual = not (only_loaded or lease.cold or lease.recall) and model.served > _FIRST_REPLIES
+    if is_usual and now < server_model.learned_at + _SAMPLE_PERIOD:
+        return
+    server_model.learned_at = now
     others = max((host.busy_seconds(now) - lease.busy_seconds) / elapsed - 1, 0.0) if elapsed > 0 else 0.0
     load, prompt, writing = _durations(lease, output, timing, now)
     if load is not None and lease.times_load:
@@ -32,8 +41,7 @@ def learn(ticket: Ticket, lease: Lease, output: int, timing: Timing, now: float)
     read = _tokens_read(ticket, lease, prompt, timing.cached_share)
     if prompt is not None and read >= _FEWEST_TOKENS:
         speed.learn(PROMPT, prompt, read)
-    slot.prompt.tokens = ticket.tokens + output
-    if not ticket.tokens or (timing.load is not None and timing.prompt is None):  # only a load
+    if only_loaded:
         lease.runner.restore(slot, lease.before)
     else:
         model.served += 1

@@ -103,7 +103,7 @@ def grant(ticket: Ticket, scored: ScoredCandidate, now: float) -> Lease:
         if ticket.streams and not cold and server_model.speed.is_measured(PROMPT):
             # Ollama holds a tool call until it is whole, so the first byte may take as long as the answer.
             lease.patience = _LEAST_PATIENCE + 2 * work(ticket, server_model, 0) * (1 + slowed)
-    if not cold and (others or ticket.seen_before > scored.cached):
+    if not cold and (slowed or ticket.seen_before > scored.cached):
         reread = max(ticket.seen_before - scored.cached, 0.0) * server_model.speed.seconds(PROMPT)
         slower = slowed * work(ticket, server_model, scored.cached, OUTPUT_WEIGHT)
         server_model.model.regret.add(reread + slower, now)
