@@ -180,3 +180,15 @@ def test_steady_waiting_gets_a_second_runner_that_no_request_waits_for():
             bench.wait(2)
             assert bench.done(ticket, 200, prompt=0.1, output=2) == "a"
     assert [where(ticket) for ticket in bench.preloads] == ["b"]
+
+
+def test_the_manuals_example_waits_for_its_cache_but_not_for_ever():
+    bench = warm_bench("a", "b")
+    chats = [bench.ask(prompt=text(1, 23_200), context=0), bench.ask(prompt=text(2, 8000))]
+    home, other = (bench.done(chat, 200, prompt=chat.tokens / 2000, output=4) for chat in chats)
+    assert where(bench.ask(prompt=text(1, 23_200), context=0, max_output=50)) == home
+    turn = bench.ask(prompt=text(1, 24_000), context=0)
+    bench.wait(1.5)
+    assert where(turn) is None
+    bench.wait(3)
+    assert where(turn) == other

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from itertools import islice
+from operator import attrgetter
 
 from corral_gateway.scheduling.candidate import Candidate
 from corral_gateway.scheduling.eviction import cache_value, caches_value, eviction_cost, likely_victims
@@ -20,9 +21,10 @@ _SIDE_REQUEST = 5.0  # seconds: how soon it follows a chat's answer, and the mos
 _MOST_REPAID = 0.8  # less than all, so that a cache that is free still wins
 _PROBE_WAIT = 0.5
 _LONGEST_HOLD = 3.0  # of a runner, if no probe says whether it was evicted
-_SHORT = 0.5  # seconds
+_SHORT = 0.5  # the most seconds of a request that is sent ahead, and of those before it
 _SPILL_SLOWDOWN = 4.0  # of a model that is partly off the GPU
 _NO_ROOM = 0.8  # the assumed chance that a server has no room for a further model
+_cost = attrgetter("cost")
 
 # When each busy slot will be free, counting the requests ahead in the queue that wait for it.
 Reservations = dict[Slot, float]
@@ -65,7 +67,7 @@ def score_loaded(
     ticket: Ticket, candidate: Candidate, runner: Runner, now: float, reserved: Reservations, backlog: float
 ) -> ScoredCandidate | None:
     """Scores the best slot of a loaded model. None if a waiting swap goes first."""
-    server_model, others = candidate.server_model, candidate.server_model.host.running
+    server_model = candidate.server_model
     delay = 0.0 if runner.loading_since is None else _load_left(runner, now)
     if ticket.affinity_host is not None and ticket.affinity_host is not server_model.host:
         delay += _affinity_penalty(ticket, server_model)
@@ -77,49 +79,73 @@ def score_loaded(
         delay += server_model.speed.seconds(LOAD) + work(ticket, server_model, 0)
     may_start = not runner.at_risk or not _is_held_for_a_load(runner, now)
     if may_start and len(runner.busy) < runner.parallel:
-        slot, held = runner.slot_for(ticket.prefix, ticket.tokens)
-        cached = runner.with_displaced(held, ticket.prefix, ticket.tokens)
-        cost = delay + _running_cost(ticket, server_model, cached, others)
-        if ticket.tokens_after is not None:  # a part of a batch takes all that its server can do
-            cost += len(runner.busy) * work(ticket, server_model, cached)
-        overwriting = 0.0 if slot is None else _overwriting_cost(ticket, server_model, slot, held, now)
-        cost += overwriting
-        if not runner.busy:
-            # What was lost while this runner idled has paid for giving up its cache, and for a new one here.
-            reread = max(ticket.seen_before - cached, 0.0) * server_model.speed.seconds(PROMPT)
-            cost -= min(
-                server_model.model.regret.since(runner.idle_at, now), overwriting + _MOST_REPAID * reread
-            )
-        return ScoredCandidate(candidate, cost, 0.0, runner, slot, cached)
-    delay_so_far = _WAIT_PENALTY * (now - ticket.arrived)
+        return _score_free_slot(ticket, candidate, runner, delay, now)
     if not runner.busy:  # it waits for the probe that shows whether the runner is still there
-        cost = delay + _PROBE_WAIT + _NO_ROOM * server_model.speed.seconds(LOAD) + delay_so_far
-        cost += _running_cost(ticket, server_model, 0.0, others)
+        cost = delay + _PROBE_WAIT + _NO_ROOM * server_model.speed.seconds(LOAD) + _impatience(ticket, now)
+        cost += _running_cost(ticket, server_model, 0.0, server_model.host.running)
         return ScoredCandidate(candidate, cost, _PROBE_WAIT, runner, None, 0.0)
+    waiting = _score_busy_slots(ticket, candidate, runner, delay, now, reserved, backlog)
+    if not may_start or runner.claim is not None:
+        return waiting
+    if server_model.slots.ahead:
+        return _score_ahead(ticket, waiting, runner, delay, now, reserved)
+    may_try = ticket.plan.max_waiting and runner.may_try(now)  # a trial may have to wait
+    return _score_trial(ticket, waiting, runner, delay) if may_try else waiting
+
+
+def _score_free_slot(
+    ticket: Ticket, candidate: Candidate, runner: Runner, delay: float, now: float
+) -> ScoredCandidate:
+    server_model = candidate.server_model
+    slot, held = runner.slot_for(ticket.prefix, ticket.tokens)
+    cached = runner.with_displaced(held, ticket.prefix, ticket.tokens)
+    overwriting = 0.0 if slot is None else _overwriting_cost(ticket, server_model, slot, held, now)
+    cost = delay + _running_cost(ticket, server_model, cached, server_model.host.running) + overwriting
+    if ticket.tokens_after is not None:  # a part of a batch takes all that its server can do
+        cost += len(runner.busy) * work(ticket, server_model, cached)
+    if not runner.busy:
+        # What was lost while this runner idled has paid for giving up its cache, and for a new one here.
+        reread = max(ticket.seen_before - cached, 0.0) * server_model.speed.seconds(PROMPT)
+        cost -= min(server_model.model.regret.since(runner.idle_at, now), overwriting + _MOST_REPAID * reread)
+    return ScoredCandidate(candidate, cost, 0.0, runner, slot, cached)
+
+
+def _score_busy_slots(
+    ticket: Ticket,
+    candidate: Candidate,
+    runner: Runner,
+    delay: float,
+    now: float,
+    reserved: Reservations,
+    backlog: float,
+) -> ScoredCandidate:
+    """Scores waiting for the best of a runner's first busy slots."""
+    server_model, surcharge, scores = candidate.server_model, _impatience(ticket, now), []
     if ticket.tokens_after:  # while a part waits, so does the rest of its batch, which may repay a load
-        delay_so_far += ticket.tokens_after * server_model.speed.seconds(PROMPT) / server_model.model.slots
-    best, recalled = None, runner.with_displaced(0.0, ticket.prefix, ticket.tokens)
+        surcharge += ticket.tokens_after * server_model.speed.seconds(PROMPT) / server_model.model.slots
+    recalled, others = runner.with_displaced(0.0, ticket.prefix, ticket.tokens), server_model.host.running - 1
     for slot in islice(runner.busy, 8):
         wait = (reserved.get(slot) or slot.remaining(now)) + backlog + 1e-6
         held = 0.0 if slot in reserved else slot.prompt.cached(ticket.prefix, ticket.tokens)
         cached = max(held, recalled)
-        cost = max(wait, delay) + delay_so_far + _running_cost(ticket, server_model, cached, others - 1)
+        cost = max(wait, delay) + surcharge + _running_cost(ticket, server_model, cached, others)
         cost += _overwriting_cost(ticket, server_model, slot, held, now)
-        if best is None or cost < best.cost:
-            best = ScoredCandidate(candidate, cost, wait, runner, slot, cached)
-    if best is None or not may_start or runner.claim is not None:
-        return best
-    if server_model.slots.ahead:
-        return _score_ahead(ticket, best, runner, delay, now, reserved)
-    if (
-        ticket.plan.max_waiting  # a trial may wait
-        and runner.may_try(now)
-        and (cost := delay + _running_cost(ticket, server_model, recalled, others)) < best.cost
-    ):
-        cost += server_model.slots.doubt * (best.cost - cost)
-        otherwise = best if server_model.slots.doubt > 0.5 else None
-        return ScoredCandidate(candidate, cost, 0.0, runner, None, recalled, extra=True, otherwise=otherwise)
-    return best
+        scores.append(ScoredCandidate(candidate, cost, wait, runner, slot, cached))
+    return min(scores, key=_cost)
+
+
+def _score_trial(ticket: Ticket, waiting: ScoredCandidate, runner: Runner, delay: float) -> ScoredCandidate:
+    """Sends the request beyond the known slots, if a further slot would beat the wait."""
+    server_model, doubt = runner.server_model, runner.server_model.slots.doubt
+    cached = runner.with_displaced(0.0, ticket.prefix, ticket.tokens)
+    cost = delay + _running_cost(ticket, server_model, cached, server_model.host.running)
+    if cost >= waiting.cost:
+        return waiting
+    cost += doubt * (waiting.cost - cost)
+    otherwise = waiting if doubt > 0.5 else None
+    return ScoredCandidate(
+        waiting.candidate, cost, 0.0, runner, None, cached, extra=True, otherwise=otherwise
+    )
 
 
 def _score_ahead(
@@ -179,7 +205,7 @@ def score_load(ticket: Ticket, candidate: Candidate, now: float, *, may_wait: bo
         )
         wait = _drain_seconds(victim, now)
         harm = caches_value(victim, now) if only_grows else eviction_cost(victim, now)
-        total = cost + harm + (wait and wait + _WAIT_PENALTY * (now - ticket.arrived))
+        total = cost + harm + (wait and wait + _impatience(ticket, now))
         if best is None or total < best.cost:
             best = ScoredCandidate(candidate, total, wait, None, None, 0.0, victim, harm)
     return best
@@ -201,6 +227,10 @@ def _overwriting_cost(
         value += min(4 * value, _SIDE_REQUEST)
     value /= max(server_model.model.waiting / _CROWD, 1)
     return 0.1 * value if server_model.cache.least > prompt.tokens else value
+
+
+def _impatience(ticket: Ticket, now: float) -> float:
+    return _WAIT_PENALTY * (now - ticket.arrived)
 
 
 def _affinity_penalty(ticket: Ticket, server_model: ServerModel) -> float:

@@ -25,7 +25,7 @@ from corral_gateway.scheduling.ticket import (
 _RECENT_CHECKSUMS = 4096  # for each model
 # A client may rewrite the end of a prompt for the next turn, so earlier checksums are kept too.
 _KEPT_CHECKSUMS = slice(-1, -6, -4)
-_LEAST_PATIENCE = 3.0
+_LEAST_PATIENCE = 3.0  # seconds
 _FEWEST_RECALLED = 64  # tokens
 
 

@@ -21,8 +21,8 @@ from corral_gateway.scheduling.speed import LOAD, OUTPUT, PROMPT
 from corral_gateway.scheduling.ticket import Choices, Ticket, Tier
 
 _SAMPLE = 8
-_CLOSE = 2.0
 _FULL_SAMPLE = 4
+_CLOSE = 2.0  # a cost within this factor of another is nearly as good
 # A place that is within this share of a load time of the ideal ends the search.
 _GOOD_ENOUGH = 0.05
 
