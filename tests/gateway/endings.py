@@ -39,8 +39,8 @@ def _script_for(body):
         is_sound = body["model"].startswith("crashing") and "format" not in body
         return Script() if is_sound else Script(delay=2) if body["model"].startswith("picky") else None
     if body["model"].startswith("embed"):
-        # It is slow enough for a batch to be split, whatever the gateway has learned of it.
-        return LAST_TEXTS.get(body["input"][-1], Script(delay=len(body["input"]) / 5))
+        # A batch is split at this speed, even if the gateway puts the most that it can down to `busy`.
+        return LAST_TEXTS.get(body["input"][-1], Script(delay=len(body["input"]) / 4))
     if body.get("fault") == "too long" and not body["truncate"]:
         return SCRIPTS["short:latest"]
     return SCRIPTS["broken:latest"] if body.get("fault") == "unknown" else None

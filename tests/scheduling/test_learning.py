@@ -146,6 +146,18 @@ def test_the_slowdown_is_learned_apart_from_the_speed(slowdown):
     assert speed.seconds(OUTPUT) == pytest.approx(0.05, rel=0.1)
 
 
+def test_answers_of_a_few_tokens_teach_no_slowdown():
+    bench = warm_bench("a", parallel=2)
+    speed = bench.server_model("a").speed
+    before = speed.slowdown
+    for seconds in (0.001, 0.004):
+        ticket = bench.ask()
+        bench.wait(1)
+        bench.done(ticket, 3, prompt=0.01, output=seconds)
+        bench.ask()  # which runs beside the next
+    assert speed.slowdown == before
+
+
 def test_an_absurd_count_of_tokens_breaks_nothing_and_is_soon_forgotten():
     bench = Bench("a", "b")
     bench.sees("a", "m")

@@ -9,6 +9,7 @@ _FULL_SAMPLE = (1000, 100, 1)
 _WEIGHT = 0.3
 _USUAL_SLOWDOWN = 0.3
 _MOST_SLOWDOWN = 1.2
+_SHORTEST_COMPARED = 8  # tokens; the pace of a shorter answer is mostly chance
 PROMPT, OUTPUT, LOAD = range(3)
 
 
@@ -92,7 +93,7 @@ class SpeedEstimate:
 
     def learn_output(self, seconds: float, tokens: int, others: float, *, is_steady: bool) -> None:
         """Takes an answer that was written beside `others`. With `is_steady`, that number can be trusted."""
-        if is_steady and seconds > 0:
+        if is_steady and seconds > 0 and tokens >= _SHORTEST_COMPARED:
             each = seconds / tokens
             usual_others, usual = self._usual or (others, each)
             each = min(each, 4 * usual)
