@@ -1,6 +1,20 @@
 """The ways in which a request ends badly, laid out by what can be done about each."""
 
-from typing import Self
+from typing import Literal, Self
+
+# What became of a stream that stopped short. docs/metrics.md explains each.
+ResumeOutcome = Literal[
+    "resumed",
+    "grown",
+    "format",
+    "tool_call",
+    "template",
+    "unsupported",
+    "limit",
+    "no_server",
+    "failed",
+    "left",
+]
 
 
 class GatewayError(Exception):
@@ -73,6 +87,14 @@ class UpstreamTimeout(UpstreamError):
 
 class Unsupported(UpstreamError):
     """The server is sound, but has no such route or model."""
+
+
+class CannotResume(GatewayError):
+    """No way to continue an answer is provably right. The client gets the error that cut the answer."""
+
+    def __init__(self, outcome: ResumeOutcome, why: str) -> None:
+        super().__init__(502, why)
+        self.outcome: ResumeOutcome = outcome
 
 
 class Aborted(GatewayError):

@@ -99,6 +99,7 @@ class Timeouts(_Frozen):
     first_byte: float = 900
     idle: float = 300
     plain_reply: float = 3600
+    unavailable: float = 30
 
 
 class Queue(_Frozen):

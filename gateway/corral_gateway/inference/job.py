@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from corral_gateway.access.keys import Caller
 from corral_gateway.access.quota import Balance
-from corral_gateway.errors import GatewayError
+from corral_gateway.errors import GatewayError, ResumeOutcome
 from corral_gateway.inference.routing import VectorSource
 from corral_gateway.inventory.catalog import ServedModel, Target
 from corral_gateway.scheduling.ticket import Ticket
@@ -65,6 +65,16 @@ class Placement(Struct, frozen=True):
     truncated: bool = False  # the prompt did not fit, and was cut as asked
 
 
+class Resume(Struct, frozen=True):
+    """What became of a stream that stopped short after its caller had seen a part."""
+
+    outcome: ResumeOutcome
+    source: Target  # where it stopped
+    target: Target | None = None  # where it went on, if it did
+    pause: float = 0.0  # seconds from noticing the stop until it went on, or was given up
+    why_not: str = ""  # in our own words, with no text of the request or of a server
+
+
 class Outcome(Struct, frozen=True):
     """How a job ended. Its times are those of the monotonic clock."""
 
@@ -81,6 +91,7 @@ class Outcome(Struct, frozen=True):
     ended: float
     durations: tuple[float, float, float] | None  # the server's own seconds to load, to read and to write
     parts: "tuple[Outcome, ...]" = ()  # of a batch that was split, which the other fields sum up
+    resumes: tuple[Resume, ...] = ()
 
 
 class Sink:
