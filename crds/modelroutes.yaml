@@ -429,6 +429,15 @@ spec:
                     - message: must be a duration such as 90s, 1h30m or 1d, or whole seconds without quotes, and
                         above 0
                       rule: 'type(self) == int ? self >= 1 && self <= 999999999 : self.matches(''[1-9]'')'
+                  unavailable:
+                    description: The longest wait for a server that died under a request, if no other can take it.
+                      Defaults to 30s.
+                    maxLength: 80
+                    pattern: "^(0|0|([0-9]{1,9}(?:\\.[0-9]+)?(ns|us|\xB5s|ms|s|m|h|d))+)$"
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be a duration such as 90s, 1h30m or 1d, or whole seconds without quotes
+                      rule: 'type(self) == int ? self >= 0 && self <= 999999999 : true'
                 type: object
                 description: How long a request may wait at each stage.
               queue:

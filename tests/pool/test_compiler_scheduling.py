@@ -41,7 +41,7 @@ def test_endpoint_fields_reach_the_snapshot():
 def test_route_fields_reach_the_snapshot_and_the_rest_keep_their_defaults():
     written = route(timeouts={"firstByte": "1m30s", "idle": 7}, queue={"maxLength": 0})
     [found] = compile_pool([written]).snapshot.routes
-    assert found.timeouts == Timeouts(queue=300, first_byte=90, idle=7, plain_reply=3600)
+    assert found.timeouts == Timeouts(queue=300, first_byte=90, idle=7, plain_reply=3600, unavailable=30)
     assert found.queue == Queue(max_length=0, overflow_after=10)
 
 
@@ -50,6 +50,12 @@ def test_the_context_fields_reach_the_snapshot():
     assert (pool.endpoints[0].max_context, pool.routes[0].truncate) == (16384, True)
     [problem] = problems(endpoint(url="http://a", protocol="OpenAI", maxContext=16384))
     assert "maxContext needs protocol Ollama" in problem.message
+
+
+def test_the_wait_for_a_dead_server_may_be_zero():
+    for written, seconds in (("2m", 120), (0, 0), ("0s", 0)):
+        [found] = compile_pool([route(timeouts={"unavailable": written})]).snapshot.routes
+        assert found.timeouts == Timeouts(unavailable=seconds)
 
 
 def test_a_timeout_of_zero_is_refused_by_name():

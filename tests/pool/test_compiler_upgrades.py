@@ -24,6 +24,15 @@ def test_a_stored_route_keeps_the_queue_length_that_it_states_and_else_gets_the_
         assert compile_pool([written]).snapshot.digest() == snapshot.digest()
 
 
+def test_a_stored_route_with_timeouts_gets_the_default_wait_for_a_dead_server():
+    snapshot = Snapshot.model_validate_json(
+        '{"routes":[{"name":"chat","names":["chat:latest"],"backends":[{"model":"smol:latest"}],'
+        '"timeouts":{"idle":7.0}}]}'
+    )
+    assert snapshot.routes[0].timeouts.unavailable == 30
+    assert compile_pool([route(timeouts={"idle": 7})]).snapshot.digest() == snapshot.digest()
+
+
 def test_a_pool_with_no_new_field_keeps_the_digest_that_an_older_release_gave_it():
     stored = (
         '{"endpoints":[{"name":"gpu","servers":[{"name":"gpu:11434","url":"http://gpu:11434"}],"token":"t"},'

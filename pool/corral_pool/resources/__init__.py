@@ -271,6 +271,8 @@ class TimeoutsSpec(Spec):
     """The longest silence within a reply. Defaults to 5m."""
     plain_reply: PositiveDuration | None = None
     """The longest wait for a reply that is not streamed. Defaults to 1h."""
+    unavailable: Duration | None = None
+    """The longest wait for a server that died under a request, if no other can take it. Defaults to 30s."""
 
 
 class QueueSpec(Spec):
