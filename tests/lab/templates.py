@@ -1,0 +1,62 @@
+"""Models that a test creates on its own servers: smol's weights with another template or a built-in parser.
+
+Unlike those in `models.py`, these templates leave a last assistant message open, so that the model
+continues it.
+
+open-tools  accepts tools, and tags a call with <tool_call>
+open-bare   accepts tools, and writes a call as bare JSON
+open-think  accepts tools and thinking, which it puts between <think> and </think>
+"""
+
+import httpx
+
+from tests.lab.ollama import Ollama
+
+_TOOLS = """\
+{{ if .Tools }}<|im_start|>system
+You can call these functions:
+{{ range .Tools }}{{ .Function }}
+{{ end }}<|im_end|>
+{{ end }}"""
+_CALL = '{"name": "{{ .Function.Name }}", "arguments": {{ .Function.Arguments }}}'
+_TAGGED_CALL = f"<tool_call>{_CALL}</tool_call>"
+
+
+def _template(call: str, thinks: bool = False) -> str:
+    return "".join(
+        [
+            _TOOLS,
+            "{{ range $i, $_ := .Messages }}<|im_start|>{{ .Role }}\n",
+            "{{ if .Thinking }}<think>{{ .Thinking }}</think>{{ end }}" if thinks else "",
+            "{{ .Content }}{{ if .ToolCalls }}{{ range .ToolCalls }}" + call + "{{ end }}{{ end }}",
+            "{{ if gt (len (slice $.Messages $i)) 1 }}<|im_end|>\n",
+            '{{ else if ne .Role "assistant" }}<|im_end|>\n<|im_start|>assistant\n',
+            "{{ if $.Think }}<think>{{ end }}" if thinks else "",
+            "{{ end }}{{ end }}",
+        ]
+    )
+
+
+TEMPLATES = {
+    "open-tools": _template(_TAGGED_CALL),
+    "open-bare": _template(_CALL),
+    "open-think": _template(_TAGGED_CALL, thinks=True),
+}
+
+
+def create(server: Ollama, name: str, source: str = "smol", **recipe: object) -> None:
+    """Creates one of `TEMPLATES`, or a model with these fields of /api/create, such as `parser`.
+
+    The model gets the same digest on every server.
+    """
+    body = {"model": name, "from": source, "stream": False, **(recipe or {"template": TEMPLATES[name]})}
+    httpx.post(f"{server.url}/api/create", json=body, trust_env=False, timeout=120).raise_for_status()
+
+
+def prompt_for(answer: str) -> str:
+    """A prompt that makes smol write `answer` at temperature 0, also with tags that it does not know.
+
+    It shows three earlier turns with that answer. Each token then wins by a margin that no CPU's rounding
+    closes. Where the template opens the thinking, begin `answer` with <think>.
+    """
+    return f"Say it.<|im_end|>\n<|im_start|>assistant\n{answer}<|im_end|>\n<|im_start|>user\n" * 3 + "Say it."
