@@ -40,24 +40,32 @@ class Context:
             for oldest in messages[:-1]:
                 if tokens > self.size and oldest.get("role") != "system":
                     tokens -= prompts.message_tokens(oldest)
-        if self.profile.new:
-            tokens = self._fit_as_llama_server(tokens, any(map(prompts.images_in, messages[-1:])))
-        elif tokens > self.size:
-            if not self.controls.truncate:
-                raise Refusal(400, _TOO_LONG)
-            tokens = self.size
+        tokens = self.fit(tokens, any(map(prompts.images_in, messages[-1:])))
         return tokens, tokens < whole
+
+    def fit(self, tokens: int, images: bool) -> int:
+        """How many tokens of a rendered prompt the runner reads."""
+        if self.profile.new:
+            return self._fit_as_llama_server(tokens, images)
+        if tokens > self.size and not self.controls.truncate:
+            raise Refusal(400, _TOO_LONG)
+        return min(tokens, self.size)
 
     def answer(self, read: int, wanted: int) -> tuple[Usage, bool]:
         """How much of an answer of `wanted` tokens is written, and whether it shifted the context."""
-        # The last token of an answer is never read, so the old runner has room for one more.
-        room = self.size - read + (not self.profile.new)
-        limit = 10 * self.size if self.controls.shift else room
-        asked = self.controls.options.get("num_predict") or -1
-        if asked > 0:
-            limit = min(limit, asked)
+        limit = self.limit(read)
         written = min(wanted, limit)
-        return Usage(read, written, "length" if written == limit else "stop"), written > room
+        return Usage(read, written, "length" if written == limit else "stop"), written > self._room(read)
+
+    def limit(self, read: int) -> int:
+        """The most tokens that an answer can have."""
+        limit = 10 * self.size if self.controls.shift else self._room(read)
+        asked = self.controls.options.get("num_predict") or -1
+        return min(limit, asked) if asked > 0 else limit
+
+    def _room(self, read: int) -> int:
+        # The last token of an answer is never read, so the old runner has room for one more.
+        return self.size - read + (not self.profile.new)
 
     def _fit_as_llama_server(self, tokens: int, images: bool) -> int:
         if tokens < self.size:

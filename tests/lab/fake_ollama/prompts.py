@@ -11,7 +11,7 @@ _PER_MESSAGE = 5
 _PER_PROMPT = 3
 _PER_INPUT = 2
 # A short word is a token, and so is each digit, sign and character outside ASCII.
-_TOKEN = re.compile(r" ?[A-Za-z]{1,6}|.", re.DOTALL)
+TOKEN = re.compile(r" ?[A-Za-z]{1,6}|.", re.DOTALL)
 
 Body = dict[str, Any]
 
@@ -19,7 +19,7 @@ Body = dict[str, Any]
 def count_tokens(prompt: str | Body) -> int:
     """The tokens of a text, or of a whole request with its tools, images and template."""
     if isinstance(prompt, str):
-        return len(_TOKEN.findall(prompt))
+        return len(TOKEN.findall(prompt))
     if "input" in prompt:
         return sum(map(input_tokens, inputs_of(prompt)))
     return prompt_tokens(prompt, messages_of(prompt))

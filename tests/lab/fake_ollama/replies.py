@@ -44,7 +44,7 @@ def embeddings(path: str, body: Body, tokens: int) -> Body:
     return {"object": "list", "data": data, "model": body["model"], "usage": usage}
 
 
-def _json(value: object) -> bytes:
+def compact(value: object) -> bytes:
     return json.dumps(value, separators=(",", ":"), ensure_ascii=False).encode()
 
 
@@ -55,28 +55,28 @@ class OllamaWire:
     chat: bool
     content_type = "application/x-ndjson"
 
-    def _line(self, text: str) -> Body:
+    def line(self, text: str) -> Body:
         content = {"message": {"role": "assistant", "content": text}} if self.chat else {"response": text}
         return {"model": self.body["model"], "created_at": TIME, **content, "done": False}
 
     def empty(self, reason: str) -> Body:
         """The reply to a call that only loads or unloads."""
-        return self._line("") | {"done": True, "done_reason": reason}
+        return self.line("") | {"done": True, "done_reason": reason}
 
     def plain(self, text: str, usage: Usage) -> Body:
         counts = {"prompt_eval_count": usage.prompt, "eval_count": usage.answer, **usage.durations()}
         if self.profile.new:
             counts["prompt_eval_cached_count"] = usage.prompt // 2
-        return self._line(text) | {"done": True, "done_reason": usage.reason, **counts}
+        return self.line(text) | {"done": True, "done_reason": usage.reason, **counts}
 
     def token(self, text: str) -> bytes:
-        return _json(self._line(text)) + b"\n"
+        return compact(self.line(text)) + b"\n"
 
     def done(self, usage: Usage) -> Iterator[bytes]:
-        yield _json(self.plain("", usage)) + b"\n"
+        yield compact(self.plain("", usage)) + b"\n"
 
     def error(self, message: str) -> bytes:
-        return _json({"error": message}) + b"\n"
+        return compact({"error": message}) + b"\n"
 
 
 @dataclass
@@ -96,7 +96,7 @@ class OpenAIWire:
         return {"index": 0, **content, "finish_reason": finish}
 
     def _event(self, text: str, finish: str | None = None, **more: Any) -> bytes:
-        return b"data: %s\n\n" % _json(self._chunk([self._choice("delta", text, finish)], **more))
+        return b"data: %s\n\n" % compact(self._chunk([self._choice("delta", text, finish)], **more))
 
     def _usage(self, usage: Usage) -> Body:
         cached = {"prompt_tokens_details": {"cached_tokens": usage.prompt // 2}} if self.profile.new else {}
@@ -118,7 +118,7 @@ class OpenAIWire:
     def done(self, usage: Usage) -> Iterator[bytes]:
         yield self._event("", usage.reason)
         if self.body.get("stream_options", {}).get("include_usage"):
-            yield b"data: %s\n\n" % _json(self._chunk([], usage=self._usage(usage)))
+            yield b"data: %s\n\n" % compact(self._chunk([], usage=self._usage(usage)))
         yield b"data: [DONE]\n\n"
 
     def error(self, message: str) -> bytes:

@@ -5,19 +5,22 @@ import hashlib
 import ssl
 import threading
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from typing import ClassVar, Self
 
 from aiohttp import web
 
-from tests.lab.fake_ollama import media, prompts, replies
+from tests.lab.fake_ollama import faults, media, prompts, replies
 from tests.lab.fake_ollama.context import Context
+from tests.lab.fake_ollama.generation import Generation
 from tests.lab.fake_ollama.profiles import OPTIONAL_ROUTES, PROFILES
 from tests.lab.fake_ollama.prompts import Body, Controls
 from tests.lab.fake_ollama.replies import TIME, OllamaWire, OpenAIWire, Refusal, Usage
 from tests.lab.fake_ollama.runners import Runners
 from tests.lab.fake_ollama.script import PROMPT_TOKENS, Script, Seen, passed
 from tests.lab.fake_ollama.slots import Slots
+from tests.lab.fake_ollama.writer import Writer
 from tests.lab.processes import free_port
 
 
@@ -34,6 +37,9 @@ class FakeOllama:
     script: Script = field(default_factory=Script)
     scripts: dict[str, Script] = field(default_factory=dict)  # by model, over `script`
     script_for: Callable[[Body], Script | None] | None = None  # by the request's body, over `scripts`
+    # By model. On /api/chat and /api/generate these read the prompt, and a script gives only their faults.
+    writers: dict[str, Writer] = field(default_factory=dict)
+    renders: bool = True  # or else it ignores `_debug_render_only`, as it always does with no writer
     digests: dict[str, str] = field(default_factory=dict)
     # By model. A new Ollama lists a name once more for each, as when it holds it for several kinds of runner.
     more_digests: dict[str, Sequence[str]] = field(default_factory=dict)
@@ -50,6 +56,8 @@ class FakeOllama:
     def __post_init__(self) -> None:
         self._profile = PROFILES[self.profile]
         self.version = self.version or self._profile.version
+        if self.writers and not self.runners:
+            self.runners = Runners(default_context=4096)
         if self.runners:
             default = self.runners.needed_for(Controls({}), self._profile)
             self.runners.loaded.update(dict.fromkeys(self.loaded, default))
@@ -141,13 +149,15 @@ class FakeOllama:
         return [self._entry(name) | expiry | runners.memory(name) for name in runners.loaded]
 
     def _show(self, name: str) -> Body:
+        writer = self.writers.get(name if ":" in name else f"{name}:latest")
+        written = {"template": writer.template.source, "capabilities": writer.capabilities} if writer else {}
         return {
             "modelfile": f"FROM /models/blobs/sha256-{self._entry(name)['digest']}\n",
             "details": {"family": "llama"},
             "model_info": {"general.architecture": "llama", "llama.context_length": self._trained()},
             "capabilities": self.capabilities.get(name, ["embedding" if "embed" in name else "completion"]),
             "modified_at": TIME,
-        }
+        } | written
 
     async def _run(self, request: web.Request, seen: Seen) -> web.StreamResponse:
         is_optional = seen.path.endswith(OPTIONAL_ROUTES)
@@ -194,10 +204,28 @@ class FakeOllama:
         if empty:
             _raise_scripted(script)
             return web.json_response(replies.embeddings(seen.path, body, 0) if embeds else wire.empty("load"))
+        if name in self.writers and seen.path.endswith(("/api/chat", "/api/generate")):
+            return await self._generate(request, seen, script, Generation(self.writers[name], wire, context))
         read, seen.cut = context.read_inputs(seen.path, body) if embeds else context.read_prompt(body)
         _raise_scripted(script)
         usage, seen.shifted = (Usage(read, 0), False) if embeds else context.answer(read, script.tokens)
         return await self._answer(request, seen, script, usage)
+
+    async def _generate(
+        self, request: web.Request, seen: Seen, script: Script, generation: Generation
+    ) -> web.StreamResponse:
+        body, seen.prompt = seen.body, generation.prompt
+        _raise_scripted(script)
+        if self.renders and body.get("_debug_render_only"):
+            return web.json_response(generation.rendering())
+        parts, usage = generation.run()
+        async with self.slots.taken(seen, script.delay) if self.slots else nullcontext(dict) as durations:
+            usage = replace(usage, durations=durations)
+            if body.get("stream") is False:
+                await passed(script.gate)
+                return web.json_response(generation.plain(parts, usage))
+            lines = [replies.compact(line) + b"\n" for line in generation.lines(parts, usage)]
+            return await faults.stream(request, seen, lines, script.fault)
 
     async def _answer(
         self, request: web.Request, seen: Seen, script: Script, usage: Usage
