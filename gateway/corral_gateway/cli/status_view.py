@@ -8,7 +8,7 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from corral_gateway.api.admin.schemas import RequestStatus, ServerStatus, Slots, Status
+from corral_gateway.api.admin.schemas import RequestStatus, ResumeStatus, ServerStatus, Slots, Status
 
 _BLOCKS = "▁▂▃▄▅▆▇█"
 _STYLES = {"up": "green", "degraded": "bold yellow", "down": "bold red"}
@@ -99,17 +99,31 @@ def _requests(title: str, requests: Iterable[RequestStatus], width: int) -> Rend
     def cell(*parts: str) -> Text:
         return Text(" " if width >= _WIDE else "\n").join(map(_text, parts))
 
+    def place(r: RequestStatus) -> Text:
+        return cell(
+            f"{r.endpoint}/{r.server}" if r.endpoint else "-", r.refusal.replace("_", " ") or r.reason
+        )
+
     names = ["Ended", "Caller, model", "Server, reason", "Wait", "Load", "Prompt", "Output", "Total"]
     rows = (
         [
             cell(time.strftime("%H:%M:%S", time.localtime(r.time)), str(r.status)),
             cell(r.caller, r.model or r.unknown_model),
-            cell(f"{r.endpoint}/{r.server}" if r.endpoint else "-", r.refusal.replace("_", " ") or r.reason),
+            Text("\n").join([place(r), *map(_resume, r.resumes)]),
             *map(_duration, (r.wait_ms, r.load_ms, r.prompt_ms, r.output_ms, r.total_ms)),
         ]
         for r in requests
     )
     return _table(title, names, rows)
+
+
+def _resume(resume: ResumeStatus) -> Text:
+    if not resume.target:
+        why = resume.why_not or resume.outcome.replace("_", " ")
+        return _text(f"stopped on {resume.source}, not resumed: {why}", "red")
+    return _text(
+        f"{resume.outcome} from {resume.source} on {resume.target} after {_duration(resume.pause_ms)}"
+    )
 
 
 def _duration(ms: float | None) -> str:

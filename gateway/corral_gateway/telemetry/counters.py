@@ -8,12 +8,14 @@ from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import get_args
 
 from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from corral_gateway.access.keys import ANONYMOUS
 from corral_gateway.config import open_files
+from corral_gateway.errors import ResumeOutcome
 from corral_gateway.inference.job import Outcome
 from corral_gateway.inventory.catalog import Target
 from corral_gateway.telemetry.entry import Entry
@@ -59,6 +61,7 @@ class _Row:
     requests: Counter[tuple[str, str, int]] = field(default_factory=Counter)  # by key, path and status
     tokens: Counter[tuple[str, str, str]] = field(default_factory=Counter)  # by key, type and source
     reasons: Counter[str] = field(default_factory=Counter)
+    resumes: Counter[str] = field(default_factory=Counter)  # by outcome
     retries: int = 0
     loads: int = 0
     growths: int = 0
@@ -132,6 +135,8 @@ class Counters(Collector):
     def _count_job(self, outcome: Outcome, caller: str, row: _Row | None, *, is_part: bool = False) -> None:
         for target in outcome.retried:
             self._row(target.label, target.server.endpoint.name).retries += 1
+        for resume in outcome.resumes:
+            self._row(resume.source.label, resume.source.server.endpoint.name).resumes[resume.outcome] += 1
         if (placement := outcome.placement) is None:
             return
         row = row or self._row(placement.target.label, placement.target.server.endpoint.name)
@@ -176,6 +181,7 @@ class Counters(Collector):
         requests = counter("corral_requests", "Requests, by how they ended.", "key", "path", "status")
         reasons = counter("corral_placements", "Requests, by why their server was chosen.", "reason")
         retries = counter("corral_retries", "Requests that moved on after failing here.")
+        resumes = counter("corral_resumes", "Streams that stopped short here, by what came next.", "outcome")
         loads = counter("corral_model_loads", "Loads that this gateway caused.")
         growths = counter("corral_context_growths", "Loads with a larger context than the usual one.")
         truncated = counter("corral_truncated", "Prompts that were cut, as was asked for.")
@@ -204,6 +210,10 @@ class Counters(Collector):
                 loads.add_metric(where, row.loads)
                 growths.add_metric(where, row.growths)
                 truncated.add_metric(where, row.truncated)
+            # Stops are rare, so each outcome begins at 0, and `increase()` sees its first.
+            if row.resumes or (where[1] and any(row.first_token.counts)):
+                for outcome in get_args(ResumeOutcome):
+                    resumes.add_metric([*where, outcome], row.resumes[outcome])
             if row.placed_tokens:
                 prefix.add_metric([*where, "hit"], row.cached_tokens)
                 prefix.add_metric([*where, "miss"], row.placed_tokens - row.cached_tokens)
@@ -220,5 +230,5 @@ class Counters(Collector):
         )
         for cause, count in self._refusals.items():
             refusals.add_metric([cause], count)
-        yield from (tokens, requests, reasons, retries, loads, growths, truncated, prefix)
+        yield from (tokens, requests, reasons, retries, resumes, loads, growths, truncated, prefix)
         yield from (wait, first_token, duration, refusals)

@@ -6,7 +6,7 @@ import msgspec
 
 from corral_gateway.errors import Aborted, GatewayError, UnknownModel, UpstreamError
 from corral_gateway.http.exchange import HttpExchange
-from corral_gateway.inference.job import Outcome
+from corral_gateway.inference.job import Outcome, Resume
 from corral_pool.resources.errors import shown
 from corral_pool.snapshot import hash_key
 
@@ -23,6 +23,16 @@ _CAUSES = {
     501: "not_found",
     503: "unavailable",
 }
+
+
+class ResumeEntry(msgspec.Struct, gc=False):
+    """One stop of a request's stream. Servers are written as `endpoint/server`."""
+
+    outcome: str
+    source: str
+    target: str  # empty if the stream did not go on
+    pause_ms: int
+    why_not: str
 
 
 class Entry(msgspec.Struct, gc=False):
@@ -42,6 +52,7 @@ class Entry(msgspec.Struct, gc=False):
     server: str = ""
     reason: str = ""
     attempts: int = 0
+    resumes: tuple[ResumeEntry, ...] = ()
     prompt_tokens: int = 0
     completion_tokens: int = 0
     estimated: bool = False
@@ -72,6 +83,8 @@ def entry_for(exchange: HttpExchange, error: GatewayError | None, now: float) ->
             entry.first_token_ms = int(1000 * (outcome.first_byte - exchange.began))
         entry.attempts += outcome.attempts
         entry.wait_ms += int(1000 * outcome.waited)
+        if outcome.resumes:
+            entry.resumes += tuple(map(_resume_entry, outcome.resumes))
         if (tokens := outcome.tokens) is not None:
             entry.prompt_tokens += tokens.prompt
             entry.completion_tokens += tokens.completion
@@ -86,6 +99,11 @@ def entry_for(exchange: HttpExchange, error: GatewayError | None, now: float) ->
     return entry
 
 
+def _resume_entry(resume: Resume) -> ResumeEntry:
+    source, target = resume.source.server.title, resume.target.server.title if resume.target else ""
+    return ResumeEntry(resume.outcome, source, target, int(1000 * resume.pause), resume.why_not)
+
+
 def _describe_job(entry: Entry, outcome: Outcome) -> None:
     served_model, placement = outcome.served_model, outcome.placement
     entry.route = served_model.route.name if served_model.route else ""
@@ -97,8 +115,9 @@ def _describe_job(entry: Entry, outcome: Outcome) -> None:
     entry.endpoint, entry.server = server.endpoint.name, server.config.name
     entry.context, entry.truncated = placement.context, placement.truncated
     if outcome.first_byte is not None:
-        # With no word from the server, a load counts as part of the prompt's time.
-        entry.prompt_ms = int(1000 * (outcome.first_byte - placement.at))
+        if outcome.first_byte >= placement.at:  # else the stream began on an earlier server
+            # With no word from the server, a load counts as part of the prompt's time.
+            entry.prompt_ms = int(1000 * (outcome.first_byte - placement.at))
         entry.output_ms = int(1000 * (outcome.ended - outcome.first_byte))
     if outcome.durations:
         entry.load_ms, entry.prompt_ms, entry.output_ms = [int(1000 * part) for part in outcome.durations]

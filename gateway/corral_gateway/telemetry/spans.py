@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from importlib.metadata import version
 from urllib.parse import urlsplit
 
+from msgspec.structs import asdict
 from opentelemetry import trace
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 from opentelemetry.sdk.resources import OTELResourceDetector, Resource
@@ -124,7 +125,10 @@ class RequestTrace:
             "corral.attempts": entry.attempts,
         }
         self._request.update_name(f"{entry.method} {entry.path}")
-        self._request.set_attributes({name: value for name, value in attributes.items() if value != ""})
+        self._request.set_attributes(_without_empty(attributes))
+        for resume in entry.resumes:
+            fields = {f"corral.resume.{name}": value for name, value in asdict(resume).items()}
+            self._request.add_event("resume", _without_empty(fields))
         if entry.status >= 500:
             _mark_failed(self._request, entry.status)
         self._request.end()
@@ -133,6 +137,10 @@ class RequestTrace:
         if self._step is not None:
             self._step.end()
         self._step, self._is_attempt = None, False
+
+
+def _without_empty(attributes: Mapping[str, str | int]) -> dict[str, str | int]:
+    return {name: value for name, value in attributes.items() if value != ""}
 
 
 def _operation_name(operation: Operation) -> str:
@@ -145,8 +153,10 @@ def _results(outcome: Outcome) -> dict[str, float]:
         results["gen_ai.usage.input_tokens"] = tokens.prompt
         results["gen_ai.usage.output_tokens"] = tokens.completion
         results["corral.usage.estimated"] = tokens.prompt_estimated or tokens.completion_estimated
-    if outcome.first_byte is not None and outcome.placement is not None:
-        results["gen_ai.response.time_to_first_chunk"] = outcome.first_byte - outcome.placement.at
+    first_byte, placement = outcome.first_byte, outcome.placement
+    # A resumed stream had its first chunk before its last attempt began.
+    if first_byte is not None and placement is not None and first_byte >= placement.at:
+        results["gen_ai.response.time_to_first_chunk"] = first_byte - placement.at
     if outcome.durations:
         results["corral.load_seconds"] = outcome.durations[0]
     return results

@@ -132,15 +132,21 @@ function routes(all) {
   return [heading("Routes"), table(["Route", "Missing models", "Servers up"], 2, rows, "No routes")];
 }
 
+function resumeNote({ outcome, source, target, pause_ms, why_not }) {
+  if (!target) return make("small.resume.bad", `stopped on ${source}, not resumed: ${why_not || outcome.replaceAll("_", " ")}`);
+  return make("small.resume", `${outcome} from ${source} on ${target} after ${duration(pause_ms)}`);
+}
+
 function requestRow(request) {
   const times = PARTS.map((part) => request[`${part}_ms`]);
   const longest = Math.max(...times);
+  const server = request.endpoint ? `${request.endpoint}/${request.server}` : "–";
   const why = request.refusal.replaceAll("_", " ") || request.reason;
   return [
     titled(request.id, make("span", clock(1000 * request.time))),
     request.caller,
     request.model || request.unknown_model || "–",
-    request.endpoint ? `${request.endpoint}/${request.server}` : "–",
+    make("span", server, ...request.resumes.flatMap((resume) => ["\n", resumeNote(resume)])),
     request.attempts > 1 ? `${why}, try ${request.attempts}` : why,
     make(request.status < 400 ? "span" : "span.bad", request.status),
     bar(PARTS.map((part, index) => [part, times[index] / (request.total_ms || 1)])),

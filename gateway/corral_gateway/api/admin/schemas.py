@@ -53,6 +53,14 @@ class Plots(BaseModel):
     worst_first_token_ms: list[int | None]
 
 
+class ResumeStatus(BaseModel, from_attributes=True):
+    outcome: str
+    source: str
+    target: str  # empty if the stream did not go on
+    pause_ms: int
+    why_not: str
+
+
 class RequestStatus(BaseModel, from_attributes=True):
     time: float
     id: str
@@ -66,6 +74,7 @@ class RequestStatus(BaseModel, from_attributes=True):
     server: str
     reason: str
     attempts: int
+    resumes: list[ResumeStatus] = []  # a default for the same reason
     prompt_tokens: int
     completion_tokens: int
     estimated: bool
