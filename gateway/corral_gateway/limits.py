@@ -23,6 +23,8 @@ UPSTREAM_LINE_BYTES = 16 * MIB
 # A batch of 2,048 embeddings with 4,096 dimensions is about 100 MiB.
 UPSTREAM_REPLY_BYTES = 256 * MIB
 UPSTREAM_ERROR_BYTES = MIB
+# The text of a stream that is kept for resuming it, which is about a million tokens.
+TRANSCRIPT_BYTES = 4 * MIB
 
 SNAPSHOT_BYTES = 4 * MIB
 

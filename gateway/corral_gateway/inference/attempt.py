@@ -1,6 +1,6 @@
 """One try at one server: send the request, and pass the reply to the sink."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from time import monotonic
 
 from msgspec.structs import replace
@@ -11,9 +11,14 @@ from corral_gateway.inference.deadline import Deadline
 from corral_gateway.inference.job import Job, Placement, Sink, timeouts_of
 from corral_gateway.inference.keep_alive import WARM_SECONDS
 from corral_gateway.inventory.catalog import ServedModel, Target
+from corral_gateway.inventory.servers import StoredModel
 from corral_gateway.upstream.client import Upstream, UpstreamResponse
 from corral_gateway.wire import operations
-from corral_gateway.wire.dialect import Cut, Destination, Reply
+from corral_gateway.wire.body import Fields, encode
+from corral_gateway.wire.continuation import cut_answer
+from corral_gateway.wire.continuation.base import CutAnswer
+from corral_gateway.wire.continuation.templates import ModelFormat
+from corral_gateway.wire.dialect import Cut, Destination, Outbound, Reply
 from corral_pool.snapshot import DEFAULT_THINK_LEVEL
 
 
@@ -26,12 +31,20 @@ def _keep_alive(job: Job, served_model: ServedModel, target: Target) -> float | 
     return seconds
 
 
+def _model_format(model: StoredModel) -> ModelFormat:
+    can, longest = model.capabilities, model.parameters.get("num_predict")
+    limit = longest if isinstance(longest, int) else None
+    return ModelFormat("completion" in can, "thinking" in can, model.template, model.has_parser, limit)
+
+
 class Attempt:
     __slots__ = (
         "_deadline",
         "_job",
         "_served_model",
         "_sink",
+        "_to",
+        "continues",
         "first_byte",
         "keep_alive",
         "placement",
@@ -45,6 +58,7 @@ class Attempt:
         self._job, self._served_model, self._sink, self._deadline = job, served_model, sink, deadline
         self.placement = placement
         self.reply: Reply | None = None  # None while the server has done no work
+        self.continues: Reply | None = None  # the reader of the answer's start, if this is to get its rest
         self.first_byte: float | None = None  # when the sink's stream began
         self.translates = False  # as the server is known to lack the client's route
         self.keep_alive = _keep_alive(job, served_model, placement.target)
@@ -77,7 +91,11 @@ class Attempt:
         needs = operation.needs
         if needs and server.is_ollama and needs not in (target.model.capabilities or [needs]):
             raise GatewayError(400, f'"{request.model}" does not support {needs}')
-        outbound = operations.outbound(operation, request, self._destination(num_ctx, cut))
+        self._to = self._destination(num_ctx, cut)
+        if self.continues is None:
+            outbound = operations.outbound(operation, request, self._to)
+        else:
+            outbound = await self._continuation(self.continues, upstream, headers)
         if isinstance(outbound, bytes):
             return outbound
         self.reply = reply = outbound.reply
@@ -97,12 +115,33 @@ class Attempt:
                 self.placement = replace(self.placement, context=await see_context())
             # Ollama answers a load call with one plain object, even when asked to stream.
             if request.stream and response.streams:
+                (self.continues or reply).context = None if cut else self.placement.context
                 return await self._pump(response, reply, on_first_byte)
             body = reply.plain(await response.read_all(limits.UPSTREAM_REPLY_BYTES))
             self._sink.check(body)
             return body
         finally:
             response.close()
+
+    def cut_answer(self, reply: Reply) -> CutAnswer:
+        """What `reply` has read, as the start of this attempt's answer. Raises CannotResume."""
+        original = operations.outbound(self._job.operation, self._job.request, self._to)
+        assert isinstance(original, Outbound)
+        return cut_answer(original, reply, _model_format(self.placement.target.model))
+
+    async def _continuation(
+        self, reply: Reply, upstream: Upstream, headers: Mapping[str, str]
+    ) -> Outbound | bytes:
+        target = self.placement.target
+        names = target.model.name, self._job.request.model
+
+        async def ask(path: str, fields: Fields) -> bytes:
+            return await upstream.call(target.server, path, encode(fields), headers, names)
+
+        outbound = await self.cut_answer(reply).continuation(ask)
+        if isinstance(outbound, bytes):
+            self.first_byte = monotonic()
+        return outbound
 
     def _destination(self, num_ctx: int | None, cut: Cut | None) -> Destination:
         job, target, route = self._job, self.placement.target, self._served_model.route
@@ -128,9 +167,11 @@ class Attempt:
             nonlocal out
             deadline.heard = True
             out = reply.feed(data)
-            if reply.finished or reply.failure is not None:
-                return False
-            return not out or (has_started and sink.write_now(out))
+            goes_on = not reply.finished and reply.failure is None
+            if goes_on and (not out or (has_started and sink.write_now(out))):
+                return True
+            deadline.paused = True  # at once: the reply counts `out` as sent
+            return False
 
         while True:
             if has_ended := not await response.pipe(take):
@@ -141,7 +182,7 @@ class Attempt:
                 if reply.failure is None and not has_ended:
                     await sink.keep_alive(self.placement, out)
                 out = b""
-            if out and not has_started:
+            if (out or reply.held) and not has_started:
                 has_started, self.first_byte = True, monotonic()
                 on_first_byte(self.first_byte)
                 deadline.expect_chunks(timeouts_of(self._served_model).idle)

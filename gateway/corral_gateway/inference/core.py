@@ -9,7 +9,7 @@ from time import monotonic
 
 from corral_gateway.access.keys import Caller, Keyring
 from corral_gateway.errors import Aborted, GatewayError, UpstreamError
-from corral_gateway.inference import batch, failures, fit, metering
+from corral_gateway.inference import batch, failures, fit, growth, metering
 from corral_gateway.inference.admission import Admission, Reservation
 from corral_gateway.inference.attempt import Attempt
 from corral_gateway.inference.checks import Checker
@@ -101,8 +101,12 @@ class Inference:
                 return await parts.run(run, self.run, self._inventory)
             self._dispatcher.submit(ticket)
             return await self._try_servers(run, ticket, reserved)
+        except GatewayError as error:
+            if run.resumption is None:
+                raise
+            return run.resumption.give_up(run.attempt, error, *failures.why_not_resumed(error, ticket))
         finally:
-            now, reply, lease = monotonic(), run.attempt.reply if run.attempt else None, ticket.lease
+            now, reply, lease = monotonic(), run.reply, ticket.lease
             run.waited = ticket.waited
             run.tokens = tokens = (
                 metering.total(run.parts) if run.parts else metering.tokens_used(reply, ticket, now)
@@ -110,7 +114,7 @@ class Inference:
             if reserved:
                 self._admission.settle(reserved, tokens)
             if run.ending is Ending.DONE and lease is not None:
-                timing = metering.timing(reply)
+                timing = None if run.resumption else metering.timing(reply)  # of several servers
                 self._dispatcher.finish(ticket, Ending.DONE, tokens.completion if tokens else 0, timing)
                 self._apply_keep_alive(ticket, lease)
             else:
@@ -125,8 +129,11 @@ class Inference:
                 job.trace.waiting()
             if (lease := ticket.lease) is None or (self._coordinator.confirms_leases and not keeps_lease):
                 with run.deadline.waiting(timeouts_of(ticket.served_model).queue - ticket.waited):
-                    if (lease := await self._dispatcher.lease(ticket)) is None:
-                        raise failures.denial(ticket, run.failure)
+                    lease = await self._dispatcher.lease(ticket)
+                if lease is None:
+                    if run.outage and await run.outage.wait(ticket):
+                        continue
+                    raise failures.denial(ticket, run.failure)
             self._admission.start(reserved)
             if (ticket.waited or run.attempts) and not ticket.background:
                 # A revocation finds only those that are in the queue at that moment.
@@ -138,7 +145,9 @@ class Inference:
             except GatewayError as error:
                 keeps_lease = await self._recovery.after(error.detached(), run, ticket, lease)
                 continue
-            if tail is not None and not self._recovery.retries_with_room(run, ticket, lease):
+            if tail is not None:
+                tail = await growth.with_room(run, ticket, tail, self._dispatcher)
+            if tail is not None:
                 run.ending = Ending.DONE
                 return tail
             keeps_lease = False
@@ -155,6 +164,9 @@ class Inference:
         cached_share = 1 - lease.uncached / ticket.tokens if ticket.tokens else 0.0
         placement = Placement(candidate.target, lease.reason, now, cached_share, context, cut is not None)
         run.attempt = attempt = Attempt(job, ticket.served_model, placement, run.sink, run.deadline)
+        if run.resumption is not None:
+            run.resumption.check_place(placement)
+            attempt.continues = run.resumption.reply
         run.sink.placed()
         limit = min(timeouts.first_byte, lease.patience) if job.request.stream else timeouts.plain_reply
         with run.deadline.calling(server, limit):

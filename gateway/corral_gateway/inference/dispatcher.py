@@ -10,7 +10,7 @@ from corral_gateway.inference import fit
 from corral_gateway.inference.job import Job
 from corral_gateway.inference.metering import longest_answer
 from corral_gateway.inference.plans import JobTicket, Plans, TargetCandidate, candidate_of
-from corral_gateway.inference.routing import opening
+from corral_gateway.inference.routing import answer_source, opening
 from corral_gateway.inventory.catalog import UNLISTED, ServedModel, Target
 from corral_gateway.inventory.inventory import Inventory
 from corral_gateway.inventory.servers import LiveServer
@@ -74,9 +74,7 @@ class Dispatcher:
 
     def preferred(self, ticket: JobTicket) -> list[Candidate]:
         """Gives a ticket that is not queued its current plan, and returns the best tier that it may use."""
-        if self._outdated:
-            self._replan()
-        ticket.plan = self._current_plan(ticket)
+        self._update_plan(ticket)
         return preferred(ticket, monotonic())
 
     def submit(self, ticket: JobTicket) -> None:
@@ -149,11 +147,19 @@ class Dispatcher:
 
     def retry(self, ticket: JobTicket, ending: Ending, timing: Timing | None = None) -> None:
         """Gives the ticket's slot back, and asks for another."""
-        if self._outdated:
-            self._replan()
-        ticket.plan = self._current_plan(ticket)
+        self._update_plan(ticket)
         self._coordinator.release(ticket, ending, 0, timing)
         self._wake(self.scheduler.retry(ticket, ending, monotonic(), timing))
+
+    def keep_to(self, ticket: JobTicket, target: Target) -> None:
+        """Leaves the ticket only the servers that could go on with an answer that began on this target."""
+        ticket.source = ticket.source or answer_source(target)
+        self._update_plan(ticket)
+
+    def resubmit(self, ticket: JobTicket) -> None:
+        """Asks once more for a slot, on any of its servers, for a ticket that was denied one."""
+        self._update_plan(ticket)
+        self._wake(self.scheduler.resubmit(ticket, monotonic()))
 
     def finish(self, ticket: Ticket, ending: Ending, output: int = 0, timing: Timing | None = None) -> None:
         """Ends a ticket in any state."""
@@ -251,6 +257,11 @@ class Dispatcher:
         for ticket in self._confirming:
             ticket.plan = self._current_plan(ticket)
         self._wake(self.scheduler.replan(self._current_plan, monotonic()))
+
+    def _update_plan(self, ticket: JobTicket) -> None:
+        if self._outdated:
+            self._replan()
+        ticket.plan = self._current_plan(ticket)
 
     def _current_plan(self, ticket: Ticket) -> Plan:
         if ticket.background or not isinstance(ticket, JobTicket):

@@ -5,8 +5,10 @@ import re
 from collections.abc import Iterable
 
 from corral_gateway.errors import (
+    CannotResume,
     ConnectionLost,
     GatewayError,
+    ResumeOutcome,
     Unreachable,
     Unsupported,
     UpstreamError,
@@ -19,6 +21,7 @@ from corral_gateway.scheduling.ticket import NO_SERVER_FAULT, UNCONFIRMED, Denia
 from corral_gateway.wire.overflow import servers_words
 
 DOES_NOT_FIT = "does_not_fit"
+QUARANTINED = "quarantined"
 _MOST_REJECTIONS = 2
 
 _ENDINGS: dict[type[GatewayError], Ending] = {
@@ -37,13 +40,24 @@ _NO_MEMORY = re.compile(
 )
 
 
-def may_retry(ticket: JobTicket, *, was_seen: bool) -> bool:
+def may_retry(ticket: JobTicket) -> bool:
     """Whether a job goes back to the queue after an UpstreamError.
 
-    It does unless its caller has seen a part of the answer, or it has itself made two servers fail. The
-    scheduler then denies it if no untried server is left, or after `choices.TRIES` failures.
+    It does unless it has itself made two servers fail. The scheduler then denies it if no untried server is
+    left, or after `choices.TRIES` failures.
     """
-    return not (was_seen or ticket.background or ticket.rejections >= _MOST_REJECTIONS)
+    return not (ticket.background or ticket.rejections >= _MOST_REJECTIONS)
+
+
+def why_not_resumed(error: GatewayError, ticket: JobTicket) -> tuple[ResumeOutcome, str]:
+    """What the error that ended a job means for its cut answer."""
+    if isinstance(error, CannotResume):
+        return error.outcome, error.message
+    if error.cause == QUARANTINED or not may_retry(ticket):
+        return "limit", "the request made servers fail twice"
+    if ticket.denial in (Denial.UNAVAILABLE, Denial.QUEUE_FULL) or error.cause == "queue_timeout":
+        return "no_server", "no server with the same model could take it in time"
+    return "failed", f"its continuation failed with status {error.status}"
 
 
 def ending_of(error: GatewayError, lease: Lease, *, background: bool) -> Ending:

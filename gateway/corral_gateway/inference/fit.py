@@ -11,7 +11,7 @@ from corral_gateway.scheduling.ticket import Lease
 from corral_gateway.wire import ollama
 from corral_gateway.wire.dialect import Cut
 from corral_gateway.wire.overflow import Overflow
-from corral_gateway.wire.usage import Usage, estimate_tokens, longest_input, with_digits
+from corral_gateway.wire.usage import estimate_tokens, longest_input, with_digits
 
 # Ollama's defaults below this are not looked for, nor is a smaller prompt estimated with care.
 SMALLEST_CONTEXT = 512
@@ -51,14 +51,6 @@ def is_default_unseen(ticket: JobTicket, lease: Lease) -> bool:
     if lease.num_ctx or ticket.background or candidate.fixed or not candidate.can_be_measured:
         return False
     return runner.context is None or runner.load_options is None
-
-
-def lacked_room(usage: Usage, context: int | None, max_output: float) -> bool:
-    """Whether an answer met the end of a context of which its prompt had left it under a quarter."""
-    prompt, written = usage.prompt or 0, usage.completion or 0
-    if context is None or prompt <= context * _PROMPT_SHARE:
-        return False
-    return prompt + written >= context - 1 and written < max_output
 
 
 def may_cut(ticket: JobTicket, *, without_route: bool) -> bool:

@@ -8,7 +8,7 @@ from msgspec import Struct
 from corral_gateway.access.keys import Caller
 from corral_gateway.access.quota import Balance
 from corral_gateway.errors import GatewayError, ResumeOutcome
-from corral_gateway.inference.routing import VectorSource
+from corral_gateway.inference.routing import ModelSource
 from corral_gateway.inventory.catalog import ServedModel, Target
 from corral_gateway.scheduling.ticket import Ticket
 from corral_gateway.wire.dialect import Operation, ParsedRequest
@@ -24,7 +24,7 @@ def timeouts_of(served_model: ServedModel) -> Timeouts:
 class Part(Struct, frozen=True):
     """What a job knows of the batch that it is a part of. That has been admitted, and is charged for it."""
 
-    source: VectorSource
+    source: ModelSource
     batch_digest: bytes  # of all its texts
     tokens_after: float = 0.0  # estimated, in the texts that no part has taken yet
 

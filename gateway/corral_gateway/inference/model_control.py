@@ -3,11 +3,9 @@
 import contextlib
 from collections.abc import Mapping
 
-from corral_gateway import limits
 from corral_gateway.errors import GatewayError
 from corral_gateway.inference.plans import TargetCandidate, candidate_of
 from corral_gateway.inventory.catalog import Target
-from corral_gateway.inventory.servers import LiveServer
 from corral_gateway.scheduling.ticket import Lease
 from corral_gateway.upstream.client import Upstream
 from corral_gateway.wire import ollama, operations
@@ -41,7 +39,7 @@ class ModelControl:
         """`asked_model` is the client's name for the model, if a client may see the error."""
         operation, body = load_request(candidate, num_ctx, keep_alive)
         target = candidate.target
-        await self._call(target.server, operation.path, body, {}, (target.model.name, asked_model))
+        await self._upstream.call(target.server, operation.path, body, {}, (target.model.name, asked_model))
 
     async def ask(
         self, target: Target, operation: Operation, fields: Fields, headers: Mapping[str, str]
@@ -51,7 +49,7 @@ class ModelControl:
         request = operation.read(encode(fields | {"model": model}), b"")
         to = Destination(model, server.endpoint.protocol, {}, None, DEFAULT_THINK_LEVEL)
         if not isinstance(outbound := operations.outbound(operation, request, to), bytes):
-            outbound.reply.plain(await self._call(server, outbound.path, outbound.body, headers))
+            outbound.reply.plain(await self._upstream.call(server, outbound.path, outbound.body, headers))
 
     async def make_room(self, lease: Lease) -> None:
         """Unloads the model that the scheduler chose. Ollama would choose by the names of the weights."""
@@ -61,20 +59,6 @@ class ModelControl:
         weights = lease.unload.model.weights
         if name := next((model.name for model in server.models.values() if model.weights == weights), None):
             with contextlib.suppress(GatewayError):  # the request itself will show what is wrong
-                await self._call(server, "/api/generate", encode({"model": name, "keep_alive": 0}), {})
-
-    async def _call(
-        self,
-        server: LiveServer,
-        path: str,
-        body: bytes,
-        upstream_headers: Mapping[str, str],
-        names: tuple[str, str] = ("", ""),
-    ) -> bytes:
-        response = await self._upstream.post(server, path, body, upstream_headers)
-        try:
-            if response.status != 200:
-                raise await response.error(*names)
-            return await response.read_all(limits.MIB)
-        finally:
-            response.close()
+                await self._upstream.call(
+                    server, "/api/generate", encode({"model": name, "keep_alive": 0}), {}
+                )

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from corral_gateway.inference.job import Job
-from corral_gateway.inference.routing import Tiers, VectorSource, embedding_tiers, generation_tiers
+from corral_gateway.inference.routing import ModelSource, Tiers, embedding_tiers, generation_tiers
 from corral_gateway.inventory.catalog import UNLISTED, ServedModel, Target
 from corral_gateway.inventory.inventory import Inventory
 from corral_gateway.inventory.servers import LiveServer, StoredModel
@@ -41,7 +41,7 @@ class JobTicket(Ticket):
     job: Job
     served_model: ServedModel  # as the latest config has it
     load_options: LoadOptions  # the client's
-    source: VectorSource | None = None  # of a split batch, and of each of its parts
+    source: ModelSource | None = None  # of a split batch and each of its parts, or of a resumed answer
     decided: asyncio.Future[None] | None = None
     waited: float = 0.0  # seconds, for its key's turn and for slots
     rejections: int = 0  # error replies that were not shown to be the server's fault
@@ -164,7 +164,7 @@ class Plans:
 
     def plan_for(self, ticket: JobTicket) -> Plan:
         served_model, job = ticket.served_model, ticket.job
-        tiers = None if job.operation.embeds else generation_tiers(served_model, job.request)
+        tiers = None if job.operation.embeds or ticket.source else generation_tiers(served_model, job.request)
         order = None if tiers is None else tiers is served_model.choices or tuple(tier[0] for tier in tiers)
         key = served_model, order, ticket.load_options, job.operation.reaches_api, ticket.source
         if (plan := self._plans.get(key)) is None:

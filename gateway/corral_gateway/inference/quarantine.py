@@ -7,7 +7,7 @@ first evict every other model.
 import hashlib
 
 from corral_gateway.errors import GatewayError
-from corral_gateway.inference.failures import DOES_NOT_FIT
+from corral_gateway.inference.failures import DOES_NOT_FIT, QUARANTINED
 from corral_gateway.inference.fit import SMALLEST_CONTEXT
 from corral_gateway.inference.plans import JobTicket
 from corral_gateway.scheduling.ticket import Denial
@@ -16,12 +16,11 @@ from corral_gateway.wire import operations
 SECONDS = 60
 _SCHEMA_SECONDS = 300  # longer, as a check has proven it
 _MOST_ENTRIES = 1024
-_CAUSE = "quarantined"
 
 
 def schema_error() -> GatewayError:
     message = "this request's JSON schema has crashed the model twice; a `pattern` is the usual cause"
-    return GatewayError(400, message, cause=_CAUSE)
+    return GatewayError(400, message, cause=QUARANTINED)
 
 
 def schema_of(ticket: JobTicket) -> bytes:
@@ -48,7 +47,7 @@ class Quarantine:
         if schema and self._find(schema_key(ticket, schema), now) is not None:
             raise schema_error()
         if message := self._find(_prompt_key(ticket, schema), now):
-            raise GatewayError(503, message, retry_after=SECONDS, cause=_CAUSE)
+            raise GatewayError(503, message, retry_after=SECONDS, cause=QUARANTINED)
 
     def note_crash(self, ticket: JobTicket, schema: bytes, now: float) -> object:
         """Takes a crash, of which a second holds the prompt. Returns its key, for `forget`."""

@@ -1,17 +1,17 @@
-"""What a job does after a failed attempt: grow, cut, translate, go elsewhere, or give up."""
+"""What a job does after a failed attempt: grow, cut, translate, go elsewhere, resume, or give up."""
 
 from functools import partial
 from time import monotonic
 
 from msgspec.structs import replace
 
-from corral_gateway.errors import GatewayError, Unsupported, UpstreamError, UpstreamTimeout
+from corral_gateway.errors import CannotResume, GatewayError, Unsupported, UpstreamError, UpstreamTimeout
 from corral_gateway.inference import failures, fit, quarantine
 from corral_gateway.inference.checks import Checker, Verdict
 from corral_gateway.inference.deadline import queue_timeout
 from corral_gateway.inference.dispatcher import Dispatcher
 from corral_gateway.inference.job import Job, timeouts_of
-from corral_gateway.inference.metering import longest_answer
+from corral_gateway.inference.outage import Outage
 from corral_gateway.inference.plans import JobTicket, candidate_of
 from corral_gateway.inference.run import Run
 from corral_gateway.inventory.catalog import Target
@@ -20,6 +20,7 @@ from corral_gateway.scheduling.ticket import UNCONFIRMED, Ending, Lease
 from corral_gateway.wire import operations
 from corral_gateway.wire.overflow import Overflow, read_overflow
 
+MOST_RESUMES = 2
 _MISSING_ROUTE_SECONDS = 600.0  # after which an upgraded server is found to have it
 _BUSY_OR_MISSING = (404, 408, 429, 503)  # which say that another server may well serve the same request
 _CONFIRMED = {
@@ -51,7 +52,7 @@ class Recovery:
         """Readies the next attempt, or raises the caller's error. Returns whether the job keeps its lease."""
         attempt = run.attempt
         assert attempt is not None
-        was_seen = attempt.first_byte is not None and not run.sink.restart()
+        was_seen = attempt.first_byte is not None and (run.resumption is not None or not run.sink.restart())
         if not was_seen:
             attempt.reply = None  # a try that gave the caller nothing is not charged
             attempt.placement = replace(attempt.placement, truncated=False)
@@ -75,27 +76,6 @@ class Recovery:
             raise error
         await self._after_failure(error, run, ticket, lease, was_seen=was_seen)
         return False
-
-    def retries_with_room(self, run: Run, ticket: JobTicket, lease: Lease) -> bool:
-        """Places a job again if its plain answer was cut short by a prompt that the estimate had missed."""
-        attempt = run.attempt
-        if (
-            attempt is None
-            or attempt.reply is None
-            or attempt.first_byte is not None
-            or run.job.operation.embeds
-        ):
-            return False
-        usage, context = attempt.reply.usage, attempt.placement.context
-        if not (context and fit.lacked_room(usage, context, longest_answer(ticket))):
-            return False
-        if ticket.context > context or self._dispatcher.most_context(ticket, elsewhere=False) <= context:
-            return False
-        ticket.context = max(fit.with_answer(usage.prompt or 0, longest_answer(ticket)), context + 1)
-        attempt.reply = None
-        self._dispatcher.loaded(ticket)
-        self._dispatcher.retry(ticket, Ending.NEUTRAL)
-        return True
 
     def describe(self, error: UpstreamError, job: Job, target: Target) -> GatewayError:
         """Has the server probed, and returns its error as the caller would be told."""
@@ -135,7 +115,7 @@ class Recovery:
         # Our own cut goes by estimates, and may leave too much.
         cuts_here = is_ollama and server.shift_reloads and not run.job.operation.embeds
         has_cuts_left = refusals.cuts < (fit.MOST_CUTS if cuts_here else 1)
-        if not (has_cuts_left and fit.may_cut(ticket, without_route=self._truncate)):
+        if run.resumption or not (has_cuts_left and fit.may_cut(ticket, without_route=self._truncate)):
             raise run.failure
         refusals.cuts += 1
         if is_ollama and most <= (lease.context or most):
@@ -150,11 +130,12 @@ class Recovery:
         """Finds out whose fault it was, and queues the job for another server if it may have one."""
         target = candidate_of(lease).target
         run.failure = self.describe(error, run.job, target)
+        obstacle = self._pause(run, ticket, target) if was_seen else None
         if run.ending in UNCONFIRMED:
             verdict = await self._verdict(ticket, lease, crashed=run.ending is Ending.CRASHED)
             if verdict is Verdict.SCHEMA:
                 run.failure = quarantine.schema_error()
-                raise run.failure
+                raise obstacle or run.failure
             if verdict is Verdict.OPTIONS:
                 run.ending = Ending.TOO_LARGE
             elif verdict is not Verdict.SERVER and error.status not in _BUSY_OR_MISSING:
@@ -162,12 +143,35 @@ class Recovery:
         if run.ending is Ending.TOO_LARGE:
             ticket.rejections += not lease.cold  # only after a load of ours is the next sure to be smaller
             run.failure = failures.too_large(run.job, failures.costly_options(lease), error.message)
-        if not failures.may_retry(ticket, was_seen=was_seen):
-            raise run.failure
+        if obstacle or not failures.may_retry(ticket):
+            raise obstacle or run.failure
+        has_died = run.ending is Ending.CUT or target.server.silent
+        if was_seen or (has_died and run.resumption is None):
+            self._count_loss(run, target)
         ending, run.ending = run.ending, Ending.NEUTRAL
         self._dispatcher.retry(ticket, ending)
         if ticket.denial is None:
             run.retried += (target,)
+
+    def _pause(self, run: Run, ticket: JobTicket, target: Target) -> GatewayError | None:
+        """Readies the ticket to go on with a cut answer. Returns why it cannot, if that is known already."""
+        self._dispatcher.keep_to(ticket, target)
+        try:
+            run.pause(run.failure)
+        except CannotResume as obstacle:
+            return obstacle.detached()
+        ticket.resumes = True
+        written = run.reply.usage.estimated_completion if run.reply else 0
+        ticket.context = max(ticket.context, fit.prompt_tokens(run.job, int(ticket.tokens)) + written + 1)
+        return None
+
+    def _count_loss(self, run: Run, target: Target) -> None:
+        """Lets a job wait for the server that died under it, unless the job may be what kills servers."""
+        run.losses += 1
+        is_within_limit = run.losses <= MOST_RESUMES
+        run.outage = Outage(target.server, self._dispatcher, self._inventory) if is_within_limit else None
+        if run.resumption and not is_within_limit:
+            raise CannotResume("limit", f"it had been resumed {MOST_RESUMES} times")
 
     async def _verdict(self, ticket: JobTicket, lease: Lease, *, crashed: bool) -> Verdict:
         schema = quarantine.schema_of(ticket) if crashed else b""

@@ -55,14 +55,17 @@ def embedding_tiers(served_model: ServedModel) -> Tiers:
     return tuple(filter(None, tiers))
 
 
-class VectorSource(msgspec.Struct, frozen=True):
-    """The one model that all the vectors of a split batch come from."""
+class ModelSource(msgspec.Struct, frozen=True):
+    """The one model that all the vectors of a split batch come from, or all the parts of a resumed answer."""
 
     key: str
     digests: frozenset[str]
     urls: frozenset[str] | None  # the only servers to use, where the digests do not tell the content
+    options: bytes | None = None  # the route's, as JSON, where they must be the same too
 
     def includes(self, target: Target) -> bool:
+        if self.options is not None and self.options != _options(target):
+            return False
         if (target.key, target.model.digests) != (self.key, self.digests):
             return False
         return _has_real_digest(target) if self.urls is None else target.server.config.url in self.urls
@@ -77,7 +80,7 @@ class VectorSource(msgspec.Struct, frozen=True):
         return tuple(filter(None, (tuple(filter(self.includes, choice)) for choice in served_model.choices)))
 
 
-def common_source(targets: Sequence[Target]) -> VectorSource | None:
+def common_source(targets: Sequence[Target]) -> ModelSource | None:
     """The model of all these targets, if they are known to have the same: by its digest, or as Pods."""
     if len({(target.key, target.model.digests) for target in targets}) != 1:
         return None
@@ -86,7 +89,17 @@ def common_source(targets: Sequence[Target]) -> VectorSource | None:
         if len({target.server.endpoint.name for target in targets}) > 1:
             return None
         urls = frozenset(target.server.config.url for target in targets)
-    return VectorSource(targets[0].key, targets[0].model.digests, urls)
+    return ModelSource(targets[0].key, targets[0].model.digests, urls)
+
+
+def answer_source(target: Target) -> ModelSource:
+    """Where an answer that began on this target may go on."""
+    urls = None if _has_real_digest(target) else frozenset([target.server.config.url])
+    return ModelSource(target.key, target.model.digests, urls, _options(target))
+
+
+def _options(target: Target) -> bytes:
+    return msgspec.json.encode(target.backend.options, order="sorted")
 
 
 def _has_real_digest(target: Target) -> bool:

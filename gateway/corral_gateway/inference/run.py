@@ -9,8 +9,11 @@ from corral_gateway.inference.attempt import Attempt
 from corral_gateway.inference.deadline import Deadline
 from corral_gateway.inference.fit import Refusals
 from corral_gateway.inference.job import Job, Outcome, Placement, Sink, Tokens
+from corral_gateway.inference.outage import Outage
+from corral_gateway.inference.resumption import Resumption
 from corral_gateway.inventory.catalog import Target
 from corral_gateway.scheduling.ticket import Ending
+from corral_gateway.wire.dialect import Reply
 
 
 class Run:
@@ -22,9 +25,13 @@ class Run:
         "deadline",
         "ending",
         "failure",
+        "growths",
         "job",
+        "losses",
+        "outage",
         "parts",
         "refusals",
+        "resumption",
         "retried",
         "sink",
         "tokens",
@@ -42,10 +49,28 @@ class Run:
         self.waited = 0.0
         self.refusals: Refusals | None = None  # once its prompt has not fitted
         self.parts: list[Outcome] = []  # of a split batch, as they end
+        self.resumption: Resumption | None = None  # once a stream that its caller has seen has stopped short
+        self.outage: Outage | None = None  # of the latest server that died under it
+        self.losses = 0  # failures that the request may have caused, after which it was to go on
+        self.growths = 0
+
+    @property
+    def reply(self) -> Reply | None:
+        """The reader that has counted the answer."""
+        holder = self.resumption or self.attempt
+        return holder.reply if holder else None
+
+    def pause(self, failure: GatewayError | None) -> None:
+        """Notes that the latest attempt's stream has stopped short. Raises CannotResume if it must end so."""
+        assert self.attempt is not None
+        self.resumption = self.resumption or Resumption(self.attempt)
+        self.resumption.pause(self.attempt, failure)
 
     def finish(self, error: GatewayError | None, tail: bytes = b"") -> Outcome:
-        attempt = self.attempt
-        reply = attempt.reply if attempt else None
+        attempt, reply, resumption = self.attempt, self.reply, self.resumption
+        if resumption is not None:
+            resumption.close(attempt)
+            attempt = resumption.streamed
         outcome = Outcome(
             error,
             tail,
@@ -60,6 +85,8 @@ class Run:
             monotonic(),
             reply.usage.durations if reply else None,
         )
+        if resumption is not None:
+            outcome = replace(outcome, first_byte=resumption.first_byte, resumes=resumption.resumes)
         if self.parts:
             outcome = _with_parts(outcome, self.parts)
         if self.job.trace is not None:

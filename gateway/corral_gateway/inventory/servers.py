@@ -17,6 +17,7 @@ T = TypeVar("T")
 
 _VERSION = re.compile(r"v?(\d+)\.(\d+)\.(\d+)")
 _WEIGHTS = re.compile(r"^FROM .*sha256-([0-9a-f]{64})$", re.MULTILINE)
+_PARSER = re.compile(r"^PARSER \S", re.MULTILINE)
 _NUMBER = re.compile(r"^(\w+) +(0|-?[1-9]\d{0,15}|true|false)$", re.MULTILINE)
 
 
@@ -71,6 +72,16 @@ class StoredModel:
         """The digest of the model's weights, which is equal for names that share a runner."""
         found = _WEIGHTS.search(self._show_field("modelfile", str) or "")
         return found[1] if found else self.digest or self.name
+
+    @cached_property
+    def template(self) -> str:
+        return self._show_field("template", str) or ""
+
+    @cached_property
+    def has_parser(self) -> bool:
+        """Whether Ollama reads the model's output with a parser of its own, and not by the template."""
+        is_harmony = self.info.get("general.architecture") in ("gptoss", "gpt-oss")
+        return is_harmony or _PARSER.search(self._show_field("modelfile", str) or "") is not None
 
     @cached_property
     def parameters(self) -> Options:

@@ -15,6 +15,8 @@ _MOST_FLOWS = 1024
 # Among one caller's requests, each second that one needs counts as arriving this much later, up to a limit.
 _DELAY_PER_SECOND = 3.0
 _LONGEST_DELAY = 30.0
+# A resumed answer counts as this much older. It is finite, as ranks travel to other gateways as ages.
+HEAD_START = 1e6
 
 
 @dataclass(slots=True, eq=False)
@@ -86,6 +88,7 @@ class Waiter(Protocol):
     caller: str
     priority: int
     arrived: float
+    resumes: bool
     flow: Flow | None
 
 
@@ -96,6 +99,8 @@ def due_at(arrived: float, seconds: float) -> float:
 
 def rank(ticket: Waiter) -> float:
     """A request's place across models, lowest first. A busy caller's wait counts from when it was served."""
+    if ticket.resumes:
+        return ticket.arrived - HEAD_START
     served_at = ticket.flow.served_at if ticket.flow else -math.inf
     return max(ticket.arrived, served_at) + AGEING * ticket.priority
 

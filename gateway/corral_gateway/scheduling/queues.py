@@ -5,14 +5,15 @@ import math
 from bisect import bisect_left, insort
 from collections import Counter
 from collections.abc import Container, Iterable, Iterator
-from operator import attrgetter
 
-from corral_gateway.scheduling.fairness import AGEING, Flow, PriorityLevel, Waiter, rank
+from corral_gateway.scheduling.fairness import AGEING, HEAD_START, Flow, PriorityLevel, Waiter, rank
 from corral_gateway.scheduling.fleet import Model
 from corral_gateway.scheduling.speed import OUTPUT, PROMPT
 from corral_gateway.scheduling.ticket import Choices, Ticket
 
-_due = attrgetter("due")
+
+def _due(ticket: Ticket) -> float:
+    return ticket.due - HEAD_START if ticket.resumes else ticket.due
 
 
 class WaitQueue:
@@ -74,7 +75,7 @@ class Queues:
         ticket.flow = None
         self._count(ticket, queue, flow, -1)
         tickets = queue.by_flow[flow]
-        del tickets[tickets.index(ticket, bisect_left(tickets, ticket.due, key=_due))]
+        del tickets[tickets.index(ticket, bisect_left(tickets, _due(ticket), key=_due))]
         if not tickets:
             del queue.by_flow[flow]
         by_name = self._by_caller[ticket.caller]
@@ -100,7 +101,8 @@ class Queues:
             caller = max(
                 callers, key=lambda name: (len(callers[name].get(queue_name, ())), name == arrival.caller)
             )
-            return next(reversed(callers[caller][queue_name]))
+            newest = (ticket for ticket in reversed(callers[caller][queue_name]) if not ticket.resumes)
+            return next(newest, arrival)
         return None
 
     def _count(self, ticket: Ticket, queue: WaitQueue, flow: Flow, step: int) -> None:
@@ -126,14 +128,15 @@ def in_fair_order(queues: Iterable[WaitQueue], skipped: Container[WaitQueue]) ->
     for number, (queue, flow, tickets) in enumerate(flows):
         level, rest = flow.level, iter(tickets)
         first, due = next(rest), max(oldest[level], level.served_at) + AGEING * level.priority
-        heap.append((due, flow.work + flow.running - least[level], first.due, number, first, rest, queue))
+        lead = flow.work + flow.running - least[level]
+        heap.append((not first.resumes, due, lead, first.due, number, first, rest, queue))
     heapq.heapify(heap)
     while heap:
-        due, lead, _, number, ticket, rest, queue = heapq.heappop(heap)
+        _, due, lead, _, number, ticket, rest, queue = heapq.heappop(heap)
         if queue in skipped:
             continue
         yield ticket
         if (after := next(rest, None)) is not None:
             usual = queue.model.speed_profile.values
             lead += ticket.tokens * usual[PROMPT] + ticket.output * usual[OUTPUT]
-            heapq.heappush(heap, (due, lead, after.due, number, after, rest, queue))
+            heapq.heappush(heap, (not after.resumes, due, lead, after.due, number, after, rest, queue))

@@ -132,6 +132,13 @@ class Scheduler(Registry):
         self._refill(runner, now)
         return self._results(now)
 
+    def resubmit(self, ticket: Ticket, now: float) -> list[Ticket]:
+        """Queues a denied request again, in its old place, also for the servers that have failed it."""
+        ticket.denial, ticket.tried, ticket.counted_tries = None, (), ()
+        self._requeue_if_stale(now)
+        self._schedule(ticket, choices_for(ticket, self._epoch, now), now)
+        return self._results(now)
+
     def judge(self, lease: Lease, ending: Ending, now: float) -> list[Ticket]:
         """Takes what a check has shown about the server of a lease whose ending was unconfirmed."""
         self._learn_from(lease, ending, now)
@@ -213,7 +220,7 @@ class Scheduler(Registry):
                 self._preload(search, ticket, choices, now)
                 return
         queue = self.queues.add(ticket, choices)
-        if queue.length <= _LOOKAHEAD or ticket.tried or queue.is_first(ticket):
+        if queue.length <= _LOOKAHEAD or ticket.tried or ticket.resumes or queue.is_first(ticket):
             self._serve(self._competing(queue), now)
 
     def _competing(self, queue: WaitQueue) -> list[WaitQueue]:

@@ -147,6 +147,7 @@ class Ticket:
     context: int = 0  # the tokens of context that it wants, for its prompt and a part of its answer
     tokens_after: float | None = None  # for a part of a batch: those of the parts that are yet to come
     streams: bool = True
+    resumes: bool = False  # its caller has a part of the answer, so it goes before all that have none
     # The scheduler sets the rest.
     arrived: float = 0.0
     due: float = 0.0  # its place among its caller's requests

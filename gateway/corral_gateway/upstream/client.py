@@ -115,6 +115,23 @@ class Upstream:
     def __init__(self) -> None:
         self._origins = functools.lru_cache(maxsize=4096)(_origin)
 
+    async def call(
+        self,
+        server: LiveServer,
+        path: str,
+        body: bytes,
+        upstream_headers: Mapping[str, str],
+        names: tuple[str, str] = ("", ""),
+    ) -> bytes:
+        """The whole reply to a request of our own. `names` are the model's, as sent and as asked for."""
+        response = await self.post(server, path, body, upstream_headers)
+        try:
+            if response.status != 200:
+                raise await response.error(*names)
+            return await response.read_all(limits.UPSTREAM_REPLY_BYTES)
+        finally:
+            response.close()
+
     async def post(
         self,
         server: LiveServer,

@@ -21,6 +21,7 @@ from corral_gateway.wire.frames import (
     named_event,
 )
 from corral_gateway.wire.tidying import tidied
+from corral_gateway.wire.transcript import Transcript
 from corral_gateway.wire.usage import Usage
 from corral_pool.snapshot import Options, Protocol
 
@@ -94,15 +95,18 @@ class Reply(ABC):
     frame_end: ClassVar[bytes] = b"\n\n"  # what ends a frame in the server's stream
     plain_type: bytes | None = None  # the content type of a plain reply, if it is not the dialect's JSON
     raw_type: bytes | None = None  # the content type of a stream that is plain bytes, and has no frames
+    context: int | None = None  # if set, a last frame which says that the answer has filled it is held back
+    held: bytes | None = None
 
     def __init__(self, request: ParsedRequest, sent_model: str | None) -> None:
         """`sent_model` is the name that the server will echo, if we know it."""
         self.usage = Usage()
+        self.transcript = Transcript()
         self.finished = False  # the dialect's end marker came
         self.failure: str | None = None  # the server's own error, inside its stream
         self.keep_alive_size = 0  # how many bytes of the latest `feed` only keep the connection alive
         self._splitter = FrameSplitter(self.frame_end)
-        self._model = request.model
+        self.model = request.model
         self._client_model_field = (
             None if sent_model == request.model else b'"model":' + encode(request.model)
         )
@@ -125,6 +129,11 @@ class Reply(ABC):
     def end(self) -> bytes:
         """What is left of a stream whose HTTP message has ended in good order."""
         return self.feed(self.frame_end)
+
+    def release(self, frame: bytes) -> bytes:
+        """The client's frames for a frame that was held back."""
+        self.held = self.context = self.failure = None
+        return self.read_frame(frame)
 
     def plain(self, body: bytes) -> bytes:
         """Reads a whole reply that was not streamed, and gives the client's body. Raises if it failed."""
@@ -164,7 +173,7 @@ class Reply(ABC):
         if self._client_model_field is None:
             return bytes(body)
         fields: Fields = decode_object(body)
-        return encode(fields | {"model": self._model}) if "model" in fields else bytes(body)
+        return encode(fields | {"model": self.model}) if "model" in fields else bytes(body)
 
 
 class EventReply(Reply):

@@ -76,23 +76,31 @@ class OllamaReply(Reply):
         if not frame:
             return b""
         self.read_line(frame)
-        return b"" if self.failure else self.rename_in_frame(frame) + b"\n"
+        return b"" if self.failure or self.held else self.rename_in_frame(frame) + b"\n"
 
     def read_plain(self, body: bytes) -> bytes:
         self.read_line(body)
         return self.rename_in_object(body)
 
     def read_line(self, data: bytes) -> Line:
-        """Parses and counts a line."""
+        """Parses and counts a line. One that is held back reads as empty."""
         line = _line.decode(data)
         if line.error is not None:
             self.failure = error_text(line.error)
             return line
         usage, message = self.usage, line.message
-        usage.count_output(message.content or line.response or message.thinking or line.thinking)
-        if message.tool_calls:
-            usage.count_output(str(message.tool_calls, "utf-8"))
         usage.prompt, usage.completion = line.prompt_eval_count, line.eval_count
+        if line.done and line.done_reason == "length" and self.context and usage.fills(self.context):
+            self.held, self.finished = data, True
+            return Line()
+        if thinking := message.thinking or line.thinking:
+            self.transcript.add_thinking(thinking)
+        if text := message.content or line.response:
+            self.transcript.add_text(text)
+        usage.count_output(text or thinking)
+        if message.tool_calls:
+            self.transcript.add_tool_call()
+            usage.count_output(str(message.tool_calls, "utf-8"))
         if line.done:
             self.finished = True
             if line.image:

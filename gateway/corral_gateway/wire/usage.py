@@ -162,6 +162,10 @@ class Usage:
             if prompt:
                 self.durations = load / 1e9, prompt / 1e9, output / 1e9
 
+    def fills(self, context: int) -> bool:
+        """Whether the server's counts have met the end of this context."""
+        return (self.prompt or 0) + (self.completion or 0) >= context - 1
+
     @property
     def repeating(self) -> bool:
         """Whether the output ends in one token repeated so often that Ollama gives up."""

@@ -121,7 +121,12 @@ class _GenerationReply(OllamaReply):
         message = line.message
         if line.done or message.thinking or message.tool_calls or line.thinking or line.logprobs:
             self.finished = False  # until the client's last frames are written
-            out = self._writer.events(_answer(line)) + (self._writer.end(_ending(line)) if line.done else b"")
+            try:
+                answer = _answer(line)
+            except ValueError:
+                self.transcript.rule_out("failed", "a part of it could not be read")
+                raise
+            out = self._writer.events(answer) + (self._writer.end(_ending(line)) if line.done else b"")
             self.finished = line.done
             return out
         text = message.content or line.response
