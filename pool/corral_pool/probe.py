@@ -7,7 +7,7 @@ import socket
 import ssl
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import httpx2
 import msgspec
@@ -37,14 +37,35 @@ class ProbeRefused(ProbeFailed):
     """The server wants a credential that we do not have."""
 
 
+EngineName = Literal["llamacpp", "vllm"]  # as each calls itself in `owned_by`
+
+
+class Engine(NamedTuple):
+    """The program behind an OpenAI server's model, where it is one that we know."""
+
+    name: EngineName
+    weights: str  # all that it tells of them, which is less than a digest
+
+
 class _Meta(msgspec.Struct):
     n_ctx: int | None = None
+    n_vocab: Any = None
+    n_params: Any = None
+    size: Any = None
 
 
 class _OpenAIModel(msgspec.Struct):
     id: str
+    owned_by: Any = None
     max_model_len: int | None = None  # vLLM
+    root: Any = None  # vLLM's repository or folder
     meta: _Meta | None = None  # llama.cpp
+
+    @property
+    def engine(self) -> Engine | None:
+        if self.owned_by == "llamacpp" and (meta := self.meta) and meta.size:
+            return Engine("llamacpp", f"{meta.n_vocab} {meta.n_params} {meta.size}")
+        return Engine("vllm", str(self.root)) if self.owned_by == "vllm" else None
 
 
 class _OpenAIListing(msgspec.Struct):
@@ -125,6 +146,10 @@ class Probe:
     async def models(self) -> list[Entry]:
         return (await self._request("/api/tags", _Listing)).models or []
 
+    def engine_of(self, model: str) -> Engine | None:
+        """What the latest listing has told."""
+        return None
+
     async def loaded(self) -> list[Entry]:
         return (await self._request("/api/ps", _Listing, limit=LOADED_TIMEOUT)).models or []
 
@@ -187,6 +212,9 @@ class OpenAIProbe(Probe):
         listing = await self._request(f"{root}/models", _OpenAIListing)
         self.api_root, self._listed = root, {model.id: model for model in listing.data or ()}
         return [bare_entry(name) for name in self._listed]
+
+    def engine_of(self, model: str) -> Engine | None:
+        return self._listed[model].engine if model in self._listed else None
 
     async def loaded(self) -> list[Entry]:
         """Only checks that the server answers, since no OpenAI server says what it has loaded."""

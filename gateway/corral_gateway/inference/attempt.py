@@ -34,7 +34,10 @@ def _keep_alive(job: Job, served_model: ServedModel, target: Target) -> float | 
 def _model_format(model: StoredModel) -> ModelFormat:
     can, longest = model.capabilities, model.parameters.get("num_predict")
     limit = longest if isinstance(longest, int) else None
-    return ModelFormat("completion" in can, "thinking" in can, model.template, model.has_parser, limit)
+    engine = model.engine.name if model.engine else None
+    return ModelFormat(
+        "completion" in can, "thinking" in can, model.template, model.has_parser, limit, engine
+    )
 
 
 class Attempt:

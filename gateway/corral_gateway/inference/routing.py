@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 import msgspec
 from msgspec import Raw
@@ -62,12 +62,15 @@ class ModelSource(msgspec.Struct, frozen=True):
     digests: frozenset[str]
     urls: frozenset[str] | None  # the only servers to use, where the digests do not tell the content
     options: bytes | None = None  # the route's, as JSON, where they must be the same too
+    likeness: Hashable = None  # in place of `urls`, where the listings tell something of the content
 
     def includes(self, target: Target) -> bool:
         if self.options is not None and self.options != _options(target):
             return False
         if (target.key, target.model.digests) != (self.key, self.digests):
             return False
+        if self.likeness is not None:
+            return self.likeness == _likeness(target)
         return _has_real_digest(target) if self.urls is None else target.server.config.url in self.urls
 
     def was_replaced_on(self, server: LiveServer) -> bool:
@@ -95,7 +98,15 @@ def common_source(targets: Sequence[Target]) -> ModelSource | None:
 def answer_source(target: Target) -> ModelSource:
     """Where an answer that began on this target may go on."""
     urls = None if _has_real_digest(target) else frozenset([target.server.config.url])
-    return ModelSource(target.key, target.model.digests, urls, _options(target))
+    return ModelSource(target.key, target.model.digests, urls, _options(target), _likeness(target))
+
+
+def _likeness(target: Target) -> Hashable:
+    """What two OpenAI-style servers must share for their models of one name to count as the same."""
+    if (engine := target.model.engine) is None:
+        return None
+    # llama.cpp tells the sizes of the weights. vLLM tells only a path, so it takes the Pods of one endpoint.
+    return engine, target.backend.selector if engine.name == "llamacpp" else target.server.endpoint.name
 
 
 def _options(target: Target) -> bytes:

@@ -10,6 +10,7 @@ import msgspec
 from msgspec import Raw
 
 from corral_pool.names import shown_name
+from corral_pool.probe import Engine
 from corral_pool.report import Health
 from corral_pool.snapshot import Endpoint, Options, Server
 
@@ -38,6 +39,7 @@ class StoredModel:
     other_digests: frozenset[str] = frozenset()
     # The content has changed since `show`, which stands in until the server has answered again.
     show_is_old: bool = False
+    engine: Engine | None = None
 
     @property
     def lacks_details(self) -> bool:

@@ -182,6 +182,9 @@ class Watcher:
         listed = entries.by_name(await self.probe.models())
         self._leftovers.stored = set(filter(is_derived, listed))
         models = entries.stored_models(listed, self.server.models)
+        for name, model in models.items():
+            if (engine := self.probe.engine_of(model.name)) != model.engine:
+                models[name] = dataclasses.replace(model, engine=engine)
         if models != self.server.models:
             self.server.models = models
             self._show_again_at.clear()

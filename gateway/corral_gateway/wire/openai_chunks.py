@@ -10,6 +10,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Raw
 
+from corral_gateway.wire.body import NULL
 from corral_gateway.wire.dialect import Count, EventReply, error_text
 
 _Milliseconds = Annotated[float, msgspec.Meta(ge=0, le=1e12)]
@@ -100,6 +101,9 @@ class Choice(msgspec.Struct, gc=False):
     logprobs: Raw = Raw()
     finish_reason: Raw = Raw()
 
+    def read_message(self) -> Message:
+        return self.delta or self.message or Message(self.text)
+
     def read_logprobs(self) -> list[Logprob]:
         logprobs = _logprobs.decode(self.logprobs or b"null")
         return (logprobs and logprobs.content) or []
@@ -152,17 +156,27 @@ class Chunk(msgspec.Struct, gc=False):
 
 
 _chunk = msgspec.json.Decoder(Chunk)
+_NO_CALLS = (NULL, Raw(b"[]"))
 
 
 class ChunkReader(EventReply):
     """Parses and counts each chunk of a reply. A subclass writes what the client gets for it."""
+
+    first_chunk = b""  # whose id the whole stream has
+    has_choice_ended = False  # the client has had all of the answer, but perhaps not its counts
 
     def read_event(self, frame: bytes, data: bytes) -> bytes:
         if data == b"[DONE]":
             ending = self.write_end()
             self.finished = self.failure is None
             return ending
-        return self.write_chunk(self._parse(data), data)
+        chunk = self._parse(data)
+        out = self.write_chunk(chunk, data)
+        if self.failure is None:
+            self.first_chunk = self.first_chunk or data
+            for choice in chunk.choices or ():
+                self._transcribe(choice)
+        return out
 
     def read_plain(self, body: bytes) -> bytes:
         return self.write_plain(self._parse(body), body)
@@ -173,10 +187,26 @@ class ChunkReader(EventReply):
             self.failure = error_text(chunk.error or chunk.message)
         for choice in chunk.choices or ():
             self.usage.count_output(choice.output())
+            # Here, as a reader may keep a part of a call from a chunk that then fails.
+            if (delta := choice.delta) and delta.tool_calls and delta.tool_calls not in _NO_CALLS:
+                self.transcript.add_tool_call()
         if chunk.usage is not None:
             self.usage.report(chunk.usage.prompt_tokens, chunk.usage.completion_tokens)
             self.usage.report_cached(chunk.read_cached_tokens())
         return chunk
+
+    def _transcribe(self, choice: Choice) -> None:
+        transcript, text = self.transcript, choice.text
+        if (delta := choice.delta) is not None:
+            text = delta.content
+            if thinking := delta.reasoning or delta.reasoning_content:
+                transcript.add_thinking(thinking)
+        if isinstance(text, str):
+            transcript.add_text(text)
+        elif text:
+            transcript.rule_out("unsupported", "its content was not plain text")
+        if choice.finish_reason and choice.finish_reason != NULL:
+            self.has_choice_ended = True
 
     @abstractmethod
     def write_chunk(self, chunk: Chunk, data: bytes) -> bytes:

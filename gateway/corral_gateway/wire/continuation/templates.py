@@ -4,6 +4,8 @@ import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from corral_pool.probe import EngineName
+
 # Ollama's tags are the texts around .Thinking, and the first text under `if .ToolCalls`.
 _THINKING = re.compile(r"\}\}([^{}]+)\{\{-?\s*\.Thinking\s*-?\}\}([^{}]+)\{\{-?\s*(?:end|else)\b")
 _IF_TOOL_CALLS = re.compile(r"\{\{-?\s*(?:else\s+)?if\b[^{}(]*\.ToolCalls\b[^{}]*\}\}")
@@ -28,6 +30,7 @@ class ModelFormat:
     template: str = ""
     has_parser: bool = False  # one that is built into Ollama, and that the template says nothing of
     num_predict: float | None = None
+    engine: EngineName | None = None  # from the listing of an OpenAI-style server
 
     @property
     def is_jinja(self) -> bool:
@@ -70,3 +73,9 @@ def continues(prompt: str, longer: str, thinking: str, text: str) -> bool:
         thinking.strip() or thinking
     )
     return bool(found and after.strip()) and max(len(before), len(after)) <= _LONGEST_MARKUP
+
+
+def continues_thinking(prompt: str, longer: str, thinking: str) -> bool:
+    """Whether `longer` is the prompt and then the thinking so far, left open, with only markup before it."""
+    markup = len(longer) - len(prompt) - len(thinking)
+    return longer.startswith(prompt) and longer.endswith(thinking) and 0 <= markup <= _LONGEST_MARKUP

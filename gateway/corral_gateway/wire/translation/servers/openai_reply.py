@@ -16,7 +16,6 @@ from corral_gateway.wire.openai_chunks import (
     ChunkReader,
     Function,
     Logprob,
-    Message,
     Timings,
     TokenCounts,
     ToolCallDelta,
@@ -114,7 +113,7 @@ class CompletionReply(ChunkReader):
                 self._count_buffered(len(encode(entry)))
                 entry.top_logprobs = (entry.top_logprobs or [])[: self._top_logprobs] or None
                 self._logprobs.append(entry)
-        message = choice.delta or choice.message or Message(choice.text)
+        message = choice.read_message()
         for fragment in message.read_tool_calls():
             if choice.delta is None:  # a plain reply's calls are whole, whatever their numbers and ids
                 self._call_at.clear()

@@ -1,0 +1,79 @@
+"""Which OpenAI-style servers an answer may go on at, through a real gateway."""
+
+import pytest
+
+from tests.gateway.pools import endpoint, pods, route
+from tests.gateway.test_openai_continuation import text_of
+from tests.gateway.translating import CHAT
+from tests.lab.fake_engine import FakeEngine
+
+NO_WAIT = {"unavailable": 0}
+
+
+class Dying(FakeEngine):
+    """It sends three characters of its first stream, and answers nothing from then on."""
+
+    def __init__(self, name="llamacpp"):
+        super().__init__(name, cuts=[4])
+
+    async def __call__(self, request):
+        if not self.cuts:
+            request.transport.close()
+        return await super().__call__(request)
+
+
+def two_endpoints(fake, first, second):
+    engines = enumerate((first, second))
+    return [endpoint(f"e{n}", fake(intercept=each), protocol="OpenAI", priority=n) for n, each in engines]
+
+
+def test_it_goes_on_at_a_llama_cpp_with_weights_of_the_same_size(fake, serve):
+    pool = serve(*two_endpoints(fake, Dying(), FakeEngine()))
+    reply = pool.chat(path=CHAT, stream=True)
+    assert text_of(reply.content) == "Paris is big."
+    assert pool.metric("corral_resumes_total", outcome="resumed", ollama_endpoint="e0") == 1
+    assert pool.metric("corral_tokens_total", type="completion", source="reported") == len("Paris is big.")
+
+
+def test_it_goes_on_at_another_pod_of_vllm(fake, serve):
+    cuts = [4]  # for whichever is asked first
+    servers = [fake(intercept=FakeEngine("vllm", cuts=cuts)) for _ in range(2)]
+    pool = serve(*pods("v", *servers, protocol="OpenAI"))
+    assert text_of(pool.chat(path=CHAT, stream=True).content) == "Paris is big."
+    assert all(server.intercept.seen for server in servers)
+
+
+@pytest.mark.parametrize(
+    ("name", "other"),
+    [("llamacpp", {"size": 101}), ("llamacpp", {"name": "vllm"}), ("vllm", {"name": "vllm"})],
+)
+def test_the_same_name_is_not_enough(fake, serve, name, other):
+    second = FakeEngine(**other)
+    pool = serve(*two_endpoints(fake, Dying(name), second), route("chat", "m", timeouts=NO_WAIT))
+    assert "was not resumed" in pool.chat("chat", CHAT, stream=True).text
+    assert (pool.metric("corral_resumes_total", outcome="no_server"), second.seen) == (1, [])
+
+
+def test_a_routes_other_backend_is_another_model(fake, serve):
+    second = FakeEngine()
+    manifests = [
+        endpoint(name, fake(intercept=engine), {"tuned": name}, protocol="OpenAI")
+        for name, engine in (("a", Dying()), ("b", second))
+    ]
+    backends = [
+        {"model": "m", "priority": number, "endpointSelector": {"matchLabels": {"tuned": name}}}
+        for number, name in enumerate("ab")
+    ]
+    pool = serve(*manifests, route("chat", *backends, timeouts=NO_WAIT))
+    assert "was not resumed" in pool.chat("chat", CHAT, stream=True).text
+    assert not second.seen
+
+
+@pytest.mark.parametrize("owner", ["openai", "organization_owner"])
+def test_a_server_of_another_kind_is_asked_nothing_more(fake, serve, owner):
+    engines = FakeEngine(owner, cuts=[4]), FakeEngine(owner)
+    pool = serve(*two_endpoints(fake, *engines))
+    text = pool.chat(path=CHAT, stream=True).text
+    assert "was not resumed" in text and "[DONE]" not in text
+    assert pool.metric("corral_resumes_total", outcome="unsupported") == 1
+    assert [len(engine.seen) for engine in engines] == [1, 0]
