@@ -219,6 +219,11 @@ def test_a_server_that_would_go_on_wrongly_is_not_used(engine, fields):
     assert stream.refusal(stream.after('"r"')) == "template"
 
 
+def test_the_line_break_that_a_template_puts_after_thinking_is_not_doubled():
+    stream = Stream(FakeEngine(answer=f"hm\n{CLOSE}ok", after_thinking="\n"))
+    stream.assert_whole(stream.after('"o"'))
+
+
 def test_vllm_goes_on_after_thinking():
     stream = Stream(FakeEngine("vllm", THOUGHT))
     stream.assert_whole(stream.after('"o"'))

@@ -10,16 +10,8 @@ from tests.lab.fake_engine import FakeEngine
 NO_WAIT = {"unavailable": 0}
 
 
-class Dying(FakeEngine):
-    """It sends three characters of its first stream, and answers nothing from then on."""
-
-    def __init__(self, name="llamacpp"):
-        super().__init__(name, cuts=[4])
-
-    async def __call__(self, request):
-        if not self.cuts:
-            request.transport.close()
-        return await super().__call__(request)
+def dying(name="llamacpp"):
+    return FakeEngine(name, cuts=[4], dies=True)
 
 
 def two_endpoints(fake, first, second):
@@ -28,7 +20,7 @@ def two_endpoints(fake, first, second):
 
 
 def test_it_goes_on_at_a_llama_cpp_with_weights_of_the_same_size(fake, serve):
-    pool = serve(*two_endpoints(fake, Dying(), FakeEngine()))
+    pool = serve(*two_endpoints(fake, dying(), FakeEngine()))
     reply = pool.chat(path=CHAT, stream=True)
     assert text_of(reply.content) == "Paris is big."
     assert pool.metric("corral_resumes_total", outcome="resumed", ollama_endpoint="e0") == 1
@@ -49,7 +41,7 @@ def test_it_goes_on_at_another_pod_of_vllm(fake, serve):
 )
 def test_the_same_name_is_not_enough(fake, serve, name, other):
     second = FakeEngine(**other)
-    pool = serve(*two_endpoints(fake, Dying(name), second), route("chat", "m", timeouts=NO_WAIT))
+    pool = serve(*two_endpoints(fake, dying(name), second), route("chat", "m", timeouts=NO_WAIT))
     assert "was not resumed" in pool.chat("chat", CHAT, stream=True).text
     assert (pool.metric("corral_resumes_total", outcome="no_server"), second.seen) == (1, [])
 
@@ -58,7 +50,7 @@ def test_a_routes_other_backend_is_another_model(fake, serve):
     second = FakeEngine()
     manifests = [
         endpoint(name, fake(intercept=engine), {"tuned": name}, protocol="OpenAI")
-        for name, engine in (("a", Dying()), ("b", second))
+        for name, engine in (("a", dying()), ("b", second))
     ]
     backends = [
         {"model": "m", "priority": number, "endpointSelector": {"matchLabels": {"tuned": name}}}

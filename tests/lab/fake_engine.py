@@ -22,18 +22,25 @@ class FakeEngine:
     name: str = "llamacpp"  # its `owned_by`
     answer: str = "Paris is big."  # with CLOSE after any thinking, and CALL before a call's arguments
     size: int = 100  # of the weights, which vLLM does not tell
+    after_thinking: str = ""  # the white space that the template puts before CLOSE
     closes_turn: bool = False  # a last assistant message is rendered as a whole turn
     repeats_start: bool = False  # a continuation's stream begins with the last assistant message
     misreads: bool = False  # a continuation's text is taken for thinking
     hidden_tokens: int = 0  # that a chat's prompt has, and its rendering lacks
     # Each stream of more than one token takes the next of these: how many events it sends before it breaks.
     cuts: list[int] = field(default_factory=list)
+    dies: bool = False  # after its last cut, it answers nothing
     seen: list[tuple[str, dict]] = field(default_factory=list)
 
     async def __call__(self, request):
         """An `intercept` for a FakeOllama."""
+        if self.dies and not self.cuts:
+            request.transport.close()
+            return web.Response()
         if request.path == "/v1/models":
-            weights = {"meta": {"n_ctx": 4096, "size": self.size}} if self.name == "llamacpp" else {"root": "o/m"}
+            weights = (
+                {"meta": {"n_ctx": 4096, "size": self.size}} if self.name == "llamacpp" else {"root": "o/m"}
+            )
             return web.json_response({"data": [{"id": "m", "owned_by": self.name, **weights}]})
         body = await request.json()
         if (reply := self.reply(request.path, body)) is None:
@@ -74,16 +81,23 @@ class FakeEngine:
         if last is None:
             return prompt if CLOSE in self.answer else prompt + CLOSE
         thinking = last.get("reasoning_content", "")
-        return prompt + thinking + (CLOSE + last["content"] if last["content"] or not thinking else "")
+        is_thinking = thinking and not last["content"]
+        return prompt + thinking + ("" if is_thinking else self.after_thinking + CLOSE + last["content"])
 
     def _complete(self, body):
         is_chat = "messages" in body
         prompt = self._render(body) if is_chat else body["prompt"]
         before = prompt.rpartition(TURN + OPEN if is_chat else ":")[2]
         before = before if CLOSE in self.answer else before.removeprefix(CLOSE)
-        written, reason = self._write(body, self.answer[len(before) :] if self.answer.startswith(before) else LOST)
+        written, reason = self._write(
+            body, self.answer[len(before) :] if self.answer.startswith(before) else LOST
+        )
         read = len(prompt) + self.hidden_tokens
-        usage = {"prompt_tokens": read, "completion_tokens": len(written), "total_tokens": read + len(written)}
+        usage = {
+            "prompt_tokens": read,
+            "completion_tokens": len(written),
+            "total_tokens": read + len(written),
+        }
         counts = {"usage": usage}
         if self.name == "llamacpp":
             counts["timings"] = {"prompt_n": read, "prompt_ms": read, "predicted_n": len(written)}
@@ -105,10 +119,11 @@ class FakeEngine:
     def _write(self, body, rest):
         is_short = self.name == "vllm" and "prompt" in body and "max_tokens" not in body
         given = body.get("n_predict") or body.get("max_completion_tokens") or body.get("max_tokens")
-        written = rest[: 16 if is_short else given]
+        limit = 16 if is_short else given
+        written = rest[:limit]
         if stops := [written.index(stop) for stop in body.get("stop", ()) if stop in written]:
             return written[: min(stops)], "stop"
-        return written, "stop" if written == rest else "length"
+        return written, "length" if len(written) == limit else "stop"
 
     def _parse(self, output):
         """What is known of the message. The start of a tag is held back."""

@@ -173,10 +173,12 @@ class OpenAIAnswer(CutAnswer):
         if self._engine != "llamacpp":
             return
 
+        start: str = fields["messages"][-1]["content"]
+
         # A plain reply has all that llama.cpp's parser has read, so it shows that this read the start too.
         def agrees(plain: _Sample) -> bool:
             if self._text:
-                return plain.text == fields["messages"][-1]["content"] + text
+                return plain.text == start + text
             return plain.thinking == self._thinking + thinking
 
         # The first sample was made with a colder cache, which can tip the choice between two tokens.

@@ -24,7 +24,7 @@ class OpenAISplice(Splice, EventReply):
         super().__init__(first)
         self._reader, self._is_chat, self._sent, self._stops = first, is_chat, sent, stops
         self._start, opening = _values.decode(start), _values.decode(first.first_chunk or start)
-        self._head = {name: opening[name] for name in ("id", "created", "model") if name in opening}
+        self._head: Fields = {name: opening[name] for name in ("id", "created", "model") if name in opening}
         self._head["object"] = "chat.completion.chunk" if is_chat else "text_completion"
         self._has_role = bool(first.first_chunk)
         self._has_text = bool(first.transcript.read()[1])
