@@ -25,6 +25,7 @@ _UNSET = (NULL, Raw(b'""'), Raw(b"[]"), Raw(b"false"))
 _KEPT_IN_RAW = ("model", "options", "keep_alive", "shift", "logprobs", "top_logprobs")
 # As raw, but the last line has its `context`. With any `context`, Ollama leaves out the model's own messages.
 _VERBATIM = {"template": "{{ .Prompt }}", "context": []}
+_MOST_SPACE_TOKENS = 4
 
 
 class _Rendering(msgspec.Struct):
@@ -132,7 +133,7 @@ class OllamaAnswer(CutAnswer):
         if tags is None:
             raise CannotResume("template", "the model's thinking tags are not known")
         # Ollama drops the space after each tag, so the model is asked what it puts there.
-        prompt = prompt + _leading_space(first) if is_open else await self._spaced(ask, prompt + tags.opening)
+        prompt = await self._spaced(ask, prompt if is_open else prompt + tags.opening)
         if not self._text:
             return self._raw(prompt + self._thinking, ThinkingSplitter(tags.closing))
         return self._raw(await self._spaced(ask, prompt + self._thinking + tags.closing) + self._text)
@@ -149,7 +150,13 @@ class OllamaAnswer(CutAnswer):
         return _Request(ollama.GENERATE.path, fields, splitter)
 
     async def _spaced(self, ask: Ask, prompt: str) -> str:
-        return prompt + _leading_space((await self._first_token(ask, self._raw(prompt)))[0])
+        """The prompt with the white space that the model writes next, which may be several tokens."""
+        for _ in range(_MOST_SPACE_TOKENS):
+            token = (await self._first_token(ask, self._raw(prompt)))[0].response
+            prompt += token.removesuffix(token.lstrip())
+            if not token.isspace():
+                break
+        return prompt
 
     async def _render(self, ask: Ask, fields: Fields) -> _Rendering:
         body = await ask(self._path, self._for_one_token(fields) | {"_debug_render_only": True})
@@ -183,7 +190,3 @@ class OllamaAnswer(CutAnswer):
 
     def _has(self, name: str) -> bool:
         return self._fields.get(name, NULL) not in _UNSET
-
-
-def _leading_space(line: Line) -> str:
-    return line.response.removesuffix(line.response.lstrip())
