@@ -10,7 +10,7 @@ from functools import partial
 
 from tests.gateway import raw
 from tests.gateway.pools import HELLO, bearer, endpoint, key, route
-from tests.lab.fake_ollama import FakeOllama, Script
+from tests.lab.fake_ollama import FakeOllama, Fault, Script, Writer
 from tests.lab.processes import wait_for
 
 SCRIPTS = {
@@ -28,6 +28,10 @@ SCRIPTS = {
     "embed:latest": Script(),
     "flood:latest": Script(tokens=10**6, text=lambda _: "x" * 100_000),
 }
+# Their answers can be resumed. That of `long` is more than its context holds.
+WRITERS = dict.fromkeys(["resumed:latest", "doomed:latest", "paused:latest"], Writer())
+WRITERS["long:latest"] = Writer(text="7" * 4200)
+IS_PAUSED = threading.Event()
 # What the part of a batch that has this text gets.
 LAST_TEXTS = {"refused": Script(status=400), "fails": Script(status=500)}
 BODY_LIMIT_MIB = 8
@@ -38,6 +42,12 @@ def _script_for(body):
     if body.get("messages") == [{"role": "user", "content": "Hi"}]:
         is_sound = body["model"].startswith("crashing") and "format" not in body
         return Script() if is_sound else Script(delay=2) if body["model"].startswith("picky") else None
+    if body["model"].startswith("paused") and "_debug_render_only" in body:
+        IS_PAUSED.set()
+        return SCRIPTS["hung:latest"]
+    if body["model"].startswith(("resumed", "doomed", "paused")):
+        is_cut = "messages" in body or body["model"].startswith("doomed")  # the rest has a raw prompt
+        return Script(fault=Fault(lines=2) if is_cut else None)
     if body["model"].startswith("embed"):
         # A batch is split at this speed, even if the gateway puts the most that it can down to `busy`.
         return LAST_TEXTS.get(body["input"][-1], Script(delay=len(body["input"]) / 4))
@@ -47,7 +57,8 @@ def _script_for(body):
 
 
 def server():
-    return FakeOllama(models=[*SCRIPTS], loaded=[*SCRIPTS], scripts=SCRIPTS, script_for=_script_for)
+    models = [*SCRIPTS, *WRITERS]
+    return FakeOllama(models=models, loaded=models, scripts=SCRIPTS, writers=WRITERS, script_for=_script_for)
 
 
 def manifests(ollama):
@@ -112,6 +123,12 @@ def left_mid_stream(caller, leave, path="/api/chat"):
     connection = caller.send("endless", path, stream=True)
     assert connection.recv(2**16).startswith(b"HTTP/1.1 200")
     leave(connection)
+
+
+def left_during_the_pause(caller, path="/api/chat"):
+    IS_PAUSED.clear()
+    with caller.send("paused", path, stream=True):
+        wait_for(IS_PAUSED.is_set, "the gateway to ask for the prompt")
 
 
 def left_while_queued(caller, leave, path="/api/chat", model="busy", who="ann"):
@@ -210,6 +227,12 @@ ENDINGS = {
     ),
     "server hangs": (partial(answered, model="impatient"), "/api/chat", [504]),
     "stream cut": (partial(answered, model="cut"), "/api/chat", [502]),
+    "resumed": (partial(answered, model="resumed"), "/api/chat", [200]),
+    "cut three times": (partial(answered, model="doomed"), "/api/chat", [502]),
+    "cut with a format": (partial(answered, model="resumed", format="json"), "/api/chat", [502]),
+    "context grown": (partial(answered, model="long"), "/api/chat", [200]),
+    "context full": (partial(answered, model="long", format="json"), "/api/chat", [200]),
+    "left during the pause": (left_during_the_pause, "/api/chat", [499]),
     "closed mid-stream": (partial(left_mid_stream, leave=close), "/api/chat", [499]),
     "reset mid-stream": (partial(left_mid_stream, leave=raw.reset), "/api/chat", [499]),
     "closed while queued": (partial(left_while_queued, leave=close), "/api/chat", [499]),
@@ -233,6 +256,8 @@ ENDINGS = {
     "turn over quota": (partial(answered, model="m", path="/v1/chat", who="poor"), "/v1/chat", [429]),
     "turn too long": (partial(answered, model="short", path="/v1/chat"), "/v1/chat", [400]),
     "turn cut": (partial(answered, model="cut", path="/v1/chat", stream=True), "/v1/chat", [502]),
+    "turn resumed": (partial(answered, model="resumed", path="/v1/chat", stream=True), "/v1/chat", [200]),
+    "turn left during the pause": (partial(left_during_the_pause, path="/v1/chat"), "/v1/chat", [499]),
     "turn left": (partial(left_mid_stream, leave=raw.reset, path="/v1/chat"), "/v1/chat", [499]),
     "run left while queued": (
         partial(left_while_queued, leave=close, path="/v1/agent/run"),

@@ -64,6 +64,8 @@ def test_the_batches_among_the_endings_are_split(pool):
         "reset mid-stream",
         "turn over quota",
         "reset before its turn",
+        pytest.param("resumed", marks=pytest.mark.slow),
+        pytest.param("left during the pause", marks=pytest.mark.slow),
     ],
 )
 def test_large_requests_leave_no_memory_behind(pool, name):
@@ -80,7 +82,7 @@ def _request_objects():
     """The living objects that belong to one request or connection."""
     kinds = {"HttpExchange", "Job", "JobTicket", "ParsedRequest", "RequestResponseCycle", "ClientTransport"}
     kinds |= {"LimitedProtocol", "FormParser", "BodyReader", "SlowReply", "Batch", "_PartSink"}
-    kinds |= {"_Waiter", "HeldBody"}
+    kinds |= {"_Waiter", "HeldBody", "Transcript", "Resumption", "Outage", "OllamaAnswer", "OllamaSplice"}
     found = Counter(type(each).__name__ for each in gc.get_objects())
     return Counter({kind: found[kind] for kind in kinds})
 

@@ -92,6 +92,6 @@ class Generation:
             if tools:
                 part.content, part.calls = tools.add(part.content)
             # Only /api/generate sends a line for a chunk that a parser has kept.
-            if part != Part() or not self._wire.chat:
+            if part.content or part.thinking or part.calls or not self._wire.chat:
                 yield part
         yield Part(tools.rest() if tools else "")

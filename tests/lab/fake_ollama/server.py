@@ -23,6 +23,8 @@ from tests.lab.fake_ollama.slots import Slots
 from tests.lab.fake_ollama.writer import Writer
 from tests.lab.processes import free_port
 
+_CONTEXT = 4096  # of a fake that has no runners
+
 
 @dataclass
 class FakeOllama:
@@ -56,8 +58,6 @@ class FakeOllama:
     def __post_init__(self) -> None:
         self._profile = PROFILES[self.profile]
         self.version = self.version or self._profile.version
-        if self.writers and not self.runners:
-            self.runners = Runners(default_context=4096)
         if self.runners:
             default = self.runners.needed_for(Controls({}), self._profile)
             self.runners.loaded.update(dict.fromkeys(self.loaded, default))
@@ -142,7 +142,7 @@ class FakeOllama:
         expiry = {"expires_at": "2100-01-01T00:00:00Z"}
         runners = self.runners
         if not runners:
-            memory = {"size_vram": 0, "context_length": 4096}
+            memory = {"size_vram": 0, "context_length": _CONTEXT}
             return [self._entry(name) | expiry | memory for name in self.loaded]
         while self._profile.new and runners.loading:
             await asyncio.sleep(0.01)
@@ -175,6 +175,10 @@ class FakeOllama:
         ):
             _raise_scripted(script)
             return await media.answer(request, body, script)
+        if not self.runners and self._has_writer(name, seen):
+            controls = Controls.of(seen.path, body)
+            context = Context(controls.options.get("num_ctx") or _CONTEXT, self._profile, controls)
+            return await self._generate(request, seen, script, self.writers[name], context)
         if not self.runners:
             _raise_scripted(script)
             return await self._answer(request, seen, script, Usage(PROMPT_TOKENS, script.tokens))
@@ -204,17 +208,23 @@ class FakeOllama:
         if empty:
             _raise_scripted(script)
             return web.json_response(replies.embeddings(seen.path, body, 0) if embeds else wire.empty("load"))
-        if name in self.writers and seen.path.endswith(("/api/chat", "/api/generate")):
-            return await self._generate(request, seen, script, Generation(self.writers[name], wire, context))
+        if self._has_writer(name, seen):
+            return await self._generate(request, seen, script, self.writers[name], context)
         read, seen.cut = context.read_inputs(seen.path, body) if embeds else context.read_prompt(body)
         _raise_scripted(script)
         usage, seen.shifted = (Usage(read, 0), False) if embeds else context.answer(read, script.tokens)
         return await self._answer(request, seen, script, usage)
 
+    def _has_writer(self, name: str, seen: Seen) -> bool:
+        is_its_route = name in self.writers and seen.path.endswith(("/api/chat", "/api/generate"))
+        return is_its_route and bool(prompts.messages_of(seen.body))
+
     async def _generate(
-        self, request: web.Request, seen: Seen, script: Script, generation: Generation
+        self, request: web.Request, seen: Seen, script: Script, writer: Writer, context: Context
     ) -> web.StreamResponse:
-        body, seen.prompt = seen.body, generation.prompt
+        body = seen.body
+        generation = Generation(writer, OllamaWire(body, self._profile, seen.path.endswith("chat")), context)
+        seen.prompt = generation.prompt
         _raise_scripted(script)
         if self.renders and body.get("_debug_render_only"):
             return web.json_response(generation.rendering())
