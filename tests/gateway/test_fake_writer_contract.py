@@ -167,8 +167,11 @@ PARSED = {
 @pytest.mark.parametrize(("model", "value", "fields", "expected"), PARSED.values(), ids=PARSED)
 def test_the_parsers_start_afresh(servers, model, value, fields, expected):
     tools = {"tools": TOOLS} if "messages" in fields else {}
-    real, fake = map(said, forced(servers, model, value, **fields, **tools))
+    replies = forced(servers, model, value, **fields, **tools)
+    real, fake = map(said, replies)
     assert fake == real
+    if tools:  # a chat has no line for a token that a parser has kept
+        assert all(any(said([line])) for lines in replies for line in lines[:-1])
     thinking, content, calls = expected
     assert (real[0], "".join(real[1].split()), len(real[2])) == (thinking, content.replace(" ", ""), calls)
 

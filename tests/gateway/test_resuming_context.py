@@ -83,6 +83,19 @@ def test_an_answer_that_grew_can_still_be_resumed_twice(start):
     assert outcomes == {"grown": 1, "resumed": 2}
 
 
+@pytest.mark.slow
+def test_a_stop_sequence_that_the_contexts_end_divides_still_ends_the_answer(start):
+    """A runner sends what it has held back when its context is full, so the client has had that part."""
+    text = ",".join(map(str, range(1000, 1300)))
+    _, pool = start(
+        route("fixed", "m", options={"num_ctx": DEFAULT}), writers={"m:latest": Writer(text=text)}
+    )
+    cut = len(said(frames(ask(pool, model="fixed").text))[1])
+    lines = frames(ask(pool, options={"stop": [text[cut - 5 : cut + 5]]}).text)
+    assert (said(lines)[1], lines[-1]["done_reason"]) == (text[:cut], "stop")
+    assert cut < lines[-1]["eval_count"] <= cut + 5  # no server has counted the sequence's end
+
+
 FULL = {
     "the endpoint allows no more": ({"maxContext": DEFAULT}, "m", {}),
     "the route fixes it": ({}, "fixed", {}),

@@ -11,6 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from corral_gateway import limits
 from corral_gateway.errors import CannotResume
 from corral_gateway.wire import operations
 from corral_gateway.wire.body import encode
@@ -139,6 +140,12 @@ async def test_an_answer_with_tools_goes_on_only_where_that_is_provably_right(pa
     # A new thinking parser joins white space to the next chunk. The property below compares such texts.
     offsets = [at for at in line_ends(asked) if not said([next_line(upstream, at)])[1].isspace()]
     assert [*dict.fromkeys(await refusals(asked, offsets))] == outcomes
+
+
+async def test_an_answer_that_is_too_long_to_keep_ends_in_an_error(monkeypatch):
+    monkeypatch.setattr(limits, "TRANSCRIPT_BYTES", 20)
+    asked = call("m")
+    assert [*dict.fromkeys(await refusals(asked, line_ends(asked)))] == [None, "limit"]
 
 
 PIECES = ["Hay", " oats", " #", "é", "馬", "🐎", "\n", " ", '"', "\\", "{", "}", "<", "</th", "<tool", "7"]
