@@ -106,7 +106,10 @@ class OllamaAnswer(CutAnswer):
             return None
         fields = self._fields | {"messages": self._messages(), "truncate": False}
         # With `think` off no parser can take text for thinking, but a template may then render otherwise.
-        for candidate in (fields | {"think": False}, fields) if self._thinks else (fields,):
+        candidates = [fields | {"think": False}, fields] if self._thinks else [fields]
+        if self._has_parser and self._model.thinks and not self._thinks:
+            candidates.append(fields | {"think": True})  # qwen3.5 repeats its empty thinking only then
+        for candidate in candidates:
             longer = (await self._render(ask, candidate)).rendered_template
             if continues(prompt, longer, self._thinking, self._text):
                 return _Request(self._path, candidate)
@@ -134,9 +137,12 @@ class OllamaAnswer(CutAnswer):
             raise CannotResume("template", "the model's thinking tags are not known")
         # Ollama drops the space after each tag, so the model is asked what it puts there.
         prompt = await self._spaced(ask, prompt if is_open else prompt + tags.opening)
+        prompt += self._thinking
         if not self._text:
-            return self._raw(prompt + self._thinking, ThinkingSplitter(tags.closing))
-        return self._raw(await self._spaced(ask, prompt + self._thinking + tags.closing) + self._text)
+            return self._raw(prompt, ThinkingSplitter(tags.closing, trims=self._has_parser))
+        if self._has_parser:  # which drops the space before the closing tag too
+            prompt = await self._spaced(ask, prompt)
+        return self._raw(await self._spaced(ask, prompt + tags.closing) + self._text)
 
     def _tags(self, prompt: str) -> Tags | None:
         if not self._thinks:

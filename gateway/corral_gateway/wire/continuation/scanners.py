@@ -37,8 +37,9 @@ class SpanningStops:
 class ThinkingSplitter:
     """Splits text that begins inside thinking, as Ollama does: the tag and the space after it are dropped."""
 
-    def __init__(self, closing_tag: str) -> None:
-        self._tag, self._held = closing_tag, ""
+    def __init__(self, closing_tag: str, *, trims: bool = False) -> None:
+        """With `trims`, so is the space before the tag, as by the parsers that are built into Ollama."""
+        self._tag, self._trims, self._held = closing_tag, trims, ""
         self.is_thinking = True
         self._has_text = False
 
@@ -49,9 +50,14 @@ class ThinkingSplitter:
             thinking, tag, text = (self._held + text).partition(self._tag)
             if not tag:
                 sizes = range(len(self._tag) - 1, 0, -1)
-                self._held = next((self._tag[:n] for n in sizes if thinking.endswith(self._tag[:n])), "")
-                return thinking.removesuffix(self._held), ""
-            self.is_thinking = False
+                begun = next((self._tag[:n] for n in sizes if thinking.endswith(self._tag[:n])), "")
+                known = self._trimmed(thinking.removesuffix(begun))
+                self._held = thinking[len(known) :]
+                return known, ""
+            thinking, self.is_thinking = self._trimmed(thinking), False
         text = text if self._has_text else text.lstrip()
         self._has_text = self._has_text or bool(text)
         return thinking, text
+
+    def _trimmed(self, thinking: str) -> str:
+        return thinking.rstrip() if self._trims else thinking
