@@ -12,6 +12,8 @@ import httpx
 
 from tests.lab.ollama import Ollama
 
+CUE = "Say it."
+
 _TOOLS = """\
 {{ if .Tools }}<|im_start|>system
 You can call these functions:
@@ -53,10 +55,16 @@ def create(server: Ollama, name: str, source: str = "smol", **recipe: object) ->
     httpx.post(f"{server.url}/api/create", json=body, trust_env=False, timeout=120).raise_for_status()
 
 
-def prompt_for(answer: str) -> str:
-    """A prompt that makes smol write `answer` at temperature 0, also with tags that it does not know.
+def messages_for(answer: str) -> list[dict[str, str]]:
+    """Earlier turns after which smol, at temperature 0, says `answer` to `CUE`, with any tags in it.
 
-    It shows three earlier turns with that answer. Each token then wins by a margin that no CPU's rounding
-    closes. Where the template opens the thinking, begin `answer` with <think>.
+    Each token then wins by a margin that no CPU's rounding closes. Where the template opens the thinking,
+    begin `answer` with <think>.
     """
-    return f"Say it.<|im_end|>\n<|im_start|>assistant\n{answer}<|im_end|>\n<|im_start|>user\n" * 3 + "Say it."
+    return [{"role": "user", "content": CUE}, {"role": "assistant", "content": answer}] * 3
+
+
+def prompt_for(answer: str) -> str:
+    """Those turns and the cue as one user's message, which every dialect can send."""
+    turns = "".join(f"<|im_start|>{m['role']}\n{m['content']}<|im_end|>\n" for m in messages_for(answer))
+    return f"{turns}<|im_start|>user\n{CUE}".removeprefix("<|im_start|>user\n")
