@@ -6,7 +6,7 @@ import pytest
 
 from tests.gateway.pools import Pool, endpoint, lines
 from tests.gateway.test_fake_contract import chat
-from tests.gateway.test_learning import slots_of
+from tests.gateway.test_learning import slots_learned
 from tests.lab.ollama import Ollama
 
 
@@ -22,5 +22,7 @@ def test_it_learns_how_many_requests_ollama_runs_at_once(tmp_path, slots):
             body = chat(f"Count from {number}", 60, model="smol-q8", stream=True)
             return lines(pool.http.post("/api/chat", json=body))[-1]["eval_count"]
 
-        assert [*threads.map(answer, range(8))] == [60] * 8
-        assert slots_of(pool) == (slots, "learned")
+        def ask():
+            assert [*threads.map(answer, range(8))] == [60] * 8
+
+        assert slots_learned(pool, ask, slots) == (slots, "learned")

@@ -134,7 +134,7 @@ def test_a_slow_check_that_blames_the_server_frees_the_prompt(fake, serve):
     wait_for(lambda: not any(check.open for server in servers for check in server.checks), "the checks")
     for server in servers:
         server.script = Script()
-    wait_for(lambda: pool.chat().is_success, "the prompt to be served", timeout=5)
+    wait_for(lambda: pool.chat().is_success, "the prompt to be served")  # a quarantine lasts longer
 
 
 @pytest.mark.parametrize("more", [{}, {"num_ctx": 5000}], ids=str)

@@ -25,6 +25,12 @@ def slots_of(pool):
     return slots["total"], slots["total_source"]
 
 
+def slots_learned(pool, ask, least):
+    """Asks until so many slots are known. A trial may prove nothing, and the next can be 30 s away."""
+    wait_for(lambda: ask() or slots_of(pool)[0] >= least, f"{least} slots to be known", 120)
+    return slots_of(pool)
+
+
 def waiting(pool):
     return pool.metric("corral_queue_depth")
 
@@ -63,9 +69,12 @@ def test_a_single_slot_stays_one_and_gets_one_request_too_many_at_most(fake, ser
 def test_plain_replies_show_the_slots_by_their_durations(fake, serve, slots):
     server = fake(loaded=M, slots=Slots(slots), script=Script(tokens=5, pause=0.1))
     pool = serve(endpoint("a", server, parallel=None))
-    with ThreadPoolExecutor(6) as threads:
-        assert all(threads.map(lambda _: pool.chat(stream=False).is_success, range(12)))
-    assert slots_of(pool) == (slots, "learned")
+
+    def ask():
+        with ThreadPoolExecutor(6) as threads:
+            assert all(threads.map(lambda _: pool.chat(stream=False).is_success, range(12)))
+
+    assert slots_learned(pool, ask, slots) == (slots, "learned")
 
 
 def test_a_declared_number_wins(fake, serve):
@@ -97,7 +106,7 @@ def test_a_trial_that_waits_past_its_deadline_is_placed_again_and_blames_nobody(
     with ThreadPoolExecutor() as threads:
         try:
             long = threads.submit(pool.chat)
-            wait_for(lambda: server.seen, "the long answer")
+            wait_for(lambda: server.seen and server.seen[0].sent_tokens, "the long answer")
             trial = threads.submit(pool.chat, "hasty", stream=stream)
             wait_for(lambda: len(server.seen) > 1 and not server.seen[1].open, "the trial to be given up")
             assert server_status(pool)["state"] == "up"
@@ -112,7 +121,7 @@ def test_a_wait_inside_the_server_counts_against_the_queue_timeout(fake, serve):
     hasty = route("hasty", "m", timeouts={"firstByte": "1s", "queue": "1s"})
     pool = serve(endpoint("a", server, parallel=None), hasty)
     with held_chats(server, pool, 1):
-        wait_for(lambda: server.seen, "the long answer")
+        wait_for(lambda: server.seen and server.seen[0].sent_tokens, "the long answer")
         refusal = pool.chat("hasty")
         assert (refusal.status_code, len(server.seen)) == (503, 2)
         assert "queue timeout" in refusal.json()["error"]

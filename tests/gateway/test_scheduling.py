@@ -136,8 +136,8 @@ def test_parallel_is_filled_and_never_exceeded(fake, serve, later):
 
 
 def test_a_chat_returns_to_its_cache_and_a_long_answer_does_not_hold_others_up(fake, serve, later):
-    servers = {"a": fake(loaded=M), "b": fake(loaded=M)}
-    pool = serve(*(endpoint(name, server) for name, server in servers.items()))
+    # A prompt must cost something, or chance in the learned speeds would outweigh its cache.
+    pool = serve(*(endpoint(name, fake(loaded=M, script=Script(delay=0.5))) for name in "ab"))
     chats = [_says(word * 200) for word in ("north ", "south ")]
     homes = [served_by(pool.chat(messages=chat)) for chat in chats]
     assert sorted(homes) == ["a", "b"]
