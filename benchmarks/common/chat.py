@@ -16,6 +16,7 @@ class Outcome(Enum):
     FAILED = "Failed before a first byte"
     BROKEN = "Visible error after one"
     TRUNCATED = "Silently truncated"
+    WRONG = "Ended well, with the wrong text"
     UNANSWERED = "Hung before a first byte"
     STALLED = "Hung after one"
 
@@ -27,6 +28,7 @@ class Turn:
     text: str = ""
     tokens: int = 0
     error: str = ""
+    pause: float = 0  # the longest silence after the first token, in seconds
 
     def completed(self) -> Self:
         """The turn itself, for a benchmark in which none may fail."""
@@ -53,6 +55,7 @@ async def chat(
     options = {"num_predict": tokens, "temperature": 0, "seed": 1}
     body = {"model": model, "messages": messages, "options": options, "stream": stream}
     turn, sent = turn or Turn(), time.perf_counter()
+    latest = 0.0
     try:
         async with asyncio.timeout(patience), client.post(f"{url}/api/chat", json=body) as response:
             if response.status != 200:
@@ -61,7 +64,9 @@ async def chat(
                 frame = json.loads(line)
                 if "error" in frame:
                     raise ValueError(frame["error"])
-                turn.first_token = turn.first_token or time.perf_counter() - sent
+                now = time.perf_counter()
+                turn.first_token = turn.first_token or now - sent
+                turn.pause, latest = max(turn.pause, now - (latest or now)), now
                 turn.text += frame["message"]["content"]
                 if frame["done"]:
                     turn.outcome, turn.tokens = Outcome.COMPLETE, frame.get("eval_count", 0)
