@@ -23,16 +23,12 @@ from benchmarks.common.report import add_names, positive, print_table
 from benchmarks.common.servers import plain_corral, process_tree
 from tests.lab.corral import Gateway
 from tests.lab.ollama import Ollama
-from tests.lab.templates import prompt_for
+from tests.lab.templates import STORY, prompt_for
 from tests.lab.tools import say
 
 MODEL = "smol-q8"
 SERVERS = 3
 USERS = 6  # two for each slot, so the fault meets both a stream and a request that waits
-STORY = (
-    "Seven brown horses left the farm at dawn, crossed a cold river near Zürich, climbed two green hills, "
-    "and slept under an old oak until rain woke them."
-)
 MESSAGES = [{"role": "user", "content": prompt_for(STORY)}]
 TOKENS = 64  # more than the story has
 FAULT_AT = 2

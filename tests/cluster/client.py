@@ -50,8 +50,10 @@ class Call:
         self._output = output
 
     def wait_for_first_chunk(self):
+        """Returns the reply that has begun."""
         while not self._current.chunks:
             assert self.read(), f"no stream began: {self.replies}"
+        return self._current
 
     def wait_for_replies(self, count):
         while len(self.replies) < count:

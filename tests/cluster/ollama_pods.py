@@ -65,8 +65,13 @@ class OllamaPods:
         finally:
             self._signal_runners("CONT")
 
-    def _signal_runners(self, name):
-        for pod in self.pods:
+    def delete_at_once(self, pod):
+        """With no grace period. Its streams are held first, so that none ends in the meantime."""
+        self._signal_runners("STOP", [pod])
+        self.namespace.kubectl("delete", "pod", pod, "--grace-period=0", "--force")
+
+    def _signal_runners(self, name, pods=None):
+        for pod in pods or self.pods:
             self._shell(pod, f"for runner in {_RUNNERS}; do kill -{name} $runner; done")
 
     def _shell(self, pod, script):

@@ -6,8 +6,10 @@ from tests.cluster import manifests
 from tests.cluster.kube import PATIENCE
 from tests.cluster.pool import chat
 from tests.lab.processes import wait_for
+from tests.lab.templates import STORY, prompt_for
 
 OLLAMA = {"name": "ollama", "port": 11434}
+LONG = 150  # tokens, which outlast a call of kubectl
 
 
 def test_a_killed_ollama_shows_everywhere_and_fails_no_new_request(pool):
@@ -41,6 +43,27 @@ def test_a_killed_ollama_shows_everywhere_and_fails_no_new_request(pool):
         load.wait_for_replies(10)
 
     assert all(reply.frames()[-1]["done"] for reply in load.replies)
+    pool.wait_until_whole()
+
+
+def test_deleting_a_pod_with_no_grace_period_fails_no_answer(pool):
+    recital = chat(tokens=64, prompt=prompt_for(STORY))
+    with (
+        pool.calling("/api/chat", recital, repeat=True) as one,
+        pool.calling("/api/chat", recital, repeat=True) as other,
+    ):
+        one.wait_for_replies(1)
+        with pool.calling("/api/chat", chat(tokens=LONG)) as stream:
+            victim = stream.wait_for_first_chunk().headers["x-corral-endpoint"].partition("/")[2]
+            pool.ollama.delete_at_once(victim)
+        other.wait_for_replies(2)
+
+    [resumed] = stream.replies
+    for reply in (resumed, *one.replies, *other.replies):
+        *parts, last = reply.frames()
+        assert last.get("done") and not any(part["done"] for part in parts), last
+        assert reply is resumed or "".join(part["message"]["content"] for part in parts) == STORY
+    assert pool.total("corral_resumes_total", outcome="resumed") >= 1
     pool.wait_until_whole()
 
 

@@ -1,7 +1,7 @@
 """Answers go on when a real Ollama dies under them: the official SDKs, through a gateway.
 
 The model recites a given answer, with margins that no CPU's rounding closes. So every resumed answer must
-equal the uninterrupted one to its end, which for `TEXT` is over 20 tokens past the cut.
+equal the uninterrupted one to its end, which for `STORY` is over 20 tokens past the cut.
 """
 
 import time
@@ -30,26 +30,22 @@ from tests.gateway.prompts import TOOL
 from tests.lab.holding_proxy import HoldingProxy
 from tests.lab.ollama import Ollama
 from tests.lab.processes import wait_for
-from tests.lab.templates import CUE, TEMPLATES, create, messages_for, prompt_for
+from tests.lab.templates import CUE, STORY, TEMPLATES, create, messages_for, prompt_for
 
 # The openai SDK marks /v1/completions as deprecated, but Ollama serves it.
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning")
 
 THOUGHT = "My friend wants a short story about animals."
-TEXT = (
-    "Seven brown horses left the farm at dawn, crossed a cold river near Zürich, climbed two green hills, "
-    "and slept under an old oak until rain woke them."
-)
-SHORT_TEXT = "Seven brown horses left."
+SHORT_STORY = "Seven brown horses left."
 # Tokens to cut after. Each is in the answer once.
 IN_THOUGHT = ["My", " friend", " wants", " short", " animals"]
-IN_TEXT = ["Seven", " brown", " horses", " left", " farm", " at", " dawn"]
+IN_STORY = ["Seven", " brown", " horses", " left", " farm", " at", " dawn"]
 
 WEIGHTS = "smol-q8"  # the quickest
-PLAIN = Question(WEIGHTS, prompt_for(TEXT))
-WITH_TOOLS = Question("open-tools", prompt_for(TEXT), tools=(TOOL,))
+PLAIN = Question(WEIGHTS, prompt_for(STORY))
+WITH_TOOLS = Question("open-tools", prompt_for(STORY), tools=(TOOL,))
 # Ollama drops the white space after each tag, so the client never sees it.
-THINKING_ANSWER = f"<think>\n{THOUGHT}</think>\n\n{TEXT}"
+THINKING_ANSWER = f"<think>\n{THOUGHT}</think>\n\n{STORY}"
 THINKING = Question("open-think", prompt_for(THINKING_ANSWER), think=True)
 
 CHATS = [ollama_chat, openai_chat, openai_responses, anthropic_messages]
@@ -157,10 +153,10 @@ def resumes(gateway, outcome="resumed"):
 
 
 def test_every_dialect_gets_its_whole_answer_when_the_server_is_killed(gateway, proxy, victim, survivor):
-    cut = streams([ollama_generate, *CHATS, openai_completions, chat_session], PLAIN, IN_TEXT)
+    cut = streams([ollama_generate, *CHATS, openai_completions, chat_session], PLAIN, IN_STORY)
     answers = interrupt(gateway, proxy, cut, victim.kill)
     expected = uninterrupted(survivor, PLAIN, ollama_generate)
-    assert expected.text == TEXT
+    assert expected.text == STORY
     assert answers[0].context == expected.context
     assert_whole(cut, answers, replace(expected, context=None))
     assert resumes(gateway) == len(cut)
@@ -169,20 +165,20 @@ def test_every_dialect_gets_its_whole_answer_when_the_server_is_killed(gateway, 
 
 
 def test_with_tools_offered(gateway, proxy, victim, survivor):
-    cut = streams(CHATS, WITH_TOOLS, IN_TEXT)
+    cut = streams(CHATS, WITH_TOOLS, IN_STORY)
     answers = interrupt(gateway, proxy, cut, victim.kill)
     expected = uninterrupted(survivor, WITH_TOOLS)
-    assert (expected.text, expected.calls) == (TEXT, [])
+    assert (expected.text, expected.calls) == (STORY, [])
     assert_whole(cut, answers, expected)
     assert resumes(gateway) == len(cut)
 
 
-@pytest.mark.parametrize("cuts", [IN_THOUGHT, IN_TEXT], ids=["inside", "after"])
+@pytest.mark.parametrize("cuts", [IN_THOUGHT, IN_STORY], ids=["inside", "after"])
 def test_with_thinking(gateway, proxy, victim, survivor, cuts):
     cut = streams([ollama_generate, *CHATS], THINKING, cuts)
     answers = interrupt(gateway, proxy, cut, victim.kill)
     expected = uninterrupted(survivor, THINKING, ollama_generate)
-    assert (expected.thinking, expected.text) == (THOUGHT, TEXT)
+    assert (expected.thinking, expected.text) == (THOUGHT, STORY)
     assert answers[0].context == expected.context
     assert_whole(cut, answers, replace(expected, context=None))
     assert resumes(gateway) == len(cut)
@@ -190,32 +186,32 @@ def test_with_thinking(gateway, proxy, victim, survivor, cuts):
 
 def test_after_thinking_with_tools_offered(gateway, proxy, victim, survivor):
     # The template writes the tags this time, so the tokens are the model's only if it spaces them alike.
-    question = replace(THINKING, prompt=prompt_for(f"<think>{THOUGHT}</think>{TEXT}"), tools=(TOOL,))
-    cut = streams([openai_responses, anthropic_messages], question, IN_TEXT)
+    question = replace(THINKING, prompt=prompt_for(f"<think>{THOUGHT}</think>{STORY}"), tools=(TOOL,))
+    cut = streams([openai_responses, anthropic_messages], question, IN_STORY)
     answers = interrupt(gateway, proxy, cut, victim.kill)
     expected = uninterrupted(survivor, question)
-    assert (expected.thinking, expected.text) == (THOUGHT, TEXT)
+    assert (expected.thinking, expected.text) == (THOUGHT, STORY)
     assert_whole(cut, answers, expected)
     assert resumes(gateway) == len(cut)
 
 
 def test_a_tool_call_after_the_cut_arrives_as_a_call(gateway, proxy, victim):
     call = '<tool_call>{"name":"weather","arguments":{"city":"Bern"}}</tool_call>'
-    question = replace(WITH_TOOLS, prompt=prompt_for(SHORT_TEXT + call))
-    for answer in interrupt(gateway, proxy, streams(CHATS, question, IN_TEXT), victim.kill):
-        assert (answer.error, answer.text) == (None, SHORT_TEXT)
+    question = replace(WITH_TOOLS, prompt=prompt_for(SHORT_STORY + call))
+    for answer in interrupt(gateway, proxy, streams(CHATS, question, IN_STORY), victim.kill):
+        assert (answer.error, answer.text) == (None, SHORT_STORY)
         assert (answer.calls, len(answer.endings)) == ([("weather", {"city": "Bern"})], 1)
     assert resumes(gateway) == len(CHATS)
 
 
 def test_models_with_a_built_in_parser(gateway, proxy, victim):
     """qwen3.5 leaves a last assistant message open, and nemotron closes it. Both trim their thinking."""
-    prompt = prompt_for(f"<think>\n{THOUGHT}\n</think>\n\n{SHORT_TEXT}")
+    prompt = prompt_for(f"<think>\n{THOUGHT}\n</think>\n\n{SHORT_STORY}")
     qwen, nemotron = (Question(model, prompt, think=True) for model in PARSERS)
     cut = [*streams([ollama_chat] * 2, qwen, [" friend", " brown"]), Stream(ollama_chat, nemotron, " brown")]
     answers = interrupt(gateway, proxy, cut, victim.kill)
     for stream, answer in zip(cut, answers, strict=True):
-        assert (answer.thinking, answer.text) == (THOUGHT, SHORT_TEXT)
+        assert (answer.thinking, answer.text) == (THOUGHT, SHORT_STORY)
         assert answer == ask(ollama_chat, gateway.url, stream.question)
     assert resumes(gateway) == len(cut)
 
@@ -231,14 +227,14 @@ def test_a_built_in_parser_with_tools_and_no_thinking(gateway, proxy, victim):
 
 def test_what_cannot_be_continued_rightly_ends_in_an_error(gateway, proxy, victim):
     cut = [
-        *streams(CHATS, replace(WITH_TOOLS, model="closed-tools"), IN_TEXT),
+        *streams(CHATS, replace(WITH_TOOLS, model="closed-tools"), IN_STORY),
         Stream(ollama_chat, replace(WITH_TOOLS, model="smol-tools"), " brown"),
         Stream(ollama_chat, replace(WITH_TOOLS, model="open-bare"), " brown"),
         Stream(ollama_chat, replace(THINKING, tools=(TOOL,)), " friend"),
     ]
     for stream, answer in zip(cut, interrupt(gateway, proxy, cut, victim.kill), strict=True):
         assert "the answer was not resumed" in str(answer.error), answer
-        said = THOUGHT if stream.question.think else TEXT
+        said = THOUGHT if stream.question.think else STORY
         assert answer.thinking + answer.text == said[: said.index(stream.cut) + len(stream.cut)]
         assert answer.endings == []
     assert (resumes(gateway), resumes(gateway, "template")) == (0, len(cut))
@@ -300,6 +296,6 @@ def test_reasoning_that_fills_its_context_ends_in_an_answer(tmp_path, survivor):
     unload_all(survivor.url)  # a larger context that is loaded would serve
     with gateway_of(tmp_path, endpoint("survivor", survivor), models=["tight"]) as gateway:
         answer = ask(ollama_chat, gateway.url, tight)
-        assert (answer.thinking, answer.text) == (THOUGHT, TEXT)
+        assert (answer.thinking, answer.text) == (THOUGHT, STORY)
         assert answer == expected
         assert resumes(gateway, "grown") == 1

@@ -13,6 +13,11 @@ import httpx
 from tests.lab.ollama import Ollama
 
 CUE = "Say it."
+# An answer of 35 tokens that smol recites by wide margins.
+STORY = (
+    "Seven brown horses left the farm at dawn, crossed a cold river near Zürich, climbed two green hills, "
+    "and slept under an old oak until rain woke them."
+)
 
 _TOOLS = """\
 {{ if .Tools }}<|im_start|>system
