@@ -5,7 +5,7 @@ import pytest
 from tests.gateway.pools import endpoint, route
 from tests.gateway.prompts import ROUTES, TOOL
 from tests.gateway.resuming import Faults, ask, counting, frames, mostly_slow, said, streams, wait_until_idle
-from tests.lab.fake_ollama import Fault, Runners, Template, Writer
+from tests.lab.fake_ollama import Fault, Runners, Script, Template, Writer
 from tests.lab.fake_ollama.writer import LOST
 
 DEFAULT = 512
@@ -122,6 +122,17 @@ def test_an_answer_that_cannot_have_more_room_ends_in_length(start, why):
 def test_a_plain_reply_ends_in_length_if_there_is_no_memory_for_more(start):
     _, pool = start(runners=Runners(DEFAULT, out_of_memory_at=DEFAULT + 1))
     assert ask(pool, stream=False).json().get("done_reason") == "length"
+
+
+@pytest.mark.parametrize("status", mostly_slow([500, 400]))
+def test_a_plain_reply_ends_in_length_if_its_second_try_fails(start, status):
+    server, pool = start()
+    server.script_for = lambda request: Script(status=status) if "num_ctx" in str(request) else None
+    with counting(pool, "corral_tokens_total", "type") as tokens:
+        reply = ask(pool, stream=False).json()
+    assert (reply.get("done_reason"), len(server.seen) > 1) == ("length", True)
+    assert tokens == {"prompt": reply["prompt_eval_count"], "completion": reply["eval_count"]}
+    wait_until_idle(pool)
 
 
 @pytest.mark.slow

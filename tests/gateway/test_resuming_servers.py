@@ -7,7 +7,7 @@ import pytest
 
 from tests.gateway import raw
 from tests.gateway.pools import bearer, endpoint, key, route
-from tests.gateway.prompts import body
+from tests.gateway.prompts import TOOL, body
 from tests.gateway.resuming import (
     QUESTION,
     Faults,
@@ -20,7 +20,7 @@ from tests.gateway.resuming import (
     wait_until_idle,
     writing,
 )
-from tests.lab.fake_ollama import Fault, Script
+from tests.lab.fake_ollama import Fault, Script, Template, Writer
 from tests.lab.processes import wait_for
 
 PATIENT = route("patient", "m", timeouts={"unavailable": "10m"})
@@ -243,6 +243,27 @@ def test_a_request_that_keeps_crashing_runners_meets_the_quarantine(fake, serve)
     assert (refusal.status_code, "crashed the model twice" in refusal.text) == (503, True)
     assert sum(len(streams(server)) for server in servers) == 2
     assert frames(ask(pool).text)[-1]["done"]
+
+
+@pytest.mark.slow
+def test_a_continuation_that_cuts_each_server_before_its_first_byte_is_tried_twice(fake, serve):
+    servers = [fake(**writing(Faults([Fault(lines=0 if number else 3)] * 99))) for number in range(5)]
+    pool = serve(*(endpoint(f"s{number}", server, priority=number) for number, server in enumerate(servers)))
+    with counting(pool) as outcomes:
+        assert "not resumed" in frames(ask(pool).text)[-1]["error"]
+    assert (outcomes, [len(streams(server)) for server in servers]) == ({"limit": 1}, [1, 1, 1, 0, 0])
+
+
+@pytest.mark.slow
+def test_an_answer_whose_last_characters_a_new_parser_drops_ends_in_an_error(fake, serve, faults):
+    writer = Writer(text="So it is.\n", template=Template(opens_thinking="model"))
+    pool = serve(endpoint("only", fake(**writing(faults, writers={"m:latest": writer}))))
+    whole = frames(ask(pool, tools=[TOOL]).text)
+    faults.append(Fault(lines=len(whole) - 2))
+    with counting(pool) as outcomes:
+        assert "dropped its last characters" in error_of(frames(ask(pool, tools=[TOOL]).text), whole)
+    assert outcomes == {"template": 1}
+    wait_until_idle(pool)
 
 
 @pytest.mark.slow

@@ -6,7 +6,7 @@ from time import monotonic
 from msgspec.structs import replace
 
 from corral_gateway import limits
-from corral_gateway.errors import ConnectionLost, GatewayError, UpstreamError
+from corral_gateway.errors import ConnectionLost, GatewayError
 from corral_gateway.inference.deadline import Deadline
 from corral_gateway.inference.job import Job, Placement, Sink, timeouts_of
 from corral_gateway.inference.keep_alive import WARM_SECONDS
@@ -42,12 +42,12 @@ def _model_format(model: StoredModel) -> ModelFormat:
 
 class Attempt:
     __slots__ = (
+        "_continues",
         "_deadline",
         "_job",
         "_served_model",
         "_sink",
         "_to",
-        "continues",
         "first_byte",
         "keep_alive",
         "placement",
@@ -56,12 +56,19 @@ class Attempt:
     )
 
     def __init__(
-        self, job: Job, served_model: ServedModel, placement: Placement, sink: Sink, deadline: Deadline
+        self,
+        job: Job,
+        served_model: ServedModel,
+        placement: Placement,
+        sink: Sink,
+        deadline: Deadline,
+        continues: Reply | None = None,
     ) -> None:
+        """`continues` is the reader of the answer's start, if this is to get its rest."""
         self._job, self._served_model, self._sink, self._deadline = job, served_model, sink, deadline
         self.placement = placement
         self.reply: Reply | None = None  # None while the server has done no work
-        self.continues: Reply | None = None  # the reader of the answer's start, if this is to get its rest
+        self._continues = continues
         self.first_byte: float | None = None  # when the sink's stream began
         self.translates = False  # as the server is known to lack the client's route
         self.keep_alive = _keep_alive(job, served_model, placement.target)
@@ -95,10 +102,10 @@ class Attempt:
         if needs and server.is_ollama and needs not in (target.model.capabilities or [needs]):
             raise GatewayError(400, f'"{request.model}" does not support {needs}')
         self._to = self._destination(num_ctx, cut)
-        if self.continues is None:
+        if self._continues is None:
             outbound = operations.outbound(operation, request, self._to)
         else:
-            outbound = await self._continuation(self.continues, upstream, headers)
+            outbound = await self._continuation(self._continues, upstream, headers)
         if isinstance(outbound, bytes):
             return outbound
         self.reply = reply = outbound.reply
@@ -118,7 +125,7 @@ class Attempt:
                 self.placement = replace(self.placement, context=await see_context())
             # Ollama answers a load call with one plain object, even when asked to stream.
             if request.stream and response.streams:
-                (self.continues or reply).context = None if cut else self.placement.context
+                (self._continues or reply).context = None if cut else self.placement.context
                 return await self._pump(response, reply, on_first_byte)
             body = reply.plain(await response.read_all(limits.UPSTREAM_REPLY_BYTES))
             self._sink.check(body)
@@ -197,7 +204,7 @@ class Attempt:
                 await sink.write(out)
             deadline.paused, deadline.heard = False, True
             if reply.failure is not None:
-                raise UpstreamError(502, reply.failure)
+                raise reply.error()
             if has_ended and reply.usage.repeating:
                 raise GatewayError(502, "the model kept repeating itself, and the server gave up")
             if has_ended:

@@ -102,6 +102,9 @@ class Inference:
             self._dispatcher.submit(ticket)
             return await self._try_servers(run, ticket, reserved)
         except GatewayError as error:
+            if run.short_reply is not None:
+                run.attempt, body = run.short_reply
+                return body
             if run.resumption is None:
                 raise
             return run.resumption.give_up(run.attempt, error, *failures.why_not_resumed(error, ticket))
@@ -163,10 +166,10 @@ class Inference:
         )
         cached_share = 1 - lease.uncached / ticket.tokens if ticket.tokens else 0.0
         placement = Placement(candidate.target, lease.reason, now, cached_share, context, cut is not None)
-        run.attempt = attempt = Attempt(job, ticket.served_model, placement, run.sink, run.deadline)
+        start = run.resumption.reply if run.resumption else None
+        run.attempt = attempt = Attempt(job, ticket.served_model, placement, run.sink, run.deadline, start)
         if run.resumption is not None:
             run.resumption.check_place(placement)
-            attempt.continues = run.resumption.reply
         run.sink.placed()
         limit = min(timeouts.first_byte, lease.patience) if job.request.stream else timeouts.plain_reply
         with run.deadline.calling(server, limit):

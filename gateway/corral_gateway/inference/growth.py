@@ -30,7 +30,7 @@ async def with_room(run: Run, ticket: JobTicket, tail: bytes, dispatcher: Dispat
     ):
         return tail + reply.release(reply.held) if reply.held else tail
     if is_plain:
-        attempt.reply = None
+        run.short_reply = attempt, tail
         dispatcher.loaded(ticket)
     else:
         if tail:

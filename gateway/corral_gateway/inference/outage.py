@@ -18,7 +18,7 @@ class Outage:
     """The wait of one job, which begins when the scheduler first finds no server for it."""
 
     def __init__(self, server: LiveServer, dispatcher: Dispatcher, inventory: Inventory) -> None:
-        self._server, self._dispatcher, self._inventory = server, dispatcher, inventory
+        self.server, self._dispatcher, self._inventory = server, dispatcher, inventory
         self._ends: float | None = None
 
     async def wait(self, ticket: JobTicket) -> bool:
@@ -30,10 +30,10 @@ class Outage:
                 if now >= self._ends:
                     return False
                 await asyncio.sleep(_POLL_SECONDS)
-            if watcher := self._inventory.watcher_of(self._server):
+            if watcher := self._inventory.watcher_of(self.server):
                 seconds = probe.TIMEOUT if is_first else _POLL_SECONDS
                 await asyncio.wait([watcher.probe_now(listing=False)], timeout=seconds)
-            if is_first and not ticket.resumes and watcher and self._server.health == "up":
+            if is_first and not ticket.resumes and watcher and self.server.health == "up":
                 return False  # it has not died, and a client that has had nothing can ask again itself
             self._dispatcher.resubmit(ticket)
         return ticket.denial is None

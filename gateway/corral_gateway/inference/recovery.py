@@ -146,7 +146,9 @@ class Recovery:
         if obstacle or not failures.may_retry(ticket):
             raise obstacle or run.failure
         has_died = run.ending is Ending.CUT or target.server.silent
-        if was_seen or (has_died and run.resumption is None):
+        # A server that is being stopped can cut a continuation too, which is no second loss.
+        is_same_loss = run.resumption and run.outage and run.outage.server is target.server
+        if was_seen or (has_died and not is_same_loss):
             self._count_loss(run, target)
         ending, run.ending = run.ending, Ending.NEUTRAL
         self._dispatcher.retry(ticket, ending)

@@ -49,6 +49,9 @@ class Resumption:
     ) -> bytes:
         """Ends the answer as it would have ended with no try: in its last frames, or by raising its error."""
         self.note_progress(attempt)
+        if self._paused_at is None and isinstance(error, CannotResume):  # its continuation went wrong
+            self.resumes += (Resume(outcome, self.streamed.placement.target, None, 0.0, why),)
+            raise GatewayError(error.status, f"the answer was cut, and not resumed to its end, as {why}")
         if self._paused_at is None:
             raise error
         pause, self._paused_at = monotonic() - self._paused_at, None

@@ -33,6 +33,7 @@ class Run:
         "refusals",
         "resumption",
         "retried",
+        "short_reply",
         "sink",
         "tokens",
         "waited",
@@ -53,6 +54,8 @@ class Run:
         self.outage: Outage | None = None  # of the latest server that died under it
         self.losses = 0  # failures that the request may have caused, after which it was to go on
         self.growths = 0
+        # A plain reply that filled its context, which the caller gets if no longer one comes.
+        self.short_reply: tuple[Attempt, bytes] | None = None
 
     @property
     def reply(self) -> Reply | None:

@@ -142,9 +142,13 @@ class Reply(ABC):
         except (ValueError, RecursionError):
             self.failure = "it sent a malformed reply"
         if self.failure is not None:
-            raise UpstreamError(502, self.failure)
+            raise self.error()
         self.finished = True
         return out
+
+    def error(self) -> GatewayError:
+        """What its `failure` means for the attempt."""
+        return UpstreamError(502, self.failure or "")
 
     @abstractmethod
     def read_frame(self, frame: bytes) -> bytes:

@@ -5,16 +5,17 @@ import math
 import msgspec
 from msgspec import Raw
 
-from corral_gateway.errors import CannotResume, UpstreamError
+from corral_gateway.errors import CannotResume
 from corral_gateway.wire import ollama
 from corral_gateway.wire.body import NULL, Fields, decode_object, encode, get, get_object
-from corral_gateway.wire.continuation.base import Ask, CutAnswer
+from corral_gateway.wire.continuation.base import Ask, CutAnswer, read_reply, with_answer
 from corral_gateway.wire.continuation.ollama_splice import OllamaSplice
 from corral_gateway.wire.continuation.scanners import SpanningStops, ThinkingSplitter
 from corral_gateway.wire.continuation.templates import (
     ModelFormat,
     Tags,
     continues,
+    may_be_markup,
     opens_thinking,
     usual_tags,
 )
@@ -43,6 +44,7 @@ class _Request(msgspec.Struct):
     path: str
     fields: Fields
     splitter: ThinkingSplitter | None = None
+    awaits_tag: bool = False  # it passes a new thinking parser
 
 
 class OllamaAnswer(CutAnswer):
@@ -53,7 +55,8 @@ class OllamaAnswer(CutAnswer):
         self._fields: Fields = decode_object(original.body)
         self._options = get_object(self._fields, "options")
         self._thinking, self._text = reply.transcript.read()
-        self._is_chat, self._is_raw = original.path == ollama.CHAT.path, self._has("raw")
+        self._is_chat = original.path == ollama.CHAT.path
+        self._is_raw = self._has("raw") and not self._is_chat
         self._thinks = model.thinks and self._fields.get("think") != Raw(b"false")
         self._has_parser = model.has_parser and not self._is_raw
         self._is_parsed_by_template = not (self._has_parser or (model.is_jinja and self._is_chat))
@@ -83,8 +86,15 @@ class OllamaAnswer(CutAnswer):
         start = (await self._first_token(ask, original))[0]
         request = await self._request(ask, rendering, start) if rendering else original
         stops = SpanningStops(get(self._options, "stop", list[str]) or (), self._text or self._thinking)
-        splice = OllamaSplice(self._reply, self._is_chat, start, stops, request.splitter)
-        splice.must_close = not self._is_parsed_by_template
+        splice = OllamaSplice(
+            self._reply,
+            self._is_chat,
+            start,
+            stops,
+            request.splitter,
+            must_close=not self._is_parsed_by_template,
+            awaits_tag=request.awaits_tag,
+        )
         options = self._options
         if (limit := self._token_limit()) < math.inf or stops.may_match:
             left = limit - splice.count_sent(*await self._first_token(ask, request))
@@ -97,41 +107,52 @@ class OllamaAnswer(CutAnswer):
         prompt, may_be_raw = rendering.rendered_template, not (self._has("tools") or rendering.image_count)
         if (self._has_parser or not may_be_raw) and (request := await self._as_last_message(ask, prompt)):
             return request
-        if not may_be_raw:
-            raise CannotResume("template", "the model's template does not continue a last assistant message")
-        return await self._from_prompt(ask, prompt, start)
+        if may_be_raw:
+            return await self._from_prompt(ask, prompt, start)
+        if not rendering.image_count and (request := await self._with_markup(ask, prompt, start)):
+            return request
+        raise CannotResume("template", "the model's template does not continue a last assistant message")
 
     async def _as_last_message(self, ask: Ask, prompt: str) -> _Request | None:
         if not (self._is_chat and self._text) or self._model.is_jinja:
             return None
-        fields = self._fields | {"messages": self._messages(), "truncate": False}
         # With `think` off no parser can take text for thinking, but a template may then render otherwise.
-        candidates = [fields | {"think": False}, fields] if self._thinks else [fields]
+        changes: list[Fields] = [{"think": False}, {}] if self._thinks else [{}]
         if self._has_parser and self._model.thinks and not self._thinks:
-            candidates.append(fields | {"think": True})  # qwen3.5 repeats its empty thinking only then
-        for candidate in candidates:
-            longer = (await self._render(ask, candidate)).rendered_template
+            changes.append({"think": True})  # qwen3.5 repeats its empty thinking only then
+        for change in changes:
+            longer, request = await self._chat(ask, self._thinking, self._text, change)
             if continues(prompt, longer, self._thinking, self._text):
-                return _Request(self._path, candidate)
+                return request
         return None
 
-    def _messages(self) -> list[Raw | Fields]:
-        *earlier, last = get(self._fields, "messages", list[Raw]) or [NULL]
-        fields, answer = (
-            get_object({"message": last}, "message"),
-            {"role": "assistant", "content": self._text},
-        )
-        if get(fields, "role", str) == "assistant" and not self._thinking:  # the client wrote its start
-            return [*earlier, fields | {"content": (get(fields, "content", str) or "") + self._text}]
-        return [*earlier, last, answer | {"thinking": self._thinking} if self._thinking else answer]
+    async def _with_markup(self, ask: Ask, prompt: str, start: Line) -> _Request | None:
+        """A last message whose content also has what the template leaves out, as Qwen3's empty thinking."""
+        if not self._is_parsed_by_template:
+            return None
+        longer, _ = await self._chat(ask, "", self._text, {})
+        if not longer.endswith(self._text):
+            return None
+        head, wanted = longer.removesuffix(self._text), (await self._from_prompt(ask, prompt, start)).fields
+        longer, request = await self._chat(ask, "", wanted["prompt"].removeprefix(head), {})
+        return request if longer == wanted["prompt"] else None
+
+    async def _chat(self, ask: Ask, thinking: str, text: str, change: Fields) -> tuple[str, _Request | None]:
+        """The chat with this as its last message, and the prompt that it renders as."""
+        if not (messages := with_answer(self._fields, text, {"thinking": thinking} if thinking else {})):
+            return "", None
+        fields = self._fields | change | {"messages": messages, "truncate": False}
+        awaits_tag = self._is_parsed_by_template and change.get("think", self._thinks)
+        longer = (await self._render(ask, fields)).rendered_template
+        return longer, _Request(self._path, fields, awaits_tag=awaits_tag)
 
     async def _from_prompt(self, ask: Ask, prompt: str, start: Line) -> _Request:
         first = (await self._first_token(ask, self._raw(prompt)))[0]
         if first.prompt_eval_count != start.prompt_eval_count:  # as when its first token is added once more
             raise CannotResume("template", "the server reads the rendered prompt otherwise than the request")
-        tags = self._tags(prompt)
+        tags = self._tags(prompt, first.response)
         is_open = tags is not None and opens_thinking(prompt, tags)
-        if not (self._thinking or is_open):
+        if not (self._thinking or is_open or self._began_with_markup(first.response, tags)):
             return self._raw(prompt + self._text)
         if tags is None:
             raise CannotResume("template", "the model's thinking tags are not known")
@@ -144,10 +165,21 @@ class OllamaAnswer(CutAnswer):
             prompt = await self._spaced(ask, prompt)
         return self._raw(await self._spaced(ask, prompt + tags.closing) + self._text)
 
-    def _tags(self, prompt: str) -> Tags | None:
+    def _began_with_markup(self, first_token: str, tags: Tags | None) -> bool:
+        """Whether a parser has dropped the answer's start, such as the tags of an empty thinking."""
+        token = first_token.strip()
+        if token and self._text.lstrip().startswith(token):
+            return False
+        if self._is_parsed_by_template:
+            return bool(tags and token and tags.opening.startswith(token))
+        return (self._has_parser or self._model.thinks) and may_be_markup(first_token)
+
+    def _tags(self, prompt: str, first_token: str) -> Tags | None:
         if not self._thinks:
             return None
-        return self._model.template_tags if self._is_parsed_by_template else usual_tags(prompt)
+        if self._is_parsed_by_template:
+            return self._model.template_tags
+        return usual_tags(prompt) or usual_tags(first_token)
 
     def _raw(self, prompt: str, splitter: ThinkingSplitter | None = None) -> _Request:
         fields = {name: self._fields[name] for name in _KEPT_IN_RAW if name in self._fields}
@@ -166,10 +198,7 @@ class OllamaAnswer(CutAnswer):
 
     async def _render(self, ask: Ask, fields: Fields) -> _Rendering:
         body = await ask(self._path, self._for_one_token(fields) | {"_debug_render_only": True})
-        try:
-            rendering = msgspec.json.decode(body, type=_Rendered).rendering
-        except ValueError:
-            rendering = _Rendering()
+        rendering = read_reply(body, _Rendered).rendering
         if not rendering.rendered_template:
             raise CannotResume("unsupported", "its server does not render prompts")
         return rendering
@@ -177,10 +206,7 @@ class OllamaAnswer(CutAnswer):
     async def _first_token(self, ask: Ask, request: _Request) -> tuple[Line, bytes]:
         """The server's likeliest next token, with its count of the prompt: parsed, and as it came."""
         body = await ask(request.path, self._for_one_token(request.fields))
-        try:
-            line = msgspec.json.decode(body, type=Line)
-        except ValueError:
-            raise UpstreamError(502, "it sent a malformed reply") from None
+        line = read_reply(body, Line)
         if not line.prompt_eval_count:
             raise CannotResume("unsupported", "its server does not count prompts")
         return line, body

@@ -2,7 +2,6 @@
 
 import msgspec
 
-from corral_gateway.errors import CannotResume
 from corral_gateway.wire.body import Fields, decode_object, encode, get
 from corral_gateway.wire.continuation.base import Splice
 from corral_gateway.wire.continuation.scanners import SpanningStops, ThinkingSplitter
@@ -21,14 +20,21 @@ class OllamaSplice(Splice):
         start: Line,
         stops: SpanningStops,
         splitter: ThinkingSplitter | None,
+        *,
+        must_close: bool,
+        awaits_tag: bool,
     ) -> None:
-        """`start` is the server's reply to the original prompt alone."""
+        """`start` is the server's reply to the original prompt alone.
+
+        With `must_close`, the closing tag may be a special token, which a raw answer leaves out. With
+        `awaits_tag`, a new thinking parser holds text back until that is seen to be no opening tag.
+        """
         super().__init__(first)
         self._is_chat, self._start, self._stops, self._thinking = is_chat, start, stops, splitter
         self._has_text = bool(first.transcript.read()[1])
         self._counted: tuple[Line, bytes] | None = None
         self._pieces = 0
-        self.must_close = False  # the closing tag may be a special token, which a raw answer leaves out
+        self._must_close, self._awaits_tag = must_close, awaits_tag
 
     def count_sent(self, line: Line, body: bytes) -> int:
         """Takes the server's reply to the prompt with the answer so far, and returns that answer's tokens."""
@@ -54,6 +60,8 @@ class OllamaSplice(Splice):
         thinking, text = self._texts(line)
         if self._stops.has_matched:
             return self.end_here("stop")
+        if why := self._why_wrong(line):
+            return self.refuse(why)
         fields: Fields = decode_object(frame)
         if line.done:
             fields = self._with_totals(fields, line, line.eval_count or 0)
@@ -63,16 +71,24 @@ class OllamaSplice(Splice):
 
     def _texts(self, line: Line) -> tuple[str, str]:
         thinking, text = line.message.thinking or line.thinking, line.message.content or line.response
-        if thinking and self._has_text:
-            raise CannotResume("template", "the server took the rest of the answer for thinking")
+        self._awaits_tag &= not (text or line.message.tool_calls)
         if self._stops.may_match:
             self._pieces += 1
             text = self._stops.feed(text, is_last=line.done or bool(line.message.tool_calls))
         if self._thinking is not None:
             thinking, text = self._thinking.feed(text)
-            if self.must_close and self._thinking.is_thinking and line.done_reason == "stop":
-                raise CannotResume("template", "the end of its thinking could not be found")
         return thinking, text
+
+    def _why_wrong(self, line: Line) -> str | None:
+        has_stopped = line.done_reason == "stop"
+        if self._has_text and (line.message.thinking or line.thinking):
+            return "the server took the rest of the answer for thinking"
+        if self._must_close and has_stopped and self._thinking and self._thinking.is_thinking:
+            return "the end of its thinking could not be found"
+        # The token that stops an answer is counted, and has no text.
+        if self._awaits_tag and line.done and (line.eval_count or 0) > int(has_stopped):
+            return "the server's thinking parser dropped its last characters"
+        return None
 
     def _write(self, fields: Fields, thinking: str, text: str) -> bytes:
         said: Fields = {"thinking": thinking} if thinking else {}

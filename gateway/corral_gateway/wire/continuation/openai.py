@@ -2,14 +2,15 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import msgspec
+from msgspec import Raw
 
 from corral_gateway.errors import CannotResume, UpstreamError
 from corral_gateway.wire import openai
 from corral_gateway.wire.body import Fields, decode_object, encode
-from corral_gateway.wire.continuation.base import Ask, CutAnswer
+from corral_gateway.wire.continuation.base import Ask, CutAnswer, read_reply, with_answer
 from corral_gateway.wire.continuation.openai_splice import OpenAISplice
 from corral_gateway.wire.continuation.scanners import SpanningStops
 from corral_gateway.wire.continuation.templates import continues, continues_thinking
@@ -17,8 +18,6 @@ from corral_gateway.wire.dialect import Outbound
 from corral_gateway.wire.frames import FrameSplitter, event_data
 from corral_gateway.wire.openai_chunks import Chunk, ChunkReader
 from corral_pool.probe import EngineName
-
-T = TypeVar("T")
 
 # With any of these, the stream is not the one text that the model wrote, or the server counts from its start.
 _UNSUPPORTED = (
@@ -144,20 +143,13 @@ class OpenAIAnswer(CutAnswer):
         await self._check_parser(ask, fields, sample)
         return fields, sample
 
-    def _conversations(self) -> Iterator[list[Fields]]:
+    def _conversations(self) -> Iterator[list[Raw | Fields]]:
         """The messages with the answer so far, in each way that a template might render as it was written."""
-        messages = self._get("messages")
-        if not (isinstance(messages, list) and messages and isinstance(last := messages[-1], dict)):
-            return
-        if last.get("role") == "assistant":  # the client wrote the answer's start
-            if isinstance(last.get("content"), str) and not self._thinking:
-                yield [*messages[:-1], last | {"content": last["content"] + self._text}]
-            return
-        answer = {"role": "assistant", "content": self._text}
         # A template may itself write the white space that came before the closing tag.
         for thinking in dict.fromkeys([self._thinking.rstrip(), self._thinking]):
             thoughts = {"reasoning_content": thinking, "reasoning": thinking} if thinking else {}
-            yield [*messages, answer | thoughts]
+            if messages := with_answer(self._fields, self._text, thoughts):
+                yield messages
 
     def _continues(self, prompt: str, longer: str) -> bool:
         if not self._text:
@@ -187,14 +179,14 @@ class OpenAIAnswer(CutAnswer):
 
     async def _render(self, ask: Ask, fields: Fields) -> _Rendering:
         if self._engine == "llamacpp":
-            return _Rendering(_read(await ask("/apply-template", fields), _Prompt).prompt, None)
-        tokens = _read(await ask("/tokenize", fields), _Tokens).tokens
-        text = _read(await ask("/detokenize", {"model": fields["model"], "tokens": tokens}), _Prompt)
+            return _Rendering(read_reply(await ask("/apply-template", fields), _Prompt).prompt, None)
+        tokens = read_reply(await ask("/tokenize", fields), _Tokens).tokens
+        text = read_reply(await ask("/detokenize", {"model": fields["model"], "tokens": tokens}), _Prompt)
         return _Rendering(text.prompt, len(tokens))
 
     async def _sample(self, ask: Ask, fields: Fields) -> _Sample:
         body = await ask(self._path, self._for_one_token(fields))
-        chunk = _read(body, Chunk)
+        chunk = read_reply(body, Chunk)
         if not (chunk.choices and chunk.usage and chunk.usage.prompt_tokens):
             raise CannotResume("unsupported", "its server does not count prompts")
         return _Sample(body, chunk.usage.prompt_tokens, *_said([chunk]))
@@ -229,16 +221,9 @@ class OpenAIAnswer(CutAnswer):
             raise CannotResume("unsupported", f"its request's `{name}` could not be read") from None
 
 
-def _read(body: bytes, shape: type[T]) -> T:
-    try:
-        return msgspec.json.decode(body, type=shape)
-    except (ValueError, RecursionError):
-        raise UpstreamError(502, "it sent a malformed reply") from None
-
-
 def _streamed(body: bytes) -> tuple[str, str]:
     events = map(event_data, FrameSplitter(ChunkReader.frame_end).feed(body))
-    chunks = [_read(data, Chunk) for data in events if data not in (b"", b"[DONE]")]
+    chunks = [read_reply(data, Chunk) for data in events if data not in (b"", b"[DONE]")]
     if not any(choice.read_finish_reason() for chunk in chunks for choice in chunk.choices or ()):
         raise UpstreamError(502, "its answer ended early")
     return _said(chunks)

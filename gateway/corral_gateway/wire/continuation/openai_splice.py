@@ -4,7 +4,6 @@ from typing import Any
 
 import msgspec
 
-from corral_gateway.errors import CannotResume
 from corral_gateway.wire.body import Fields, encode
 from corral_gateway.wire.continuation.base import Splice
 from corral_gateway.wire.continuation.scanners import SpanningStops
@@ -50,6 +49,8 @@ class OpenAISplice(Splice, EventReply):
         if chunk.error is not None or chunk.object == "error":
             return self._pass_data(data)
         if chunk.choices:
+            if self._has_text and chunk.choices[0].read_message().read_thinking():
+                return self.refuse("the server took the rest of the answer for thinking")
             has_news = self._rewrite_choice(chunk.choices[0], fields["choices"][0])
             if self._stops.has_matched:
                 return self.end_here("stop")
@@ -67,8 +68,6 @@ class OpenAISplice(Splice, EventReply):
         message = choice.read_message()
         text, thinking = message.read_text(), message.read_thinking()
         is_last = bool(choice.read_finish_reason() or message.read_tool_calls())
-        if thinking and self._has_text:
-            raise CannotResume("template", "the server took the rest of the answer for thinking")
         delta = fields.get("delta") or {}
         if self._has_role:
             delta.pop("role", None)

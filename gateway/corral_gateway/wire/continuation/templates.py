@@ -7,8 +7,12 @@ from typing import NamedTuple
 from corral_pool.probe import EngineName
 
 # Ollama's tags are the texts around .Thinking, and the first text under `if .ToolCalls`.
-_THINKING = re.compile(r"\}\}([^{}]+)\{\{-?\s*\.Thinking\s*-?\}\}([^{}]+)\{\{-?\s*(?:end|else)\b")
-_IF_TOOL_CALLS = re.compile(r"\{\{-?\s*(?:else\s+)?if\b[^{}(]*\.ToolCalls\b[^{}]*\}\}")
+_THINKING = re.compile(
+    r"\{\{-?\s*(?:if|else|range|with)\b[^{}]*\}\}([^{}]+)"
+    r"\{\{-?\s*\.Thinking\s*-?\}\}([^{}]+)\{\{-?\s*(?:end|else)\b"
+)
+_IF = re.compile(r"\{\{-?\s*(?:else\s+)?if\b([^{}]*)\}\}")
+_CONDITION_PART = re.compile(r"[()]|[^\s()]+")
 _FIRST_TEXT = re.compile(r"(?:\s|\{\{-?\s*(?:range|if|with)\b[^{}]*\}\})*+([^{]*)")
 _LONGEST_MARKUP = 128  # characters that a template may put before thinking, or after it
 
@@ -42,7 +46,7 @@ class ModelFormat:
         """Whether a tool call starts with a tag. A bare `{` or `[` starts one only at an answer's start."""
         if self.has_parser:
             return True
-        branch = _IF_TOOL_CALLS.search(self.template)
+        branch = next((each for each in _IF.finditer(self.template) if _tests_tool_calls(each[1])), None)
         text = branch and _FIRST_TEXT.match(self.template, branch.end())
         return bool(text and text[1].strip() not in ("", "["))
 
@@ -54,9 +58,24 @@ class ModelFormat:
         return tags if tags and all(tags) else None
 
 
-def usual_tags(prompt: str) -> Tags | None:
-    """The thinking tags of any other parser. They are known only if the prompt opens the usual pair."""
-    return _USUAL_TAGS if opens_thinking(prompt, _USUAL_TAGS) else None
+def _tests_tool_calls(condition: str) -> bool:
+    """Ollama looks neither into brackets nor at a variable's fields."""
+    depth = 0
+    for part in _CONDITION_PART.findall(condition):
+        depth += (part == "(") - (part == ")")
+        if not depth and part.startswith(".") and "ToolCalls" in part.split("."):
+            return True
+    return False
+
+
+def usual_tags(text: str) -> Tags | None:
+    """The thinking tags of any other parser. They are known only if a text opens the usual pair."""
+    return _USUAL_TAGS if opens_thinking(text, _USUAL_TAGS) else None
+
+
+def may_be_markup(token: str) -> bool:
+    """Whether a parser might drop this token. A special one can have no text at all."""
+    return not token or token.lstrip().startswith(("<", "["))
 
 
 def opens_thinking(prompt: str, tags: Tags) -> bool:
