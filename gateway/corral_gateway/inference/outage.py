@@ -19,15 +19,15 @@ class Outage:
 
     def __init__(self, server: LiveServer, dispatcher: Dispatcher, inventory: Inventory) -> None:
         self.server, self._dispatcher, self._inventory = server, dispatcher, inventory
-        self._ends: float | None = None
+        self._began: float | None = None
 
     async def wait(self, ticket: JobTicket) -> bool:
         """Takes a denied ticket, and returns whether it is queued again within `timeouts.unavailable`."""
         while ticket.denial is Denial.UNAVAILABLE:
-            is_first, now = self._ends is None, monotonic()
-            self._ends = self._ends or now + timeouts_of(ticket.served_model).unavailable
+            is_first, now = self._began is None, monotonic()
+            self._began = self._began or now
             if not is_first:
-                if now >= self._ends:
+                if now - self._began >= timeouts_of(ticket.served_model).unavailable:
                     return False
                 await asyncio.sleep(_POLL_SECONDS)
             if watcher := self._inventory.watcher_of(self.server):
