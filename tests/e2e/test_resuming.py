@@ -52,7 +52,7 @@ CHATS = [ollama_chat, openai_chat, openai_responses, anthropic_messages]
 STOPPED = {openai_responses: "completed", anthropic_messages: "end_turn"}
 PARSERS = ["qwen3.5", "nemotron-3-nano"]
 STORED = [WEIGHTS, "smol-tools"]
-MODELS = [*STORED, *TEMPLATES, "closed-tools", *PARSERS]
+MODELS = [*STORED, *TEMPLATES, "closed-tools", "harmony", *PARSERS]
 # After an open template, this closes a last assistant message, as the templates of the stored models do.
 CLOSING = "{{ if gt (len .Messages) 1 }}<|im_end|>\n<|im_start|>assistant\n{{ end }}"
 
@@ -63,6 +63,7 @@ def server_with_models(workdir):
         for name in TEMPLATES:
             create(server, name, WEIGHTS)
         create(server, "closed-tools", WEIGHTS, template=TEMPLATES["open-tools"] + CLOSING)
+        create(server, "harmony", WEIGHTS, parser="harmony")
         for name in PARSERS:
             create(server, name, WEIGHTS, renderer=name, parser=name)
         yield server
@@ -231,11 +232,15 @@ def test_what_cannot_be_continued_rightly_ends_in_an_error(gateway, proxy, victi
         Stream(ollama_chat, replace(WITH_TOOLS, model="smol-tools"), " brown"),
         Stream(ollama_chat, replace(WITH_TOOLS, model="open-bare"), " brown"),
         Stream(ollama_chat, replace(THINKING, tools=(TOOL,)), " friend"),
+        # Its parser drops the header, so the prompt and the text sent are not what the model had before it.
+        Stream(
+            ollama_chat, Question("harmony", prompt_for(f"<|channel|>final<|message|> {STORY}")), " brown"
+        ),
     ]
     for stream, answer in zip(cut, interrupt(gateway, proxy, cut, victim.kill), strict=True):
         assert "the answer was not resumed" in str(answer.error), answer
         said = THOUGHT if stream.question.think else STORY
-        assert answer.thinking + answer.text == said[: said.index(stream.cut) + len(stream.cut)]
+        assert (answer.thinking + answer.text).lstrip() == said[: said.index(stream.cut) + len(stream.cut)]
         assert answer.endings == []
     assert (resumes(gateway), resumes(gateway, "template")) == (0, len(cut))
 
