@@ -8,6 +8,9 @@ from tests.gateway.prompts import CHAT_ROUTES, ROUTES, TOOL, body, prompt_tokens
 from tests.lab.ollama import Ollama
 from tests.lab.processes import wait_for
 
+PATIENCE = 900  # seconds; on a busy machine, one thread takes minutes to read 3,000 tokens
+pytestmark = pytest.mark.timeout(PATIENCE)
+
 MODEL = "smol-tools"
 # Each has between 512 and 800 tokens. The estimate takes the CJK text to fit.
 PROMPTS = {
@@ -30,7 +33,7 @@ def pool(small, tmp_path_factory):
     options = {"num_ctx": 512}
     routes = [route("fixed", MODEL, options=options), route("cuts", MODEL, options=options, truncate=True)]
     with Pool(tmp_path_factory.mktemp("pool"), [endpoint("a", small), *routes]) as pool:
-        pool.http.timeout = 300
+        pool.http.timeout = PATIENCE
         yield pool
 
 
