@@ -129,6 +129,10 @@ class LiveServer:
         return self.probed if self.config.ready else "down"
 
     @property
+    def takes_requests(self) -> bool:
+        return self.health == "up" and not self.endpoint.drain
+
+    @property
     def problem(self) -> str:
         return self.probe_problem if self.config.ready else "its Pod is not ready"
 
