@@ -3,6 +3,8 @@
 MIB = 2**20
 
 BODY_SECONDS = 300.0
+# A model's file may be of any size and take any time, so the limit is on a pause in it.
+UPLOAD_PAUSE_SECONDS = 300.0
 # How long a client may leave a reply unread, where no route sets `timeouts.idle`.
 UNREAD_SECONDS = 300.0
 # What a waiting request takes besides its body: its connection, its task and their objects.

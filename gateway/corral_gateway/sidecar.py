@@ -66,7 +66,7 @@ class _SidecarForwarder(Forwarder):
             headers.append((b"authorization", apps_own.encode()))
         return target, [*headers, (b"x-api-key", token.encode())]
 
-    async def _call(self, exchange: HttpExchange, body: bytes) -> None:
+    async def _call(self, exchange: HttpExchange, body: bytes | None) -> None:
         deadline, pause, repeats = monotonic() + _CONNECTING_SECONDS, 0.05, 0
         while True:
             try:

@@ -13,6 +13,8 @@ MAX_LINE_BYTES = 2**20
 # Ollama says nothing while it checks the digests of a download, which may be hundreds of gigabytes.
 SILENCE_SECONDS = 1800.0
 _TIMEOUT = httpx2.Timeout(SILENCE_SECONDS, connect=5.0)
+# One upload feeds many servers, so one that takes nothing holds up the others for this long.
+STALL_SECONDS = 30.0
 _LONGEST_ERROR = 1000
 
 
@@ -53,9 +55,22 @@ class Store:
         """Pulls a model, yielding every step but `success`. It ends without raising only once stored."""
         return self._follow("/api/pull", {"model": model, "insecure": insecure})
 
-    def create(self, model: str, base: str, recipe: Mapping[str, Any]) -> AsyncGenerator[Progress, None]:
+    def create(self, model: str, recipe: Mapping[str, Any]) -> AsyncGenerator[Progress, None]:
         """Creates a model, as `pull` pulls. `recipe` holds the other fields of /api/create."""
-        return self._follow("/api/create", {**recipe, "model": model, "from": base})
+        return self._follow("/api/create", {**recipe, "model": model})
+
+    async def has_blob(self, digest: str) -> bool:
+        timeout = httpx2.Timeout(STALL_SECONDS, connect=_TIMEOUT.connect)
+        async with self._send("HEAD", f"/api/blobs/{digest}", timeout, (200, 404)) as reply:
+            return reply.status_code == 200
+
+    async def upload(self, digest: str, pieces: AsyncIterator[bytes]) -> None:
+        """Stores a file. The server checks it against the digest."""
+        timeout = httpx2.Timeout(SILENCE_SECONDS, connect=_TIMEOUT.connect, write=STALL_SECONDS)
+        async with self._send(
+            "POST", f"/api/blobs/{digest}", timeout, (200, 201), pieces, "application/octet-stream"
+        ):
+            pass
 
     async def copy(self, source: str, destination: str) -> None:
         async with self._call("POST", "/api/copy", {"source": source, "destination": destination}):
@@ -79,18 +94,33 @@ class Store:
                 yield Progress(line.status, line.digest, line.total, line.completed)
         raise StoreFailed(502, "its answer ended early")
 
+    def _call(
+        self, method: str, path: str, body: Mapping[str, Any]
+    ) -> contextlib.AbstractAsyncContextManager[httpx2.Response]:
+        return self._send(method, path, _TIMEOUT, (200,), msgspec.json.encode(body))
+
     @contextlib.asynccontextmanager
-    async def _call(self, method: str, path: str, body: Mapping[str, Any]) -> AsyncIterator[httpx2.Response]:
-        headers = {"Content-Type": "application/json", "Accept-Encoding": "identity"}
+    async def _send(
+        self,
+        method: str,
+        path: str,
+        timeout: httpx2.Timeout,
+        expected: tuple[int, ...],
+        body: bytes | AsyncIterator[bytes] | None = None,
+        content_type: str = "application/json",
+    ) -> AsyncIterator[httpx2.Response]:
+        headers = {"Content-Type": content_type, "Accept-Encoding": "identity"}
         try:
             async with self._http.stream(
-                method, path, content=msgspec.json.encode(body), headers=headers, timeout=_TIMEOUT
+                method, path, content=body, headers=headers, timeout=timeout
             ) as reply:
-                if reply.status_code != 200:
+                if reply.status_code not in expected:
                     raise await _failure(reply)
                 yield reply
         except httpx2.ReadTimeout:
-            raise StoreFailed(503, f"no answer within {SILENCE_SECONDS:g} s") from None
+            raise StoreFailed(503, f"no answer within {timeout.read:g} s") from None
+        except httpx2.WriteTimeout:
+            raise StoreFailed(503, f"it read nothing for {timeout.write:g} s") from None
         except (httpx2.HTTPError, httpx2.InvalidURL, OSError) as error:
             raise StoreFailed(503, describe_failure(error)) from error
 

@@ -16,6 +16,7 @@ from corral_gateway.errors import ConnectionLost, GatewayError, Unreachable
 from corral_gateway.http.authenticator import PATH_KEY
 from corral_gateway.http.exchange import IDLE_HEADER, Header, HttpExchange
 from corral_gateway.http.tls import Trust
+from corral_gateway.http.upload import is_upload, streaming_body
 from corral_gateway.upstream.connection import Connection, Origin
 from corral_gateway.wire.body import number
 
@@ -49,7 +50,8 @@ class Forwarder:
     async def forward(self, exchange: HttpExchange) -> None:
         if any(name == b"via" and self._via in value for name, value in exchange.scope["headers"]):
             raise GatewayError(503, f"{self._name} hands it back: the gateways form a loop")
-        await self._call(exchange, await exchange.read_body(self._max_body_bytes))
+        body = None if is_upload(exchange) else await exchange.read_body(self._max_body_bytes)
+        await self._call(exchange, body)
 
     def _request(self, exchange: HttpExchange) -> tuple[str, list[Header]]:
         """The target and the headers, with the client's credential wherever it had put it."""
@@ -62,14 +64,21 @@ class Forwarder:
             headers.append((b"host", b"localhost"))  # the other gateway would judge the name in our URL
         return target, [*headers, (b"via", self._via)]
 
-    async def _call(self, exchange: HttpExchange, body: bytes) -> None:
-        """Sends the request once, on a new connection: a kept one may close as we send."""
+    async def _call(self, exchange: HttpExchange, body: bytes | None) -> None:
+        """Sends the request once, on a new connection: a kept one may close as we send.
+
+        With no `body`, the client's is passed on as it arrives.
+        """
         connection = await self._connect()
         exchange.release_body()  # the other gateway's bound takes over
         # The gateway that answers records the request, so this one does only if that one is lost.
         on_end, exchange.on_end = exchange.on_end, None
         try:
-            await connection.request(self._head(exchange, len(body)), body)
+            if body is None:
+                with streaming_body(exchange, connection.write_chunk):
+                    await connection.request(self._head(exchange, None), b"")
+            else:
+                await connection.request(self._head(exchange, len(body)), body)
             await _pass_reply(connection, exchange)
         except OSError:
             exchange.on_end = on_end
@@ -93,15 +102,17 @@ class Forwarder:
         connection.headers = []
         return connection
 
-    def _head(self, exchange: HttpExchange, length: int) -> bytes:
+    def _head(self, exchange: HttpExchange, length: int | None) -> bytes:
         method = exchange.scope["method"]
         target, headers = self._request(exchange)
         if all(name != b"host" for name, _ in headers):
             headers.append((b"host", self._origin.host_header.encode()))
-        if length or method not in ("GET", "HEAD"):
+        # A gateway may answer before it has read a file. If it then closed, the reset could hide its answer.
+        headers.append((b"transfer-encoding", b"chunked") if length is None else (b"connection", b"close"))
+        if length is not None and (length or method not in ("GET", "HEAD")):
             headers.append((b"content-length", b"%d" % length))
         lines = [f"{method} {target} HTTP/1.1".encode(), *(b"%s: %s" % header for header in headers)]
-        return b"\r\n".join([*lines, b"connection: close", b"", b""])
+        return b"\r\n".join([*lines, b"", b""])
 
 
 async def _pass_reply(connection: Connection, exchange: HttpExchange) -> None:

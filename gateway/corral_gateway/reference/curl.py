@@ -3,7 +3,7 @@
 import json
 import shlex
 
-from corral_gateway.reference.entry import FORM, Entry
+from corral_gateway.reference.entry import FILE, FORM, Entry
 
 ADDRESS = "http://127.0.0.1:2330"
 
@@ -15,7 +15,9 @@ def command(entry: Entry, *, needs_key: bool) -> str:
     lines = [f"curl {method}{ADDRESS}{path}"]
     if needs_key:
         lines.append('-H "Authorization: Bearer $KEY"')
-    if entry.example and entry.body_type == FORM:
+    if entry.body_type == FILE:
+        lines.append("-T model.gguf")
+    elif entry.example and entry.body_type == FORM:
         lines += [f"-F {shlex.quote(f'{name}={value}')}" for name, value in entry.example.items()]
     elif entry.example:
         lines.append(f"-d {shlex.quote(json.dumps(entry.example))}")

@@ -11,7 +11,7 @@ import yaml
 
 from corral_gateway.http.authenticator import OPEN_PATHS
 from corral_gateway.reference import anthropic, chats, curl, ollama, openai, optional, pool
-from corral_gateway.reference.entry import EVENTS, EXAMPLE_EMBEDDER, EXAMPLE_MODEL, JSON, LINES, Entry
+from corral_gateway.reference.entry import EVENTS, EXAMPLE_EMBEDDER, EXAMPLE_MODEL, FILE, JSON, LINES, Entry
 from corral_gateway.reference.json_schema import NAME, Schema
 from corral_gateway.wire.operations import dialect_of
 
@@ -108,7 +108,9 @@ def _operation(tag: str, entry: Entry) -> dict[str, Any]:
             for p in entry.parameters
         ]
     if entry.body:
-        content = {entry.body_type: {"schema": entry.body, "example": entry.example}}
+        content = {
+            entry.body_type: {"schema": entry.body} | ({"example": entry.example} if entry.example else {})
+        }
         operation["requestBody"] = {"required": True, "content": content}
     example = {"lang": "Shell", "label": "cURL", "source": curl.command(entry, needs_key=needs_key)}
     return operation | {"responses": _responses(entry), "x-codeSamples": [example]}
@@ -127,8 +129,13 @@ def _responses(entry: Entry) -> dict[str, Any]:
     responses = {}
     if entry.status:
         responses[str(entry.status)] = response(HTTPStatus(entry.status).phrase, dict(entry.replies))
+    responses |= {str(status): response(meaning, {}) for status, meaning in entry.other_successes.items()}
     schema = _ERROR_SCHEMAS[dialect_of(entry.path).error_body]
-    errors = {**_AUTH_ERRORS, **(_BODY_ERRORS if entry.body else {}), **entry.errors}
+    errors = {
+        **_AUTH_ERRORS,
+        **(_BODY_ERRORS if entry.body and entry.body_type != FILE else {}),
+        **entry.errors,
+    }
     if 403 in entry.errors:
         errors[403] = f"{entry.errors[403]} Or the `Origin` or the `Host` is not allowed."
     if "{" in entry.path:

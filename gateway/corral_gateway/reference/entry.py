@@ -8,6 +8,7 @@ from corral_gateway.reference.json_schema import Schema, boolean, text
 
 JSON = "application/json"
 FORM = "multipart/form-data"
+FILE = "application/octet-stream"
 LINES = "application/x-ndjson"
 EVENTS = "text/event-stream"
 
@@ -49,6 +50,7 @@ class Entry:
     body_type: str = JSON
     example: Mapping[str, Any] | None = None
     status: int | None = 200  # None for a route that only refuses
+    other_successes: Mapping[int, str] = field(default_factory=dict)  # with no body
     # The replies by media type. For a stream, the schema is that of one line or event.
     replies: Mapping[str, Schema] = field(default_factory=dict)
     errors: Mapping[int, str] = field(default_factory=dict)

@@ -2,6 +2,7 @@
 
 from corral_gateway.reference.entry import (
     EXAMPLE_MODEL,
+    FILE,
     JSON,
     LINES,
     MODEL,
@@ -105,16 +106,25 @@ _CHANGE_ERRORS = {
     504: "The servers took too long.",
 }
 _CLASH = {409: "A server would keep another model under the new name."}
-_NO_FILES = {501: "The gateway takes no model files."}
 _NAME = text(minLength=1)
-_DIGEST = (Parameter("digest", text(pattern="^sha256:[0-9a-f]{64}$"), "sha256:" + "0" * 64),)
+_SHA256 = text(pattern="^sha256[:-][0-9a-fA-F]{64}$")
+_DIGEST = (Parameter("digest", _SHA256, "sha256:$(sha256sum model.gguf | cut -c -64)"),)
+_FILES = {"type": "object", "additionalProperties": _SHA256}
+_BLOB_ERRORS = {
+    400: "The digest is malformed, or the pool has no Ollama server.",
+    403: "The key is not an admin key.",
+    500: "Every server failed with this status, as Ollama does when its disk is full.",
+    502: "Some servers failed.",
+    503: "The servers are down, or have stalled.",
+}
 
 MANAGEMENT = (
     Entry(
         "POST",
         "/api/pull",
         "Pull a model",
-        "Onto every Ollama server that could serve it. With no admin key, it succeeds at once "
+        "Onto every Ollama server that could serve it. For a route, each backend's model goes to the servers "
+        "that the backend selects and that lack it. With no admin key, it succeeds at once "
         "if the caller may use the name and the pool serves it.",
         body=record(
             {"model": text("Its name in a registry.", minLength=1)},
@@ -128,10 +138,14 @@ MANAGEMENT = (
     Entry(
         "POST",
         "/api/create",
-        "Create a model from another",
-        "On every server that has the base. If none has, they pull it.",
+        "Create a model",
+        "With `from`, on every server that has that base. If none has, they pull it. With `files`, on every "
+        "server that takes uploads and could serve the model.",
         body=record(
-            {"model": text("The new name.", minLength=1), "from": text("The base.", minLength=1)},
+            {"model": text("The new name.", minLength=1)},
+            **{"from": text("The base. This or `files` is needed.")},
+            files=_FILES | {"description": "The digests of uploaded weights, by file name."},
+            adapters=_FILES | {"description": "The same for a LoRA adapter."},
             system=text(),
             template=text(),
             parameters=OPTIONS,
@@ -140,7 +154,7 @@ MANAGEMENT = (
         ),
         example={"model": "brief", "from": EXAMPLE_MODEL, "system": "Be brief.", "stream": False},
         replies=_PROGRESSES,
-        errors=_CHANGE_ERRORS | _CLASH | _NO_FILES,
+        errors=_CHANGE_ERRORS | _CLASH,
     ),
     Entry(
         "POST",
@@ -155,10 +169,14 @@ MANAGEMENT = (
         "DELETE",
         "/api/delete",
         "Delete a model",
-        "From every server that has it.",
+        "From every server that has it, unless a route uses it.",
         body=record({"model": _NAME}),
         example={"model": "spare"},
-        errors=_CHANGE_ERRORS | {403: "The key is not an admin key, or `--allow-delete` is not set."},
+        errors=_CHANGE_ERRORS
+        | {
+            403: "The key is not an admin key, or `--allow-delete` is not set.",
+            409: "A route uses the model. The message names it.",
+        },
     ),
     Entry(
         "POST",
@@ -171,11 +189,26 @@ MANAGEMENT = (
     Entry(
         "POST",
         "/api/blobs/{digest}",
-        "Upload a file (refused)",
-        "Upload to a server directly.",
+        "Upload a file",
+        "For `/api/create`. It may be of any size, and is streamed to the servers that are up and lack it.",
         parameters=_DIGEST,
-        status=None,
-        errors=_NOT_ADMIN | _NO_FILES,
-        also_head=True,
+        body=text("The file.", format="binary"),
+        body_type=FILE,
+        status=201,
+        other_successes={200: "Every server that is up has the file already."},
+        errors=_BLOB_ERRORS
+        | {
+            400: "The digest is malformed or not the file's, the file stopped arriving, or the pool has no "
+            "Ollama server.",
+            415: "The file has a `Content-Encoding`.",
+        },
+    ),
+    Entry(
+        "HEAD",
+        "/api/blobs/{digest}",
+        "Check for a file",
+        "Succeeds if an upload would have nowhere to go, as every server that is up has the file.",
+        parameters=_DIGEST,
+        errors=_BLOB_ERRORS | {404: "Some server lacks the file."},
     ),
 )

@@ -33,6 +33,7 @@ class Connection(asyncio.Protocol):
         self._loop = asyncio.get_running_loop()
         self._parser = httptools.HttpResponseParser(self)
         self._waiter: asyncio.Future[None] | None = None
+        self._writable: asyncio.Event | None = None  # while the send buffer is full
         self._take: Callable[[bytes], bool] | None = None
         self._parts: list[bytes] = []
         self._unread = 0
@@ -53,6 +54,13 @@ class Connection(asyncio.Protocol):
             self._transport.writelines((head, body))
         while not self.status:
             await self._next_data()
+
+    async def write_chunk(self, data: bytes) -> None:
+        """Sends a piece of a chunked body, and waits until there is room for more. An empty one ends it."""
+        if not self._transport.is_closing():
+            self._transport.writelines((b"%x\r\n" % len(data), data, b"\r\n"))
+        if self._writable is not None:
+            await self._writable.wait()
 
     async def read(self) -> bytes:
         """What has arrived, or empty at the end."""
@@ -130,6 +138,14 @@ class Connection(asyncio.Protocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
 
+    def pause_writing(self) -> None:
+        self._writable = asyncio.Event()
+
+    def resume_writing(self) -> None:
+        writable, self._writable = self._writable, None
+        if writable is not None:
+            writable.set()
+
     def data_received(self, data: bytes) -> None:
         self._unread += len(data)
         try:
@@ -158,6 +174,7 @@ class Connection(asyncio.Protocol):
             self.complete = True
         self.closed = True
         del self._parser  # which refers back to us
+        self.resume_writing()
         self._wake()
 
     # Called by the parser

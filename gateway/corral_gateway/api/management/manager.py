@@ -2,26 +2,28 @@
 
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
+from functools import partial
 
-from corral_gateway.api.management import scope
-from corral_gateway.api.management.change import ChangeResponse, OnProgress, refresh
+from corral_gateway.api.management import blobs, scope
+from corral_gateway.api.management.change import Change, ChangeResponse, OnProgress, refresh
 from corral_gateway.errors import GatewayError, UnknownModel
 from corral_gateway.http.exchange import HttpExchange
 from corral_gateway.inventory.catalog import UNLISTED
 from corral_gateway.inventory.derived import is_derived
 from corral_gateway.inventory.inventory import Inventory
 from corral_gateway.inventory.servers import LiveServer
-from corral_gateway.wire.body import Fields, get, get_object, named_model
+from corral_gateway.wire.body import Fields, get, named_model
 from corral_pool.names import InvalidModelName, listed_name, model_key, normal_name
 from corral_pool.snapshot import Route
-from corral_pool.store import Progress, Store
+from corral_pool.store import Progress, Store, StoreFailed
 
 _INVALID = "invalid model name"
-_NOT_RECIPE = frozenset({"model", "name", "from", "files", "adapters", "stream"})
+_FILES = ("files", "adapters")
+_NOT_RECIPE = frozenset({"model", "name", "from", "stream", *_FILES})
 
 
 class ModelManager:
-    """Checks each pull, create, copy or delete, and chooses the servers to make it on."""
+    """Checks each pull, upload, create, copy or delete, and chooses the servers to make it on."""
 
     def __init__(self, inventory: Inventory) -> None:
         self._inventory = inventory
@@ -32,38 +34,52 @@ class ModelManager:
         folded = {key.casefold(): value for key, value in fields.items()}
         insecure = bool(get(folded, "insecure", bool))
         if exchange.caller.admin:
-            model, servers = await self._download_for(exchange, model)
+            downloads = await self._downloads_for(exchange, model)
         elif await self._is_served(exchange, model):
-            servers = []  # apps pull before use, with whatever key they have
+            downloads = {}  # apps pull before use, with whatever key they have
         else:
             raise admin_needed()
 
-        async def action(store: Store, server: LiveServer, report: OnProgress) -> None:
-            await _forward_progress(store.pull(_name_on(model, server), insecure=insecure), report)
+        async def action(wanted: str, store: Store, server: LiveServer, report: OnProgress) -> None:
+            await _forward_progress(store.pull(_name_on(wanted, server), insecure=insecure), report)
 
-        return ChangeResponse(exchange, self._inventory, servers, action, stream)
+        changes = [
+            Change(servers, partial(action, wanted), "" if wanted == model else f"pulling '{wanted}'")
+            for wanted, servers in downloads.items()
+        ]
+        return ChangeResponse(exchange, self._inventory, changes, stream)
 
     async def create(self, exchange: HttpExchange, fields: Fields) -> ChangeResponse:
         model, stream = named_model(fields), get(fields, "stream", bool) is not False
-        if get_object(fields, "files") or get_object(fields, "adapters"):
-            raise no_uploads()
+        uploads = {field: files for field in _FILES if (files := get(fields, field, dict[str, str]))}
+        digests = {digest: file for files in uploads.values() for file, digest in files.items()}
+        for digest in digests:
+            blobs.check_digest(digest)
         name = self._writable(exchange, model, _INVALID)
-        if not (base := get(fields, "from", str)):
+        if base := get(fields, "from", str):
+            chosen = await self._targets_from_model(exchange, model, name, base)
+        elif "files" in uploads:
+            chosen = await self._targets_from_files(model, name)
+        else:
             raise GatewayError(400, "neither 'from' or 'files' was specified")
-        base_name = _visible(exchange, base, _INVALID, UnknownModel(base))
-        servers = await self._servers()
-        chosen = self._holders(base, base_name, servers)
-        if not any(base_name in server.models for server in chosen):
-            chosen = self._pull_targets(base, servers)  # Ollama pulls a base that it lacks
-        _check_no_stale_holders(model, name, base, servers, chosen)
-        recipe = {key: value for key, value in fields.items() if key not in _NOT_RECIPE}
+        recipe = {key: value for key, value in fields.items() if key not in _NOT_RECIPE} | uploads
 
         async def action(store: Store, server: LiveServer, report: OnProgress) -> None:
-            await _forward_progress(
-                store.create(_name_on(model, server), _name_on(base, server), recipe), report
-            )
+            for digest, file in digests.items():
+                if not await store.has_blob(digest):  # Ollama's own error would not say so
+                    raise StoreFailed(400, f"it lacks the file '{file}': upload it again")
+            source = {"from": _name_on(base, server)} if base else {}
+            await _forward_progress(store.create(_name_on(model, server), recipe | source), report)
 
-        return ChangeResponse(exchange, self._inventory, chosen, action, stream)
+        return ChangeResponse(exchange, self._inventory, [Change(chosen, action)], stream)
+
+    async def servers_without_blob(self, exchange: HttpExchange, digest: str) -> list[LiveServer]:
+        """Where an upload must go. A server that is down is left for the create to report."""
+        blobs.check_digest(digest)
+        if not (targets := scope.upload_targets(await self._servers())):
+            raise GatewayError(400, "the pool has no Ollama server that could take the file")
+        reachable = [server for server in targets if server.health != "down"]
+        return await blobs.servers_without(exchange, reachable or targets, digest)
 
     async def copy(self, exchange: HttpExchange, fields: Fields) -> ChangeResponse:
         source, destination = get(fields, "source", str) or "", get(fields, "destination", str) or ""
@@ -73,42 +89,65 @@ class ModelManager:
         servers = await self._servers()
         if not (chosen := self._holders(source, source_name, servers)):
             raise missing
-        _check_no_stale_holders(destination, name, source, servers, chosen)
+        _check_no_stale_holders(destination, name, f"pull '{source}' there", servers, chosen)
 
         async def action(store: Store, server: LiveServer, _: OnProgress) -> None:
             await store.copy(_name_on(source, server), _name_on(destination, server))
 
-        return ChangeResponse(exchange, self._inventory, chosen, action)
+        return ChangeResponse(exchange, self._inventory, [Change(chosen, action)])
 
     async def delete(self, exchange: HttpExchange, fields: Fields) -> ChangeResponse:
         model = named_model(fields)
         name = _visible(exchange, model, f'name "{model}" is invalid', UnknownModel(model))
         if not (chosen := self._holders(model, name, await self._servers())):
             raise UnknownModel(model)
+        if routes := scope.routes_using(name, chosen, self._routes):
+            users = f"ModelRoute{'s' * (len(routes) > 1)} " + ", ".join(f"'{route}'" for route in routes)
+            raise GatewayError(409, f"'{model}' is used by the {users}: take it out of the backends first")
 
         async def action(store: Store, server: LiveServer, _: OnProgress) -> None:
             await store.delete(_name_on(model, server))
 
-        return ChangeResponse(exchange, self._inventory, chosen, action)
+        return ChangeResponse(exchange, self._inventory, [Change(chosen, action)])
 
     @property
     def _routes(self) -> Sequence[Route]:
         return self._inventory.snapshot.routes if self._inventory.snapshot else ()
 
-    async def _download_for(self, exchange: HttpExchange, model: str) -> tuple[str, list[LiveServer]]:
+    async def _downloads_for(self, exchange: HttpExchange, model: str) -> dict[str, list[LiveServer]]:
         """What an admin's pull fetches, and where. No wildcard counts, or `gpt-*` would bar `gpt-oss`."""
         name = _visible(exchange, model, _INVALID, UnknownModel(model))
         servers = await self._servers()
-        if route := scope.route_named(name, self._routes):
-            # Apps pull before use. A route needs that only while it has nothing to run.
-            wanted = [backend for backend in route.backends if backend.weight]
-            if self._inventory.catalog[name].choices or not wanted:
-                return model, []
-            backend = min(wanted, key=lambda backend: backend.priority)
-            model, servers = backend.model, [s for s in servers if backend.selects(s.endpoint)]
-        elif name in self._inventory.catalog and _only_on_openai(name, servers):
-            return model, []  # it is there, and no registry need know its name
-        return model, self._pull_targets(model, servers)
+        # A route's models are not updated: one that was created here may be another in a registry.
+        route = scope.route_with_name(name, self._routes)
+        gaps = scope.route_gaps(route, servers) if route else {}
+        if route and scope.route_named(name, self._routes):
+            wanted = [backend.model for backend in route.backends if backend.weight]
+            if wanted and not gaps and not self._inventory.catalog[name].choices:
+                raise _no_server_for(wanted[0])
+            return gaps
+        if name in self._inventory.catalog and scope.only_on_openai(name, servers):
+            return gaps  # it is there, and no registry need know its name
+        others = {other: lacking for other, lacking in gaps.items() if model_key(other) != name}
+        return {model: self._pull_targets(model, servers)} | others
+
+    async def _targets_from_model(
+        self, exchange: HttpExchange, model: str, name: str, base: str
+    ) -> list[LiveServer]:
+        base_name = _visible(exchange, base, _INVALID, UnknownModel(base))
+        servers = await self._servers()
+        chosen = self._holders(base, base_name, servers)
+        if not any(base_name in server.models for server in chosen):
+            chosen = self._pull_targets(base, servers)  # Ollama pulls a base that it lacks
+        _check_no_stale_holders(model, name, f"pull '{base}' there", servers, chosen)
+        return chosen
+
+    async def _targets_from_files(self, model: str, name: str) -> list[LiveServer]:
+        servers = await self._servers()
+        if not (chosen := scope.pull_targets(name, scope.upload_targets(servers), self._routes)):
+            raise GatewayError(400, f"no Ollama server of the pool takes files and could serve '{model}'")
+        _check_no_stale_holders(model, name, "choose another name", servers, chosen)
+        return chosen
 
     async def _is_served(self, exchange: HttpExchange, model: str) -> bool:
         """Whether the caller may use the name and a server has its model, as far as the probes have told."""
@@ -128,11 +167,11 @@ class ModelManager:
     def _pull_targets(self, model: str, servers: Sequence[LiveServer]) -> list[LiveServer]:
         if chosen := scope.pull_targets(model_key(model), servers, self._routes):
             return chosen
-        raise GatewayError(400, f"the pool has no Ollama server that could pull and serve '{model}'")
+        raise _no_server_for(model)
 
     def _holders(self, model: str, name: str, servers: Sequence[LiveServer]) -> list[LiveServer]:
         self._check_not_route(model, name)
-        if _only_on_openai(name, servers):
+        if scope.only_on_openai(name, servers):
             raise GatewayError(
                 400, f"'{model}' is on OpenAI-style servers only, whose models cannot be changed"
             )
@@ -158,10 +197,8 @@ def admin_needed() -> GatewayError:
     return GatewayError(403, "changing the pool's models needs an admin key")
 
 
-def no_uploads() -> GatewayError:
-    return GatewayError(
-        501, "the gateway takes no model files: create from a model, or upload to a server directly"
-    )
+def _no_server_for(model: str) -> GatewayError:
+    return GatewayError(400, f"the pool has no Ollama server that could pull and serve '{model}'")
 
 
 def _normal(model: str, invalid: str) -> str:
@@ -185,19 +222,15 @@ def _name_on(model: str, server: LiveServer) -> str:
     return stored.name if stored else listed_name(model)
 
 
-def _only_on_openai(name: str, servers: Sequence[LiveServer]) -> bool:
-    return {server.endpoint.protocol for server in servers if name in server.models} == {"OpenAI"}
-
-
 def _check_no_stale_holders(
-    model: str, name: str, source: str, servers: Sequence[LiveServer], chosen: Sequence[LiveServer]
+    model: str, name: str, remedy: str, servers: Sequence[LiveServer], chosen: Sequence[LiveServer]
 ) -> None:
     if stale := scope.stale_holders(name, servers, chosen):
         titles = ", ".join(server.title for server in stale)
         raise GatewayError(
             409,
             f"'{model}' would be two different models, as the old one would stay on {titles}: "
-            f"pull '{source}' there, or delete '{model}' first",
+            f"{remedy}, or delete '{model}' first",
         )
 
 

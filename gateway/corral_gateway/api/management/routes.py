@@ -4,7 +4,8 @@ from fastapi import APIRouter, Depends, Response
 
 from corral_gateway import limits
 from corral_gateway.api.dependencies import Exchange
-from corral_gateway.api.management.manager import ModelManager, admin_needed, no_uploads
+from corral_gateway.api.management.blobs import Upload
+from corral_gateway.api.management.manager import ModelManager, admin_needed
 from corral_gateway.config.settings import Settings
 from corral_gateway.errors import GatewayError
 from corral_gateway.inventory.inventory import Inventory
@@ -39,9 +40,18 @@ def management_routes(inventory: Inventory, settings: Settings) -> APIRouter:
             raise GatewayError(403, "this would delete the model on every server; see --allow-delete")
         return await manager.delete(exchange, read_fields(await exchange.read_body(limits.MIB)))
 
-    @router.api_route("/api/blobs/{digest}", methods=["HEAD", "POST"], dependencies=admins)
-    async def blob() -> Response:
-        raise no_uploads()
+    @router.head("/api/blobs/{digest}", dependencies=admins)
+    async def has_blob(exchange: Exchange, digest: str) -> Response:
+        if await manager.servers_without_blob(exchange, digest):
+            raise GatewayError(404, f'blob "{digest}" not found')
+        return Response()
+
+    @router.post("/api/blobs/{digest}", dependencies=admins)
+    async def upload(exchange: Exchange, digest: str) -> Response:
+        if not (servers := await manager.servers_without_blob(exchange, digest)):
+            return Response()
+        await Upload(exchange, servers, digest).run()
+        return Response(status_code=201)
 
     @router.post("/api/push", dependencies=admins)
     async def push() -> Response:

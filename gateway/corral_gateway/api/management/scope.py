@@ -9,10 +9,50 @@ from corral_pool.snapshot import Route
 
 def route_named(name: str, routes: Iterable[Route]) -> Route | None:
     """The route with this name, if any. A name that a route also runs is a stored model's, so gives None."""
-    for route in routes:
-        if name in map(model_key, route.names):
-            return None if any(model_key(backend.model) == name for backend in route.backends) else route
-    return None
+    route = route_with_name(name, routes)
+    return None if route and any(model_key(backend.model) == name for backend in route.backends) else route
+
+
+def route_with_name(name: str, routes: Iterable[Route]) -> Route | None:
+    """The route with this name, even if it runs a stored model of the same name."""
+    return next((route for route in routes if name in map(model_key, route.names)), None)
+
+
+def routes_using(name: str, servers: Sequence[LiveServer], routes: Iterable[Route]) -> list[str]:
+    """The names of the routes that have a backend for the model on one of these servers."""
+    return sorted(
+        route.name
+        for route in routes
+        if any(
+            model_key(backend.model) == name and backend.selects(server.endpoint)
+            for backend in route.backends
+            for server in servers
+        )
+    )
+
+
+def route_gaps(route: Route, servers: Sequence[LiveServer]) -> dict[str, list[LiveServer]]:
+    """For each model of the route, by priority: the servers that would run it, but lack it."""
+    gaps: dict[str, dict[LiveServer, None]] = {}
+    spellings: dict[str, str] = {}
+    for backend in sorted(route.backends, key=lambda backend: backend.priority):
+        name = model_key(backend.model)
+        selected = [server for server in servers if backend.selects(server.endpoint)]
+        if backend.weight and not only_on_openai(name, selected):
+            for server in _prefer_own(name, _ollamas(selected)):
+                if name not in server.models and not server.unlisted:
+                    gaps.setdefault(spellings.setdefault(name, backend.model), {})[server] = None
+    return {model: [*lacking] for model, lacking in gaps.items()}
+
+
+def upload_targets(servers: Sequence[LiveServer]) -> list[LiveServer]:
+    """The servers that get files. A file names no model, so these are all but another party's."""
+    ollamas = _ollamas(servers)
+    return [server for server in ollamas if not _may_be_hosted(server)] or ollamas
+
+
+def only_on_openai(name: str, servers: Sequence[LiveServer]) -> bool:
+    return {server.endpoint.protocol for server in servers if name in server.models} == {"OpenAI"}
 
 
 def pull_targets(name: str, servers: Sequence[LiveServer], routes: Iterable[Route]) -> list[LiveServer]:
@@ -52,6 +92,11 @@ def _prefer_own(name: str, servers: list[LiveServer]) -> list[LiveServer]:
     if all(server.endpoint.forward_client for server in servers):
         return servers
     return [server for server in servers if not server.endpoint.forward_client or name in server.models]
+
+
+def _may_be_hosted(server: LiveServer) -> bool:
+    endpoint = server.endpoint
+    return endpoint.forward_client or (endpoint.routes_only and endpoint.token is not None)
 
 
 def _never_listed(server: LiveServer) -> bool:
