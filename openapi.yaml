@@ -3924,8 +3924,9 @@ paths:
       tags:
       - Management
       summary: Pull a model
-      description: Onto every Ollama server that could serve it. With no admin key, it succeeds at once if the caller
-        may use the name and the pool serves it.
+      description: Onto every Ollama server that could serve it. For a route, each backend's model goes to the servers
+        that the backend selects and that lack it. With no admin key, it succeeds at once if the caller may use
+        the name and the pool serves it.
       requestBody:
         required: true
         content:
@@ -4034,8 +4035,9 @@ paths:
       operationId: post_api_create
       tags:
       - Management
-      summary: Create a model from another
-      description: On every server that has the base. If none has, they pull it.
+      summary: Create a model
+      description: With `from`, on every server that has that base. If none has, they pull it. With `files`, on
+        every server that takes uploads and could serve the model.
       requestBody:
         required: true
         content:
@@ -4049,8 +4051,19 @@ paths:
                   description: The new name.
                 from:
                   type: string
-                  minLength: 1
-                  description: The base.
+                  description: The base. This or `files` is needed.
+                files:
+                  type: object
+                  additionalProperties:
+                    type: string
+                    pattern: ^sha256[:-][0-9a-fA-F]{64}$
+                  description: The digests of uploaded weights, by file name.
+                adapters:
+                  type: object
+                  additionalProperties:
+                    type: string
+                    pattern: ^sha256[:-][0-9a-fA-F]{64}$
+                  description: The same for a LoRA adapter.
                 system:
                   type: string
                 template:
@@ -4067,7 +4080,6 @@ paths:
                   description: Send the answer piece by piece.
               required:
               - model
-              - from
             example:
               model: brief
               from: llama3.2
@@ -4130,12 +4142,6 @@ paths:
                 $ref: '#/components/schemas/OllamaError'
         '500':
           description: Every server failed with this status, as Ollama does when a registry lacks the model.
-          content:
-            application/json:
-              schema:
-                $ref: '#/components/schemas/OllamaError'
-        '501':
-          description: The gateway takes no model files.
           content:
             application/json:
               schema:
@@ -4274,7 +4280,7 @@ paths:
       tags:
       - Management
       summary: Delete a model
-      description: From every server that has it.
+      description: From every server that has it, unless a route uses it.
       requestBody:
         required: true
         content:
@@ -4313,6 +4319,12 @@ paths:
                 $ref: '#/components/schemas/OllamaError'
         '404':
           description: The pool has no such model, or the key may not use it.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '409':
+          description: A route uses the model. The message names it.
           content:
             application/json:
               schema:
@@ -4398,16 +4410,36 @@ paths:
       operationId: post_api_blobs_digest
       tags:
       - Management
-      summary: Upload a file (refused)
-      description: Upload to a server directly.
+      summary: Upload a file
+      description: For `/api/create`. It may be of any size, and is streamed to the servers that are up and lack
+        it. `HEAD` gives 404 while there is such a server, and otherwise 200.
       parameters:
       - name: digest
         schema:
           type: string
-          pattern: ^sha256:[0-9a-f]{64}$
+          pattern: ^sha256[:-][0-9a-fA-F]{64}$
         in: path
         required: true
+      requestBody:
+        required: true
+        content:
+          application/octet-stream:
+            schema:
+              type: string
+              format: binary
+              description: The file.
       responses:
+        '201':
+          description: Created
+        '200':
+          description: Every server that is up has the file already.
+        '400':
+          description: The digest is malformed or not the file's, the file stopped arriving, or the pool has no
+            Ollama server.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
         '401':
           description: The key is wrong, or one is needed.
           content:
@@ -4415,8 +4447,7 @@ paths:
               schema:
                 $ref: '#/components/schemas/OllamaError'
         '403':
-          description: The key is not an admin key, or may not use this name. Or the `Origin` or the `Host` is not
-            allowed.
+          description: The key is not an admin key. Or the `Origin` or the `Host` is not allowed.
           content:
             application/json:
               schema:
@@ -4430,8 +4461,26 @@ paths:
             text/plain:
               schema:
                 type: string
-        '501':
-          description: The gateway takes no model files.
+        '415':
+          description: The file has a `Content-Encoding`.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '500':
+          description: Every server failed with this status, as Ollama does when its disk is full.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '502':
+          description: Some servers failed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '503':
+          description: The servers are down, or have stalled.
           content:
             application/json:
               schema:
@@ -4440,36 +4489,44 @@ paths:
       - lang: Shell
         label: cURL
         source: |-
-          curl -X POST http://127.0.0.1:2330/api/blobs/sha256:0000000000000000000000000000000000000000000000000000000000000000 \
-            -H "Authorization: Bearer $KEY"
+          curl -X POST http://127.0.0.1:2330/api/blobs/sha256:$(sha256sum model.gguf | cut -c -64) \
+            -H "Authorization: Bearer $KEY" \
+            -T model.gguf
     head:
       operationId: head_api_blobs_digest
       tags:
       - Management
-      summary: Upload a file (refused)
-      description: Upload to a server directly.
+      summary: Check for a file
+      description: Succeeds if an upload would have nowhere to go, as every server that is up has the file.
       parameters:
       - name: digest
         schema:
           type: string
-          pattern: ^sha256:[0-9a-f]{64}$
+          pattern: ^sha256[:-][0-9a-fA-F]{64}$
         in: path
         required: true
       responses:
+        '200':
+          description: OK
+        '400':
+          description: The digest is malformed, or the pool has no Ollama server.
         '401':
           description: The key is wrong, or one is needed.
         '403':
-          description: The key is not an admin key, or may not use this name. Or the `Origin` or the `Host` is not
-            allowed.
+          description: The key is not an admin key. Or the `Origin` or the `Host` is not allowed.
         '404':
-          description: The path is not this route's.
-        '501':
-          description: The gateway takes no model files.
+          description: Some server lacks the file.
+        '500':
+          description: Every server failed with this status, as Ollama does when its disk is full.
+        '502':
+          description: Some servers failed.
+        '503':
+          description: The servers are down, or have stalled.
       x-codeSamples:
       - lang: Shell
         label: cURL
         source: |-
-          curl -I http://127.0.0.1:2330/api/blobs/sha256:0000000000000000000000000000000000000000000000000000000000000000 \
+          curl -I http://127.0.0.1:2330/api/blobs/sha256:$(sha256sum model.gguf | cut -c -64) \
             -H "Authorization: Bearer $KEY"
 components:
   securitySchemes:

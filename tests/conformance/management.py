@@ -1,5 +1,7 @@
 """The routes that change a store. Every name that could be fetched or sent is on the loopback registry."""
 
+import hashlib
+
 from tests.conformance.shapes import API_JSON
 from tests.conformance.table import Differs, Request, case, labelled, ollama_error
 
@@ -7,7 +9,13 @@ _REMOTE = "$REGISTRY/library"
 _BLOB = "/api/blobs/sha256:" + "0" * 64
 _WAYS = (("streamed", True), ("plain", False))
 _ROUTES = ("/api/pull", "/api/create", "/api/copy", "DELETE /api/delete")
-_NO_UPLOAD = Differs("no-upload", ollama_error(501), "no model files")
+_MISSING_FILE = Differs(
+    "missing-file", ollama_error(400)._replace(content_type="application/json"), "lacks the file"
+)
+
+
+def _upload(content):
+    return Request(f"/api/blobs/sha256:{hashlib.sha256(content).hexdigest()}", content)
 
 
 def _copy(name):
@@ -31,7 +39,12 @@ CASES = [
     case("malformed name", "/api/create", {"model": "made:", "from": "minilm"}, 400),
     case("from nothing", "/api/create", {"model": "made", "stream": False}, 400, differs=labelled(API_JSON)),
     case("unknown base", "/api/create", {"model": "made", "from": f"{_REMOTE}/absent", "stream": False}, 500),
-    case("from files", "/api/create", {"model": "made", "files": {"a.gguf": _BLOB[11:]}}, differs=_NO_UPLOAD),
+    case(
+        "from a missing file",
+        "/api/create",
+        {"model": "made", "files": {"a.gguf": _BLOB[11:]}},
+        differs=_MISSING_FILE,
+    ),
     case("", "/api/copy", _copy("copy").body),
     case("a new copy", "/api/show", {"model": "shown"}, after=(_copy("shown"),)),
     case("unknown source", "/api/copy", {"source": "absent", "destination": "copy"}, 404, "not found"),
@@ -52,9 +65,13 @@ CASES = [
     *(case("bad JSON", line, b"{", 400) for line in _ROUTES),
     *(case("no model", line, {}, 400) for line in _ROUTES),
     *(case("", f"GET {line.split()[-1]}", None, 405) for line in _ROUTES),
-    case("", "/api/push", _pull("absent"), differs=Differs("no-upload", ollama_error(501), "does not push")),
-    case("", f"HEAD {_BLOB}", None, 404, differs=Differs("no-upload", ollama_error(501)._replace(body=""))),
-    case("", _BLOB, b"weights", 400, differs=_NO_UPLOAD),
+    case("", "/api/push", _pull("absent"), differs=Differs("no-push", ollama_error(501), "does not push")),
+    case("", f"HEAD {_BLOB}", None, 404),
+    case("wrong digest", _BLOB, b"weights", 400, "digest mismatch"),
+    case("", "/api/blobs/sha256:1", b"weights", 400, "invalid digest format"),
+    case("new", _upload(b"new").line, b"new", 201),
+    case("stored", _upload(b"old").line, b"old", after=(_upload(b"old"),)),
+    case("stored", f"HEAD {_upload(b'old').line}", after=(_upload(b"old"),)),
 ]
 
 WITHOUT_FLAGS = [

@@ -1,5 +1,6 @@
 """The real `ollama` CLI and SDK, through a gateway, on two real servers with stores of their own."""
 
+import json
 import subprocess
 from contextlib import ExitStack
 from types import SimpleNamespace
@@ -8,7 +9,8 @@ import httpx
 import ollama as sdk
 import pytest
 
-from tests.gateway.pools import Pool, endpoint, key, key_of, route
+from tests.gateway.pools import Pool, bearer, endpoint, key, key_of, route
+from tests.lab.corral import Sidecar
 from tests.lab.models import store
 from tests.lab.ollama import Ollama
 from tests.lab.processes import wait_for
@@ -32,8 +34,8 @@ def lab(tmp_path_factory):
         ]
         pool = stack.enter_context(Pool(home / "pool", manifests, "--allow-delete"))
 
-        def cli(*args, caller="admin", ok=True):
-            env = {"HOME": str(home), "OLLAMA_HOST": f"{pool.url}/k/{key_of(caller)}/"}
+        def cli(*args, caller="admin", ok=True, through=pool):
+            env = {"HOME": str(home), "OLLAMA_HOST": f"{through.url}/k/{key_of(caller)}/"}
             done = subprocess.run(
                 [program("ollama"), *args], env=env, input="", capture_output=True, text=True, timeout=240
             )
@@ -108,19 +110,46 @@ def test_cp_goes_to_the_holders(lab):
     assert "spare:latest" not in listed(lab.a)
 
 
-def test_create_from_a_model_but_not_from_a_file(lab):
+def test_create_from_a_model(lab):
     modelfile = lab.home / "Modelfile"
     modelfile.write_text("FROM smol-q8\nSYSTEM Be brief.\n")
     lab.cli("create", "brief", "-f", modelfile)
     assert "brief:latest" in listed(lab.a) & listed(lab.b)
     assert lab.cli("show", "--system", "brief").stdout.strip() == "Be brief."
 
-    (lab.home / "weights.gguf").write_bytes(b"GGUF" + bytes(2**20))
+
+def test_create_from_a_gguf_file(lab):
+    manifest = json.loads((store() / "manifests/registry.ollama.ai/library/minilm/latest").read_text())
+    [digest] = (layer["digest"] for layer in manifest["layers"] if layer["mediaType"].endswith(".model"))
+    weights, modelfile = lab.home / "weights.gguf", lab.home / "Modelfile"
+    weights.write_bytes((store() / "blobs" / digest.replace(":", "-")).read_bytes())
     modelfile.write_text("FROM ./weights.gguf\n")
-    assert "takes no model files" in lab.cli("create", "upload", "-f", modelfile, ok=False).stderr
+
+    def uploads(status):
+        return lab.pool.metric("corral_requests_total", path="/api/blobs/{digest}", status=status)
+
+    assert "admin key" in lab.cli("create", "mine", "-f", modelfile, caller="user", ok=False).stderr
+    assert "success" in lab.cli("create", "mine", "-f", modelfile).stderr
+    assert "mine:latest" in listed(lab.a) & listed(lab.b)
+    assert (
+        lab.pool.http.get(f"{lab.pool.admin_url}/status", headers=bearer("admin")).json()["mixed_digests"]
+        == []
+    )
+    assert len(lab.sdk.embed("mine", "Hello").embeddings[0]) == 384
+
+    sdk.Client(lab.b.url, trust_env=False).delete("mine")  # which takes the file with it
+    with Sidecar(lab.home, lab.pool.url) as sidecar:
+        for name in ("mine", "twin"):
+            lab.cli("create", name, "-f", modelfile, through=sidecar)
+    assert (uploads("201"), uploads("200")) == (2, 1)
+    assert lab.sdk.create("third", files={"m.gguf": lab.sdk.create_blob(weights)}).status == "success"
+    for name in ("mine", "twin", "third"):
+        assert f"{name}:latest" in listed(lab.a) & listed(lab.b)
+        lab.sdk.delete(name)
 
 
 def test_a_route_can_be_pulled_but_not_removed(lab):
     assert "success" in lab.cli("pull", "chat").stderr
     assert "ModelRoute 'chat'" in lab.cli("rm", "chat", ok=False).stderr
+    assert "used by the ModelRoute 'chat'" in lab.cli("rm", "smol-q8", ok=False).stderr
     assert "smol-q8:latest" in listed(lab.a) & listed(lab.b)

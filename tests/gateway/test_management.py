@@ -25,9 +25,10 @@ class Disk:
         self.server = fake(models=[listed_name(model) for model in models], intercept=self._answer)
         self.url, self.models, self.ending = self.server.url, self.server.models, ending
         self.calls, self.credentials, self.open = [], [], 0
+        self.blobs = self.server.blobs
 
     async def _answer(self, request):
-        if request.path in PROBES:
+        if request.path in PROBES or request.path.startswith("/api/blobs/"):
             return web.json_response({"data": [{"id": "gpt"}]}) if request.path == "/v1/models" else None
         body = json.loads(await request.read() or "{}")
         self.calls.append((request.path, body))
@@ -218,9 +219,10 @@ def test_only_a_remote_gets_the_clients_credential(fake, serve):
 
 def test_names_that_are_not_the_clients_to_change(fake, serve):
     a, b = Disk(fake, "m", "tuned", DERIVED), Disk(fake, "old")
+    on_a = {"model": "m", "endpointSelector": {"matchLabels": {"name": "a"}}}
     a.server.loaded = [DERIVED]  # or the gateway would delete it
-    routes = route("chat", "m", aliases=["talk"]), route("tuned", "tuned")
-    pool = serve(*endpoints(a=a, b=b), *routes, args=["--allow-delete"])
+    routes = route("chat", on_a, aliases=["talk"]), route("tuned", "tuned")
+    pool = serve(endpoint("a", a, {"name": "a"}), endpoint("b", b), *routes, args=["--allow-delete"])
     for name in ("chat", "library/TALK:latest"):
         assert lines(pull(pool, name)) == [{"status": "success"}]
         for response in (delete(pool, name), copy(pool, name, "x"), copy(pool, "m", name)):
@@ -308,20 +310,22 @@ def test_refusals_come_before_the_body_and_reach_no_server(fake, serve):
             connection.sendall(head.encode())
             return int(connection.recv(4096).split()[1])
 
-    unsupported = ["POST /api/push", "POST /api/blobs/sha256:1", "HEAD /api/blobs/sha256:1"]
+    blobs = ["POST /api/blobs/sha256:1", "HEAD /api/blobs/sha256:1"]
     for request in [
         "POST /api/create",
         "POST /api/copy",
         "DELETE /api/delete",
-        *unsupported,
+        "POST /api/push",
+        *blobs,
     ]:
         assert status_with_no_body_sent(request, "user") == status_with_no_body_sent(request, None) == 403
     assert status_with_no_body_sent("DELETE /api/delete", "admin") == 403
     assert "--allow-delete" in delete(pool, "m", bearer("admin")).text
-    for request in unsupported:
-        assert status_with_no_body_sent(request, "admin") == 501
+    assert status_with_no_body_sent("POST /api/push", "admin") == 501
+    for request in blobs:
+        assert status_with_no_body_sent(request, "admin") == 400
     for field in ("files", "Adapters"):
-        assert create(pool, "x", "m", bearer("admin"), **{field: {"a.gguf": "sha256:1"}}).status_code == 501
+        assert create(pool, "x", "m", bearer("admin"), **{field: {"a.gguf": "sha256:1"}}).status_code == 400
     for request in (
         "POST /api/me",
         "POST /api/signout",

@@ -85,8 +85,8 @@ CLIENT_PORT = {
     "POST /api/copy": (admin_only(400), {"json": {}}),
     "DELETE /api/delete": (admin_only(400), {"json": {}}),
     "POST /api/push": (admin_only(501), {}),
-    "HEAD /api/blobs/{digest}": (admin_only(501), {}),
-    "POST /api/blobs/{digest}": (admin_only(501), {}),
+    "HEAD /api/blobs/{digest}": (admin_only(404), {}),
+    "POST /api/blobs/{digest}": (admin_only(400), {}),  # the digest is not the empty body's
 }
 ADMIN_PORT = {
     "GET /": ((401, 401, 401, 200), {}),  # a 401 makes the browser ask for another key

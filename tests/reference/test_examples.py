@@ -6,6 +6,7 @@ import os
 import re
 import subprocess
 import wave
+from hashlib import sha256
 
 import jsonschema_rs
 import pytest
@@ -54,6 +55,9 @@ def test_the_example_works(stack, tmp_path, entry):
         assert stack.pullable in command
     if entry.path == "/api/delete":
         stack.http.post("/api/copy", json={"source": EXAMPLE_MODEL, "destination": entry.example["model"]})
+    (tmp_path / "model.gguf").write_text(entry.method)
+    if entry.method == "HEAD" and "{digest}" in entry.path:
+        stack.http.post(entry.path.format(digest=f"sha256:{sha256(b'HEAD').hexdigest()}"), content="HEAD")
     with wave.open(str(tmp_path / "speech.wav"), "wb") as sound:
         sound.setparams((1, 2, 16000, 0, "NONE", ""))
         sound.writeframes(bytes(3200))
@@ -72,7 +76,7 @@ def test_the_example_works(stack, tmp_path, entry):
         check(json.loads(done.stdout) if media == JSON else done.stdout, described["schema"])
     elif entry.method != "HEAD":
         assert done.stdout == ""
-    if entry.body:
+    if entry.example:
         check(entry.example, operation["requestBody"]["content"][entry.body_type]["schema"])
 
 

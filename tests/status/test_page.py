@@ -49,6 +49,16 @@ def test_it_shows_what_is_declared_and_what_is_learned(driver, fake, serve):
     assert texts(driver, ".fit") == ["models that fit: 2 declared"]
 
 
+def test_it_shows_which_server_lacks_a_model_only_while_one_does(driver, fake, serve):
+    late = fake(models=[])
+    pool = serve(endpoint("a", fake()), endpoint("late", late))
+    driver.get(pool.admin_url)
+    row = ["m:latest", f"late/127.0.0.1:{late.port}", "ollama pull m:latest"]
+    wait_for(lambda: texts(driver, "#gaps td") == row, "the gap")
+    pool.change(endpoint("a", fake()))
+    wait_for(lambda: not texts(driver, "#gaps"), "the section to go")
+
+
 def test_a_model_named_like_a_tag_stays_text(driver, listing, serve):
     server = listing(TAG)
     pool = serve(endpoint("a", server, protocol="OpenAI"))

@@ -8,7 +8,14 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from corral_gateway.api.admin.schemas import RequestStatus, ResumeStatus, ServerStatus, Slots, Status
+from corral_gateway.api.admin.schemas import (
+    ModelGap,
+    RequestStatus,
+    ResumeStatus,
+    ServerStatus,
+    Slots,
+    Status,
+)
 
 _BLOCKS = "▁▂▃▄▅▆▇█"
 _STYLES = {"up": "green", "degraded": "bold yellow", "down": "bold red"}
@@ -49,6 +56,7 @@ def view(status: Status, width: int) -> RenderableType:
             ["Server", "State", "Models that fit", "Loaded models, with busy and total slots"],
             map(_server, status.servers),
         ),
+        *([_gaps(status.gaps)] if status.gaps else []),
         _table(
             "Routes",
             ["Route", "Servers up", "Missing models"],
@@ -82,6 +90,17 @@ def _server(server: ServerStatus) -> list[object]:
         f"{server.models_fit} {server.models_fit_source}" if server.models_fit else "-",
         Text("\n").join(map(_text, filter(None, [server.problem, server.degraded, *notes]))),
     ]
+
+
+def _gaps(gaps: Sequence[ModelGap]) -> RenderableType:
+    return Group(
+        _table(
+            "Models that some servers lack",
+            ["Model", "Missing on", "To mend it, as an admin"],
+            ([gap.model, ", ".join(gap.servers), gap.command] for gap in gaps),
+        ),
+        _text("For a model that is in no registry, repeat its ollama create", "dim"),
+    )
 
 
 def _model(slots: Slots) -> str:

@@ -190,7 +190,8 @@ MANAGEMENT = (
         "POST",
         "/api/blobs/{digest}",
         "Upload a file",
-        "For `/api/create`. It may be of any size, and is streamed to the servers that are up and lack it.",
+        "For `/api/create`. It may be of any size, and is streamed to the servers that are up and lack it. "
+        "`HEAD` gives 404 while there is such a server, and otherwise 200.",
         parameters=_DIGEST,
         body=text("The file.", format="binary"),
         body_type=FILE,

@@ -12,6 +12,7 @@ from typing import ClassVar, Self
 from aiohttp import web
 
 from tests.lab.fake_ollama import faults, media, prompts, replies
+from tests.lab.fake_ollama.blobs import Blobs
 from tests.lab.fake_ollama.context import Context
 from tests.lab.fake_ollama.generation import Generation
 from tests.lab.fake_ollama.profiles import OPTIONAL_ROUTES, PROFILES
@@ -46,6 +47,7 @@ class FakeOllama:
     # By model. A new Ollama lists a name once more for each, as when it holds it for several kinds of runner.
     more_digests: dict[str, Sequence[str]] = field(default_factory=dict)
     capabilities: dict[str, Sequence[str]] = field(default_factory=dict)  # by model, over what its name says
+    blobs: Blobs = field(default_factory=Blobs)
     frozen: bool = False  # accepts connections and answers nothing, probes included
     tls: ssl.SSLContext | None = None
     # Sees each request first, and may answer in the fake's place.
@@ -110,6 +112,8 @@ class FakeOllama:
             return web.json_response({"models": await self._running()})
         if request.path.endswith("/api/show"):
             return web.json_response(self._show((await request.json())["model"]))
+        if "/api/blobs/" in request.path:
+            return await self.blobs.answer(request)
         seen = Seen(request.path, request.headers.copy(), await request.read())
         (self.checks if prompts.is_check(seen.path, seen.raw) else self.seen).append(seen)
         self.most_at_once = max(self.most_at_once, sum(other.open for other in self.seen[-256:]))

@@ -120,6 +120,15 @@ function servers(all) {
   return [heading("Servers", note), make(few ? "div.cards.few" : "div.cards", ...cards)];
 }
 
+function gaps(all) {
+  if (!all.length) return [];
+  const rows = all.map((gap) => [gap.model, gap.servers.join(", "), make("code", gap.command)]);
+  return [
+    heading("Models that some servers lack", "for a model that is in no registry, repeat its ollama create"),
+    table(["Model", "Missing on", "To mend it, as an admin"], 3, rows),
+  ];
+}
+
 function queues(all) {
   const rows = all.map((q) => [q.name, count(q.waiting), count(q.limit), duration(q.longest_wait_ms)]);
   return [heading("Queues"), table(["Queue", "Waiting", "Limit", "Longest wait"], 1, rows, "No request waits")];
@@ -170,6 +179,7 @@ const SECTIONS = {
   callers: ["callers", callers],
   slowest: ["slowest", requests("Slow requests", "last 5 minutes")],
   servers: ["servers", servers],
+  gaps: ["gaps", gaps],
   queues: ["queues", queues],
   routes: ["routes", routes],
   latest: ["latest", requests("Latest requests", "")],

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from corral_pool.report import Report, ServerReport
 
@@ -28,6 +28,12 @@ class ServerStatus(ServerReport):
     slots: list[Slots]  # busiest first
     models_fit: int | None = None  # at once; None until that is known
     models_fit_source: Source | None = None
+
+
+class ModelGap(BaseModel):
+    model: str
+    servers: list[str]  # those that lack it, as endpoint/server
+    command: str  # that fills them
 
 
 class QueueStatus(BaseModel):
@@ -90,6 +96,7 @@ class Status(Report):
     replica: str
     problems: list[str]  # worst first
     servers: list[ServerStatus]  # type: ignore[assignment]  # worst first
+    gaps: list[ModelGap] = Field(default=[])  # a default, as `corral status` may read an older gateway
     queues: list[QueueStatus]  # those in which requests wait
     # These three cover the last five minutes.
     callers: list[CallerStatus]  # most tokens first

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from time import monotonic
 from typing import get_args
 
+from corral_gateway.api.admin.gaps import find_gaps
 from corral_gateway.api.admin.problems import find_problems
 from corral_gateway.api.admin.schemas import (
     CallerStatus,
@@ -54,6 +55,7 @@ def build_status(
         **dict(report, servers=servers),
         replica=socket.gethostname(),
         problems=[*find_problems(inventory, own_problems, report, servers, queues, steps)],
+        gaps=find_gaps(inventory.servers, inventory.snapshot.routes if inventory.snapshot else ()),
         queues=queues,
         callers=_callers(steps, waiting),
         plots=_plots(steps[:-1]),
