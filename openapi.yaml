@@ -4480,7 +4480,13 @@ paths:
               schema:
                 $ref: '#/components/schemas/OllamaError'
         '503':
-          description: The servers are down, or have stalled.
+          description: The servers are down.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        '504':
+          description: The servers have stalled.
           content:
             application/json:
               schema:
@@ -4521,7 +4527,9 @@ paths:
         '502':
           description: Some servers failed.
         '503':
-          description: The servers are down, or have stalled.
+          description: The servers are down.
+        '504':
+          description: The servers have stalled.
       x-codeSamples:
       - lang: Shell
         label: cURL

@@ -18,6 +18,8 @@ REPEATED_NAME_CHARACTERS = 128
 BATCH_TEXTS = 100_000
 
 CONNECT_SECONDS = 5.0
+# One upload feeds many servers, so one that reads nothing holds up the others for this long.
+UPLOAD_STALL_SECONDS = 30.0
 # How long requests wait for the /api/show of a model that is new or has changed.
 DETAILS_SECONDS = 5.0
 # Generate's last line holds every token id of the context.

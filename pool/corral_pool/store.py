@@ -13,8 +13,7 @@ MAX_LINE_BYTES = 2**20
 # Ollama says nothing while it checks the digests of a download, which may be hundreds of gigabytes.
 SILENCE_SECONDS = 1800.0
 _TIMEOUT = httpx2.Timeout(SILENCE_SECONDS, connect=5.0)
-# One upload feeds many servers, so one that takes nothing holds up the others for this long.
-STALL_SECONDS = 30.0
+_LOOKUP_TIMEOUT = httpx2.Timeout(30.0, connect=5.0)
 _LONGEST_ERROR = 1000
 
 
@@ -60,17 +59,8 @@ class Store:
         return self._follow("/api/create", {**recipe, "model": model})
 
     async def has_blob(self, digest: str) -> bool:
-        timeout = httpx2.Timeout(STALL_SECONDS, connect=_TIMEOUT.connect)
-        async with self._send("HEAD", f"/api/blobs/{digest}", timeout, (200, 404)) as reply:
+        async with self._send("HEAD", f"/api/blobs/{digest}", _LOOKUP_TIMEOUT, (200, 404)) as reply:
             return reply.status_code == 200
-
-    async def upload(self, digest: str, pieces: AsyncIterator[bytes]) -> None:
-        """Stores a file. The server checks it against the digest."""
-        timeout = httpx2.Timeout(SILENCE_SECONDS, connect=_TIMEOUT.connect, write=STALL_SECONDS)
-        async with self._send(
-            "POST", f"/api/blobs/{digest}", timeout, (200, 201), pieces, "application/octet-stream"
-        ):
-            pass
 
     async def copy(self, source: str, destination: str) -> None:
         async with self._call("POST", "/api/copy", {"source": source, "destination": destination}):
@@ -106,10 +96,9 @@ class Store:
         path: str,
         timeout: httpx2.Timeout,
         expected: tuple[int, ...],
-        body: bytes | AsyncIterator[bytes] | None = None,
-        content_type: str = "application/json",
+        body: bytes | None = None,
     ) -> AsyncIterator[httpx2.Response]:
-        headers = {"Content-Type": content_type, "Accept-Encoding": "identity"}
+        headers = {"Content-Type": "application/json", "Accept-Encoding": "identity"}
         try:
             async with self._http.stream(
                 method, path, content=body, headers=headers, timeout=timeout
@@ -119,8 +108,6 @@ class Store:
                 yield reply
         except httpx2.ReadTimeout:
             raise StoreFailed(503, f"no answer within {timeout.read:g} s") from None
-        except httpx2.WriteTimeout:
-            raise StoreFailed(503, f"it read nothing for {timeout.write:g} s") from None
         except (httpx2.HTTPError, httpx2.InvalidURL, OSError) as error:
             raise StoreFailed(503, describe_failure(error)) from error
 

@@ -125,16 +125,20 @@ def test_create_from_a_gguf_file(lab):
     weights.write_bytes((store() / "blobs" / digest.replace(":", "-")).read_bytes())
     modelfile.write_text("FROM ./weights.gguf\n")
 
+    def mixed_digests():
+        return lab.pool.http.get(f"{lab.pool.admin_url}/status", headers=bearer("admin")).json()[
+            "mixed_digests"
+        ]
+
     def uploads(status):
         return lab.pool.metric("corral_requests_total", path="/api/blobs/{digest}", status=status)
 
     assert "admin key" in lab.cli("create", "mine", "-f", modelfile, caller="user", ok=False).stderr
     assert "success" in lab.cli("create", "mine", "-f", modelfile).stderr
     assert "mine:latest" in listed(lab.a) & listed(lab.b)
-    assert (
-        lab.pool.http.get(f"{lab.pool.admin_url}/status", headers=bearer("admin")).json()["mixed_digests"]
-        == []
-    )
+    assert mixed_digests() == ["mine:latest"]  # Ollama writes its store's path into the manifest
+    lab.sdk.create("mine", from_="mine")
+    assert mixed_digests() == []
     assert len(lab.sdk.embed("mine", "Hello").embeddings[0]) == 384
 
     sdk.Client(lab.b.url, trust_env=False).delete("mine")  # which takes the file with it

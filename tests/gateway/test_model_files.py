@@ -75,7 +75,7 @@ def with_limits(tmp_path):
     """Makes a `corral` command with other values for fixed limits."""
 
     def write(settings):
-        imports = "from corral_gateway import cli, limits\nfrom corral_pool import store"
+        imports = "from corral_gateway import cli, limits"
         command = tmp_path / "corral"
         command.write_text(f"#!{sys.executable}\n{imports}\n{settings}\ncli.app()\n")
         command.chmod(0o755)
@@ -253,9 +253,9 @@ def test_servers_that_die_or_fill_up_are_named_and_the_others_get_the_file(fake,
 def test_a_server_that_stalls_is_dropped_and_the_body_deadline_does_not_apply(fake, serve, with_limits):
     good, stalled, file = Disk(fake), Disk(fake), File(64)
     stalled.blobs.paused = True
-    command = with_limits("store.STALL_SECONDS = 3; limits.BODY_SECONDS = 0.1")
+    command = with_limits("limits.UPLOAD_STALL_SECONDS = 3; limits.BODY_SECONDS = 0.1")
     reply = file.upload(serve(*endpoints(good=good, stalled=stalled), command=command))
-    cause = f"stalled/127.0.0.1:{stalled.server.port}: it read nothing for 3 s"
+    cause = f"stalled/127.0.0.1:{stalled.server.port}: it stalled during the upload"
     assert (reply.status_code, reply.json()) == (502, {"error": f"failed on 1 of 2 servers: {cause}"})
     assert good.blobs.stored == {file.digest}
 

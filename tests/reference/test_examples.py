@@ -13,7 +13,7 @@ import pytest
 
 from corral_gateway.reference import curl
 from corral_gateway.reference.document import document, entries
-from corral_gateway.reference.entry import EVENTS, EXAMPLE_MODEL, JSON, LINES
+from corral_gateway.reference.entry import EVENTS, EXAMPLE_MODEL, FILE, JSON, LINES
 from tests.reference.conftest import KEY
 
 DOCUMENT = document()
@@ -76,7 +76,7 @@ def test_the_example_works(stack, tmp_path, entry):
         check(json.loads(done.stdout) if media == JSON else done.stdout, described["schema"])
     elif entry.method != "HEAD":
         assert done.stdout == ""
-    if entry.example:
+    if entry.body and entry.body_type != FILE:
         check(entry.example, operation["requestBody"]["content"][entry.body_type]["schema"])
 
 

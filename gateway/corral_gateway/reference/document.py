@@ -108,9 +108,8 @@ def _operation(tag: str, entry: Entry) -> dict[str, Any]:
             for p in entry.parameters
         ]
     if entry.body:
-        content = {
-            entry.body_type: {"schema": entry.body} | ({"example": entry.example} if entry.example else {})
-        }
+        shown = {} if entry.body_type == FILE else {"example": entry.example}
+        content = {entry.body_type: {"schema": entry.body, **shown}}
         operation["requestBody"] = {"required": True, "content": content}
     example = {"lang": "Shell", "label": "cURL", "source": curl.command(entry, needs_key=needs_key)}
     return operation | {"responses": _responses(entry), "x-codeSamples": [example]}

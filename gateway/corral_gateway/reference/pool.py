@@ -115,7 +115,8 @@ _BLOB_ERRORS = {
     403: "The key is not an admin key.",
     500: "Every server failed with this status, as Ollama does when its disk is full.",
     502: "Some servers failed.",
-    503: "The servers are down, or have stalled.",
+    503: "The servers are down.",
+    504: "The servers have stalled.",
 }
 
 MANAGEMENT = (
@@ -195,6 +196,7 @@ MANAGEMENT = (
         parameters=_DIGEST,
         body=text("The file.", format="binary"),
         body_type=FILE,
+        example={"file": "model.gguf"},
         status=201,
         other_successes={200: "Every server that is up has the file already."},
         errors=_BLOB_ERRORS

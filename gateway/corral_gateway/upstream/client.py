@@ -4,18 +4,26 @@ import asyncio
 import contextlib
 import functools
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 import msgspec
 
 from corral_gateway import limits
-from corral_gateway.errors import ConnectionLost, GatewayError, Unreachable, Unsupported, UpstreamError
+from corral_gateway.errors import (
+    ConnectionLost,
+    GatewayError,
+    Unreachable,
+    Unsupported,
+    UpstreamError,
+    UpstreamTimeout,
+)
 from corral_gateway.inventory.servers import LiveServer
 from corral_gateway.upstream.connection import Connection, Origin
 from corral_gateway.wire.dialect import error_text
 from corral_pool.names import model_key
 from corral_pool.probe import describe_failure, tls_context
+from corral_pool.store import SILENCE_SECONDS
 
 # Ollama and llama.cpp report these mistakes of the client with status 500 or 501.
 _CLIENT_MISTAKE = re.compile(
@@ -109,6 +117,84 @@ def _origin(url: str, ca: str | None) -> Origin:
     return Origin(url, functools.partial(tls_context, ca))
 
 
+async def _connect(origin: Origin) -> Connection:
+    try:
+        return await origin.connect()
+    except OSError as error:
+        raise Unreachable(503, describe_failure(error), retry_after=2) from None
+
+
+def _head(
+    server: LiveServer,
+    origin: Origin,
+    path: str,
+    upstream_headers: Mapping[str, str],
+    content_type: str,
+    framing: str,
+) -> bytes:
+    head = (
+        f"POST {origin.prefix}{server.own_path(path)} HTTP/1.1\r\nhost: {origin.host_header}\r\n"
+        f"content-type: {content_type}\r\n{framing}\r\n"
+    )
+    # No value holds a line break: uvicorn has parsed the client's, and the compiler checks the token.
+    for name, value in upstream_headers.items():
+        if name != "authorization":
+            head += f"{name}: {value}\r\n"
+    for name, value in server.endpoint.auth_header(upstream_headers.get("authorization")).items():
+        head += f"{name}: {value}\r\n"
+    return head.encode() + b"\r\n"
+
+
+def _is_clients_credential(server: LiveServer, upstream_headers: Mapping[str, str]) -> bool:
+    endpoint = server.endpoint
+    return endpoint.forward_client and ("authorization" in upstream_headers or not endpoint.token)
+
+
+async def upload(
+    server: LiveServer,
+    path: str,
+    next_piece: Callable[[], Awaitable[bytes]],
+    upstream_headers: Mapping[str, str],
+) -> None:
+    """Posts a file, which an empty piece ends.
+
+    It listens while it sends, which httpx2 does not: a server with a full disk says so and hangs up.
+    """
+    origin = _origin(server.config.url, server.endpoint.ca)
+    head = _head(
+        server, origin, path, upstream_headers, "application/octet-stream", "transfer-encoding: chunked"
+    )
+    connection, loop = await _connect(origin), asyncio.get_running_loop()
+    limit = asyncio.timeout(None)
+
+    async def send() -> None:
+        while piece := await next_piece():
+            limit.reschedule(loop.time() + limits.UPLOAD_STALL_SECONDS)
+            await connection.write_chunk(piece)
+            if limit.expired():
+                return
+            limit.reschedule(None)
+        limit.reschedule(loop.time() + SILENCE_SECONDS)  # a proxy may pass the file on only now
+        await connection.write_chunk(b"")
+
+    sending = asyncio.create_task(send())
+    try:
+        async with limit:
+            await connection.request(head, b"")
+            sending.cancel()
+            limit.reschedule(loop.time() + limits.UPLOAD_STALL_SECONDS)
+            if connection.status not in (200, 201):
+                clients_credential = _is_clients_credential(server, upstream_headers)
+                raise await UpstreamResponse(connection, path, clients_credential).error()
+    except TimeoutError:
+        raise UpstreamTimeout(504, "it stalled during the upload") from None
+    except OSError:
+        raise ConnectionLost(503, "the connection was cut") from None
+    finally:
+        sending.cancel()
+        connection.close()
+
+
 class Upstream:
     """The client that carries jobs to servers."""
 
@@ -143,28 +229,14 @@ class Upstream:
         """`upstream_headers` are the only headers of the client that can go along."""
         endpoint = server.endpoint
         origin = self._origins(server.config.url, endpoint.ca)
-        head = (
-            f"POST {origin.prefix}{server.own_path(path)} HTTP/1.1\r\nhost: {origin.host_header}\r\n"
-            f"content-type: {content_type}\r\ncontent-length: {len(body)}\r\n"
-        )
-        # No value holds a line break: uvicorn has parsed the client's, and the compiler checks the token.
-        for name, value in upstream_headers.items():
-            if name != "authorization":
-                head += f"{name}: {value}\r\n"
-        for name, value in endpoint.auth_header(upstream_headers.get("authorization")).items():
-            head += f"{name}: {value}\r\n"
-        clients_credential = endpoint.forward_client and (
-            "authorization" in upstream_headers or not endpoint.token
-        )
+        head = _head(server, origin, path, upstream_headers, content_type, f"content-length: {len(body)}")
+        clients_credential = _is_clients_credential(server, upstream_headers)
         connection = origin.reuse()
         while True:
             is_new = connection is None
+            connection = connection or await _connect(origin)
             try:
-                connection = connection or await origin.connect()
-            except OSError as error:
-                raise Unreachable(503, describe_failure(error), retry_after=2) from None
-            try:
-                await connection.request(head.encode() + b"\r\n", body)
+                await connection.request(head, body)
                 return UpstreamResponse(connection, path, clients_credential)
             except BaseException as error:
                 connection.close()

@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import Sequence
 
 from corral_gateway.api.management.calls import StoreCalls
 from corral_gateway.errors import GatewayError
@@ -10,7 +10,7 @@ from corral_gateway.http.exchange import HttpExchange
 from corral_gateway.http.upload import streaming_body
 from corral_gateway.inference.deadline import Deadline
 from corral_gateway.inventory.servers import LiveServer
-from corral_pool.store import Store
+from corral_gateway.upstream.client import upload
 
 _DIGEST = re.compile(r"sha256[:-][0-9a-fA-F]{64}")
 
@@ -28,9 +28,10 @@ async def servers_without(
     calls, lacking = StoreCalls(exchange, servers), set()
 
     async def ask(server: LiveServer) -> None:
-        async def call(store: Store, _: Deadline) -> None:
-            if not await store.has_blob(digest):
-                lacking.add(server)
+        async def call(_: Deadline) -> None:
+            async with calls.store(server) as store:
+                if not await store.has_blob(digest):
+                    lacking.add(server)
 
         await calls.run(server, call)
 
@@ -65,12 +66,14 @@ class Upload:
     async def _send(self, server: LiveServer) -> None:
         queue = self._queues[server]
 
-        async def pieces(deadline: Deadline) -> AsyncIterator[bytes]:
-            while piece := await queue.get():
-                yield piece
+        async def call(deadline: Deadline) -> None:
+            async def next_piece() -> bytes:
                 deadline.heard = True
+                return await queue.get()
 
-        await self._calls.run(server, lambda store, deadline: store.upload(self._digest, pieces(deadline)))
+            await upload(server, f"/api/blobs/{self._digest}", next_piece, self._exchange.upstream_headers)
+
+        await self._calls.run(server, call)
         del self._queues[server]
         if queue.full():
             queue.get_nowait()  # `_write` may be waiting for this server

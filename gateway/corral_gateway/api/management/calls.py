@@ -12,7 +12,7 @@ from corral_pool.probe import server_client
 from corral_pool.store import Store, StoreFailed
 
 # It sets the deadline's `heard` at each sign of life, so that slow probes alone do not end it.
-Call = Callable[[Store, Deadline], Awaitable[None]]
+Call = Callable[[Deadline], Awaitable[None]]
 
 
 class StoreCalls:
@@ -32,6 +32,9 @@ class StoreCalls:
             self._failures[server] = error.detached()
         return server not in self._failures
 
+    def store(self, server: LiveServer) -> aclosing[Store]:
+        return aclosing(Store(server_client(server.endpoint, server.config, self._authorization)))
+
     def error(self) -> GatewayError | None:
         """All the failures as one, with their status only if all agree: a 404 must not hide a change."""
         if not self._failures:
@@ -49,12 +52,10 @@ class StoreCalls:
         if server.health == "down":
             raise GatewayError(503, f"it is down ({server.problem})")
         deadline = Deadline(self._watchdog)
-        http = server_client(server.endpoint, server.config, self._authorization)
         try:
-            async with aclosing(Store(http)) as store:
-                with deadline.calling(server, math.inf):
-                    deadline.expect_chunks(math.inf)
-                    await call(store, deadline)
+            with deadline.calling(server, math.inf):
+                deadline.expect_chunks(math.inf)
+                await call(deadline)
         except StoreFailed as failure:
             if failure.status in (401, 403) and not server.endpoint.forward_client:
                 raise GatewayError(502, f"it refused the gateway with {failure.status}") from None

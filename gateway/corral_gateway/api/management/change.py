@@ -81,12 +81,13 @@ class ChangeResponse(Response):
     async def _make_on(
         self, server: LiveServer, action: Action, calls: StoreCalls, merged: MergedProgress
     ) -> None:
-        async def call(store: Store, deadline: Deadline) -> None:
+        async def call(deadline: Deadline) -> None:
             async def report(progress: Progress) -> None:
                 deadline.heard = True
                 await self._send_progress(merged.update(server, progress))
 
-            await action(store, server, report)
+            async with calls.store(server) as store:
+                await action(store, server, report)
 
         succeeded = await calls.run(server, call)
         await self._send_progress(merged.finish(server, succeeded=succeeded))
