@@ -8,10 +8,13 @@ from contextlib import ExitStack
 import httpx
 import psutil
 import pytest
+from aiohttp import web
 
 from tests.gateway import raw
 from tests.gateway.pools import bearer, endpoint, key, key_of, route, secret
 from tests.gateway.test_management import Disk, endpoints, names
+from tests.gateway.test_tls import Mounted, https
+from tests.lab.certificates import Authority
 from tests.lab.corral import Sidecar
 from tests.lab.ollama import Ollama
 from tests.lab.processes import free_port, wait_for
@@ -122,6 +125,24 @@ def test_files_stay_off_hosted_servers_and_the_model_goes_where_it_could_be_serv
     assert create(pool, "made").is_success
     assert {name for name, disk in disks.items() if disk.calls} == {"plain", "chosen"}
     assert (create(pool, "theirs").status_code, create(pool, "chat").status_code) == (409, 400)
+
+
+@pytest.mark.slow
+def test_a_file_passes_tls_on_both_sides_and_carries_the_endpoints_credential(fake, serve, tmp_path):
+    async def guard(request):
+        return None if request.headers.get("Authorization") == "Bearer word" else web.Response(status=401)
+
+    authority, own, file = Authority(), Mounted(tmp_path / "tls"), File(16)
+    server = fake(tls=authority.server_context(), intercept=guard)
+    access = {"auth": {"secretRef": {"name": "s"}}, "tls": {"caSecretRef": {"name": "s", "key": "ca.crt"}}}
+    secrets = secret("s", "upstream", token="word", **{"ca.crt": authority.pem})
+    pool = serve(
+        secrets, endpoint("a", f"{server.url}/llm/", **access), key("admin", admin="true"), args=own.flags
+    )
+    env = {"OLLAMA_AGENT_TOKEN": key_of("admin")}
+    with Sidecar(tmp_path, https(pool), "--forward-ca", own.ca, env=env) as sidecar:
+        assert file.upload(sidecar).status_code == 201
+    assert server.blobs.stored == {file.digest}
 
 
 def test_an_adapter_goes_with_its_base(fake, serve):
