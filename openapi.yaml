@@ -4923,7 +4923,8 @@ components:
     Health:
       properties:
         status:
-          description: '`degraded` if a server or the chat store fails; `down`, with 503, if no server is up.'
+          description: '`degraded` if a server or the chat store fails, or all servers drain; `down`, with 503,
+            if no server is up.'
           enum:
           - ok
           - degraded

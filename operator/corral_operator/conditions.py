@@ -23,6 +23,7 @@ class Reason(StrEnum):
     PROBING = "Probing"
     NO_SERVERS = "NoServers"
     SERVERS_DOWN = "ServersDown"
+    SERVERS_DRAINING = "ServersDraining"
     NO_BACKENDS = "NoBackends"
     MODEL_NOT_FOUND = "ModelNotFound"
     MODELS_PULLED = "ModelsPulled"

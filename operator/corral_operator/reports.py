@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from corral_operator.conditions import ConditionState, Reason
-from corral_pool.report import Report, RouteReport, ServerReport
+from corral_pool.report import LackingModel, Report, RouteReport, ServerReport
 
 
 @dataclass(frozen=True)
@@ -44,12 +44,17 @@ class MergedReports:
         self.servers: dict[tuple[str, str], list[ServerReport]] = defaultdict(list)
         self.routes: dict[str, list[RouteReport]] = defaultdict(list)
         self.mixed_digests: set[str] = set()
-        for report in (view.report for view in self.gateways if view.report):
+        self._reports = [view.report for view in self.gateways if view.report]
+        for report in self._reports:
             self.mixed_digests.update(report.mixed_digests)
             for server in report.servers:
                 self.servers[server.endpoint, server.name].append(server)
             for route in report.routes:
                 self.routes[route.name].append(route)
+
+    def lacking(self, endpoint: str) -> list[list[LackingModel]]:
+        """What each gateway finds lacking among the endpoint's Pods."""
+        return [report.lacking_by_endpoint.get(endpoint, []) for report in self._reports]
 
     def drained(self, endpoint: str) -> ConditionState:
         """The Drained condition. Each gateway must confirm it: a silent one may still use the endpoint."""

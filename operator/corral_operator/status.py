@@ -4,16 +4,27 @@ The last status is an input: it keeps transition times, and stands in for what n
 now. So the same facts give the same status, in this process or the next, and nothing is written.
 """
 
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
 from corral_operator.conditions import ConditionState, Reason, describe, find_condition, shorten
-from corral_operator.model_status import Pulls, models_pulled, server_pulls
+from corral_operator.model_status import (
+    Pulls,
+    lacking_clause,
+    lacking_models,
+    models_pulled,
+    pull_clause,
+    server_pulls,
+)
 from corral_operator.reports import MergedReports
+from corral_operator.wording import clauses, counted, named
 from corral_pool.names import model_key
-from corral_pool.report import ServerReport
+from corral_pool.report import MOST_LISTED, ServerReport
 from corral_pool.resources import ENDPOINT_KIND
+from corral_pool.shared_servers import shared_servers
 from corral_pool.snapshot import Endpoint, Route
 from corral_pool.verdicts import Compiled, Problem
 
@@ -22,7 +33,7 @@ Status = dict[str, Any]
 NOT_PROBED = "not probed yet"
 
 _PROBING = ConditionState("Unknown", Reason.PROBING, "Waiting for the gateways to probe the servers")
-_ROUTE_REASONS = (Reason.READY, Reason.SERVERS_DOWN, Reason.MODEL_NOT_FOUND)
+_ROUTE_REASONS = (Reason.READY, Reason.SERVERS_DOWN, Reason.SERVERS_DRAINING, Reason.MODEL_NOT_FOUND)
 
 
 class StatusDeriver:
@@ -41,19 +52,33 @@ class StatusDeriver:
         self._problems = {(verdict.kind, verdict.name): verdict.problems for verdict in compiled.verdicts}
         self._endpoints = {endpoint.name: endpoint for endpoint in compiled.snapshot.endpoints}
         self._routes = {route.name: route for route in compiled.snapshot.routes}
+        self._sharing: dict[str, set[str]] = defaultdict(set)  # the other endpoints with one of its servers
+        for names in shared_servers(compiled.snapshot.endpoints):
+            for name in names:
+                self._sharing[name].update(names.keys() - {name})
         self._merged = merged
         self._now = now.strftime("%Y-%m-%dT%H:%M:%SZ")
 
     def status(self, resource: dict[str, Any]) -> Status:
         name, generation = resource["metadata"]["name"], resource["metadata"]["generation"]
         last = resource.get("status", {})
+        same_spec = last if last.get("observedGeneration") == generation else {}
+        further: dict[str, ConditionState] = {}
         if resource["kind"] == ENDPOINT_KIND:
             included = name in self._endpoints
-            fields, serving = self._endpoint(self._endpoints.get(name, Endpoint(name=name)), last)
+            endpoint = self._endpoints.get(name, Endpoint(name=name))
+            fields, pulling = self._endpoint(endpoint, last), ""
+            if endpoint.models:
+                fields["servers"] = self._with_pulls(endpoint, fields["servers"], same_spec)
+                further["ModelsPulled"] = models_pulled(endpoint, fields["servers"])
+                pulling = pull_clause(further["ModelsPulled"], fields["servers"])
+            if endpoint.drain:
+                further["Drained"] = self._drained(name)
+            serving = _endpoint_serving(endpoint, fields, pulling, sorted(self._sharing[name]))
         else:
             included = name in self._routes
             route = self._routes.get(name, Route(name=name, names=(), backends=()))
-            fields, serving = self._route(route, last if last.get("observedGeneration") == generation else {})
+            fields, serving = self._route(route, same_spec)
 
         problems = self._problems.get((resource["kind"], name), ())
         states = {
@@ -62,14 +87,7 @@ class StatusDeriver:
             "Programmed": self._store_errors.get((resource["kind"], name)) or self._programmed(included),
         }
         states["Ready"] = next((found for found in states.values() if found.status != "True"), serving)
-        if resource["kind"] == ENDPOINT_KIND and included:
-            endpoint = self._endpoints[name]
-            if endpoint.models:
-                same_spec = last if last.get("observedGeneration") == generation else {}
-                fields["servers"] = self._with_pulls(endpoint, fields["servers"], same_spec)
-                states["ModelsPulled"] = models_pulled(endpoint, fields["servers"])
-            if endpoint.drain:
-                states["Drained"] = self._merged.drained(name)
+        states |= further
         conditions = [self._condition(kind, found, generation, last) for kind, found in states.items()]
         return {"observedGeneration": generation, "conditions": conditions, **fields}
 
@@ -96,7 +114,13 @@ class StatusDeriver:
         # No count of gateways here, or scaling them would rewrite every resource.
         return ConditionState("True", Reason.PROGRAMMED, "Every ready gateway holds it")
 
-    def _endpoint(self, endpoint: Endpoint, last: Status) -> tuple[Status, ConditionState]:
+    def _drained(self, name: str) -> ConditionState:
+        drained = self._merged.drained(name)
+        users = sorted(other for other in self._sharing[name] if not self._endpoints[other].drain)
+        note = f"its servers still get requests through {named('endpoint', users)}" if users else ""
+        return replace(drained, message=clauses(drained.message, note))
+
+    def _endpoint(self, endpoint: Endpoint, last: Status) -> Status:
         last_servers = {
             server["name"]: {field: value for field, value in server.items() if field != "pulls"}
             for server in last.get("servers", ())
@@ -126,7 +150,11 @@ class StatusDeriver:
             "models": sorted(models),
             "mixedDigests": mixed,
         }
-        return fields, _endpoint_serving(servers, up, mixed)
+        lacking = lacking_models(
+            self._merged.lacking(endpoint.name), last.get("lackingModels", []), self._merged.incomplete
+        )
+        sharing = sorted(self._sharing[endpoint.name])[:MOST_LISTED]
+        return fields | _unless_empty(lackingModels=lacking, sharedWith=sharing)
 
     def _with_pulls(self, endpoint: Endpoint, servers: Sequence[Status], last: Status) -> list[Status]:
         written = {server["name"]: server.get("pulls", []) for server in last.get("servers", ())}
@@ -153,23 +181,51 @@ class StatusDeriver:
         wanted = {backend.model for backend in route.backends if backend.weight}
         narrowed = any(backend.selector and backend.model in missing for backend in route.backends)
         absent = f"{'selected ' if narrowed else ''}server has {', '.join(missing)}"
+        drains = sorted({name for report in reports for name in report.draining})
+        draining = f"{named('endpoint', drains)} {'are' if drains[1:] else 'is'} draining" if drains else ""
+        lacking = lacking_models([r.lacking for r in reports], last.get("lackingModels", []), incomplete)
         if not wanted:
             serving = ConditionState("False", Reason.NO_BACKENDS, "Every backend has weight 0")
         elif incomplete and before.get("reason") in _ROUTE_REASONS and count <= last_count:
             serving = ConditionState(before["status"], before["reason"], before["message"])
         elif count:
-            lacking = f"; no {absent}" if missing else ""
-            serving = ConditionState(
-                "True", Reason.READY, f"Served by {_servers(count)}{lacking}{_differing(mixed)}"
-            )
+            notes = draining, f"no {absent}" if missing else "", lacking_clause(lacking), _differing(mixed)
+            message = clauses(f"Served by {counted(count, 'server')}", *notes)
+            serving = ConditionState("True", Reason.READY, message)
         elif incomplete:
             serving = _PROBING
+        elif draining:
+            serving = ConditionState(
+                "False", Reason.SERVERS_DRAINING, f"No server takes requests: {draining}"
+            )
         elif missing and len(missing) >= len(wanted):
-            serving = ConditionState("False", Reason.MODEL_NOT_FOUND, f"No {absent}")
+            message = clauses(f"No {absent}", self._declared_by(route))
+            serving = ConditionState("False", Reason.MODEL_NOT_FOUND, message)
         else:
             serving = ConditionState("False", Reason.SERVERS_DOWN, "Every server that has its models is down")
         servers = max(count, last_count) if incomplete else count
-        return {"names": list(route.names), "servers": servers, "mixedDigests": mixed}, serving
+        fields = {"names": list(route.names), "servers": servers, "mixedDigests": mixed}
+        return fields | _unless_empty(lackingModels=lacking), serving
+
+    def _declared_by(self, route: Route) -> str:
+        """Points to the endpoints whose status shows the pull of one of the route's models."""
+        names = [
+            endpoint.name
+            for endpoint in self._endpoints.values()
+            if any(
+                backend.weight
+                and model_key(backend.model) == model_key(model.name)
+                and backend.selects(endpoint)
+                for model in endpoint.models
+                for backend in route.backends
+            )
+        ]
+        return f"see the pull on {named('endpoint', names)}" if names else ""
+
+
+def _unless_empty(**fields: list[Any]) -> Status:
+    """Leaves out empty lists, which a CRD of an earlier release would drop, causing a write each time."""
+    return {name: value for name, value in fields.items() if value}
 
 
 def _from_problems(problems: Sequence[Problem], condition: Reason, ok_message: str) -> ConditionState:
@@ -206,22 +262,28 @@ def _stable_choice(offered: Sequence[str], last: str | None) -> str | None:
     return last if last in offered else min(offered, default=None)
 
 
-def _endpoint_serving(servers: Sequence[Status], up: int, mixed: Sequence[str]) -> ConditionState:
+def _endpoint_serving(
+    endpoint: Endpoint, fields: Status, pulling: str, sharing: Sequence[str]
+) -> ConditionState:
+    servers = fields["servers"]
     if not servers:
         return ConditionState("False", Reason.NO_SERVERS, "The Service has no Pods behind it")
-    if up:
-        degraded = "".join(f"; {s['name']} is degraded: {s['degraded']}" for s in servers if "degraded" in s)
-        message = f"{up} of {_servers(len(servers))} up{degraded}{_differing(mixed)}"
+    if up := sum(server["ready"] for server in servers):
+        message = clauses(
+            f"{up} of {counted(len(servers), 'server')} up",
+            "draining, so it takes no requests" if endpoint.drain else "",
+            pulling,
+            *(f"{s['name']} is degraded: {s['degraded']}" for s in servers if "degraded" in s),
+            lacking_clause(fields.get("lackingModels", ())),
+            f"slots are shared with {named('endpoint', sharing)}" if sharing else "",
+            _differing(fields["mixedDigests"]),
+        )
         return ConditionState("True", Reason.READY, message)
     if any(server.get("message") == NOT_PROBED for server in servers):
         return _PROBING
-    causes = "; ".join(f"{server['name']}: {server.get('message', 'down')}" for server in servers)
-    return ConditionState("False", Reason.SERVERS_DOWN, causes)
+    causes = (f"{server['name']}: {server.get('message', 'down')}" for server in servers)
+    return ConditionState("False", Reason.SERVERS_DOWN, clauses(pulling, *causes))
 
 
 def _differing(mixed: Sequence[str]) -> str:
-    return f"; digests differ between servers for {', '.join(mixed)}" if mixed else ""
-
-
-def _servers(count: int) -> str:
-    return "1 server" if count == 1 else f"{count} servers"
+    return f"digests differ between servers for {', '.join(mixed)}" if mixed else ""

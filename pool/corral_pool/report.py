@@ -1,10 +1,14 @@
-"""What a gateway says about itself on `GET /status`."""
+"""What a gateway says about itself on `GET /status`.
+
+Releases read each other's reports during an upgrade: a new field needs a default.
+"""
 
 from typing import Literal
 
 from pydantic import BaseModel
 
 Health = Literal["unknown", "up", "down"]  # unknown: not probed yet
+MOST_LISTED = 10  # models that a resource's servers lack, and servers for each
 
 
 class ServerReport(BaseModel):
@@ -16,11 +20,22 @@ class ServerReport(BaseModel):
     version: str = ""
     models: list[str] = []  # listed form, sorted; a server that is down keeps its last known
     loaded: list[str] = []
+    same_as: str = ""  # endpoint/server under which its slots are counted, if an earlier endpoint has it too
+
+
+class LackingModel(BaseModel):
+    """A model that only some of a resource's servers have."""
+
+    model: str
+    servers: list[str]  # the first of those that lack it
+    count: int  # all that lack it
 
 
 class RouteReport(BaseModel):
     name: str
-    servers: int  # how many are up and have a backend's model
+    servers: int  # how many take requests and have a backend's model
+    draining: list[str] = []  # the endpoints whose servers would count too, if they did not drain
+    lacking: list[LackingModel] = []  # among the servers that each backend selects
     missing: list[str] = []  # backend models that no server has
     mixed_digests: list[str] = []  # backend models whose content differs between the route's servers
 
@@ -31,4 +46,5 @@ class Report(BaseModel):
     servers: list[ServerReport] = []
     routes: list[RouteReport] = []
     mixed_digests: list[str] = []  # models, in listed form, whose content differs between servers
+    lacking_by_endpoint: dict[str, list[LackingModel]] = {}  # among an endpoint's Pods; no declared model
     drained: list[str] = []  # endpoints that it sends nothing to, and has nothing open on

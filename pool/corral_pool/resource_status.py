@@ -25,6 +25,15 @@ class Condition(_Status):
     """The generation of the resource that this condition is about."""
 
 
+class LackingStatus(_Status):
+    model: str
+    """A model that only some of the servers have."""
+    servers: list[str]
+    """The first 10 of those that lack it."""
+    count: int = Field(ge=1)
+    """How many lack it."""
+
+
 class _ResourceStatus(_Status):
     observed_generation: int | None = Field(default=None, ge=0)
     """The generation of the resource that the operator last saw."""
@@ -50,7 +59,7 @@ class ServerStatus(_Status):
     name: str
     """The Pod's name, or host:port."""
     ready: bool
-    """Whether the server takes requests."""
+    """Whether the server is up. It takes requests unless the endpoint drains."""
     message: str | None = None
     """Why it is not ready."""
     degraded: str | None = None
@@ -72,6 +81,10 @@ class EndpointStatus(_ResourceStatus):
     """The models that the servers have."""
     mixed_digests: list[str] = Field(default_factory=list)
     """Those of the models whose content differs between servers of the pool."""
+    lacking_models: list[LackingStatus] = Field(default_factory=list)
+    """The first 10 models that only some of its Pods have. Declared ones are in `pulls` instead."""
+    shared_with: list[str] = Field(default_factory=list)
+    """The first 10 other endpoints that have one of its servers. Such a server's slots count once."""
 
 
 class RouteStatus(_ResourceStatus):
@@ -80,6 +93,8 @@ class RouteStatus(_ResourceStatus):
     names: list[str] = Field(default_factory=list)
     """The names that the route serves, as `/api/tags` lists them."""
     servers: int | None = Field(default=None, ge=0)
-    """How many ready servers have a backend's model."""
+    """How many servers are up, not draining, and have a backend's model."""
     mixed_digests: list[str] = Field(default_factory=list)
     """The backends' models whose content differs between the route's servers."""
+    lacking_models: list[LackingStatus] = Field(default_factory=list)
+    """The first 10 backends' models that only some of the selected servers have."""

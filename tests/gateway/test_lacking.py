@@ -31,6 +31,12 @@ def test_a_server_that_no_pull_would_reach_is_not_compared(state):
     assert lacking([server("a", "one"), server("b", "two", **state)]) == []
 
 
+def test_a_server_that_two_endpoints_have_lacks_a_model_once():
+    again = server("c")
+    again.same_as = "b/s"
+    assert lacking([server("a", "one"), server("b"), again]) == [("one:latest", ["b"])]
+
+
 def test_a_backend_compares_its_model_on_the_servers_that_it_selects():
     gpu = {"labels": {"gpu": "yes"}}
     servers = [server("a", "one", "two", **gpu), server("b", **gpu), server("c", "three")]

@@ -16,6 +16,7 @@ from tests.lab.prometheus import Prometheus, promtool
 from tests.lab.valkey import Valkey
 from tests.monitoring.files import ALERTS, DASHBOARD, RULES, panel_queries
 from tests.operator.harness import QUESTION, Pool, endpoint, route
+from tests.pool.builders import service
 from tests.telemetry.observing import series as samples_of
 
 NAMESPACE = "monitored"
@@ -63,6 +64,8 @@ def site(apiserver, tmp_path_factory):
             endpoint("cpu", url=ollama.url),
             endpoint("dead", url=f"http://127.0.0.1:{free_port()}"),
             endpoint("asleep", url=f"http://127.0.0.1:{free_port()}", optional=True),
+            endpoint("zero", service={"name": "zero"}, models=[{"name": "declared"}]),
+            service("zero"),
             route("chat", "smol"),
             route("orphan", "missing"),
             key("ann"),
@@ -134,7 +137,7 @@ def test_every_panel_shows_its_own_pool(site):
             site.prometheus.wait_for(lambda query=query: numbers(query), f"data in {title}")
     for title, queries in panel_queries("another").items():
         assert [*map(numbers, queries)] == [[0] if title == "Gateways" else []] * len(queries), title
-    expected = {"Gateways": 2, "Servers down": 1, "Models with no server": 1, "Failed requests": 0}
+    expected = {"Gateways": 2, "Servers down": 1, "Models with no server": 2, "Failed requests": 0}
     for title, value in {**expected, "Servers with the model loaded": 1}.items():
         site.prometheus.expect({(): value}, f"max({panels[title][0]})")
 
@@ -155,6 +158,8 @@ def test_alerts_start_for_real_faults_and_no_others(site):
         ("CorralServerDown", "dead", ""),
         ("CorralEndpointEmpty", "dead", ""),
         ("CorralModelHasNoServer", "", "orphan:latest"),
+        ("CorralEndpointEmpty", "zero", ""),
+        ("CorralModelHasNoServer", "", "declared:latest"),
     }
     wait_for_alerts(faults)
     site.valkey.stop()

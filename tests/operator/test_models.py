@@ -38,6 +38,8 @@ def test_the_operator_keeps_models_and_explains_a_misspelt_one(pool, registry, t
     why = "the registry has no such model or tag; check the spelling"
     assert status["servers"][0]["pulls"] == [{"model": typo, "state": "Failed", "message": why}]
     assert (pulled(status)["reason"], condition(status, "Ready")["status"]) == ("PullFailed", "True")
+    assert f"1 of 1 server up; cannot pull {typo} to 127.0.0.1:" in (table := pool.kubectl("get", "oep"))
+    assert why in table
     assert pool.chat(gateway, good).status_code == 200
 
     # Neither a restart nor further attempts cause a write.

@@ -597,13 +597,35 @@ spec:
                   type: string
                 type: array
               servers:
-                description: How many ready servers have a backend's model.
+                description: How many servers are up, not draining, and have a backend's model.
                 minimum: 0
                 type: integer
               mixedDigests:
                 description: The backends' models whose content differs between the route's servers.
                 items:
                   type: string
+                type: array
+              lackingModels:
+                description: The first 10 backends' models that only some of the selected servers have.
+                items:
+                  properties:
+                    model:
+                      description: A model that only some of the servers have.
+                      type: string
+                    servers:
+                      description: The first 10 of those that lack it.
+                      items:
+                        type: string
+                      type: array
+                    count:
+                      description: How many lack it.
+                      minimum: 1
+                      type: integer
+                  required:
+                  - model
+                  - servers
+                  - count
+                  type: object
                 type: array
             type: object
         x-kubernetes-validations:

@@ -307,7 +307,7 @@ spec:
                       description: The Pod's name, or host:port.
                       type: string
                     ready:
-                      description: Whether the server takes requests.
+                      description: Whether the server is up. It takes requests unless the endpoint drains.
                       type: boolean
                     message:
                       description: Why it is not ready.
@@ -357,6 +357,34 @@ spec:
                 type: array
               mixedDigests:
                 description: Those of the models whose content differs between servers of the pool.
+                items:
+                  type: string
+                type: array
+              lackingModels:
+                description: The first 10 models that only some of its Pods have. Declared ones are in `pulls` instead.
+                items:
+                  properties:
+                    model:
+                      description: A model that only some of the servers have.
+                      type: string
+                    servers:
+                      description: The first 10 of those that lack it.
+                      items:
+                        type: string
+                      type: array
+                    count:
+                      description: How many lack it.
+                      minimum: 1
+                      type: integer
+                  required:
+                  - model
+                  - servers
+                  - count
+                  type: object
+                type: array
+              sharedWith:
+                description: The first 10 other endpoints that have one of its servers. Such a server's slots count
+                  once.
                 items:
                   type: string
                 type: array

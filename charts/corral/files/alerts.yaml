@@ -30,7 +30,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: No server can answer for {{ $labels.model }}.
-          runbook: Bring back or undrain a server that has the model, or pull it on another.
+          runbook: Read the cause in `kubectl get corral`. Bring back, undrain or scale up its servers, or pull it on another.
 
       - alert: CorralQueueSaturated
         # Each gateway has its own queue, and one that is full turns requests away.

@@ -82,6 +82,8 @@ def _table(title: str, names: Sequence[str], rows: Iterable[Sequence[object]]) -
 
 def _server(server: ServerStatus) -> list[object]:
     notes = [*map(_model, server.slots[:_MOST_MODELS])]
+    if server.same_as:
+        notes.append(f"the same server as {server.same_as}")
     if len(server.slots) > _MOST_MODELS:
         notes.append(f"and {len(server.slots) - _MOST_MODELS} more")
     return [

@@ -126,7 +126,7 @@ class Dispatcher:
 
     def unloaded(self, target: Target) -> None:
         """Notes that the server is being told to unload the model."""
-        if server_model := self.scheduler.find_server_model(target.server.title, target.model.weights):
+        if server_model := self.scheduler.find_server_model(target.server.host_name, target.model.weights):
             self.scheduler.unloaded(server_model, monotonic())
 
     async def see_context(self, ticket: JobTicket) -> int | None:
@@ -199,7 +199,7 @@ class Dispatcher:
 
     def degraded(self, server: LiveServer) -> str:
         """Why a server that passes its probes is avoided; empty if it is not."""
-        host, now = self.scheduler.hosts.get(server.title), monotonic()
+        host, now = self.scheduler.hosts.get(server.host_name), monotonic()
         if host is None or server.health != "up":
             return ""
         if host.breaker.state(now) != "closed":
@@ -235,8 +235,10 @@ class Dispatcher:
             now, host = monotonic(), self._plans.host(server)
             if not host.config.up:
                 self.on_host_down(host)
+            # Each endpoint that has the server probes it, and the latest answer counts.
+            seen = max(self._inventory.listings_of(server), key=lambda each: each.loaded_at)
             self._wake(
-                self.scheduler.observe(host, self._plans.loaded_models(server, now), server.loaded_at, now)
+                self.scheduler.observe(host, self._plans.loaded_models(seen, now), seen.loaded_at, now)
             )
             if not models_changed and any(runner.is_unneeded for runner in host.runners.values()):
                 for candidate in self._plans.oversized(server):
@@ -289,7 +291,7 @@ class Dispatcher:
             self._replan()
         self._wake(self.scheduler.tick(monotonic()))
         for server in self._inventory.servers:
-            host = self.scheduler.hosts.get(server.title)
+            host = self.scheduler.hosts.get(server.host_name)
             if host and host.needs_probe and (watcher := self._inventory.watcher_of(server)):
                 watcher.probe_now(listing=False)
 

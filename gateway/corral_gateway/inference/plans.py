@@ -3,7 +3,7 @@
 import asyncio
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -110,7 +110,7 @@ class Plans:
         self.warm = {server.title: [*self._warm_candidates(server)] for server in servers}
 
     def _warm_candidates(self, server: LiveServer) -> Iterator[TargetCandidate]:
-        for declared in server.endpoint.models:
+        for declared in () if self._is_passed_over(server) else server.endpoint.models:
             key = model_key(declared.name)
             if declared.warm and (model := server.models.get(key)) and model.show is not None:
                 candidate = self._usual_candidate(server, key)
@@ -119,6 +119,8 @@ class Plans:
 
     def oversized(self, server: LiveServer) -> Iterator[TargetCandidate]:
         """The server's loaded models whose grown context nobody needs any more."""
+        if self._is_passed_over(server):
+            return
         for key in server.loaded.keys() & server.models.keys():
             server_model = self._server_model(server, server.models[key])
             if (runner := server_model.host.runners.get(server_model.model)) and runner.is_unneeded:
@@ -135,18 +137,34 @@ class Plans:
         return self.candidate(Target(server, model, next(uses, Backend(model=key)), key, model.listed))
 
     def host(self, server: LiveServer) -> Host:
-        endpoint = server.endpoint
+        listings = self._inventory.listings_of(server)
+        endpoint = listings[0].endpoint
         config = HostConfig(
-            up=server.health == "up",
-            drain=endpoint.drain,
-            max_loaded=endpoint.max_loaded_models,
+            up=any(each.health == "up" for each in listings),
+            drain=all(each.endpoint.drain for each in listings),
+            max_loaded=_lowest(each.endpoint.max_loaded_models for each in listings),
             loads=server.is_ollama,
             accepts_control=not endpoint.forward_client,
-            max_context=endpoint.max_context,
+            max_context=endpoint.max_context if len(listings) == 1 else None,
             endpoint=endpoint.name,
             kind=(endpoint.max_context, endpoint.priority),
         )
-        return self._scheduler.set_host(server.title, config)
+        return self._scheduler.set_host(server.host_name, config)
+
+    def _is_passed_over(self, server: LiveServer) -> bool:
+        """Whether its endpoint may send it nothing while another may, which the host's config cannot say."""
+        return not _is_open(server) and any(map(_is_open, self._inventory.listings_of(server)))
+
+    def _distinct(self, targets: tuple[Target, ...]) -> Iterable[Target]:
+        """One backend's targets. A server that several endpoints offer alike stays in the preferred one."""
+        best: dict[object, Target] = {}
+        for target in targets:
+            endpoint = target.server.endpoint
+            key = target.server.host_name, endpoint.max_context
+            is_better = key not in best or endpoint.priority < best[key].server.endpoint.priority
+            if is_better and not self._is_passed_over(target.server):
+                best[key] = target
+        return best.values()
 
     def loaded_models(self, server: LiveServer, now: float) -> dict[ServerModel, LoadedModel]:
         host, seen = self.host(server), {}
@@ -179,7 +197,10 @@ class Plans:
         queue = served_model.route.queue if served_model.route else Queue()
         load_options, reaches_api = ticket.load_options, ticket.job.operation.reaches_api
         backends = tuple(
-            tuple(self.candidate(target, load_options, reaches_api=reaches_api) for target in tier)
+            tuple(
+                self.candidate(target, load_options, reaches_api=reaches_api)
+                for target in self._distinct(tier)
+            )
             for tier in tiers
         )
         return Plan(queue_name(served_model), backends, queue.limit, queue.overflow_after)
@@ -217,23 +238,34 @@ class Plans:
             fixed,
             0 if fixed or floor is None else int(min(max(floor, 1), _LARGEST_NUM_CTX)),
             tuple((name, value) for name, value in own if name not in _FREE_OPTIONS),
+            server.endpoint.max_context,
             target=target,
             reaches_api=reaches_api,
             has_free_options=any(name in _FREE_OPTIONS for name, _ in own),
         )
 
     def _server_model(self, server: LiveServer, model: StoredModel | None) -> ServerModel:
-        parallel, ahead = server.endpoint.parallel_on(server.config), 0
+        listings = self._inventory.listings_of(server)
+        declared = _lowest(each.endpoint.parallel for each in listings)
+        parallel, ahead = declared or _lowest(each.endpoint.parallel_on(each.config) for each in listings), 0
         if model and _writes_no_text(server, model):
             parallel, ahead = 1, min(parallel or MOST_EMBEDDINGS, MOST_EMBEDDINGS) - 1
         elif model and model.info.get("general.architecture") in _SERIAL_FAMILIES:
             parallel = 1
-        host = self._scheduler.hosts.get(server.title) or self.host(server)
+        host = self._scheduler.hosts.get(server.host_name) or self.host(server)
         server_model = self._scheduler.server_model(
             host, model.weights if model else UNLISTED, parallel, self._coordinator.split, ahead
         )
         server_model.contexts.trained = model.longest_context if model else None
         return server_model
+
+
+def _is_open(server: LiveServer) -> bool:
+    return server.config.ready and not server.endpoint.drain
+
+
+def _lowest(limits: Iterable[int | None]) -> int | None:
+    return min(filter(None, limits), default=None)
 
 
 def _writes_no_text(server: LiveServer, model: StoredModel) -> bool:

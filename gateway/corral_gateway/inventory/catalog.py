@@ -52,6 +52,11 @@ class ServedModel:
     def servers(self) -> frozenset[LiveServer]:
         return frozenset(target.server for target in self.targets)
 
+    @property
+    def ready_servers(self) -> int:
+        """How many servers take its requests now. One that several endpoints have counts once."""
+        return len({server.host_name for server in self.servers if server.takes_requests})
+
     @cached_property
     def model_keys(self) -> frozenset[str]:
         return frozenset(target.key for target in self.targets)
@@ -128,11 +133,11 @@ def lacking_servers(
     Only Ollama servers that are up and not draining are compared: no other can be filled by a pull, and
     what a server that is down has is not known. `backend` narrows it to its model and its selector.
     """
-    peers = [
-        server
-        for server in sorted(servers, key=lambda server: server.title)
-        if server.is_ollama and server.takes_requests and (not backend or backend.selects(server.endpoint))
-    ]
+    by_host: dict[str, LiveServer] = {}
+    for server in sorted(servers, key=lambda server: server.title):
+        if server.is_ollama and server.takes_requests and (not backend or backend.selects(server.endpoint)):
+            by_host.setdefault(server.host_name, server)
+    peers = by_host.values()
     only = model_key(backend.model) if backend else None
     names = {
         key: server.models[key].listed

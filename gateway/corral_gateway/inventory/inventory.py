@@ -9,6 +9,7 @@ from corral_gateway.inventory.catalog import ServedModel, build_catalog, guessed
 from corral_gateway.inventory.servers import LiveServer
 from corral_gateway.inventory.watcher import Watcher
 from corral_pool.names import InvalidModelName, best_wildcard, is_wildcard, model_key, normal_name
+from corral_pool.shared_servers import shared_servers
 from corral_pool.snapshot import Endpoint, Server, Snapshot
 
 
@@ -20,6 +21,7 @@ class Inventory:
         # Called after each probe with whether the models changed, and with no server for a new snapshot.
         self.on_change: Callable[[LiveServer | None, bool], None] = lambda server, models_changed: None
         self._watchers: dict[tuple[str, str], Watcher] = {}
+        self._shared: dict[LiveServer, tuple[LiveServer, ...]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._catalog: dict[str, ServedModel] | None = None
         self._wildcards: set[str] = set()  # the aliases that end in *, as the catalog's keys
@@ -56,11 +58,16 @@ class Inventory:
                 self._watchers[place] = watcher
         for watcher in old.values():
             watcher.retire()
+        self._link_shared(snapshot)
         earlier = self._catalog if self.snapshot and self.snapshot.endpoints == snapshot.endpoints else None
         self.snapshot = snapshot
         self._wildcards = {model_key(name) for r in snapshot.routes for name in r.names if is_wildcard(name)}
         self._catalog = build_catalog(snapshot.routes, [*self.servers], earlier) if earlier else None
         self.on_change(None, True)
+
+    def listings_of(self, server: LiveServer) -> tuple[LiveServer, ...]:
+        """The server as each endpoint that has it sees it."""
+        return self._shared.get(server) or (server,)
 
     def served_models_for(self, caller: Caller) -> list[ServedModel]:
         return [
@@ -138,6 +145,15 @@ class Inventory:
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    def _link_shared(self, snapshot: Snapshot) -> None:
+        self._shared = {}
+        for names in shared_servers(snapshot.endpoints):
+            same = tuple(self._watchers[place].server for place in names.items())
+            self._shared |= dict.fromkeys(same, same)
+        for server in self.servers:
+            first = self.listings_of(server)[0]
+            server.same_as = "" if first is server else first.title
 
     def _watch(self, server: LiveServer) -> Watcher:
         watcher = Watcher(server, self._probed)

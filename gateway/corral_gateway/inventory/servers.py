@@ -123,6 +123,7 @@ class LiveServer:
     loaded: dict[str, dict[str, Any]] = field(default_factory=dict)
     missing_routes: dict[str, float] = field(default_factory=dict)  # and until when that is believed
     loaded_at: float = 0.0  # when `loaded` was asked for
+    same_as: str = ""  # the title that an earlier endpoint gives this same server
 
     @property
     def health(self) -> Health:
@@ -155,6 +156,11 @@ class LiveServer:
     def shift_reloads(self) -> bool:
         """Whether a request with another `shift` may reload the model."""
         return not (0,) < self.release < (0, 30)
+
+    @property
+    def host_name(self) -> str:
+        """Its name in the scheduler, which is one for all the endpoints that have it."""
+        return self.same_as or self.title
 
     @property
     def title(self) -> str:

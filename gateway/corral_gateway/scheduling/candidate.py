@@ -23,6 +23,7 @@ class Candidate:
     fixed: bool = False  # it runs with its usual context and no other
     floor: int = 0  # the client's num_ctx
     costly_options: LoadOptions = ()  # those of `load_options` that only the client asks for, and take memory
+    max_context: int | None = None  # its endpoint's, on a host that several endpoints have
 
     @property
     def usual(self) -> int | None:
@@ -54,9 +55,13 @@ class Candidate:
             return True
         return min(self.floor, self._most_allowed()) < no_memory_at
 
+    @property
+    def _context_cap(self) -> int | None:
+        return self.max_context or self.server_model.host.config.max_context
+
     def _most_allowed(self) -> int:
         contexts = self.server_model.contexts
-        return contexts.capped(self.server_model.host.config.max_context or contexts.trained or LAST_STEP)
+        return contexts.capped(self._context_cap or contexts.trained or LAST_STEP)
 
     def num_ctx_for(self, wanted: int, replaces: Runner | None = None) -> int | None:
         """The `num_ctx` to load it with, for a request that wants this much context. None is the default."""
@@ -65,7 +70,7 @@ class Candidate:
             # Only a value of ours can take the place of the client's.
             return self.num_ctx or (usual if self.floor else None)
         if not (usual or self.floor):
-            may_have_more = self.server_model.host.config.max_context and wanted > self.most
+            may_have_more = self._context_cap and wanted > self.most
             if wanted <= FIRST_STEP or (may_have_more and self.can_be_measured):
                 return None
         # A client may have picked its value to just fit into memory. Those that keep raising it get steps.

@@ -128,7 +128,8 @@ class Counters(Collector):
         self._refusals[open_files.CAUSE] += 1
 
     def loading(self, target: Target, grown: bool) -> None:
-        row = self._row(target.label, target.server.endpoint.name)
+        # A shared server's loads go to the endpoint under which `corral_model_loaded` has it.
+        row = self._row(target.label, target.server.host_name.partition("/")[0])
         row.loads += 1
         row.growths += grown
 

@@ -1,6 +1,7 @@
 """The pool's state, read at each scrape, so that the series of a removed server go with it."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from time import monotonic
 
 from prometheus_client.core import GaugeMetricFamily, Metric
@@ -8,11 +9,13 @@ from prometheus_client.registry import Collector
 
 from corral_gateway.inference.admission import Admission
 from corral_gateway.inference.plans import queue_limit, queue_name
+from corral_gateway.inventory.catalog import ServedModel
 from corral_gateway.inventory.inventory import Inventory
 from corral_gateway.scheduling.scheduler import Scheduler
 from corral_gateway.scheduling.speed import OUTPUT
 from corral_gateway.sharing.local import LocalCoordinator
-from corral_pool.snapshot import Snapshot
+from corral_pool.names import model_key
+from corral_pool.snapshot import Endpoint, Snapshot
 
 _BREAKER = {"closed": 0, "half-open": 1, "open": 2}
 
@@ -53,6 +56,10 @@ class Gauges(Collector):
         yield from self._endpoints(snapshot)
         yield from self._servers()
         yield from self._queues()
+        ready = _gauge("model_ready_servers", "The servers that have it and take requests.", "model")
+        for name, count in ready_servers(self._inventory.catalog, snapshot.endpoints).items():
+            ready.add_metric([name], count)
+        yield ready
         yield GaugeMetricFamily(
             "corral_config_revision", "The revision of the config in use.", snapshot.revision
         )
@@ -83,8 +90,10 @@ class Gauges(Collector):
             labels = [server.endpoint.name, server.config.name]
             up.add_metric(labels, server.health == "up")
             inflight.add_metric(labels, server.inflight)
-            host = scheduler.hosts.get(server.title)
+            host = scheduler.hosts.get(server.host_name)
             breaker.add_metric([*labels, ""], _BREAKER[host.breaker.state(now)] if host else 0)
+            if server.same_as:  # or sums over these would count its models twice
+                continue
             for key, model in server.models.items():
                 if (entry := server.loaded.get(key)) is not None:
                     loaded.add_metric([*labels, model.listed], 1)
@@ -100,7 +109,6 @@ class Gauges(Collector):
     def _queues(self) -> Iterator[Metric]:
         depth = _gauge("queue_depth", "Requests that wait for a slot or for their key's turn.", "model")
         limit = _gauge("queue_limit", "How many may wait.", "model")
-        ready = _gauge("model_ready_servers", "The servers that are up and can serve it.", "model")
         lengths = self._scheduler.queues.lengths + self._admission.lengths()
         served_models = {
             queue_name(served_model): served_model for served_model in self._inventory.catalog.values()
@@ -109,9 +117,33 @@ class Gauges(Collector):
             depth.add_metric([name], lengths[name])
         for name, served_model in served_models.items():
             limit.add_metric([name], queue_limit(served_model))
-            servers = {target.server for target in served_model.targets}
-            count = sum(server.health == "up" and not server.endpoint.drain for server in servers)
-            # A model that only sleeping hosts have is not missed.
-            if count or not (servers and all(server.endpoint.optional for server in servers)):
-                ready.add_metric([name], count)
-        yield from (depth, limit, ready)
+        yield from (depth, limit)
+
+
+def ready_servers(catalog: Mapping[str, ServedModel], endpoints: Iterable[Endpoint]) -> dict[str, int]:
+    """The servers that take each model's requests. A declared model with none has a 0, to alert on."""
+    required: dict[str, list[Endpoint]] = defaultdict(list)  # where each model is declared and must be up
+    unserved: dict[str, str] = {}
+    for endpoint in endpoints:
+        for model in () if endpoint.optional else endpoint.models:
+            required[key := model_key(model.name)].append(endpoint)
+            if key not in catalog and not endpoint.routes_only:
+                unserved.setdefault(key, model.name)
+    return dict.fromkeys(unserved.values(), 0) | {
+        queue_name(served_model): count
+        for served_model in catalog.values()
+        if (count := served_model.ready_servers) or not _may_sleep(served_model, required)
+    }
+
+
+def _may_sleep(served_model: ServedModel, required: Mapping[str, list[Endpoint]]) -> bool:
+    """Whether only optional endpoints have or declare the model, so that it is not missed."""
+    if route := served_model.route:
+        is_required = any(
+            backend.weight and any(map(backend.selects, required.get(model_key(backend.model), ())))
+            for backend in route.backends
+        )
+    else:
+        is_required = any(not each.routes_only for each in required.get(model_key(served_model.name), ()))
+    servers = served_model.servers
+    return bool(servers) and not is_required and all(server.endpoint.optional for server in servers)

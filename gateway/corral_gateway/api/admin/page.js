@@ -97,7 +97,7 @@ function loadedModel({ model, busy, total, loading, total_source, slowdown, prom
 
 function serverCard(server, isNamed) {
   const name = make("strong", server.endpoint, isNamed ? make("small", ` ${server.name}`) : "");
-  const cause = server.problem || server.degraded;
+  const cause = server.problem || server.degraded || (server.same_as && `the same server as ${server.same_as}`);
   const models = server.slots.slice(0, MOST_MODELS).map(loadedModel);
   const rest = server.slots.slice(MOST_MODELS).map((slots) => slots.model);
   const card = make(

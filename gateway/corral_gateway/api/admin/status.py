@@ -3,7 +3,7 @@
 import re
 import socket
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from time import monotonic
 from typing import get_args
 
@@ -44,7 +44,7 @@ def build_status(
     scheduler, now = dispatcher.scheduler, monotonic()
     steps = recorder.history.steps(now)
     servers = [
-        _server(server, reported, scheduler)
+        _server(server, reported, scheduler, inventory.listings_of(server))
         for server, reported in zip(inventory.servers, report.servers, strict=True)
     ]
     servers.sort(key=_worst_first)
@@ -64,11 +64,14 @@ def build_status(
     )
 
 
-def _server(server: LiveServer, reported: ServerReport, scheduler: Scheduler) -> ServerStatus:
-    status = ServerStatus(**dict(reported), state=_state(server, reported), slots=_slots(server, scheduler))
-    if declared := server.endpoint.max_loaded_models:
+def _server(
+    server: LiveServer, reported: ServerReport, scheduler: Scheduler, listings: Sequence[LiveServer]
+) -> ServerStatus:
+    slots = _slots(server, scheduler, listings)
+    status = ServerStatus(**dict(reported), state=_state(server, reported), slots=slots)
+    if declared := min(filter(None, (each.endpoint.max_loaded_models for each in listings)), default=None):
         status.models_fit, status.models_fit_source = declared, "declared"
-    elif (host := scheduler.hosts.get(server.title)) and host.fits:
+    elif (host := scheduler.hosts.get(server.host_name)) and host.fits:
         status.models_fit, status.models_fit_source = host.fits, "learned"
     return status
 
@@ -89,7 +92,9 @@ def _state(server: LiveServer, reported: ServerReport) -> State:
     return "degraded" if reported.degraded else "up"
 
 
-def _slots(server: LiveServer, scheduler: Scheduler) -> list[Slots]:
+def _slots(server: LiveServer, scheduler: Scheduler, listings: Sequence[LiveServer]) -> list[Slots]:
+    if server.same_as:
+        return []
     # An OpenAI-style server holds all that it lists.
     loaded = server.loaded if server.endpoint.protocol == "Ollama" else server.models
     found: dict[str, Slots] = {}
@@ -105,18 +110,19 @@ def _slots(server: LiveServer, scheduler: Scheduler) -> list[Slots]:
             busy=len(runner.busy) if runner else 0,
             total=server_model.parallel if server_model else given or 1,
             loading=runner is not None and runner.loading_since is not None and key not in loaded,
-            total_source=_slots_source(server, given),
+            total_source=_slots_source(listings, given),
             slowdown=round(server_model.speed.slowdown, 2) if server_model else None,
             prompts_kept=runner.prompts_kept if runner else None,
         )
     return sorted(found.values(), key=lambda slots: (-slots.busy, slots.model))
 
 
-def _slots_source(server: LiveServer, given: int | None) -> Source:
+def _slots_source(listings: Sequence[LiveServer], given: int | None) -> Source:
     """`given` is the number that the scheduler was told."""
     if given is None:
         return "learned"
-    return "declared" if given == (server.endpoint.parallel or server.config.parallel) else "assumed"
+    declared = (server.endpoint.parallel or server.config.parallel for server in listings)
+    return "declared" if given in declared else "assumed"
 
 
 def _queues(waiting: list[JobTicket], now: float) -> list[QueueStatus]:

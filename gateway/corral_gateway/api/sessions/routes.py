@@ -45,12 +45,13 @@ def health_routes(inventory: Inventory, dispatcher: Dispatcher, store: Store | N
 
     @router.get("/v1/health")
     async def health(exchange: Exchange) -> Response:
-        servers = [*inventory.servers]
+        servers = [server for server in inventory.servers if not server.same_as]
         up = [server for server in servers if server.health == "up"]
         problem = store.problem if store else None
         is_whole = len(up) == len(servers) and not any(map(dispatcher.degraded, up)) and not problem
+        takes_requests = any(server.takes_requests for server in inventory.servers)
         answer = schemas.Health(
-            status="down" if not up else "ok" if is_whole else "degraded",
+            status="down" if not up else "ok" if is_whole and takes_requests else "degraded",
             version=own_version,
             servers=schemas.ServerCounts(up=len(up), total=len(servers)),
             models=len(inventory.served_models_for(exchange.caller)),

@@ -136,7 +136,8 @@ class ServerCounts(BaseModel):
 
 class Health(BaseModel):
     status: Literal["ok", "degraded", "down"] = Field(
-        description="`degraded` if a server or the chat store fails; `down`, with 503, if no server is up."
+        description="`degraded` if a server or the chat store fails, or all servers drain; "
+        "`down`, with 503, if no server is up."
     )
     version: str = Field(description="Corral's version.")
     servers: ServerCounts
