@@ -31,7 +31,12 @@ class Cluster:
 
     def apply_crds(self):
         self.kubectl("apply", "--filename", CRDS)
-        self.kubectl("wait", "--for=condition=Established", "--filename", CRDS)
+        self.kubectl(
+            "wait",
+            "--for=condition=Established",
+            "crd/ollamaendpoints.corral.dev",
+            "crd/modelroutes.corral.dev",
+        )
 
     def create_namespace(self):
         """A namespace that refuses Pods below the `restricted` Pod Security level."""

@@ -91,7 +91,7 @@ class ApiServer:
 
     def install_crds(self) -> None:
         applied = self.kubectl("apply", "-f", ROOT / "crds", "-o", "name").split()
-        names = {line.partition("/")[2] for line in applied}
+        names = {line.partition("/")[2] for line in applied if line.startswith("customresource")}
         # Discovery, which clients go by, can lag behind the Established condition.
         wait_for(lambda: names <= set(self.kubectl("api-resources", "-o", "name").split()), "the CRDs", 60)
 

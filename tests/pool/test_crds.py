@@ -228,6 +228,7 @@ def case_name(resource):
 def test_committed_crds_are_what_the_models_generate(folder, tmp_path):
     main([str(tmp_path)])
     committed, fresh = ({f.name: f.read_text() for f in at.iterdir()} for at in (ROOT / folder, tmp_path))
+    committed.pop("roles.yaml", None)  # written by hand
     assert committed == fresh, "run: python -m corral_pool.crds crds charts/corral/crds"
 
 
