@@ -11,6 +11,8 @@ imagePullSecrets: []
 service:
   # Of the Service `corral`, with ports 11434 and 2330: ClusterIP, NodePort or LoadBalancer.
   type: ClusterIP
+  # `PreferDualStack` gives it an address of each family on a dual-stack cluster. Empty means one address.
+  ipFamilyPolicy: ""
   # Annotations on that Service.
   annotations: {}
 
@@ -78,6 +80,9 @@ podDisruptionBudget:
   # Lets a node drain take one gateway at a time, and one operator of two.
   enabled: true
 
+# Makes the [ClusterRoles](install.md#rights) of `crds/roles.yaml`, for a cluster where that file is not applied.
+aggregatedRoles: false
+
 # Other namespaces whose Services an OllamaEndpoint may name. Each must exist, and gets a read-only Role.
 serviceNamespaces: []
 
@@ -87,7 +92,8 @@ sidecar:
   namespaces: []
   # Added to those Pods, such as `[{name: registry}]`. The Secrets must exist in the Pod's namespace.
   imagePullSecrets: []
-  # Requests and limits of each sidecar.
+  # Requests and limits of each sidecar. Empty means requests of 10m and 64Mi, and limits of 500m and 512Mi.
+  # Anything else replaces all four, so `{limits: {}}` sets none.
   resources: {}
 
 gateway:
@@ -159,6 +165,8 @@ sessions:
     size: 1Gi
     # Empty means the cluster's default.
     storageClass: ""
+    # Refuses a first install if the cluster has [nothing to bind the claim to](install.md#chats).
+    check: true
   database:
     secretRef:
       # A Secret with a `postgresql://` URL. Every gateway then uses that database, and no volume is needed.

@@ -1,6 +1,7 @@
 """The `corral-operator` command."""
 
 import asyncio
+import json
 import logging
 import re
 from pathlib import Path
@@ -10,7 +11,13 @@ import httpx2
 import typer
 
 from corral_operator.settings import Settings
-from corral_operator.sidecar_settings import CERTIFICATE_SECRET, SidecarSettings, read_ca, read_resources
+from corral_operator.sidecar_settings import (
+    CERTIFICATE_SECRET,
+    DEFAULT_RESOURCES,
+    SidecarSettings,
+    read_ca,
+    read_resources,
+)
 from corral_pool.certificates import HOST_NAME
 from corral_pool.reloading import Reloader
 
@@ -101,7 +108,7 @@ def main(
     ] = None,
     metrics_host: Annotated[
         str,
-        _option("metrics-host", "Address of /metrics, /livez and /readyz."),
+        _option("metrics-host", "Address of /metrics, /livez and /readyz. Empty: all, IPv4 and IPv6."),
     ] = "127.0.0.1",
     metrics_port: Annotated[int, _option("metrics-port", "Their port.", min=1, max=65535)] = 2332,
     sidecar_namespace: Annotated[
@@ -118,8 +125,14 @@ def main(
         list[str] | None, _option("sidecar-pull-secret", "A pull Secret in the Pod's namespace; repeatable.")
     ] = None,
     sidecar_resources: Annotated[
-        str, _option("sidecar-resources", "Its requests and limits.", metavar="JSON")
-    ] = "{}",
+        str | None,
+        _option(
+            "sidecar-resources",
+            "Its requests and limits.",
+            metavar="JSON",
+            show_default=json.dumps(DEFAULT_RESOURCES),
+        ),
+    ] = None,
     sidecar_tls: Annotated[bool, _option("sidecar-tls", "Sidecars call the pool over TLS.")] = False,
     sidecar_ca_file: Annotated[
         Path | None,
@@ -149,13 +162,18 @@ def main(
         str | None,
         _option(
             "webhook-configuration",
-            "The MutatingWebhookConfiguration whose caBundle to keep.",
+            "The mutating and the validating webhook configuration whose caBundle to keep.",
             show_default="corral-NAMESPACE",
         ),
     ] = None,
     leader_elect: Annotated[
-        bool, _option("leader-elect", "Reconcile only while holding the Lease, so that replicas can run.")
-    ] = False,
+        bool,
+        typer.Option(
+            "--leader-elect/--no-leader-elect",
+            envvar="CORRAL_OPERATOR_LEADER_ELECT",
+            help="Reconcile only while holding the Lease. Without it, no other operator may run.",
+        ),
+    ] = True,
 ) -> None:
     """Keep a namespace's gateways in step with its OllamaEndpoints, ModelRoutes and keys."""
     urls = tuple(_admin_url(url) for url in gateway or ())
@@ -169,7 +187,7 @@ def main(
             image=sidecar_image.strip(),
             pull_policy=sidecar_pull_policy,
             pull_secrets=tuple(dict.fromkeys(sidecar_pull_secret or ())),
-            resources=_resources(sidecar_resources),
+            resources=None if sidecar_resources is None else _resources(sidecar_resources),
             webhook_port=webhook_port,
             webhook_configuration=webhook_configuration or f"corral-{namespace}",
             tls=bool(sidecar_tls or sidecar_ca_file or sidecar_tls_name),

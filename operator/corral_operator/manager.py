@@ -88,7 +88,7 @@ async def run_operator(settings: Settings) -> None:
                     tasks.create_task(run_webhook(kube, settings.sidecar, settings.metrics_host, ready))
                 if settings.valkey_secret:
                     tasks.create_task(ensure_valkey_password(kube, settings.valkey_secret))
-                elector = LeaderElector(kube, settings.lease)
+                elector = LeaderElector(kube, settings)
                 tasks.create_task(elector.run(lead, mark_ready) if settings.leader_elect else lead())
                 tasks.create_task(start_watching())
                 await stop.wait()

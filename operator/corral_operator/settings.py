@@ -18,7 +18,7 @@ class Settings:
     metrics_port: int
     service_namespaces: tuple[str, ...] = ()  # others whose Services may be used
     sidecar: SidecarSettings | None = None  # None: no webhook
-    leader_elect: bool = False
+    leader_elect: bool = True
     valkey_secret: str | None = None
 
     @property

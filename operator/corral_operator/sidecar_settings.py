@@ -11,6 +11,11 @@ from corral_pool.reloading import Reloader
 
 WEBHOOK_SERVICE = "corral-webhook"
 CERTIFICATE_SECRET = "corral-webhook-tls"
+# A ResourceQuota may ask for any of the four.
+DEFAULT_RESOURCES = {
+    "requests": {"cpu": "10m", "memory": "64Mi"},
+    "limits": {"cpu": "500m", "memory": "512Mi"},
+}
 
 _LARGEST_CA = 64 * 1024  # it goes into each Pod's annotations, which hold 256 KiB in all
 _QUANTITY = re.compile(r"(\d+\.?\d*|\.\d+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?\d+)?")
@@ -23,7 +28,7 @@ class SidecarSettings:
     image: str
     pull_policy: str
     pull_secrets: tuple[str, ...]
-    resources: dict[str, Any]
+    resources: dict[str, Any] | None  # None: the default
     webhook_port: int
     webhook_configuration: str
     tls: bool = False  # whether the pool's client port has it

@@ -19,6 +19,7 @@ EVERYTHING = {
         "resources": {"limits": {"memory": "128Mi"}},
     },
     "serviceNamespaces": ["default"],
+    "aggregatedRoles": True,
     "tls": {"secretName": "pool-tls"},
     "gateway": {"autoscaling": {"enabled": True}, "maxBodyMiB": 250},
     "ingress": {"enabled": True, "hosts": ["llm.example"], "className": "nginx", "tlsSecretName": "tls"},
@@ -50,7 +51,8 @@ def test_nothing_is_left_to_drift(everything):
     assert "caBundle" not in json.dumps(list(everything.values()))
     assert "replicas" not in everything["Deployment", "corral"]["spec"]
     for template in (CHART / "templates").iterdir():
-        assert not re.search(r"\b(lookup|Capabilities)\b", template.read_text()), template
+        if template.name != "_storage.tpl":  # it can refuse an install, and renders nothing
+            assert not re.search(r"\b(lookup|Capabilities)\b", template.read_text()), template
 
 
 def test_two_releases_share_no_object_and_no_pod(everything):
@@ -60,10 +62,17 @@ def test_two_releases_share_no_object_and_no_pod(everything):
     other = render(EVERYTHING, namespace="other")
     assert not places(everything) & places(other)
     for objects, name in ((everything, "llm"), (other, "other")):
-        [webhook] = objects["MutatingWebhookConfiguration", f"corral-{name}"]["webhooks"]
+        webhook, _for_true = objects["MutatingWebhookConfiguration", f"corral-{name}"]["webhooks"]
         assert webhook["objectSelector"] == {"matchLabels": {"corral.dev/inject": name}}
         assert "namespaceSelector" not in webhook  # so that it can refuse Pods of other namespaces
         assert (webhook["failurePolicy"], webhook["clientConfig"]["service"]["namespace"]) == ("Fail", name)
+
+
+def test_the_chart_can_bring_the_roles_that_go_with_the_crds(everything):
+    roles = list(yaml.safe_load_all((ROOT / "crds/roles.yaml").read_text()))
+    for role in roles:
+        role["metadata"]["name"] = role["metadata"]["name"].replace("corral.dev", "corral-llm")
+    assert [everything["ClusterRole", f"corral-llm:{name}"] for name in ("view", "edit", "admin")] == roles
 
 
 def test_the_operator_is_told_of_sidecars_and_namespaces(everything):
@@ -91,6 +100,7 @@ def test_rights_outside_the_namespace_are_few(apiserver, namespace):
     expected = {
         f"patch mutatingwebhookconfigurations/corral-{namespace}": True,
         "patch mutatingwebhookconfigurations/another": False,
+        "patch validatingwebhookconfigurations/another": False,
         "list mutatingwebhookconfigurations": False,
         "watch endpointslices -n default": True,
         "update services -n default": False,
@@ -137,7 +147,8 @@ def test_the_admin_port_is_kept_to_the_operator_and_monitoring(everything):
         {"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": "monitoring"}}},
     ]
     _own, sidecars, edge = peers[2330]
-    assert (sidecars["podSelector"]["matchLabels"], edge) == ({"corral.dev/inject": "llm"}, EDGE)
+    labelled = {"key": "corral.dev/inject", "operator": "In", "values": ["llm", "true"]}
+    assert (sidecars["podSelector"], edge) == ({"matchExpressions": [labelled]}, EDGE)
     assert "from" not in render()["NetworkPolicy", "corral"]["spec"]["ingress"][0]
 
 
@@ -180,7 +191,13 @@ def test_the_community_values_match_the_example_ollama():
 def test_sidecars_and_autoscaling_can_be_turned_on_and_off_by_upgrades(apiserver, namespace):
     def upgrade(values):
         place = [f"--kubeconfig={apiserver.kubeconfig}", f"--namespace={namespace}"]
-        options = ["--install", "--skip-crds", "--reset-values", "--values=-"]
+        options = [
+            "--install",
+            "--skip-crds",
+            "--reset-values",
+            "--set=sessions.storage.check=false",
+            "--values=-",
+        ]
         run([program("helm"), "upgrade", "corral", CHART, *place, *options], input=json.dumps(values))
         operators = apiserver.get(namespace, "deployment", "corral-operator")["spec"]["replicas"]
         outside = f"mutatingwebhookconfiguration/corral-{namespace}", f"clusterrole/corral-{namespace}"

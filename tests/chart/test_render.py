@@ -17,10 +17,10 @@ CHART = ROOT / "charts" / "corral"
 DEPLOYMENTS = ["corral", "corral-operator"]
 
 
-def render(values=None, release="pool", namespace="llm"):
+def render(values=None, release="pool", namespace="llm", chart=CHART):
     """The objects by kind and name."""
-    command = [program("helm"), "template", release, CHART, f"--namespace={namespace}", "--values=-"]
-    documents = list(yaml.safe_load_all(run(command, input=json.dumps(values or {}))))
+    command = [program("helm"), "template", release, chart, f"--namespace={namespace}", "--values=-"]
+    documents = list(filter(None, yaml.safe_load_all(run(command, input=json.dumps(values or {})))))
     objects = {(document["kind"], document["metadata"]["name"]): document for document in documents}
     assert len(objects) == len(documents)
     return objects
@@ -87,7 +87,11 @@ def test_the_operator_can_delete_nothing_and_change_no_spec(default):
         ("ollamaendpoints/status", "patch"),
         ("modelroutes/status", "patch"),
         ("events", "create"),
-        *((resource, verb) for resource in ("secrets", "configmaps") for verb in ("create", "update")),
+        *(
+            (resource, verb)
+            for resource in ("secrets", "configmaps", "leases")
+            for verb in ("create", "update")
+        ),
     }
 
 
@@ -209,6 +213,9 @@ def test_names_that_look_like_numbers_stay_text():
         ({"sessions": {"database": {"url": "postgresql://db/chats"}}}, "sessions/database"),
         ({"tls": {"serverName": "https://llm.example"}}, "tls/serverName"),
         ({"valkey": {"external": {"url": "valkey://mine"}}}, "valkey/external"),
+        ({"service": None}, "missing property 'service'"),
+        ({"enabled": "no"}, "enabled"),
+        ({"service": {"ipFamilyPolicy": "IPv6"}}, "service/ipFamilyPolicy"),
         ({"service": {"type": "Nodeport"}}, "service/type"),
         ({"image": {"tag": 1.10}}, "image/tag"),
         ({"gateway": {"shutdown": {"graceSeconds": "15m"}}}, "gateway/shutdown/graceSeconds"),

@@ -30,11 +30,6 @@ class Replicas:
     def __init__(self, pool, count):
         self.pool, self.name = pool, f"corral-{pool.namespace}"
         ports = [free_port() for _ in range(count)]
-        leases = {
-            "apiGroups": ["coordination.k8s.io"],
-            "resources": ["leases"],
-            "verbs": ["get", "create", "update"],
-        }
         one_configuration = {
             "apiGroups": ["admissionregistration.k8s.io"],
             "resources": ["mutatingwebhookconfigurations"],
@@ -42,7 +37,6 @@ class Replicas:
             "verbs": ["get", "patch"],
         }
         pool.apply(
-            *_rights("Role", "test-lease", pool.namespace, leases),
             *_rights("ClusterRole", self.name, pool.namespace, one_configuration),
             {
                 "apiVersion": "admissionregistration.k8s.io/v1",
@@ -70,7 +64,6 @@ class Replicas:
     def _operator(self, port):
         pool = self.pool
         flags = [
-            "--leader-elect",
             f"--webhook-port={port}",
             f"--sidecar-namespace={pool.namespace}",
             "--sidecar-image=corral:test",

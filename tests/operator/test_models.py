@@ -46,7 +46,7 @@ def test_the_operator_keeps_models_and_explains_a_misspelt_one(pool, registry, t
     version = pool.find("oep", "gpu")["metadata"]["resourceVersion"]
     operator.kill()
     attempts = server.log().count('"/api/pull"')
-    pool.operator(gateway).start()
+    operator.start()
     wait_for(lambda: server.log().count('"/api/pull"') >= attempts + 2, "two more attempts", 60)
     time.sleep(0.5)
     assert pool.find("oep", "gpu")["metadata"]["resourceVersion"] == version

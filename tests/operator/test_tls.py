@@ -60,7 +60,7 @@ def test_the_valkey_password_is_made_once_and_restored(pool):
     first = start()
     made = password()
     assert re.fullmatch(rb"[0-9a-f]{64}", made)
-    first.kill()
+    first.stop()
     pool.synced(second := start())
     pool.kubectl("delete", "secret", "corral-valkey")
     assert password() == made

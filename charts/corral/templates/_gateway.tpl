@@ -21,8 +21,8 @@ spec:
     - {{ include "corral.container" . | indent 6 | trim }}
       args:
         - serve
-        - --host=0.0.0.0
-        - --admin-host=0.0.0.0
+        - "--host=::"
+        - "--admin-host=::"
         - --seal-key-file=/etc/corral/seal-key
         - --snapshot-file=/etc/corral/snapshot
         - --max-body-mib={{ int $values.maxBodyMiB }}

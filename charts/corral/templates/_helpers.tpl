@@ -128,6 +128,21 @@ livenessProbe:
   failureThreshold: 6
 {{- end }}
 
+{{/* What all webhooks share. Takes "root", "path", and in "label" the value of corral.dev/inject. */}}
+{{- define "corral.webhook" -}}
+admissionReviewVersions: [v1]
+sideEffects: None
+timeoutSeconds: 10
+# The operator sets caBundle. Rendered here, even empty, every sync would wipe it.
+clientConfig:
+  service: {name: corral-webhook, namespace: {{ .root.Release.Namespace | quote }}, path: {{ .path }}, port: 443}
+objectSelector:
+  matchLabels:
+    corral.dev/inject: {{ .label | quote }}
+rules:
+  - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods], scope: Namespaced}
+{{- end }}
+
 {{/* The rest take the top context. This one is empty for "no". */}}
 {{- define "corral.runsValkey" -}}
 {{- if and .Values.valkey.enabled (not .Values.valkey.external.secretRef.name) }}yes{{ end -}}

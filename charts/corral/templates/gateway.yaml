@@ -1,3 +1,6 @@
+{{- if eq (toString .Values.enabled) "false" }}
+{{- fail "enabled=false takes effect only through a parent chart: give this dependency a `condition` in its Chart.yaml" }}
+{{- end }}
 {{- $gateway := dict "root" . "component" "gateway" "serves" "clients" "name" "corral" "probePort" "admin" "metricsPort" "2331" }}
 {{- $autoscaling := .Values.gateway.autoscaling }}
 apiVersion: apps/v1

@@ -20,8 +20,8 @@ spec:
             matchExpressions:
               - {key: kubernetes.io/metadata.name, operator: In, values: {{ toJson . }}}
           podSelector:
-            matchLabels:
-              corral.dev/inject: {{ $.Release.Namespace | quote }}
+            matchExpressions:
+              - {key: corral.dev/inject, operator: In, values: [{{ $.Release.Namespace | quote }}, "true"]}
         {{- end }}
         {{- toYaml . | nindent 8 }}
       {{- end }}

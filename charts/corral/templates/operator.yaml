@@ -13,7 +13,7 @@ spec:
     type: RollingUpdate
     rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
   {{- else }}
-  # One writer at a time. Gateways serve on while it is away.
+  # Gateways serve on while it is away.
   replicas: 1
   strategy: {type: Recreate}
   {{- end }}
@@ -31,7 +31,10 @@ spec:
           command: [corral-operator]
           args:
             - --namespace={{ .Release.Namespace }}
-            - --metrics-host=0.0.0.0
+            # Empty means every address, of IPv4 and IPv6.
+            - --metrics-host=
+            # This is the default. Other operators read it here, and wait for a Pod that lacks it.
+            - --leader-elect
             {{- if include "corral.runsValkey" . }}
             - --valkey-secret=corral-valkey
             {{- end }}
@@ -39,7 +42,6 @@ spec:
             - --service-namespace={{ . }}
             {{- end }}
             {{- if $sidecar.namespaces }}
-            - --leader-elect
             - --webhook-configuration={{ include "corral.outsideName" . }}
             {{- range $sidecar.namespaces }}
             - --sidecar-namespace={{ . }}
@@ -49,7 +51,9 @@ spec:
             {{- range $sidecar.imagePullSecrets }}
             - {{ printf "--sidecar-pull-secret=%s" .name | quote }}
             {{- end }}
-            - {{ printf "--sidecar-resources=%s" ($sidecar.resources | default dict | toJson) | quote }}
+            {{- with $sidecar.resources }}
+            - {{ printf "--sidecar-resources=%s" (toJson .) | quote }}
+            {{- end }}
             {{- if .Values.tls.secretName }}
             - --sidecar-tls
             {{- with .Values.tls.serverName }}

@@ -30,7 +30,6 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
-  {{- if .Values.sidecar.namespaces }}
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [create]
@@ -38,7 +37,6 @@ rules:
     resources: [leases]
     resourceNames: [corral-operator]
     verbs: [get, update]
-  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

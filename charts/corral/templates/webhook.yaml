@@ -23,22 +23,36 @@ metadata:
   labels:
     {{- include "corral.labels" $operator | nindent 4 }}
 webhooks:
+  # No namespaceSelector: a labelled Pod of another namespace is to be refused, not to start without a sidecar.
   - name: inject.corral.dev
-    admissionReviewVersions: [v1]
-    sideEffects: None
+    {{- include "corral.webhook" (dict "root" . "path" "/inject" "label" .Release.Namespace) | nindent 4 }}
     failurePolicy: Fail
-    timeoutSeconds: 10
     # To see containers that later webhooks add.
     reinvocationPolicy: IfNeeded
-    # The operator sets caBundle. Rendered here, even empty, every sync would wipe it.
-    clientConfig:
-      service: {name: corral-webhook, namespace: {{ .Release.Namespace | quote }}, path: /inject, port: 443}
-    # No namespaceSelector: a labelled Pod of another namespace is to be refused, not to start without a sidecar.
-    objectSelector:
-      matchLabels:
-        corral.dev/inject: {{ .Release.Namespace | quote }}
-    rules:
-      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods], scope: Namespaced}
+  # "true" names no pool, so each pool takes it only in the namespaces that it admits.
+  - name: inject-true.corral.dev
+    {{- include "corral.webhook" (dict "root" . "path" "/inject" "label" "true") | nindent 4 }}
+    failurePolicy: Fail
+    reinvocationPolicy: IfNeeded
+    namespaceSelector:
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: In, values: {{ toJson .Values.sidecar.namespaces }}}
+---
+# Only after every pool's mutating webhook is it known that none took a Pod labelled "true".
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata:
+  name: {{ $name }}
+  labels:
+    {{- include "corral.labels" $operator | nindent 4 }}
+webhooks:
+  - name: injected.corral.dev
+    {{- include "corral.webhook" (dict "root" . "path" "/validate" "label" "true") | nindent 4 }}
+    # The Pods of other pools must not depend on this one.
+    failurePolicy: Ignore
+    matchConditions:
+      - name: has-no-sidecar
+        expression: "!has(object.spec.initContainers) || !object.spec.initContainers.exists(c, c.name == 'corral-sidecar')"
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -48,7 +62,7 @@ metadata:
     {{- include "corral.labels" $operator | nindent 4 }}
 rules:
   - apiGroups: [admissionregistration.k8s.io]
-    resources: [mutatingwebhookconfigurations]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
     resourceNames: [{{ $name }}]
     verbs: [get, patch]
 ---

@@ -133,6 +133,8 @@ def refuse_open_network(settings: Settings, *, has_keys: bool) -> None:
 
 
 def listen(host: str, port: int, flag: str) -> socket.socket:
+    if host == "::" and not socket.has_dualstack_ipv6():  # the kernel has IPv6 turned off
+        host = "0.0.0.0"
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         return socket.create_server(

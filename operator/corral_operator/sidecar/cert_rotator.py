@@ -18,7 +18,7 @@ from corral_operator.settings import MANAGED_LABELS
 from corral_operator.sidecar.certificates import Certificate, Rotation, issue, valid_certificate
 from corral_operator.sidecar_settings import CERTIFICATE_SECRET, WEBHOOK_SERVICE, SidecarSettings
 
-_CONFIGURATIONS = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
+_API = "/apis/admissionregistration.k8s.io/v1"
 _CHECK_SECONDS = 1.0  # labelled Pods are refused for as long as a caBundle stays wiped
 
 logger = logging.getLogger(__name__)
@@ -29,7 +29,8 @@ class CertRotator:
 
     def __init__(self, kube: Kube, settings: SidecarSettings) -> None:
         self._kube = kube
-        self._path = f"{_CONFIGURATIONS}/{settings.webhook_configuration}"
+        self._mutating = f"{_API}/mutatingwebhookconfigurations/{settings.webhook_configuration}"
+        self._validating = f"{_API}/validatingwebhookconfigurations/{settings.webhook_configuration}"
         self._service_host = f"{WEBHOOK_SERVICE}.{settings.pool}.svc"
         self._rotation = Rotation()
         self.tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -50,18 +51,23 @@ class CertRotator:
             await asyncio.sleep(_CHECK_SECONDS)
 
     async def _check(self) -> None:
-        configuration = await self._kube.request("GET", self._path)
-        webhooks = configuration.get("webhooks", [])
-        clients = [webhook["clientConfig"] for webhook in webhooks]
+        configuration = await self._kube.request("GET", self._mutating)
+        clients = _clients(configuration)
         url_hosts = {urlsplit(client["url"]).hostname or "" for client in clients if "url" in client}
         stored = await self._stored({self._service_host, *url_hosts})
 
-        if self._update_bundles(clients, stored):
-            version = {"resourceVersion": configuration["metadata"]["resourceVersion"]}
-            await self._kube.request("PATCH", self._path, body={"metadata": version, "webhooks": webhooks})
-            logger.info("Set the webhook's caBundle")
+        await self._keep_bundles(self._mutating, configuration, stored)
         if self._rotation.trusted(stored, time.monotonic()):
             self._serve(stored)
+        # This one comes last, since Pods get their sidecar without it.
+        await self._keep_bundles(self._validating, await self._kube.request("GET", self._validating), stored)
+
+    async def _keep_bundles(self, path: str, configuration: Manifest, stored: Certificate) -> None:
+        if self._update_bundles(_clients(configuration), stored):
+            version = {"resourceVersion": configuration["metadata"]["resourceVersion"]}
+            patch = {"metadata": version, "webhooks": configuration["webhooks"]}
+            await self._kube.request("PATCH", path, body=patch)
+            logger.info("Set the caBundle of the %s", configuration["kind"])
 
     async def _stored(self, hosts: set[str]) -> Certificate:
         secret = await self._kube.get(SECRETS, CERTIFICATE_SECRET) or {
@@ -92,3 +98,7 @@ class CertRotator:
             self.tls.load_cert_chain(chain)
         self._rotation.served = certificate
         logger.info("The webhook serves the stored certificate")
+
+
+def _clients(configuration: Manifest) -> list[Manifest]:
+    return [webhook["clientConfig"] for webhook in configuration.get("webhooks", [])]

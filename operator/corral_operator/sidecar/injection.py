@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from corral_operator.sidecar_settings import SidecarSettings
+from corral_operator.sidecar_settings import DEFAULT_RESOURCES, SidecarSettings
 
 INJECT_LABEL = "corral.dev/inject"
+ANY_POOL = "true"  # as the label's value: the pool that admits the Pod's namespace
 CA_ANNOTATION = "corral.dev/ca"
 CONTAINER = "corral-sidecar"
 VOLUME = "corral-token"
@@ -23,11 +24,17 @@ class AdmissionDenied(Exception):
 
 def patch_for(pod: Json, namespace: str, settings: SidecarSettings, ca: str | None = None) -> list[Json]:
     """The patch for a Pod: empty for one that is not ours, or already has the sidecar and this CA."""
-    if (pod.get("metadata", {}).get("labels") or {}).get(INJECT_LABEL) != settings.pool:
+    label = _label(pod)
+    if label != settings.pool and not (label == ANY_POOL and namespace in settings.namespaces):
         return []
     spec = pod.get("spec", {})
     _check_pod(spec, namespace, settings)
     sidecar = _injected(spec, settings)
+    if label == ANY_POOL and not sidecar and _has_sidecar(spec) and _audiences(spec):
+        raise AdmissionDenied(
+            f"more than one pool admits namespace {namespace}: "
+            f"set the label {INJECT_LABEL} to the namespace of one, such as {settings.pool}"
+        )
     for container in [*(spec.get("initContainers") or ()), *(spec.get("containers") or ())]:
         if container is not sidecar:
             _check_container(container)
@@ -44,6 +51,27 @@ def patch_for(pod: Json, namespace: str, settings: SidecarSettings, ca: str | No
         *_annotate_ca(pod, ca),
         *_add(spec, "imagePullSecrets", [{"name": name} for name in secrets]),
     ]
+
+
+def check_injected(pod: Json, namespace: str, settings: SidecarSettings) -> None:
+    """Denies a Pod that asked any pool for the sidecar and, after all mutating webhooks, has none."""
+    if _label(pod) != ANY_POOL or _has_sidecar(pod.get("spec", {})):
+        return
+    if namespace in settings.namespaces:
+        raise AdmissionDenied(f"the pool in {settings.pool} did not add the sidecar: try again")
+    raise AdmissionDenied(
+        f"no pool admits namespace {namespace}, so this Pod would have no sidecar: add it to the chart's "
+        f"sidecar.namespaces of a pool, such as that in {settings.pool}, or remove the label {INJECT_LABEL}"
+    )
+
+
+def _label(pod: Json) -> str | None:
+    labels: dict[str, str] = pod.get("metadata", {}).get("labels") or {}
+    return labels.get(INJECT_LABEL)
+
+
+def _has_sidecar(spec: Json) -> bool:
+    return CONTAINER in _names(spec.get("initContainers"))
 
 
 def _annotate_ca(pod: Json, ca: str | None) -> list[Json]:
@@ -81,18 +109,21 @@ def _check_container(container: Json) -> None:
         raise AdmissionDenied(f"container {name} mounts {VOLUME}, a volume name that is the sidecar's alone")
 
 
-def _injected(spec: Json, settings: SidecarSettings) -> Json | None:
-    """The Pod's sidecar, if it has one. It is known by its token, as other webhooks add to what we wrote."""
-    audiences = [
+def _audiences(spec: Json) -> list[str | None]:
+    return [
         source.get("serviceAccountToken", {}).get("audience")
         for volume in spec.get("volumes") or ()
         if volume.get("name") == VOLUME
         for source in volume.get("projected", {}).get("sources") or ()
     ]
+
+
+def _injected(spec: Json, settings: SidecarSettings) -> Json | None:
+    """The Pod's sidecar, if it has one. It is known by its token, as other webhooks add to what we wrote."""
     containers: list[Json] = spec.get("initContainers") or []
     for container in containers:
         mounts_token = VOLUME in _names(container.get("volumeMounts"))
-        if container.get("name") == CONTAINER and mounts_token and settings.audience in audiences:
+        if container.get("name") == CONTAINER and mounts_token and settings.audience in _audiences(spec):
             return container
     return None
 
@@ -122,10 +153,17 @@ def _container(spec: Json, settings: SidecarSettings) -> Json:
             "timeoutSeconds": 5,
             "failureThreshold": 120,
         },
-        "resources": settings.resources,
+        "resources": _resources(spec, settings),
         "securityContext": _security_context(spec.get("securityContext") or {}),
         "volumeMounts": [{"name": VOLUME, "mountPath": _MOUNT, "readOnly": True}],
     }
+
+
+def _resources(spec: Json, settings: SidecarSettings) -> Json:
+    if settings.resources is not None:
+        return settings.resources
+    # A Pod's own resources satisfy a quota, and a container's must fit within them.
+    return {} if spec.get("resources") else DEFAULT_RESOURCES
 
 
 def _security_context(pods_own: Json) -> Json:
