@@ -4,10 +4,11 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from aiohttp import web
 
 from corral_pool.compiler import compile_pool
 from corral_pool.shared_servers import shared_servers
-from tests.gateway.pools import endpoint, route, secret, served_by
+from tests.gateway.pools import bearer, endpoint, key, route, secret, served_by
 from tests.lab.fake_ollama import Runners, Script
 from tests.lab.processes import wait_for
 
@@ -114,3 +115,20 @@ def test_each_endpoint_keeps_its_max_context(fake, serve):
     replies = [pool.chat(model, options={"num_ctx": 30000}) for model in ("m", "long")]
     assert [reply.headers["x-corral-context"] for reply in replies] == ["5000", "7000"]
     assert pool.metric("corral_model_loads_total", ollama_endpoint="a") == 2
+
+
+@pytest.mark.slow
+def test_a_model_is_deleted_from_it_once(fake, serve):
+    async def delete(request):
+        if request.path != "/api/delete":
+            return None
+        had, server.models = server.models, []
+        return web.json_response({}, status=200 if had else 404)
+
+    server = fake(intercept=delete)
+    pool = serve(
+        endpoint("a", server), endpoint("b", server), key("root", admin="true"), args=["--allow-delete"]
+    )
+    reply = pool.http.request("DELETE", "/api/delete", json={"model": "m"}, headers=bearer("root"))
+    assert reply.status_code == 200, reply.text
+    assert pool.http.get("/api/tags", headers=bearer("root")).json()["models"] == []

@@ -103,5 +103,6 @@ class ChangeResponse(Response):
 
 async def refresh(inventory: Inventory, servers: Sequence[LiveServer]) -> None:
     """Waits until the inventory has what these servers hold now. Silent ones would only cost time."""
-    watchers = [inventory.watcher_of(server) for server in servers if not server.silent]
+    listings = {each: None for server in servers for each in inventory.listings_of(server)}
+    watchers = [inventory.watcher_of(server) for server in listings if not server.silent]
     await asyncio.gather(*(watcher.probe_now() for watcher in watchers if watcher))

@@ -108,7 +108,9 @@ class ModelManager:
         async def action(store: Store, server: LiveServer, _: OnProgress) -> None:
             await store.delete(_name_on(model, server))
 
-        return ChangeResponse(exchange, self._inventory, [Change(chosen, action)])
+        # A server that several endpoints have would answer a second call with 404.
+        distinct = {server.host_name: server for server in chosen}
+        return ChangeResponse(exchange, self._inventory, [Change([*distinct.values()], action)])
 
     @property
     def _routes(self) -> Sequence[Route]:
