@@ -128,7 +128,11 @@ def test_a_servers_broken_json_is_the_servers_fault(venv, tmp_path):
         FakeOllama(intercept=garble) as server,
         Pool(tmp_path, [endpoint("a", server)], command=venv / "bin/corral", sessions=True) as pool,
     ):
-        assert pool.http.post("/v1/chat", json={"input": "Hello"}).status_code == 502
+        # With no bytecode, a busy machine can be slow to open the store and to describe the model.
+        wait_for(lambda: pool.http.get("/v1/sessions").is_success, "the chat store", 120)
+        pool.wait_until_up("a")
+        reply = pool.http.post("/v1/chat", json={"model": "m", "input": "Hello"})
+        assert reply.status_code == 502, reply.text
 
 
 def test_chats_are_stored_in_sqlite_and_copied_to_postgresql(venv, tmp_path):

@@ -51,7 +51,7 @@ class Burst(ExitStack):
         for text in texts:
             before = self._arrived()
             clients.append(self.send(who, text, **fields))
-            wait_for(lambda before=before: self._arrived() > before, "the request to arrive")
+            wait_for(lambda before=before: self._arrived() > before, "the request to arrive", 120)
         return clients
 
     def expect(self, running, waiting):
