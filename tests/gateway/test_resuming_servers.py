@@ -170,6 +170,20 @@ def test_an_answer_ends_in_an_error_if_its_only_server_stays_away(threads, fake,
 
 
 @pytest.mark.slow
+def test_an_answer_waits_for_a_server_that_two_endpoints_have(threads, fake, serve, faults):
+    server = fake(**writing(faults))
+    pool = serve(endpoint("a", server, priority=1), endpoint("b", server), PATIENT)
+    whole = frames(ask(pool, model="patient").text)
+    answer = begin(pool, threads, faults, "patient")
+    server.stop()
+    for name in "ab":
+        pool.wait_until_up(name, up=False)
+    server.start()
+    assert answer.result(60) == whole
+    wait_until_idle(pool)
+
+
+@pytest.mark.slow
 def test_an_answer_does_not_go_on_when_its_server_comes_back_with_another_model(threads, fake, serve, faults):
     server = fake(**writing(faults))
     pool = serve(endpoint("only", server), route("brief", "m", timeouts={"unavailable": "2s"}))
