@@ -171,6 +171,16 @@ def test_the_create_names_the_servers_that_missed_the_upload(fake, serve):
     assert SMALL.upload(pool).status_code == pool.http.head(SMALL.path).status_code == 503
 
 
+def test_a_server_that_two_endpoints_have_gets_the_file_and_the_create_once(fake, serve):
+    disk = Disk(fake)
+    pool = serve(*endpoints(a=disk, b=disk))
+    assert SMALL.upload(pool).status_code == 201
+    assert create(pool, "x").status_code == 200
+    assert (disk.blobs.uploads, [path for path, _ in disk.calls]) == (1, ["/api/create"])
+    servers = pool.http.get(f"{pool.admin_url}/status").json()["servers"]
+    assert ["x:latest" in server["models"] for server in servers] == [True, True]
+
+
 def test_bad_input_is_refused_with_its_cause(fake, serve):
     disk = Disk(fake)
     pool = serve(endpoint("a", disk))

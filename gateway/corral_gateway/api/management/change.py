@@ -9,6 +9,7 @@ from starlette.types import Receive, Scope, Send
 
 from corral_gateway.api.management.calls import StoreCalls, shared_status
 from corral_gateway.api.management.progress import MergedProgress
+from corral_gateway.api.management.scope import distinct
 from corral_gateway.errors import GatewayError, UpstreamError
 from corral_gateway.http.exchange import HttpExchange
 from corral_gateway.inference.deadline import Deadline
@@ -70,9 +71,10 @@ class ChangeResponse(Response):
             await exchange.reply(200, _BARE_JSON, encode(SUCCESS))
 
     async def _make(self, change: Change) -> GatewayError | None:
-        calls, merged = StoreCalls(self._exchange, change.servers), MergedProgress(change.servers)
+        servers = distinct(change.servers)
+        calls, merged = StoreCalls(self._exchange, servers), MergedProgress(servers)
         async with asyncio.TaskGroup() as tasks:
-            for server in change.servers:
+            for server in servers:
                 tasks.create_task(self._make_on(server, change.action, calls, merged))
         if (error := calls.error()) and change.subject:
             return UpstreamError(error.status, f"{change.subject} {error.message}")

@@ -79,7 +79,7 @@ class ModelManager:
         if not (targets := scope.upload_targets(await self._servers())):
             raise GatewayError(400, "the pool has no Ollama server that could take the file")
         reachable = [server for server in targets if server.health != "down"]
-        return await blobs.servers_without(exchange, reachable or targets, digest)
+        return await blobs.servers_without(exchange, scope.distinct(reachable or targets), digest)
 
     async def copy(self, exchange: HttpExchange, fields: Fields) -> ChangeResponse:
         source, destination = get(fields, "source", str) or "", get(fields, "destination", str) or ""
@@ -108,9 +108,7 @@ class ModelManager:
         async def action(store: Store, server: LiveServer, _: OnProgress) -> None:
             await store.delete(_name_on(model, server))
 
-        # A server that several endpoints have would answer a second call with 404.
-        distinct = {server.host_name: server for server in chosen}
-        return ChangeResponse(exchange, self._inventory, [Change([*distinct.values()], action)])
+        return ChangeResponse(exchange, self._inventory, [Change(chosen, action)])
 
     @property
     def _routes(self) -> Sequence[Route]:

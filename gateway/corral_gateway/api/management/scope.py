@@ -51,6 +51,15 @@ def upload_targets(servers: Sequence[LiveServer]) -> list[LiveServer]:
     return [server for server in ollamas if not _may_be_hosted(server)] or ollamas
 
 
+def distinct(servers: Iterable[LiveServer]) -> list[LiveServer]:
+    """Each server once, however many endpoints have it: as the first of them that does not find it down."""
+    found: dict[str, LiveServer] = {}
+    for server in servers:
+        if found.setdefault(server.host_name, server).health == "down" and server.health != "down":
+            found[server.host_name] = server
+    return [*found.values()]
+
+
 def only_on_openai(name: str, servers: Sequence[LiveServer]) -> bool:
     return {server.endpoint.protocol for server in servers if name in server.models} == {"OpenAI"}
 
