@@ -129,7 +129,7 @@ def test_a_servers_broken_json_is_the_servers_fault(venv, tmp_path):
         Pool(tmp_path, [endpoint("a", server)], command=venv / "bin/corral", sessions=True) as pool,
     ):
         # With no bytecode, a busy machine can be slow to open the store and to describe the model.
-        wait_for(lambda: pool.http.get("/v1/sessions").is_success, "the chat store", 120)
+        wait_for(lambda: pool.http.get(f"/v1/sessions/{'0' * 32}").status_code == 404, "the chat store", 120)
         pool.wait_until_up("a")
         reply = pool.http.post("/v1/chat", json={"model": "m", "input": "Hello"})
         assert reply.status_code == 502, reply.text
