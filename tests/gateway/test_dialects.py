@@ -52,7 +52,9 @@ def rig(tmp_path_factory):
         FakeOllama(models=["v1"], intercept=answer) as relayed,
     ):
         endpoints = endpoint("a", server), endpoint("b", relayed, protocol="OpenAI")
-        manifests = [*endpoints, route("alias", "m"), key("app"), key("narrow", models="other")]
+        # A cut stream would wait for its server to recover, as that gives the same answer to every call.
+        routes = route("m", "m", timeouts={"unavailable": "0s"}), route("alias", "m")
+        manifests = [*endpoints, *routes, key("app"), key("narrow", models="other")]
         with Pool(tmp_path_factory.mktemp("dialects"), manifests) as rig.pool:
             rig.pool.http.headers.update(bearer("app"))
             yield rig

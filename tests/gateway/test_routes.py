@@ -130,11 +130,11 @@ def test_a_model_that_a_key_may_not_use_looks_like_none(fake, serve):
 def test_a_long_prompt_on_v1_runs_at_the_routes_context(own_ollama, serve):
     options = {"num_ctx": 8192, "num_predict": 1}
     pool = serve(endpoint("a", own_ollama), route("long", "smol-q8", options=options, keepAlive="2h"))
-    messages = [{"role": "user", "content": "one two three " * 2000}]
+    messages = [{"role": "user", "content": "one two three " * 1400}]  # just over Ollama's default
     body = {"model": "long", "messages": messages}
     reply = pool.http.post("/v1/chat/completions", json=body, timeout=800).json()
     assert reply["model"] == "long"
-    assert reply["usage"]["prompt_tokens"] > 6000
+    assert reply["usage"]["prompt_tokens"] > 4200
 
     def running():
         return pool.http.get(f"{own_ollama.url}/api/ps").json()["models"][0]
