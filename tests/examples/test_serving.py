@@ -2,6 +2,7 @@
 
 import threading
 
+import pytest
 import yaml
 from aiohttp import web
 
@@ -46,6 +47,7 @@ def test_outside_hosts_serve_while_either_is_away(fake, serve):
     assert placed(pool.chat("chat"))[0] == "desktop"
 
 
+@pytest.mark.slow
 def test_the_cpu_answers_only_while_the_gpu_is_busy_or_down(fake, serve):
     gpu, cpu = (
         fake(models=["qwen3:14b"], loaded=["qwen3:14b"]),

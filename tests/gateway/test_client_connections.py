@@ -102,6 +102,7 @@ def test_a_client_that_stops_reading_is_dropped_at_the_idle_timeout(fake, serve,
             assert not pool.metric("corral_breaker_state")
 
 
+@pytest.mark.slow
 def test_a_slow_reader_gets_the_whole_answer_and_the_server_no_blame(fake, serve):
     server = fake(loaded=["m:latest"], script=Script(tokens=300, text=lambda _: "x" * 100_000))
     pool = serve(endpoint("a", server), route("chat", "m", timeouts={"idle": "2s"}))

@@ -45,6 +45,7 @@ def names(pool, path):
     return {entry["name"] for entry in pool.http.get(path).json()["models"]}
 
 
+@pytest.mark.slow
 def test_only_our_own_are_deleted_and_not_while_they_are_loaded(fake, serve):
     server = with_delete(fake, LEFT, OTHER, *NOT_OURS, loaded=[OTHER])
     pool = serve(endpoint("a", server))

@@ -68,6 +68,7 @@ def test_the_batches_among_the_endings_are_split(pool):
         pytest.param("left during the pause", marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.slow
 def test_large_requests_leave_no_memory_behind(pool, name):
     cause, caller = ENDINGS[name][0], pool.caller(6_000_000)
     cause(caller)

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from threading import Event
 
 import httpx
+import pytest
 from aiohttp import web
 
 from corral_gateway.inventory.servers import LiveServer
@@ -120,6 +121,7 @@ def test_a_failing_model_is_avoided_until_a_trial_succeeds(fake, serve):
     assert _degraded(pool) == set()
 
 
+@pytest.mark.slow
 def test_no_request_is_lost_when_one_of_three_servers_stops_freezes_and_returns(fake, serve):
     servers = [fake(loaded=M, script=Script(delay=0.05, pause=0.02)) for _ in range(3)]
     pool = serve(*(endpoint(name, server, parallel=2) for name, server in zip("abc", servers, strict=True)))

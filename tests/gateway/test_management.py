@@ -4,6 +4,7 @@ import asyncio
 import json
 import socket
 
+import pytest
 from aiohttp import web
 from hypothesis import given
 from hypothesis import strategies as st
@@ -157,6 +158,7 @@ def test_a_server_that_is_down_and_may_hold_the_model_fails_a_delete(fake, serve
     assert up.models == []
 
 
+@pytest.mark.slow
 def test_a_client_that_leaves_or_a_host_that_freezes_ends_the_calls(fake, serve):
     a, b = Disk(fake, ending="hang"), Disk(fake, ending="hang")
     pool = serve(*endpoints(a=a, b=b))

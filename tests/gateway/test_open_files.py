@@ -78,6 +78,7 @@ def test_past_the_hard_limit_clients_are_told_and_the_rest_are_served(fake, serv
     assert lines(pool.chat())[-1]["done"]
 
 
+@pytest.mark.slow
 async def test_a_burst_of_tls_handshakes_does_not_use_up_the_files(fake, serve, limited, tmp_path):
     gate, authority, pair = threading.Event(), Authority(), (tmp_path / "tls.crt", tmp_path / "tls.key")
     authority.write(*pair)

@@ -82,6 +82,7 @@ async def test_a_server_that_is_loading_when_first_probed_is_up(fake):
 
 
 @pytest.mark.parametrize(("protocol", "loading"), [("Ollama", False), ("Ollama", True), ("OpenAI", False)])
+@pytest.mark.slow
 async def test_a_frozen_server_is_down_after_two_calls_with_no_answer(fake, protocol, loading):
     calls, unanswered = Calls(), []
 
@@ -110,6 +111,7 @@ async def test_a_ps_that_fails_takes_the_server_down(fake):
         assert (watch.server.probed, watch.server.probe_problem) == ("down", "/api/ps answered 500")
 
 
+@pytest.mark.slow
 def test_a_request_outlasts_a_load_that_blocks_ps(fake, serve):
     calls, runners = Calls(), Runners(gate=Event())
     server = fake(profile="new", runners=runners, intercept=calls)

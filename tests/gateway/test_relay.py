@@ -185,6 +185,7 @@ def test_the_version_is_the_lowest_in_the_pool(fake, serve):
     assert [pool.http.head(path).status_code for path in ("/", "/api/version")] == [200, 200]
 
 
+@pytest.mark.slow
 def test_a_request_leaves_a_host_that_stops_answering(fake, serve):
     frozen = fake(loaded=["m:latest"])
     pool = serve(endpoint("frozen", frozen), endpoint("good", fake()))

@@ -75,6 +75,7 @@ def _answered(connections):
 
 
 @pytest.mark.parametrize("through", ["gateway", "sidecar"])
+@pytest.mark.slow
 def test_stalled_uploads_hold_no_more_than_the_bound_and_others_are_served(fake, serve, tmp_path, through):
     pool = serve(endpoint("a", fake()), key("ann"), key("bob"))
     with ExitStack() as stack:

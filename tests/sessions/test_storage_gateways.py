@@ -66,6 +66,7 @@ def midway(gateway, server, text, id):
             gate.set()
 
 
+@pytest.mark.slow
 def test_a_gateway_that_is_killed_or_frozen_in_a_turn_costs_only_that_turn(start, server):
     first, second = start(), start()
     id = say(first, "one").json()["session_id"]
@@ -113,6 +114,7 @@ def outage(request, url):
     return locked if url.startswith("sqlite") else crashed
 
 
+@pytest.mark.slow
 def test_while_the_database_is_down_only_chats_fail_and_they_come_back(start, server, outage, url):
     first = start()
     id = say(first, "one").json()["session_id"]

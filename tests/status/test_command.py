@@ -9,6 +9,7 @@ from tests.lab.corral import COMMANDS
 from tests.lab.processes import Process, free_port
 
 
+@pytest.mark.slow
 def test_it_shows_the_pool_to_an_admin_and_tells_others_why_not(fake, serve, status):
     pool = serve(endpoint("a", fake()), key("boss", admin="true"), key("ann"))
     pool.chat(headers=bearer("ann"))
@@ -58,6 +59,7 @@ def test_control_characters_and_markup_in_a_name_stay_text(listing, serve, statu
 
 
 @pytest.mark.parametrize(("flags", "env"), [(["--json"], {}), ([], {"TTY_COMPATIBLE": "1", "TERM": "xterm"})])
+@pytest.mark.slow
 def test_watching_outlasts_the_gateway_and_ends_on_an_interrupt(fake, serve, tmp_path, flags, env):
     server = fake()
     pool = serve(endpoint("a", server))

@@ -157,6 +157,7 @@ async def flood(url, numbers):
 
 
 @pytest.mark.parametrize("hidden_list", [False, True])
+@pytest.mark.slow
 async def test_ten_thousand_random_names_and_paths_add_no_series(fake, serve, hidden_list):
     remote = fake(intercept=refuse_probes)
     more = [endpoint("remote", remote, auth={"forwardClient": True}, parallel=8)] if hidden_list else []

@@ -3,6 +3,7 @@
 import sqlite3
 from contextlib import closing
 
+import pytest
 from aiohttp import web
 
 from corral_gateway.telemetry.counters import Counters
@@ -17,6 +18,7 @@ def _status(pool, headers=None):
     return pool.http.get(f"{pool.admin_url}/status", headers=headers).json()
 
 
+@pytest.mark.slow
 def test_a_turn_that_cannot_be_stored_is_recorded_as_the_503_that_its_client_got(fake, serve, tmp_path):
     file, server = tmp_path / "chats.db", fake(loaded=["m:latest"])
     pool = serve(endpoint("a", server), args=["--database", f"sqlite:///{file}"])
