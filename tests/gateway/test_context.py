@@ -2,7 +2,7 @@
 
 import pytest
 from aiohttp import web
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from tests.gateway.pools import Pool, endpoint, lines, route, served_by
@@ -59,6 +59,10 @@ def shared(tmp_path_factory):
     ),
     unloaded=st.booleans(),
 )
+# Its answer fills the context, so the gateway's last call is one to render the prompt for a larger one.
+@example(
+    path="/api/generate", model="m", piece="{;", size=240, stream=True, tools=0, extra={}, unloaded=False
+)
 def test_no_answer_comes_from_a_cut_prompt_unless_a_cut_was_asked_for(
     shared, path, model, piece, size, stream, tools, extra, unloaded
 ):
@@ -68,7 +72,8 @@ def test_no_answer_comes_from_a_cut_prompt_unless_a_cut_was_asked_for(
     server.seen.clear()
     text, tools = piece * size, [TOOL] * tools if path in CHAT_ROUTES else ()
     reply = ask(pool, text, path, model, stream=stream, tools=tools, **extra)
-    limit, last = 1024 if model == "fixed" else 4096, server.seen[-1]
+    limit = 1024 if model == "fixed" else 4096
+    last = next(seen for seen in reversed(server.seen) if "_debug_render_only" not in seen.body)
     whole = count_tokens(next(seen.body for seen in server.seen if text in str(seen.body)))
     if reply.status_code != 200:
         tokens, stated = too_long(reply, path)
