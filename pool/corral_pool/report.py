@@ -1,5 +1,6 @@
 """What a gateway says about itself on `GET /status`.
 
+With `?wait=SECONDS` it is a long poll, which ends as soon as there is more demand than the last report had.
 Releases read each other's reports during an upgrade: a new field needs a default.
 """
 
@@ -21,6 +22,7 @@ class ServerReport(BaseModel):
     models: list[str] = []  # listed form, sorted; a server that is down keeps its last known
     loaded: list[str] = []
     same_as: str = ""  # endpoint/server under which its slots are counted, if an earlier endpoint has it too
+    drained: bool = False  # the snapshot drains this server, and the gateway has nothing open on it
 
 
 class LackingModel(BaseModel):
@@ -40,6 +42,15 @@ class RouteReport(BaseModel):
     mixed_digests: list[str] = []  # backend models whose content differs between the route's servers
 
 
+class Demand(BaseModel):
+    """One gateway's own requests for an endpoint that scales. Listings, probes and warm loads are none."""
+
+    running: int = 0
+    waiting: int = 0  # each counts for one endpoint only
+    slots: int = 0  # how many of these requests one of its servers takes at once; 0 until that is known
+    idle_seconds: float | None = None  # since one last ran on it or wanted to; None if none ever did
+
+
 class Report(BaseModel):
     revision: int = 0
     digest: str = ""  # of the snapshot held; empty before the first
@@ -48,3 +59,4 @@ class Report(BaseModel):
     mixed_digests: list[str] = []  # models, in listed form, whose content differs between servers
     lacking_by_endpoint: dict[str, list[LackingModel]] = {}  # among an endpoint's Pods; no declared model
     drained: list[str] = []  # endpoints that it sends nothing to, and has nothing open on
+    demand: dict[str, Demand] = {}  # by endpoint, for each that scales

@@ -29,12 +29,33 @@ class Server(_Frozen):
     parallel: int | None = None  # the Pod's OLLAMA_NUM_PARALLEL
     terminating: bool = False
     versioned: bool = False  # an OpenAI server's URL ends in another version than /v1, such as /v3
+    drain: bool = False  # the operator is about to scale it away
 
 
 class DeclaredModel(_Frozen):
     name: str  # listed form
     warm: bool = False
     insecure: bool = False  # its registry may speak plain HTTP
+    problem: str = ""  # why a pull of it fails, on a server that lacks it
+
+
+class ModelDetails(_Frozen):
+    """What a server last said about a declared model, so that it can be listed while no server has it."""
+
+    name: str  # normal form
+    entry: str  # its object in /api/tags, as JSON
+    show: str  # its answer to /api/show, as JSON
+
+
+class Scale(_Frozen):
+    """The workload whose replicas the operator sets for an endpoint."""
+
+    kind: Literal["StatefulSet", "Deployment"]
+    name: str
+    namespace: str = ""  # empty for the pool's own
+    min: int = 1
+    max: int
+    down_after: float = 600  # seconds
 
 
 class Endpoint(_Frozen):
@@ -55,6 +76,7 @@ class Endpoint(_Frozen):
     drain: bool = False
     optional: bool = False
     models: tuple[DeclaredModel, ...] = ()
+    scale: Scale | None = None  # left out while the operator refuses it, so that no request waits in vain
 
     def auth_header(self, clients_authorization: str | None = None) -> dict[str, str]:
         """The header with the credential for a server: the client's if it is to be forwarded, else ours."""
@@ -186,6 +208,7 @@ class Snapshot(_Frozen):
     keys_required: bool = False
     workloads: Workloads | None = None
     grants: tuple[Grant, ...] = ()
+    model_details: tuple[ModelDetails, ...] = ()
 
     def digest(self) -> str:
         """A hash of the content, without the revision. It is the same in releases that add defaults."""
