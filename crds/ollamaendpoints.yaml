@@ -221,6 +221,58 @@ spec:
                   type: object
                 maxItems: 64
                 type: array
+              scale:
+                properties:
+                  targetRef:
+                    properties:
+                      kind:
+                        description: A StatefulSet's Pod is drained before it goes. A Deployment picks its own,
+                          so it needs `preStop`.
+                        enum:
+                        - StatefulSet
+                        - Deployment
+                        type: string
+                      name:
+                        description: Name of the workload, in the Service's namespace. It must be in the chart's
+                          `scaleTargets`.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                        type: string
+                    required:
+                    - kind
+                    - name
+                    type: object
+                    description: The workload whose Pods are behind the Service. Leave `replicas` out of its manifest.
+                  min:
+                    default: 1
+                    description: The fewest servers. 0 needs `models`, since only a request for one of those starts
+                      a server.
+                    maximum: 1000
+                    minimum: 0
+                    type: integer
+                  max:
+                    description: The most servers.
+                    maximum: 1000
+                    minimum: 1
+                    type: integer
+                  downAfter:
+                    description: How long a server stays once it is not needed. Defaults to 10m.
+                    maxLength: 80
+                    pattern: "^(0|0|([0-9]{1,9}(?:\\.[0-9]+)?(ns|us|\xB5s|ms|s|m|h|d))+)$"
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be a duration such as 90s, 1h30m or 1d, or whole seconds without quotes, and
+                        above 0
+                      rule: 'type(self) == int ? self >= 1 && self <= 999999999 : self.matches(''[1-9]'')'
+                required:
+                - targetRef
+                - max
+                type: object
+                x-kubernetes-validations:
+                - message: min may not be above max
+                  rule: self.min <= self.max
+                description: Have the operator set the replicas of the workload behind `service`, as requests need
+                  them.
             type: object
             x-kubernetes-validations:
             - message: set exactly one of url and service
@@ -233,6 +285,10 @@ spec:
               rule: '!has(self.maxContext) || self.protocol == ''Ollama'''
             - message: 'models needs protocol Ollama: an OpenAI server cannot pull'
               rule: '!has(self.models) || size(self.models) == 0 || self.protocol == ''Ollama'''
+            - message: 'scale needs service: the workload''s Pods are found through it'
+              rule: '!has(self.scale) || has(self.service)'
+            - message: 'scale.min 0 needs models: only a request for a declared model starts a server'
+              rule: '!has(self.scale) || self.scale.min > 0 || has(self.models) && size(self.models) > 0'
             - fieldPath: .url
               message: 'must not hold credentials or ''@'': put a token in a Secret and name it in a secretRef'
               rule: '!has(self.url) || !self.url.contains(''@'')'

@@ -79,9 +79,16 @@ def mcp(**fields):
     return route(agent={"mcpServers": [{"name": "docs", "url": URL} | fields]})
 
 
+def scaled(models=(), **fields):
+    scale = {"targetRef": {"kind": "StatefulSet", "name": "ollama"}, "max": 2} | fields
+    return endpoint(service={"name": "o"}, scale=scale, models=[{"name": name} for name in models])
+
+
 GOOD_LABELS = [{}, {"a.b/C_d": "E.1"}, {"a": ""}, {"a": None}, {"a" * 63: "b" * 63}]
 BAD_LABELS = [{"a b": "c"}, {"": "c"}, {"A/b": "c"}, {"a" * 64: "c"}, {"a": "b c"}, {"a": True}, {"a": 1}]
 VALID = [
+    *(scaled(**fields) for fields in ({}, {"min": 2}, {"min": None}, {"max": 1000}, {"downAfter": "1h"})),
+    scaled(["a"], min=0, targetRef={"kind": "Deployment", "name": "a.b"}),
     endpoint(url=URL, models=[{"name": "reg:5000/a/b:1", "warm": True, "insecure": True}, {"name": "b"}]),
     endpoint(url=URL, protocol="OpenAI", models=[]),
     endpoint(service={"name": "o", "namespace": "gpu-1"}),
@@ -126,6 +133,13 @@ VALID = [
     with_token(header="Proxy-Authorization", scheme="Basic"),
 ]
 INVALID = [
+    *(scaled(min=count) for count in (0, -1, 3, "1")),
+    *(scaled(max=count) for count in (None, 0, 1001, 1.5)),
+    *(scaled(downAfter=time) for time in (0, "0s", "soon")),
+    *(scaled(targetRef=ref) for ref in (None, {"name": "a"}, {"kind": "DaemonSet", "name": "a"})),
+    scaled(targetRef={"kind": "Deployment", "name": "../a"}),
+    endpoint(url=URL, scale=scaled()["spec"]["scale"]),
+    endpoint(service={"name": "o"}, scale=scaled(min=0)["spec"]["scale"]),
     endpoint(url=URL, protocol="OpenAI", models=[{"name": "a"}]),
     *(endpoint(url=URL, models=models) for models in (["a"], [{}], [{"name": "a b"}], [{"name": "a"}] * 65)),
     *(endpoint(service={"name": "o", "namespace": name}) for name in ("", "a.b", "../a")),

@@ -42,6 +42,7 @@ from corral_pool.snapshot import (
     Queue,
     Requirement,
     Route,
+    Scale,
     Server,
     Snapshot,
     Timeouts,
@@ -92,10 +93,17 @@ def _spec(model: type[_S], manifest: Manifest, pruned: bool) -> _S:
 
 def _endpoints(index: Index, pruned: bool) -> tuple[list[Endpoint], list[Verdict]]:
     endpoints, verdicts = [], []
+    owners: dict[tuple[str, str, str], str] = {}
     for name in index.oldest_first(ENDPOINT_KIND):
         try:
             endpoint, problems = _endpoint(name, index.only(ENDPOINT_KIND, name), index, pruned)
-            endpoints.append(endpoint)
+            if scale := endpoint.scale:
+                owner = owners.setdefault((scale.kind, scale.namespace, scale.name), name)
+                if owner != name:
+                    message = f"{scale.kind} {scale.name} is scaled by {ENDPOINT_KIND} {owner}"
+                    problems += (Problem("Accepted", "ScaleConflict", "spec.scale.targetRef", message),)
+            # With a broken reference it has no servers, however many replicas there are.
+            endpoints.append(endpoint.model_copy(update={"scale": None}) if problems else endpoint)
         except Rejected as rejection:
             problems = rejection.problems
         verdicts.append(Verdict(ENDPOINT_KIND, name, problems))
@@ -119,6 +127,7 @@ def _endpoint(
         drain=spec.drain,
         optional=spec.optional,
         models=_declared(spec.models),
+        scale=_scale(spec, namespace_of(manifest)),
     )
     problems: list[Problem] = []
 
@@ -141,6 +150,18 @@ def _endpoint(
         "ca": resolve(upstream_ca, spec.tls.ca_secret_ref if spec.tls else None),
     }
     return endpoint if problems else endpoint.model_copy(update=access), tuple(problems)
+
+
+def _scale(spec: EndpointSpec, own_namespace: str) -> Scale | None:
+    if not spec.scale or not spec.service:
+        return None
+    namespace = spec.service.namespace or own_namespace
+    return Scale(
+        kind=spec.scale.target_ref.kind,
+        name=spec.scale.target_ref.name,
+        namespace="" if namespace == own_namespace else namespace,
+        **spec.scale.model_dump(exclude={"target_ref"}, exclude_none=True),
+    )
 
 
 def _declared(specs: Iterable[ModelSpec]) -> tuple[DeclaredModel, ...]:

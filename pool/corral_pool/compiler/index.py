@@ -7,7 +7,8 @@ from typing import Any
 
 from pydantic import BaseModel, Field, ValidationError
 
-from corral_pool.resources import API_VERSION, ENDPOINT_KIND, ROUTE_KIND, SECRET_LABEL, ObjectName
+from corral_pool.resources import API_VERSION, ENDPOINT_KIND, ROUTE_KIND, SECRET_LABEL
+from corral_pool.resources.base import ObjectName
 from corral_pool.resources.errors import problems_in
 from corral_pool.verdicts import Problem
 

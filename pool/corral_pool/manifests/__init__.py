@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from corral_pool.compiler import compile_pool
@@ -14,6 +14,7 @@ from corral_pool.verdicts import Compiled
 
 COMMAND_LINE = "--endpoint"  # in place of a file's name, for the manifests made from that flag
 _NO_PODS = "the files hold no EndpointSlice with Pods of this Service; without a cluster, set spec.url"
+_NO_OPERATOR = "only the operator scales, in a cluster; remove this to serve from files"
 
 
 @dataclass(frozen=True)
@@ -62,11 +63,14 @@ def compile_files(files: Mapping[str, Sequence[Manifest]]) -> tuple[Compiled, li
         for manifest in manifests:
             sources[manifest["kind"], name_of(manifest)].append(file)
     compiled = compile_pool(manifest for manifests in files.values() for manifest in manifests)
-    return compiled, list(_problems(compiled, sources))
+    fixed = tuple(endpoint.model_copy(update={"scale": None}) for endpoint in compiled.snapshot.endpoints)
+    snapshot = compiled.snapshot.model_copy(update={"endpoints": fixed})
+    return replace(compiled, snapshot=snapshot), list(_problems(compiled, sources))
 
 
 def _problems(compiled: Compiled, sources: Mapping[tuple[str, str], list[str]]) -> Iterator[FileProblem]:
     serverless = {endpoint.name for endpoint in compiled.snapshot.endpoints if not endpoint.servers}
+    scaling = {endpoint.name for endpoint in compiled.snapshot.endpoints if endpoint.scale}
     for verdict in compiled.verdicts:
         *others, file = sources[verdict.kind, verdict.name]
         title = resource_title(verdict.kind, verdict.name)
@@ -74,5 +78,7 @@ def _problems(compiled: Compiled, sources: Mapping[tuple[str, str], list[str]]) 
         for problem in verdict.problems:
             dangling = problem.reason in ("SecretNotFound", "ServiceNotFound")
             yield FileProblem(file, f"{title}: {problem.field}: {problem.message}{also}", dangling)
+        if verdict.kind == ENDPOINT_KIND and verdict.name in scaling:
+            yield FileProblem(file, f"{title}: spec.scale: {_NO_OPERATOR}", dangling=False)
         if verdict.kind == ENDPOINT_KIND and verdict.name in serverless and not verdict.problems:
             yield FileProblem(file, f"{title}: spec.service: {_NO_PODS}", dangling=True)

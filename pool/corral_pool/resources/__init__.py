@@ -9,10 +9,11 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, WithJsonSchema, model_validator
 
-from corral_pool.resources.base import DNS_LABEL, Count, Matches, Size, Spec, whole
+from corral_pool.resources.base import DNS_LABEL, Count, Matches, ObjectName, Size, Spec, whole
 from corral_pool.resources.duration import Duration, DurationOrForever, PositiveDuration
 from corral_pool.resources.labels import LabelSelector
 from corral_pool.resources.options import OptionsSpec
+from corral_pool.resources.scale import ScaleSpec
 from corral_pool.resources.url import LONGEST_URL, URL_RULES, check_url
 from corral_pool.snapshot import Protocol
 
@@ -38,14 +39,6 @@ _WORD = "A-Za-z0-9_"
 _MODEL_PART = f"[{_WORD}][{_WORD}.-]{{0,79}}"
 
 
-ObjectName = Annotated[
-    str,
-    Matches(
-        rf"{DNS_LABEL}(\.{DNS_LABEL})*",
-        253,
-        "must be lower-case letters, digits, '-' and '.', with a letter or digit at each end",
-    ),
-]
 ServiceName = Annotated[
     str, Matches(DNS_LABEL, 63, "must be a Service's bare name: lower-case letters, digits and '-'")
 ]
@@ -187,6 +180,8 @@ _ONE_TARGET = "set exactly one of url and service"
 _TLS_NEEDS_HTTPS = "tls needs a url that starts with https://"
 _ONLY_OLLAMA_LOADS = "maxLoadedModels needs protocol Ollama: an OpenAI server does not load models on demand"
 _ONLY_OLLAMA_GROWS = "maxContext needs protocol Ollama: an OpenAI server's context is set when it starts"
+_SCALE_NEEDS_SERVICE = "scale needs service: the workload's Pods are found through it"
+_ZERO_NEEDS_MODELS = "scale.min 0 needs models: only a request for a declared model starts a server"
 
 
 class EndpointSpec(Spec):
@@ -203,6 +198,11 @@ class EndpointSpec(Spec):
         {
             "rule": "!has(self.models) || size(self.models) == 0 || self.protocol == 'Ollama'",
             "message": _ONLY_OLLAMA_PULLS,
+        },
+        {"rule": "!has(self.scale) || has(self.service)", "message": _SCALE_NEEDS_SERVICE},
+        {
+            "rule": "!has(self.scale) || self.scale.min > 0 || has(self.models) && size(self.models) > 0",
+            "message": _ZERO_NEEDS_MODELS,
         },
         *URL_RULES,
     )
@@ -233,6 +233,8 @@ class EndpointSpec(Spec):
     """These servers may sleep, so being down raises no alert and no Warning Event."""
     models: list[ModelSpec] = Field(default=[], max_length=MOST_MODELS)
     """Models that every server must have. Missing ones are pulled, and none is ever deleted."""
+    scale: ScaleSpec | None = None
+    """Have the operator set the replicas of the workload behind `service`, as requests need them."""
 
     @model_validator(mode="after")
     def _check_target(self) -> Self:
@@ -246,6 +248,10 @@ class EndpointSpec(Spec):
             raise ValueError(_ONLY_OLLAMA_GROWS)
         if self.models and self.protocol != "Ollama":
             raise ValueError(_ONLY_OLLAMA_PULLS)
+        if self.scale and not self.service:
+            raise ValueError(_SCALE_NEEDS_SERVICE)
+        if self.scale and not self.scale.min and not self.models:
+            raise ValueError(_ZERO_NEEDS_MODELS)
         return self
 
 

@@ -45,6 +45,14 @@ def whole(value: object) -> object:
 _LARGEST = 2**31 - 1
 Count = Annotated[int, Field(ge=0, le=_LARGEST), BeforeValidator(whole)]
 Size = Annotated[int, Field(ge=1, le=_LARGEST), BeforeValidator(whole)]
+ObjectName = Annotated[
+    str,
+    Matches(
+        rf"{DNS_LABEL}(\.{DNS_LABEL})*",
+        253,
+        "must be lower-case letters, digits, '-' and '.', with a letter or digit at each end",
+    ),
+]
 
 
 class Spec(BaseModel):

@@ -1,0 +1,1 @@
+"""Sets the replicas of the workloads that endpoints name in `scale`."""
