@@ -18,10 +18,11 @@ from corral_operator.metrics import Metrics
 from corral_operator.settings import Settings
 from corral_operator.sidecar.workloads import WorkloadSource
 from corral_operator.status_writer import StatusWriter
-from corral_operator.store import SnapshotStore
+from corral_operator.store import SnapshotStore, stored_snapshot
 from corral_operator.targets import find_targets
 from corral_operator.trigger import Trigger
 from corral_pool.compiler import compile_pool
+from corral_pool.model_notes import without_notes
 from corral_pool.snapshot import Snapshot
 
 _PAUSE_SECONDS = 0.05  # between passes, so that a burst of changes becomes few revisions
@@ -86,11 +87,13 @@ class Reconciler:
         listing = await self.lister.read()
         compiled = compile_pool(listing.manifests(), listing.unreadable, pruned=True)
         snapshot = self.workloads.added_to(compiled.snapshot, secret)
+        self._status_writer.puller.resume(lambda: stored_snapshot(secret))
+        snapshot = self._status_writer.puller.added_to(snapshot)
         result = await self.store.write(secret, snapshot, self._pusher.last_reports())
         stored, refusal = result.stored, result.refusal
         store_errors = {}
         if refusal:
-            served = stored.open() if stored else Snapshot()
+            served = without_notes(stored.open()) if stored else Snapshot()
             store_errors = dict.fromkeys(not_served(compiled.snapshot, served), refusal)
 
         # No await between these two: status must pair a snapshot with the views of that snapshot.

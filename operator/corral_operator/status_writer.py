@@ -26,7 +26,7 @@ logger = logging.getLogger(__name__)
 
 
 class StatusWriter:
-    """Keeps statuses current. It calls `on_stale` when a resource has changed since it was listed."""
+    """Keeps statuses current. It calls `on_stale` when a resource or the puller's notes have changed."""
 
     def __init__(
         self,
@@ -41,7 +41,7 @@ class StatusWriter:
         self._metrics = metrics
         self._trigger = trigger
         self._on_stale = on_stale
-        self._puller = ModelPuller(trigger.fire)
+        self.puller = ModelPuller(trigger.fire, on_notes=on_stale)
         self._resources: dict[str, Manifest] = {}  # by uid
         self._compiled: Compiled | None = None
         self._store_errors: Mapping[tuple[str, str], ConditionState] = {}
@@ -54,12 +54,12 @@ class StatusWriter:
     ) -> None:
         self._resources = {resource["metadata"]["uid"]: self._later(resource) for resource in resources}
         self._compiled, self._store_errors = compiled, store_errors
-        self._puller.follow(compiled.snapshot)
+        self.puller.follow(compiled.snapshot)
         self._trigger.fire()
 
     async def run(self) -> None:
         failed = False
-        async with aclosing(self._puller):
+        async with aclosing(self.puller):
             while True:
                 await self._trigger.wait(_RETRY_SECONDS if failed else None)
                 failed = not await self._write_all()
@@ -70,7 +70,7 @@ class StatusWriter:
         if self._compiled is None or merged.pending:
             return True
         deriver = StatusDeriver(
-            self._compiled, merged, datetime.now(UTC), self._store_errors, self._puller.pulls
+            self._compiled, merged, datetime.now(UTC), self._store_errors, self.puller.pulls
         )
         queue = iter(list(self._resources.values()))
         errors: list[Exception] = []

@@ -12,6 +12,7 @@ from corral_operator.conditions import ConditionState, Reason
 from corral_operator.kube import SECRETS, Kube, KubeError, Manifest, secret_entries, with_entries
 from corral_operator.last_good import with_access_of
 from corral_operator.settings import MANAGED_LABELS
+from corral_pool.model_notes import without_notes
 from corral_pool.report import Report
 from corral_pool.sealing import Seal, SealError, new_seal_key
 from corral_pool.snapshot import Snapshot
@@ -83,13 +84,22 @@ class SnapshotStore:
         known = [stored for stored in (None if unchanged else _open(key, sealed), self._last) if stored]
         last = max(known, key=lambda stored: stored.revision, default=None)
 
-        stored = _sealed(snapshot, key, last, reports)
-        if refusal := await self._save(secret, stored):
+        async def save(wanted: Snapshot) -> tuple[SealedSnapshot, ConditionState | None]:
+            """Stores it, without the notes on declared models if only they are in the way."""
+            whole = _sealed(wanted, key, last, reports)
+            refusal = await self._save(secret, whole)
+            if refusal and (bare := without_notes(wanted)) != wanted:
+                smaller = _sealed(bare, key, last, reports)
+                if not (refusal := await self._save(secret, smaller)):
+                    return smaller, None
+            return whole, refusal
+
+        stored, refusal = await save(snapshot)
+        if refusal:
             if last is None:
                 return WriteResult(None, refusal)
-            refused, stored = stored, _sealed(with_access_of(snapshot, last.open()), key, last, reports)
-            if stored.digest != refused.digest:
-                await self._save(secret, stored)  # it is pushed even if this fails too
+            if (last_good := with_access_of(snapshot, last.open())).digest() != stored.digest:
+                stored, _ = await save(last_good)  # it is pushed even if this fails too
         self._last = stored
         return WriteResult(stored, refusal)
 

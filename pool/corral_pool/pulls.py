@@ -13,6 +13,14 @@ FIRST_BACKOFF = 5.0
 LONGEST_BACKOFF = 600.0
 STALL_SECONDS = 300.0
 MOST_CAUSES = 5
+# By Ollama's words for them, the failures that only a person can end.
+_ADVICE = {
+    "pull model manifest: file does not exist": "the registry has no such model or tag; check the spelling",
+    "server gave HTTP response to HTTPS client": (
+        "the registry speaks plain HTTP; set insecure: true on the model to allow that"
+    ),
+}
+LASTING_CAUSES = frozenset(_ADVICE.values())
 _PERCENT_SECONDS = 5.0  # between two figures
 _LONGEST_MESSAGE = 300
 _QUERY = re.compile(r"\?[^\s\"]+")  # a download's URL may be signed
@@ -21,6 +29,10 @@ _QUERY = re.compile(r"\?[^\s\"]+")  # a download's URL may be signed
 def backoff(failures: int) -> float:
     """Seconds to wait after this many failures in a row."""
     return min(FIRST_BACKOFF * 2.0 ** min(failures - 1, 32), LONGEST_BACKOFF)
+
+
+def explained(error: str) -> str:
+    return next((advice for words, advice in _ADVICE.items() if words in error), error)
 
 
 def cause_of(message: str) -> str:
@@ -44,6 +56,7 @@ class PullTracker:
 
     model: str
     due: float = 0.0
+    problem: str = ""  # the last failure that was not the server's own end
     _begun: bool = False
     _failures: int = 0
     _percent: int = 0  # the furthest that any attempt came
@@ -80,6 +93,7 @@ class PullTracker:
             percent = min(done * 10 // max(total, 1), 9) * 10
             if percent > self._percent:
                 self._percent, self._percent_due, self._failing = percent, now + _PERCENT_SECONDS, False
+                self.problem = ""
         return STALL_SECONDS
 
     def failed(self, error: str, now: float) -> None:

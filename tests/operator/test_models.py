@@ -1,5 +1,6 @@
 """Declared models, pulled by real Ollama servers from a registry on loopback."""
 
+import json
 import time
 
 import httpx
@@ -42,6 +43,18 @@ def test_the_operator_keeps_models_and_explains_a_misspelt_one(pool, registry, t
     assert why in table
     assert pool.chat(gateway, good).status_code == 200
 
+    def noted():
+        snapshot = pool.snapshot()
+        return snapshot.model_details and snapshot.endpoints[0].models[0].problem and snapshot
+
+    stored = wait_for(noted, "the details and the problem")
+    assert {model.name: model.problem for model in stored.endpoints[0].models} == {typo: why, good: ""}
+    (details,) = stored.model_details
+    assert json.loads(details.entry) in pool.http.get(f"{server.url}/api/tags").json()["models"]
+    show = pool.http.post(f"{server.url}/api/show", json={"model": good}).json()
+    assert show.pop("tensors")
+    assert json.loads(details.show) == show
+
     # Neither a restart nor further attempts cause a write.
     version = pool.find("oep", "gpu")["metadata"]["resourceVersion"]
     operator.kill()
@@ -50,13 +63,22 @@ def test_the_operator_keeps_models_and_explains_a_misspelt_one(pool, registry, t
     wait_for(lambda: server.log().count('"/api/pull"') >= attempts + 2, "two more attempts", 60)
     time.sleep(0.5)
     assert pool.find("oep", "gpu")["metadata"]["resourceVersion"] == version
+    assert pool.snapshot() == stored
     assert pool.reasons("gpu").count("PullFailed") == 1
     assert "Cannot pull" not in gateway.log()
 
     pool.apply(endpoint("gpu", url=server.url, models=[{"name": good, "insecure": True}]))
     pool.kubectl("wait", "--for=condition=ModelsPulled", "oep/gpu", "--timeout=20s")
+
+    # The details outlast the server and the operator together, but not the declaration.
+    operator.kill()
+    pool.apply(endpoint("gpu", service={"name": "none"}, models=[{"name": good, "insecure": True}]))
+    operator.start()
+    wait_for(lambda: not pool.snapshot().endpoints[0].servers, "a snapshot with no server")
+    assert pool.snapshot().model_details == (details,)
     pool.apply(endpoint("gpu", url=server.url))
     pool.wait_status("oep", "gpu", lambda status: not pulled(status))
+    assert not pool.snapshot().model_details
     assert held(server) == {good, "minilm:latest"}
 
 

@@ -1,13 +1,14 @@
 """The model puller's limits and faults. tests/operator/test_models.py has it pull for real."""
 
 import asyncio
+from collections import Counter
 from contextlib import ExitStack, aclosing
 
 import pytest
 from aiohttp import web
 
+from corral_pool import note_keeper, pulls
 from corral_pool import puller as pulling
-from corral_pool import pulls
 from corral_pool.puller import ModelPuller
 from corral_pool.snapshot import DeclaredModel, Endpoint, Server, Snapshot
 from tests.lab.fake_ollama import FakeOllama
@@ -107,3 +108,50 @@ async def test_a_pull_ends_when_it_is_no_longer_wanted_and_not_before(model_pull
     await until(lambda: not server.pulling)
     await asyncio.sleep(0.2)
     assert server.asked == ["stuck"]
+
+
+async def test_details_follow_the_content_and_a_failed_read_is_tried_again(model_puller, monkeypatch):
+    monkeypatch.setattr(pulling, "POLL_SECONDS", 0.01)
+    monkeypatch.setattr(note_keeper, "TICK_SECONDS", 0.01)
+    monkeypatch.setattr(pulls, "FIRST_BACKOFF", 0.01)
+    calls = Counter()
+
+    async def count(request):
+        calls[request.path] += 1
+        return web.Response(status=500) if request.path == "/api/show" and calls["/api/show"] == 1 else None
+
+    with FakeOllama(digests={"m:latest": "first"}, intercept=count) as server:
+        model_puller.follow(pool := snapshot([server], "m:latest"))
+        await until(lambda: model_puller.added_to(pool).model_details)
+        listings = calls["/api/tags"]
+        await until(lambda: calls["/api/tags"] > listings + 3)
+        assert calls["/api/show"] == 2
+        server.digests["m:latest"] = "second"
+        await until(lambda: "second" in model_puller.added_to(pool).model_details[0].show)
+
+
+async def test_a_pull_that_ends_with_its_server_is_no_problem_of_the_model(model_puller, puller):
+    server, other = puller(), puller()
+    pool = snapshot([server], "stuck")
+    failing = snapshot([other], "lost").endpoints[0].model_copy(update={"name": "other"})
+    model_puller.follow(pool)
+    await until(lambda: server.pulling)
+    server.stop()
+    await until(lambda: model_puller.pulls("e", "0")[0].state == "Failed")
+    model_puller.follow(pool := Snapshot(endpoints=[*pool.endpoints, failing]))
+    await until(lambda: model_puller.added_to(pool).endpoints[1].models[0].problem)
+    problems = [endpoint.models[0].problem for endpoint in model_puller.added_to(pool).endpoints]
+    assert problems == ["", model_puller.pulls("other", "0")[0].message]
+
+
+async def test_a_server_that_starts_gets_its_pull_without_the_usual_pause(model_puller, monkeypatch):
+    monkeypatch.setattr(pulling, "POLL_SECONDS", 600)
+    server = Puller()
+    model_puller.follow(snapshot([server], "a", ready=False))
+    await until(lambda: model_puller.pulls("e", "0"))
+    with server:
+        await until(lambda: server.asked)
+
+
+def test_a_server_that_stays_down_is_asked_less_and_less():
+    assert [pulling.silent_poll_seconds(seconds) for seconds in (0, 60, 120, 300)] == [0.25, 0.25, 1, 5]

@@ -69,7 +69,9 @@ class Gateway:
         )
         dispatcher.on_load = self.recorder.counters.loading
         self.digest = ""
-        self._puller = None if settings.seal_key_file else ModelPuller()  # else the operator pulls
+        self._snapshot = Snapshot()
+        # With a seal key, the operator pulls.
+        self._puller = None if settings.seal_key_file else ModelPuller(on_notes=self._fill_inventory)
         self.source: FileSource | PushedSource
         if settings.seal_key_file:
             self.source = PushedSource(settings.seal_key_file, settings.snapshot_file, self._apply)
@@ -114,10 +116,14 @@ class Gateway:
         keyring = self.authenticator.keyring
         self.dispatcher.revoke(lambda job: not keyring.still_allows(job.caller, job.request.model))
         self.admission.keys_changed()
-        self.inventory.apply(snapshot)
+        self._snapshot = snapshot
+        self._fill_inventory()
         if self._puller:
             self._puller.follow(snapshot)
         self.recorder.counters.keep_only(
             {endpoint.name for endpoint in snapshot.endpoints}, {caller.name for caller in keyring.callers}
         )
         self.digest = snapshot.digest()
+
+    def _fill_inventory(self) -> None:
+        self.inventory.apply(self._puller.added_to(self._snapshot) if self._puller else self._snapshot)
