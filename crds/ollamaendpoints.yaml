@@ -31,6 +31,10 @@ spec:
     - name: Servers
       type: string
       jsonPath: .status.readyServers
+    - name: Desired
+      type: integer
+      jsonPath: .status.desiredServers
+      priority: 1
     - name: Models
       type: string
       jsonPath: .status.models
@@ -313,8 +317,8 @@ spec:
                 items:
                   properties:
                     type:
-                      description: Accepted, ResolvedRefs, Programmed, Ready, ModelsPulled or Drained. True is always
-                        the good state.
+                      description: Accepted, ResolvedRefs, Programmed, Ready, ModelsPulled, Drained or Scaling.
+                        True is always good.
                       maxLength: 316
                       type: string
                     status:
@@ -355,6 +359,10 @@ spec:
               readyServers:
                 description: Ready servers out of all, such as `1/2`.
                 type: string
+              desiredServers:
+                description: 'With `scale`: how many servers the operator is heading for.'
+                minimum: 0
+                type: integer
               servers:
                 description: Every server behind the endpoint.
                 items:
@@ -367,6 +375,13 @@ spec:
                       type: boolean
                     message:
                       description: Why it is not ready.
+                      type: string
+                    phase:
+                      description: 'With `scale`: the Pod has not served yet, or is going. Being down is then no
+                        fault.'
+                      enum:
+                      - Starting
+                      - Terminating
                       type: string
                     degraded:
                       description: Why a gateway avoids the server, or a model on it, although it is ready.

@@ -31,6 +31,13 @@ class Reason(StrEnum):
     PULL_FAILED = "PullFailed"
     DRAINED = "Drained"
     DRAINING = "Draining"
+    SCALED_TO_ZERO = "ScaledToZero"
+    STARTING = "Starting"
+    SCALING = "Scaling"
+    SCALE_NOT_ALLOWED = "ScaleNotAllowed"
+    WORKLOAD_NOT_FOUND = "WorkloadNotFound"
+    AUTOSCALER_CONFLICT = "AutoscalerConflict"
+    SCALE_FAILED = "ScaleFailed"
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ class Event:
 def transitions(before: Status, after: Status, *, optional: bool = False) -> Iterator[Event]:
     """The Events for a change of status. For an `optional` endpoint, being down is no Warning."""
     were_down = {server["name"] for server in _servers(before) if _is_down(server)}
-    were_degraded = {server["name"] for server in _servers(before) if "degraded" in server}
+    were_degraded = {server["name"] for server in _servers(before) if _is_degraded(server)}
     for server in _servers(after):
         name = server["name"]
         if _is_down(server) and name not in were_down:
@@ -35,7 +35,7 @@ def transitions(before: Status, after: Status, *, optional: bool = False) -> Ite
             )
         elif server["ready"] and name in were_down:
             yield Event("Normal", "ServerUp", f"Server {name} is up")
-        if "degraded" in server and name not in were_degraded:
+        if _is_degraded(server) and name not in were_degraded:
             yield Event("Warning", "ServerDegraded", f"Server {name} is degraded: {server['degraded']}")
         elif server["ready"] and "degraded" not in server and name in were_degraded:
             yield Event("Normal", "ServerRecovered", f"Server {name} is no longer degraded")
@@ -46,11 +46,17 @@ def transitions(before: Status, after: Status, *, optional: bool = False) -> Ite
         if model not in failed_before:
             yield Event("Warning", Reason.PULL_FAILED, f"Cannot pull {model}: {why}")
 
+    scaling, was = find_condition(after, "Scaling"), find_condition(before, "Scaling")
+    if scaling.get("status") == "False" and scaling["reason"] != was.get("reason"):
+        yield Event("Warning", scaling["reason"], scaling["message"])
+    elif scaling.get("status") == "True" and was.get("status") == "False":
+        yield Event("Normal", scaling["reason"], scaling["message"])
+
     # Ready repeats the first condition that is false, so it tells of them all.
     ready = find_condition(after, "Ready")
     if ready["reason"] not in (find_condition(before, "Ready").get("reason"), Reason.PROBING):
         is_expected = optional and ready["reason"] in (Reason.SERVERS_DOWN, Reason.NO_SERVERS)
-        is_normal = ready["status"] == "True" or is_expected
+        is_normal = ready["status"] == "True" or is_expected or ready["reason"] == Reason.STARTING
         yield Event("Normal" if is_normal else "Warning", ready["reason"], ready["message"])
 
 
@@ -65,7 +71,11 @@ def _failed_pulls(status: Status) -> dict[str, str]:
 
 
 def _is_down(server: Status) -> bool:
-    return not server["ready"] and server.get("message", NOT_PROBED) != NOT_PROBED
+    return not server["ready"] and "phase" not in server and server.get("message", NOT_PROBED) != NOT_PROBED
+
+
+def _is_degraded(server: Status) -> bool:
+    return "degraded" in server and "phase" not in server
 
 
 async def post_event(kube: Kube, about: Manifest, event: Event) -> None:

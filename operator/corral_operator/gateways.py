@@ -6,12 +6,13 @@ Each gateway has a task of its own, so a dead or slow one delays nobody else.
 import asyncio
 import logging
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 
 import httpx2
 from pydantic import ValidationError
 
 from corral_operator.metrics import Metrics
-from corral_operator.reports import GatewayView
+from corral_operator.reports import GatewayView, Reading
 from corral_operator.store import SealedSnapshot
 from corral_operator.targets import Target
 from corral_operator.trigger import Trigger
@@ -20,6 +21,7 @@ from corral_pool.sealing import CHALLENGE_HEADER, Seal, SealError
 
 _POLL_SECONDS = 2.0  # as often as gateways probe
 _PROBING_POLL_SECONDS = 0.25  # while a first probe is under way
+_PAUSE_SECONDS = 0.1  # between two long polls, in case they end at once
 _CALL_SECONDS = 3.0
 _TOLERATED_MISSES = 2  # a gateway that held the snapshot may miss this many reads before status says so
 
@@ -44,6 +46,7 @@ class _GatewayWorker:
         self._trigger = Trigger()
         self._error: _GatewayError | None = None
         self._misses = 0
+        self._long_poll: asyncio.Timeout | None = None  # ends the one that is open
         self.report: Report | None = None
         self._partial: tuple[int, str] | None = None  # the revision and digest of a snapshot as it read it
 
@@ -62,13 +65,22 @@ class _GatewayWorker:
             self._error = None  # it failed while the Pod was starting, which says nothing now
         self._target, self._stored = target, stored
         self._trigger.fire()
+        if self._long_poll and not self._long_poll.expired() and not self._holds():
+            self._long_poll.reschedule(0)
+
+    def _holds(self) -> bool:
+        return self.report is not None and self._stored.is_held_by(self.report)
+
+    def reading(self) -> Reading:
+        return Reading(None) if self._misses else Reading(self.report, self._holds())
 
     def view(self) -> GatewayView:
         name, ready = self._target.name, self._target.ready
-        holds = self.report is not None and self._stored.is_held_by(self.report)
+        holds = self._holds()
         if self._error is None:
-            if holds:
-                return GatewayView(name, ready is not False, "current", self.report)
+            if self.report and holds:
+                steady = self.report.model_copy(update={"demand": {}})
+                return GatewayView(name, ready is not False, "current", steady)
             return GatewayView(name, ready is not False, "pending")
         if holds and self._misses <= _TOLERATED_MISSES:
             return GatewayView(name, ready is not False, "current")
@@ -80,7 +92,8 @@ class _GatewayWorker:
         while True:
             before = self.view()
             try:
-                await self._sync(self._stored)
+                if not (self._may_long_poll() and await self._wait_for_demand()):
+                    await self._sync(self._stored)
                 if self.skips_fields:
                     raise _GatewayError("is an older release, and skips the fields that are new")
             except _GatewayError as error:
@@ -96,7 +109,25 @@ class _GatewayWorker:
             after = self.view()
             if after != before:
                 self._pusher.on_change()
-            await self._trigger.wait(_PROBING_POLL_SECONDS if after.probing else _POLL_SECONDS)
+            self._pusher.on_reading()
+            pause = _PAUSE_SECONDS if self._may_long_poll() else _POLL_SECONDS
+            await self._trigger.wait(_PROBING_POLL_SECONDS if after.probing else pause)
+
+    def _may_long_poll(self) -> bool:
+        """Whether the gateway reports demand. One that does not may be older, and would not wait."""
+        if self._misses or not self.report or not self.report.demand:
+            return False
+        return self._holds() and not self.view().probing
+
+    async def _wait_for_demand(self) -> bool:
+        """Reads the report once demand rises or the wait ends. Returns False as soon as a push is due."""
+        try:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(None) as self._long_poll:
+                    self.report = await self._read(Seal(self._stored.seal_key), wait=_POLL_SECONDS)
+        finally:
+            self._long_poll = None
+        return self._holds()
 
     async def _sync(self, stored: SealedSnapshot) -> None:
         seal = Seal(stored.seal_key)
@@ -123,9 +154,9 @@ class _GatewayWorker:
                 self._pusher.metrics.push_failures.inc()
             raise
 
-    async def _read(self, seal: Seal) -> Report:
+    async def _read(self, seal: Seal, wait: float = 0) -> Report:
         challenge = seal.new_challenge()
-        reply = await self._call("GET", "/status", (200,), headers={CHALLENGE_HEADER: challenge})
+        reply = await self._call("GET", "/status", (200,), headers={CHALLENGE_HEADER: challenge}, wait=wait)
         try:
             return seal.open_report(reply.content, challenge)
         except (SealError, ValidationError):
@@ -138,10 +169,11 @@ class _GatewayWorker:
         expected: tuple[int, ...],
         content: bytes | None = None,
         headers: dict[str, str] | None = None,
+        wait: float = 0,
     ) -> httpx2.Response:
-        url = self._target.url + path
+        url = self._target.url + path + (f"?wait={wait:g}" if wait else "")
         try:
-            async with asyncio.timeout(_CALL_SECONDS):
+            async with asyncio.timeout(_CALL_SECONDS + wait):
                 response = await self._pusher.client.request(method, url, content=content, headers=headers)
         except (httpx2.HTTPError, TimeoutError):
             raise _GatewayError("does not answer on its admin port", answered=False) from None
@@ -155,7 +187,8 @@ class _GatewayWorker:
 class SnapshotPusher:
     """Runs a worker for each gateway.
 
-    `on_change` is called when a view changes, `on_gateway_ahead` when a gateway needs a higher revision.
+    `on_change` is called when a view changes, `on_gateway_ahead` when a gateway needs a higher revision,
+    and `on_reading` after each try to read a report.
     """
 
     def __init__(
@@ -171,6 +204,7 @@ class SnapshotPusher:
         self.metrics = metrics
         self.on_change = on_change
         self.on_gateway_ahead = on_gateway_ahead
+        self.on_reading: Callable[[], None] = lambda: None
         self._workers: dict[tuple[str, str], tuple[_GatewayWorker, asyncio.Task[None]]] = {}
 
     def deliver(self, stored: SealedSnapshot, targets: Iterable[Target]) -> None:
@@ -187,6 +221,9 @@ class SnapshotPusher:
 
     def views(self) -> list[GatewayView]:
         return [self._workers[identity][0].view() for identity in sorted(self._workers)]
+
+    def readings(self) -> list[Reading]:
+        return [worker.reading() for worker, _ in self._workers.values()]
 
     def last_reports(self) -> list[Report]:
         """The reports that the next revision must suit."""

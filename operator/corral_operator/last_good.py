@@ -7,8 +7,17 @@ _ACCESS = ("keys", "keys_required", "workloads", "grants")
 
 
 def with_access_of(wanted: Snapshot, last_good: Snapshot) -> Snapshot:
-    """The last good snapshot with the wanted one's keys and grants: a revocation must never wait."""
-    return last_good.model_copy(update={field: getattr(wanted, field) for field in _ACCESS})
+    """The last good snapshot with the wanted one's keys and grants: a revocation must never wait.
+
+    Its drains are left out, as nothing could end them.
+    """
+    access = {field: getattr(wanted, field) for field in _ACCESS}
+    return last_good.model_copy(update=access | {"endpoints": tuple(map(_undrained, last_good.endpoints))})
+
+
+def _undrained(endpoint: Endpoint) -> Endpoint:
+    servers = tuple(server.model_copy(update={"drain": False}) for server in endpoint.servers)
+    return endpoint.model_copy(update={"servers": servers})
 
 
 def not_served(wanted: Snapshot, served: Snapshot) -> set[tuple[str, str]]:

@@ -12,6 +12,8 @@ from corral_operator.gateways import SnapshotPusher
 from corral_operator.kube import Kube, load_credentials
 from corral_operator.metrics import Metrics, serve_metrics
 from corral_operator.reconciler import Reconciler
+from corral_operator.scaling.scaler import Scaler
+from corral_operator.scaling.worker import Links
 from corral_operator.settings import Settings
 from corral_operator.sidecar.webhook import run_webhook
 from corral_operator.status_writer import StatusWriter
@@ -55,14 +57,17 @@ async def run_operator(settings: Settings) -> None:
         async def lead() -> None:
             """Runs all that only the leader may do. Losing the Lease cancels it."""
             nonlocal reconciler
-            with metrics.leading.track_inprogress():
+            with metrics.as_leader():
                 async with asyncio.TaskGroup() as tasks:
                     pusher = SnapshotPusher(
                         tasks, client, metrics, on_change=rewrite_status.fire, on_gateway_ahead=relist.fire
                     )
                     status_writer = StatusWriter(kube, pusher, metrics, rewrite_status, on_stale=relist.fire)
+                    pulls, set_scale = status_writer.puller.pulls, status_writer.set_scale
+                    scaler = Scaler(tasks, Links(kube, pusher.readings, pulls, relist.fire, set_scale))
+                    pusher.on_reading = scaler.wake
                     former = reconciler
-                    reconciler = Reconciler(settings, kube, pusher, status_writer, metrics)
+                    reconciler = Reconciler(settings, kube, pusher, status_writer, scaler, metrics)
                     if former:  # the watches go by the lister, and the store remembers the seal key
                         reconciler.lister, reconciler.store = former.lister, former.store
                     tasks.create_task(reconciler.run(relist, synced))

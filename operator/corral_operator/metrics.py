@@ -1,8 +1,8 @@
 """The operator's own metrics, and the port that serves them with its health checks."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 
 from aiohttp import web
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
@@ -47,6 +47,20 @@ class Metrics:
         self.status_failures = Counter(
             "corral_operator_status_failures_total", "Status writes that failed", registry=registry
         )
+        self.desired_servers = Gauge(
+            "corral_operator_desired_servers",
+            "The servers that an endpoint that scales should have",
+            ["ollama_endpoint"],
+            registry=registry,
+        )
+
+    @contextmanager
+    def as_leader(self) -> Iterator[None]:
+        try:
+            with self.leading.track_inprogress():
+                yield
+        finally:
+            self.desired_servers.clear()
 
 
 @asynccontextmanager

@@ -15,6 +15,7 @@ from corral_operator.kube import SECRETS, Kube, KubeError, Manifest
 from corral_operator.last_good import not_served
 from corral_operator.listing import Lister
 from corral_operator.metrics import Metrics
+from corral_operator.scaling.scaler import Scaler
 from corral_operator.settings import Settings
 from corral_operator.sidecar.workloads import WorkloadSource
 from corral_operator.status_writer import StatusWriter
@@ -40,6 +41,7 @@ class Reconciler:
         kube: Kube,
         pusher: SnapshotPusher,
         status_writer: StatusWriter,
+        scaler: Scaler,
         metrics: Metrics,
     ) -> None:
         self._settings = settings
@@ -47,6 +49,7 @@ class Reconciler:
         self._refusal: ConditionState | None = None
         self._pusher = pusher
         self._status_writer = status_writer
+        self._scaler = scaler
         self._metrics = metrics
         self.store = SnapshotStore(kube, settings.snapshot_secret)
         self._keys = KeyReconciler(kube, settings)
@@ -89,16 +92,19 @@ class Reconciler:
         snapshot = self.workloads.added_to(compiled.snapshot, secret)
         self._status_writer.puller.resume(lambda: stored_snapshot(secret))
         snapshot = self._status_writer.puller.added_to(snapshot)
+        await self._scaler.follow(snapshot, listing.endpoints)
+        snapshot = self._scaler.added_to(snapshot)
         result = await self.store.write(secret, snapshot, self._pusher.last_reports())
         stored, refusal = result.stored, result.refusal
         store_errors = {}
         if refusal:
             served = without_notes(stored.open()) if stored else Snapshot()
-            store_errors = dict.fromkeys(not_served(compiled.snapshot, served), refusal)
+            store_errors = dict.fromkeys(not_served(without_notes(snapshot), served), refusal)
 
         # No await between these two: status must pair a snapshot with the views of that snapshot.
         if stored:
             self._pusher.deliver(stored, find_targets(listing.gateway_pods, self._settings.gateway_urls))
+            self._scaler.delivered()
         self._status_writer.update([*listing.endpoints, *listing.routes], compiled, store_errors)
 
         self._metrics.revision.set(stored.revision if stored else 0)

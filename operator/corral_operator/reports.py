@@ -21,12 +21,20 @@ class GatewayView:
     name: str
     ready: bool  # clients may reach it
     state: Literal["current", "pending", "failed"]  # whether it holds the snapshot, or is being given it
-    report: Report | None = None  # only when current, and not while it misses a read
+    report: Report | None = None  # only when current, and not while it misses a read; without its demand
     problem: str = ""  # why it failed
 
     @property
     def probing(self) -> bool:
         return self.report is not None and any(server.health == "unknown" for server in self.report.servers)
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A gateway's last report, with its demand, which stays true while a new snapshot is on its way."""
+
+    report: Report | None  # None if the last call failed
+    is_current: bool = False  # it is about the current snapshot
 
 
 class MergedReports:

@@ -20,6 +20,15 @@ from corral_operator.model_status import (
     server_pulls,
 )
 from corral_operator.reports import MergedReports
+from corral_operator.scale_status import (
+    UNREAD,
+    ScaleState,
+    endpoint_ready,
+    pulled_at_zero,
+    route_ready,
+    starters,
+    with_phases,
+)
 from corral_operator.wording import clauses, counted, named
 from corral_pool.names import model_key
 from corral_pool.report import MOST_LISTED, ServerReport
@@ -33,7 +42,14 @@ Status = dict[str, Any]
 NOT_PROBED = "not probed yet"
 
 _PROBING = ConditionState("Unknown", Reason.PROBING, "Waiting for the gateways to probe the servers")
-_ROUTE_REASONS = (Reason.READY, Reason.SERVERS_DOWN, Reason.SERVERS_DRAINING, Reason.MODEL_NOT_FOUND)
+_ROUTE_REASONS = (
+    Reason.READY,
+    Reason.SERVERS_DOWN,
+    Reason.SERVERS_DRAINING,
+    Reason.MODEL_NOT_FOUND,
+    Reason.SCALED_TO_ZERO,
+    Reason.STARTING,
+)
 
 
 class StatusDeriver:
@@ -46,8 +62,11 @@ class StatusDeriver:
         now: datetime,
         store_errors: Mapping[tuple[str, str], ConditionState] | None = None,
         pulls: Pulls = lambda *_: None,
+        scales: Mapping[str, ScaleState] | None = None,
     ) -> None:
         self._pulls = pulls
+        self._scales = scales or {}
+        self._snapshot = compiled.snapshot
         self._store_errors = store_errors or {}  # by kind and name: why the gateways lack its last change
         self._problems = {(verdict.kind, verdict.name): verdict.problems for verdict in compiled.verdicts}
         self._endpoints = {endpoint.name: endpoint for endpoint in compiled.snapshot.endpoints}
@@ -75,6 +94,14 @@ class StatusDeriver:
             if endpoint.drain:
                 further["Drained"] = self._drained(name)
             serving = _endpoint_serving(endpoint, fields, pulling, sorted(self._sharing[name]))
+            if endpoint.scale:
+                scale = self._scales.get(name, UNREAD)
+                further["Scaling"] = scale.condition
+                fields["servers"] = with_phases(endpoint, fields["servers"], last)
+                fields |= {} if scale.desired is None else {"desiredServers": scale.desired}
+                if scale.desired == 0 and all(server.terminating for server in endpoint.servers):
+                    further["ModelsPulled"] = pulled_at_zero(endpoint)
+                serving = endpoint_ready(endpoint, serving, fields["servers"], scale)
         else:
             included = name in self._routes
             route = self._routes.get(name, Route(name=name, names=(), backends=()))
@@ -122,7 +149,9 @@ class StatusDeriver:
 
     def _endpoint(self, endpoint: Endpoint, last: Status) -> Status:
         last_servers = {
-            server["name"]: {field: value for field, value in server.items() if field != "pulls"}
+            server["name"]: {
+                field: value for field, value in server.items() if field not in ("pulls", "phase")
+            }
             for server in last.get("servers", ())
         }
         servers: list[Status] = []
@@ -174,6 +203,8 @@ class StatusDeriver:
         reports = self._merged.routes.get(route.name, [])
         count = max((report.servers for report in reports), default=0)
         missing = sorted(set.intersection(*(set(report.missing) for report in reports))) if reports else []
+        scaling = [(b.model, starters(b, self._snapshot, self._scales)) for b in route.backends if b.weight]
+        missing = sorted(set(missing) - {model for model, found in scaling if found})
         incomplete = self._merged.incomplete or not reports
         before = find_condition(last, "Ready")
         last_count = last.get("servers", 0)
@@ -194,6 +225,8 @@ class StatusDeriver:
             serving = ConditionState("True", Reason.READY, message)
         elif incomplete:
             serving = _PROBING
+        elif desired := {name: count for _, found in scaling for name, count in found.items()}:
+            serving = route_ready(desired)
         elif draining:
             serving = ConditionState(
                 "False", Reason.SERVERS_DRAINING, f"No server takes requests: {draining}"

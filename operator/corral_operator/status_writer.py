@@ -3,7 +3,8 @@
 import asyncio
 import logging
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import aclosing
+from contextlib import aclosing, suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 
 from corral_operator.conditions import ConditionState, Reason
@@ -12,6 +13,7 @@ from corral_operator.gateways import SnapshotPusher
 from corral_operator.kube import ENDPOINTS, ROUTES, Kube, KubeError, Manifest
 from corral_operator.metrics import Metrics
 from corral_operator.reports import MergedReports
+from corral_operator.scale_status import ScaleState
 from corral_operator.status import StatusDeriver
 from corral_operator.trigger import Trigger
 from corral_pool.puller import ModelPuller
@@ -45,6 +47,20 @@ class StatusWriter:
         self._resources: dict[str, Manifest] = {}  # by uid
         self._compiled: Compiled | None = None
         self._store_errors: Mapping[tuple[str, str], ConditionState] = {}
+        self._scales: dict[str, ScaleState] = {}  # by endpoint
+
+    def set_scale(self, endpoint: str, state: ScaleState | None) -> None:
+        """Takes the state of an endpoint's scaling, or None once it has none."""
+        if state:
+            self._scales[endpoint] = state
+        else:
+            self._scales.pop(endpoint, None)
+        if state and state.desired is not None:
+            self._metrics.desired_servers.labels(endpoint).set(state.desired)
+        else:
+            with suppress(KeyError):
+                self._metrics.desired_servers.remove(endpoint)
+        self._trigger.fire()
 
     def update(
         self,
@@ -69,8 +85,9 @@ class StatusWriter:
         # A push takes moments. Waiting it out keeps every condition from blinking at each change.
         if self._compiled is None or merged.pending:
             return True
+        compiled = replace(self._compiled, snapshot=self.puller.added_to(self._compiled.snapshot))
         deriver = StatusDeriver(
-            self._compiled, merged, datetime.now(UTC), self._store_errors, self.puller.pulls
+            compiled, merged, datetime.now(UTC), self._store_errors, self.puller.pulls, dict(self._scales)
         )
         queue = iter(list(self._resources.values()))
         errors: list[Exception] = []

@@ -47,6 +47,7 @@ _KINDS = (
             _column("URL", ".spec.url"),
             _column("Service", ".spec.service.name"),
             _column("Servers", ".status.readyServers"),
+            _column("Desired", ".status.desiredServers", "integer", wide=True),
             _column("Models", ".status.models", wide=True),
         ),
     ),

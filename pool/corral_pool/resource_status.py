@@ -12,7 +12,7 @@ class _Status(BaseModel):
 
 class Condition(_Status):
     type: str = Field(max_length=316)
-    """Accepted, ResolvedRefs, Programmed, Ready, ModelsPulled or Drained. True is always the good state."""
+    """Accepted, ResolvedRefs, Programmed, Ready, ModelsPulled, Drained or Scaling. True is always good."""
     status: Literal["True", "False", "Unknown"]
     """Whether the condition holds."""
     reason: str = Field(min_length=1, max_length=1024)
@@ -62,6 +62,8 @@ class ServerStatus(_Status):
     """Whether the server is up. It takes requests unless the endpoint drains."""
     message: str | None = None
     """Why it is not ready."""
+    phase: Literal["Starting", "Terminating"] | None = None
+    """With `scale`: the Pod has not served yet, or is going. Being down is then no fault."""
     degraded: str | None = None
     """Why a gateway avoids the server, or a model on it, although it is ready."""
     version: str | None = None
@@ -75,6 +77,8 @@ class EndpointStatus(_ResourceStatus):
 
     ready_servers: str | None = None
     """Ready servers out of all, such as `1/2`."""
+    desired_servers: int | None = Field(default=None, ge=0)
+    """With `scale`: how many servers the operator is heading for."""
     servers: list[ServerStatus] = Field(default_factory=list)
     """Every server behind the endpoint."""
     models: list[str] = Field(default_factory=list)

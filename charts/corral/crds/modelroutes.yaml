@@ -552,8 +552,8 @@ spec:
                 items:
                   properties:
                     type:
-                      description: Accepted, ResolvedRefs, Programmed, Ready, ModelsPulled or Drained. True is always
-                        the good state.
+                      description: Accepted, ResolvedRefs, Programmed, Ready, ModelsPulled, Drained or Scaling.
+                        True is always good.
                       maxLength: 316
                       type: string
                     status:
