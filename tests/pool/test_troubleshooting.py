@@ -5,7 +5,7 @@ from corral_operator.conditions import Reason
 from tests.lab.tools import ROOT
 
 _REASON_ARGUMENT = {"Problem": 1, "unresolved": 0}
-_ALL_WELL = {"Accepted", "ResolvedRefs", "Programmed", "Ready", "ModelsPulled", "Drained"}
+_ALL_WELL = {"Accepted", "ResolvedRefs", "Programmed", "Ready", "ModelsPulled", "Drained", "Scaling"}
 
 
 def compiler_reasons():
