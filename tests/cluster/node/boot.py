@@ -81,7 +81,13 @@ def start_control_plane():
     wait_until("the API server", "kubectl", AS_ADMIN, "get", "--raw=/readyz")
     alone = [AS_ADMIN, "--leader-elect=false", "--secure-port=0"]
     start(
-        "kube-controller-manager", *alone, f"--root-ca-file={CA}", f"--service-account-private-key-file={KEY}"
+        "kube-controller-manager",
+        *alone,
+        f"--root-ca-file={CA}",
+        f"--service-account-private-key-file={KEY}",
+        # After an outage of the API server, its watches take up to a minute to come back. With the
+        # default of 50 s it would miss the node's heartbeats, and mark every Pod unready.
+        "--node-monitor-grace-period=24h",
     )
     start("kube-scheduler", *alone)
 
