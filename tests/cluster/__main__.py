@@ -9,9 +9,10 @@ import shlex
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from tests.cluster import images
+from tests.cluster import earlier, images
 from tests.cluster.node.layout import KUBECONFIG, ROOT, STATE
 from tests.cluster.node.machine import NodeError, running_node, why_no_images, why_no_node
 from tests.cluster.target import Target
@@ -69,7 +70,16 @@ def main():
     built = images.corral(), images.ollama(), images.valkey()
     names = [image.name for image in built]
     # Setting testpaths, and not naming the folder, lets the arguments name single files.
-    command = [sys.executable, "-m", "pytest", "-o", "testpaths=tests/cluster", "--verbose", *for_pytest]
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-o",
+        "testpaths=tests/cluster",
+        "--verbose",
+        "-rfEs",
+        *for_pytest,
+    ]
     if options.shell:
         command = ["bash"]
 
@@ -79,11 +89,12 @@ def main():
                 sys.exit(f"--load: {shlex.join(options.load)} failed for {image.archive}")
         return run_against(Target(str(options.kubeconfig.resolve()), *names), command)
 
+    older = images.earlier_corral() if earlier.is_in_history() else None
     with running_node(images.pause()) as node:
         say("Loading the images")
-        for image in built:
-            node.load(image.archive)
-        target = Target(str(KUBECONFIG), *names, disposable=True)
+        with ThreadPoolExecutor() as threads:
+            list(threads.map(node.load, [image.archive for image in (*built, older) if image]))
+        target = Target(str(KUBECONFIG), *names, disposable=True, earlier_image=older and older.name)
         # The machine's proxies cannot be reached from the node.
         inside = {"HOME": str(STATE), "no_proxy": "*", "NO_PROXY": "*"}
         return run_against(target, node.inside(*command), inside)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from tests.cluster import manifests
 from tests.cluster.kube import PATIENCE
-from tests.lab.processes import wait_for
+from tests.lab.processes import CommandError, wait_for
 
 _PROGRAM = Path(__file__).with_name("in_pod.py").read_text()
 
@@ -82,7 +82,18 @@ class Client:
         self.name = name
         container = {"name": "client", "image": namespace.cluster.target.image}
         spec = manifests.restricted_pod_spec({**container, "command": ["sleep", "infinity"]})
-        namespace.apply(manifests.manifest("v1", "Pod", name, labels, spec=spec))
+
+        def created():
+            try:
+                namespace.apply(manifests.manifest("v1", "Pod", name, labels, spec=spec))
+            except CommandError as error:
+                # kube-proxy learns of the webhook's ready Pods a moment after Helm does.
+                if "failed calling webhook" in str(error) and "connection refused" in str(error):
+                    return False
+                raise
+            return True
+
+        wait_for(created, "the webhook's Service", PATIENCE)
 
     def wait_until_ready(self):
         self.namespace.wait("condition=Ready", f"pod/{self.name}")
@@ -95,9 +106,9 @@ class Client:
         return reply
 
     @contextmanager
-    def calling(self, url, body=None, *, method=None, key=None, headers=None, repeat=False):
+    def calling(self, url, body=None, *, method=None, key=None, headers=None, repeat=False, timeout=PATIENCE):
         """Runs a request while the block does; with `repeat`, again and again. `body` is bytes or JSON."""
-        request = _describe(url, body, method, key, headers, pause=0.05 if repeat else None)
+        request = _describe(url, body, method, key, headers, 0.05 if repeat else None, timeout)
         command = self.namespace.command("exec", "--stdin", self.name, "--", "python", "-c", _PROGRAM)
         with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as kubectl:
             try:
@@ -147,7 +158,7 @@ class DetachedCall:
         return self._client.namespace.exec(self._client.name, "sh", "-c", script, self._file, *arguments)
 
 
-def _describe(url, body, method, key, headers, pause, timeout=PATIENCE):
+def _describe(url, body, method, key, headers, pause, timeout):
     content = body if isinstance(body, bytes) else b"" if body is None else json.dumps(body).encode()
     request = {
         "url": url,

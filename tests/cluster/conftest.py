@@ -1,13 +1,14 @@
 """Fixtures for tests on a real node. scripts/test-cluster starts the node and runs them.
 
-pool           a working pool, shared by one file's tests; each test leaves it as it found it
+pool           a working pool, shared by one file's tests, or by all those in shared_pool/
 new_namespace  makes an empty namespace, for a test that installs the chart its own way
+without_crds   a cluster that has none of Corral's CRDs
 site           a pool with sidecars and the example Ollama, shared by one file's tests
 """
 
 import pytest
 
-from tests.cluster.kube import Cluster
+from tests.cluster.kube import CRDS, Cluster
 from tests.cluster.node.layout import NODE_IP
 from tests.cluster.pool import Pool
 from tests.cluster.site import Site
@@ -31,6 +32,21 @@ def new_namespace(cluster, request):
     return lambda: _create_namespace(cluster, request)
 
 
+@pytest.fixture(scope="session")
+def namespace_for(cluster):
+    """Makes a namespace that lasts as long as the fixture whose `request` it is given."""
+    return lambda request: _create_namespace(cluster, request)
+
+
+@pytest.fixture
+def without_crds(cluster):
+    if not cluster.target.disposable:
+        pytest.skip("it would delete the CRDs, and with them every pool's resources")
+    cluster.kubectl("delete", "--ignore-not-found", "--filename", CRDS)
+    yield
+    cluster.kubectl("delete", "--ignore-not-found", "--filename", CRDS)
+
+
 @pytest.fixture(scope="module")
 def pool(cluster, request):
     return Pool(_create_namespace(cluster, request))
@@ -52,6 +68,11 @@ def _create_namespace(cluster, request):
     request.addfinalizer(namespace.delete)
     request.addfinalizer(lambda: _live_namespaces.remove(namespace))
     return namespace
+
+
+def pytest_collection_modifyitems(items):
+    """The site's tests go last: they stop the API server, and controllers then lag for up to a minute."""
+    items.sort(key=lambda item: item.path.name == "test_site.py")
 
 
 @pytest.hookimpl(wrapper=True)

@@ -9,6 +9,7 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
+from tests.cluster import earlier
 from tests.cluster.node.layout import DEBIAN, HERE, HOME, PACKAGES, ROOT
 from tests.lab.models import PARAMETERS, RECIPES, store
 from tests.lab.ollama import copy_models
@@ -97,12 +98,28 @@ def corral():
     say("Building the image from the Dockerfile")
     folder = BUILD / "corral"
     folder.mkdir(exist_ok=True)
+    _build_corral(folder, ROOT)
+    return _save("corral", folder)
+
+
+def earlier_corral():
+    """The earlier release, from its own Dockerfile and pins."""
+    source = earlier.unpack()
+
+    def build(folder):
+        say("Building the image of the earlier release")
+        folder.mkdir()
+        _build_corral(folder, source)
+
+    return _save("corral", build_once(BUILD / "earlier", repr((_BASE_FILE, earlier.COMMIT)), build))
+
+
+def _build_corral(folder, source):
     options = ["--layers", f"--build-arg=BASE={BASE}"]
     # pip trusts, during the build only, what this machine trusts: it may be behind a TLS proxy.
     if bundle := ssl.get_default_verify_paths().cafile:
         options.append(f"--volume={Path(bundle).resolve()}:/etc/ssl/certs/ca-certificates.crt:ro")
-    _build(folder, (ROOT / "Dockerfile").read_text(), ROOT, *options)
-    return _save("corral", folder)
+    _build(folder, (source / "Dockerfile").read_text(), source, *options)
 
 
 def _helper_image(name, dockerfile, fill, *inputs):

@@ -13,7 +13,7 @@ CRDS = ROOT / "crds"
 PATIENCE = 120
 
 
-def _image_values(name):
+def image_values(name):
     repository, _, tag = name.rpartition(":")
     return {"repository": repository, "tag": tag}
 
@@ -29,8 +29,8 @@ class Cluster:
         """Returns the output. A failure raises CommandError, which has kubectl's message."""
         return run(self.command(*args), input=input, timeout=2 * PATIENCE)
 
-    def apply_crds(self):
-        self.kubectl("apply", "--filename", CRDS)
+    def apply_crds(self, folder=CRDS):
+        self.kubectl("apply", "--filename", folder)
         self.kubectl(
             "wait",
             "--for=condition=Established",
@@ -64,17 +64,23 @@ class Namespace:
         place = [f"--kubeconfig={self.cluster.target.kubeconfig}", f"--namespace={self.name}"]
         return run([program("helm"), *place, *args], input=input, timeout=2 * PATIENCE)
 
-    def install_chart(self, values=None, timeout=PATIENCE):
+    def install_chart(self, values=None, timeout=PATIENCE, chart=CHART):
         """Installs or upgrades the release `corral` with the image under test."""
         scrapers = {"monitoring": [{"podSelector": {}}]}  # the tests scrape from a Pod of the namespace
         values = {
-            "image": _image_values(self.cluster.target.image),
-            "valkey": {"image": _image_values(self.cluster.target.valkey_image)},
+            "image": image_values(self.cluster.target.image),
+            "valkey": {"image": image_values(self.cluster.target.valkey_image)},
             "networkPolicy": scrapers,
             **(values or {}),
         }
         options = ["--install", "--wait", f"--timeout={timeout}s", "--values=-"]
-        self.helm("upgrade", "corral", CHART, *options, input=json.dumps(values))
+        self.helm("upgrade", "corral", chart, *options, input=json.dumps(values))
+
+    def uninstall_chart(self):
+        self.helm("uninstall", "corral", "--wait", "--cascade=foreground")
+        # Helm can return sooner, and a new install would then take over a workload that is about to go.
+        kinds, ours = "deployments,statefulsets,pods,services", "--selector=app.kubernetes.io/name=corral"
+        wait_for(lambda: not self.list(kinds, ours), "the workloads to go", PATIENCE)
 
     def apply(self, *manifests):
         items = {"apiVersion": "v1", "kind": "List", "items": manifests}

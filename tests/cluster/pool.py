@@ -7,11 +7,12 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tests.cluster import manifests
 from tests.cluster.client import Client
-from tests.cluster.kube import PATIENCE
+from tests.cluster.kube import CHART, PATIENCE
 from tests.cluster.ollama_pods import PORT, OllamaPods
 from tests.lab.processes import wait_for
 
 URL = "http://corral:11434"
+LOCALHOST = "http://localhost:11434"  # a sidecar
 CLIENT_PORT = 2330
 ADMIN_PORT = 2331
 
@@ -29,12 +30,12 @@ def _digests(tags):
 class Pool:
     """The chart, two Ollama Pods as endpoint `ollama`, route `chat` to the model smol, and a client Pod."""
 
-    def __init__(self, namespace, values=None):
+    def __init__(self, namespace, values=None, chart=CHART):
         self.namespace = namespace
-        namespace.cluster.apply_crds()
+        namespace.cluster.apply_crds(chart / "crds")
         self.ollama = OllamaPods(namespace)
         self.client = Client(namespace)
-        namespace.install_chart(values)
+        namespace.install_chart(values, chart=chart)
         self.key = self.read_secret("corral-default-key", "key").decode()
         namespace.apply(
             manifests.endpoint("ollama", service={"name": "ollama", "port": PORT}),
@@ -42,6 +43,10 @@ class Pool:
         )
         self.client.wait_until_ready()
         self.wait_until_whole()
+        self.wait_for_service()
+
+    def wait_for_service(self):
+        """kube-proxy learns of a ready Pod a moment after kubectl does."""
         wait_for(lambda: self.request("/api/version").ok, "the Service to answer", PATIENCE)
 
     def wait_until_whole(self):
@@ -64,12 +69,12 @@ class Pool:
     def models(self):
         return {model["name"] for model in self.request("/api/tags").json()["models"]}
 
-    def wait_for_tags(self, is_right, what):
+    def wait_for_tags(self, is_right, what, **options):
         """Waits until each gateway's reply to /api/tags is right. The Service would ask only one."""
 
         def agrees(pod):
             url = f"http://{pod['status']['podIP']}:{CLIENT_PORT}/api/tags"
-            return is_right(self.client.request(url, key=self.key))
+            return is_right(self.client.request(url, **{"key": self.key, **options}))
 
         wait_for(lambda: all(map(agrees, self.pods("gateway"))), what, PATIENCE)
 
@@ -91,6 +96,19 @@ class Pool:
         selector = f"--selector=app.kubernetes.io/name=corral,app.kubernetes.io/component={component}"
         pods = self.namespace.list("pods", selector)
         return [pod for pod in pods if "deletionTimestamp" not in pod["metadata"]]
+
+    def wait_until_closed(self, gateways):
+        """Waits until these terminating Pods are past their shutdown delay, and take no more connections."""
+
+        def is_closed(pod):
+            # A Pod that is gone refuses nothing, so a call to its address would only time out.
+            now = self.namespace.find("pod", pod["metadata"]["name"])
+            if now is None or now["metadata"]["uid"] != pod["metadata"]["uid"]:
+                return True
+            url = f"http://{pod['status']['podIP']}:{CLIENT_PORT}/"
+            return "ConnectionRefused" in (self.client.request(url, timeout=1).error or "")
+
+        wait_for(lambda: all(map(is_closed, gateways)), "the old gateways to close their ports", PATIENCE)
 
     def admin_urls(self):
         return [f"http://{pod['status']['podIP']}:{ADMIN_PORT}" for pod in self.pods("gateway")]

@@ -1,8 +1,5 @@
 """A pool as a platform team would run it: sidecars in one more namespace, the example Ollama in another."""
 
-import json
-from contextlib import contextmanager
-
 import yaml
 
 from tests.cluster import manifests
@@ -10,7 +7,6 @@ from tests.cluster.client import Client
 from tests.cluster.kube import PATIENCE
 from tests.cluster.ollama_pods import PORT
 from tests.cluster.pool import Pool
-from tests.lab.models import store
 from tests.lab.processes import wait_for
 from tests.lab.tools import ROOT
 
@@ -76,20 +72,3 @@ class Site(Pool):
             )
 
         return wait_for(holder, "an operator to hold the Lease", PATIENCE)
-
-    @contextmanager
-    def chat_paused(self):
-        """Holds the chat model's streams where they are, at no cost in CPU. Yields the Pods that run it."""
-        manifest = json.loads((store() / "manifests/registry.ollama.ai/library/smol/latest").read_text())
-        [weights] = [layer["digest"] for layer in manifest["layers"] if layer["mediaType"].endswith(".model")]
-        # The brackets keep the script from matching itself.
-        script = f"""
-        for file in $(grep -ls '[s]ha256-{weights.removeprefix("sha256:")}' /proc/[0-9]*/cmdline); do
-          kill -$0 $(echo $file | cut -d / -f 3) && echo sent
-        done"""
-        held = [pod for pod in ("ollama-0", "ollama-1") if self.servers.exec(pod, "sh", "-c", script, "STOP")]
-        try:
-            yield held
-        finally:
-            for pod in held:
-                self.servers.exec(pod, "sh", "-c", script, "CONT")

@@ -14,6 +14,7 @@ class Target:
     ollama_image: str
     valkey_image: str
     disposable: bool = False  # true: the cluster is ours, so a test may delete what all namespaces share
+    earlier_image: str | None = None  # only in a cluster of ours, and if the checkout has the history
 
     def as_environment(self):
         return {VARIABLE: json.dumps(asdict(self))}

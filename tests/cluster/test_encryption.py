@@ -3,11 +3,9 @@
 from tests.cluster import manifests
 from tests.cluster.client import Client
 from tests.cluster.kube import PATIENCE
-from tests.cluster.pool import chat
+from tests.cluster.pool import LOCALHOST, chat
 from tests.lab.certificates import Authority
 from tests.lab.processes import wait_for
-
-LOCALHOST = "http://localhost:11434"
 
 
 def test_gateways_join_valkey_and_a_sidecar_chats_over_tls(pool, request, tmp_path):

@@ -5,15 +5,6 @@ from tests.cluster.kube import CRDS
 from tests.lab.processes import CommandError
 
 
-@pytest.fixture
-def without_crds(cluster):
-    if not cluster.target.disposable:
-        pytest.skip("it would delete the CRDs, and with them every pool's resources")
-    cluster.kubectl("delete", "--ignore-not-found", "--filename", CRDS)
-    yield
-    cluster.kubectl("delete", "--ignore-not-found", "--filename", CRDS)
-
-
 def test_helm_alone_installs_the_crds_and_uninstalling_keeps_user_resources(without_crds, new_namespace):
     namespace = new_namespace()
     namespace.install_chart()
@@ -28,7 +19,7 @@ def test_helm_alone_installs_the_crds_and_uninstalling_keeps_user_resources(with
     namespace.kubectl("apply", "--server-side", "--force-conflicts", "--filename", CRDS)
     key = namespace.get("secret", "corral-default-key")["data"]
 
-    namespace.helm("uninstall", "corral", "--wait", "--cascade=foreground")
+    namespace.uninstall_chart()
 
     assert namespace.list("deployments,statefulsets,pods,services") == []
     for resource in resources:

@@ -52,17 +52,7 @@ class Chats:
 
     def wait_for_chat(self, session_id):
         path = f"/v1/sessions/{session_id}"
-        wait_for(lambda: self.call(path).ok, "the chat", PATIENCE)
-        return self.call(path).json()
-
-
-def uninstall(namespace):
-    namespace.helm("uninstall", "corral", "--wait", "--cascade=foreground")
-    # Helm can return sooner, and a new install would then take over a workload that is about to go.
-    ours = "--selector=app.kubernetes.io/name=corral"
-    wait_for(
-        lambda: not namespace.list("deployments,statefulsets,pods", ours), "the workloads to go", PATIENCE
-    )
+        return wait_for(lambda: (reply := self.call(path)).ok and reply, "the chat", PATIENCE).json()
 
 
 @pytest.fixture(scope="module")
@@ -103,7 +93,7 @@ def test_chats_outlive_their_pod_and_the_release(pool, chats):
     namespace.kubectl("delete", "pod", KEEPER)
     assert chats.wait_for_chat(session_id) == stored
 
-    uninstall(namespace)
+    namespace.uninstall_chart()
     assert namespace.find("pod", KEEPER) is None
     namespace.install_chart()
     pool.wait_until_whole()
@@ -152,7 +142,7 @@ def test_with_an_unbound_volume_only_chats_fail_and_they_can_be_turned_off(pool,
     namespace = pool.namespace
 
     def reinstall(values, **options):
-        uninstall(namespace)
+        namespace.uninstall_chart()
         namespace.kubectl("delete", "pvc", "corral-sessions")
         namespace.install_chart(values, **options)
 

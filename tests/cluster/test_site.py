@@ -11,16 +11,15 @@ import pytest
 from tests.cluster import manifests
 from tests.cluster.client import DetachedCall
 from tests.cluster.kube import PATIENCE
+from tests.cluster.load import EMBED, open_stream, short_calls
 from tests.cluster.node.layout import API_PID, API_STOPPED
-from tests.cluster.pool import CLIENT_PORT, URL, chat
+from tests.cluster.pool import LOCALHOST, URL, chat
 from tests.lab.processes import CommandError, run, wait_for
 
 pytestmark = pytest.mark.timeout(900)  # on a busy machine, a rollout and a long stream outlast the default
 
-LOCALHOST = "http://localhost:11434"
-EMBED = {"model": "embed", "input": "a horse"}
+ROUTES = "/apis/corral.dev/v1alpha1/modelroutes"
 STREAM_SECONDS = 60
-LONG = 80  # tokens: enough that the stream is still open when its model is paused
 
 
 def containerd(*arguments):
@@ -124,46 +123,17 @@ def test_a_new_ollama_pod_gets_its_models_and_then_traffic(site):
     wait_for(reaches_the_new_pod, "traffic on ollama-1", PATIENCE)
 
 
-@contextmanager
 def steady_load(site):
     """Short requests, through the Service and through a sidecar, of which none may fail."""
     site.scale_ollama(2)
-    loads = [
-        DetachedCall(site.client, f"{URL}/api/embed", EMBED, key=site.key, pause=0.3),
-        DetachedCall(site.app, f"{LOCALHOST}/api/embed", EMBED, pause=0.3),
-    ]
-    try:
-        for load in loads:
-            load.wait_for_first_chunk()
-        yield
-    finally:
-        results = [load.finish() for load in loads]
-    for replies in results:
-        assert [reply for reply in replies if not reply.ok] == []
-        assert len(replies) > 20
-        assert {len(reply.json()["embeddings"][0]) for reply in replies} == {384}
-
-
-@contextmanager
-def long_stream(site, client, url, key=None):
-    """A chat that stays open for the block, and at least a minute, and then must end whole."""
-    stream = DetachedCall(client, f"{url}/api/chat", chat(tokens=LONG), key=key)
-    stream.wait_for_first_chunk()
-    began = time.monotonic()
-    with site.chat_paused() as held:
-        yield held
-        time.sleep(max(0, began + STREAM_SECONDS - time.monotonic()))
-        assert [reply.frames()[-1] for reply in stream.so_far()] == []
-    [reply] = stream.finish()
-    last = reply.frames()[-1]
-    assert (last.get("done"), last.get("eval_count")) == (True, LONG), last
+    return short_calls((site.client, URL, site.key), (site.app, LOCALHOST, None))
 
 
 @contextmanager
 def api_server_stopped(cluster):
     def answers():
         with suppress(CommandError):
-            return cluster.kubectl("get", "--raw=/readyz")
+            return cluster.kubectl("get", "--raw=/readyz") and cluster.kubectl("get", f"--raw={ROUTES}")
 
     API_STOPPED.touch()
     try:
@@ -179,9 +149,10 @@ def test_an_upgrade_to_a_new_image_fails_no_request(site):
     image = site.namespace.cluster.target.image
     repository = image.rpartition(":")[0]
     containerd("images", "tag", "--force", image, f"{repository}:next")
-    with steady_load(site), long_stream(site, site.app, LOCALHOST):
+    old = site.pods("gateway")
+    with steady_load(site), open_stream(site.servers, site.app, LOCALHOST):
         site.namespace.install_chart({**site.values, "image": {"repository": repository, "tag": "next"}})
-        time.sleep(7)  # past the shutdown delay of the last old gateway
+        site.wait_until_closed(old)
 
     pods = site.pods("gateway") + site.pods("operator")
     assert [pod["spec"]["containers"][0]["image"] for pod in pods] == [f"{repository}:next"] * 5
@@ -194,23 +165,35 @@ def test_a_rolling_restart_of_the_example_ollama_fails_no_request(site):
 
     with steady_load(site):
         old = uids(site.servers.list("pods"))
-        with long_stream(site, site.client, URL, site.key) as held:
+        with open_stream(site.servers, site.client, URL, site.key) as held:
             site.servers.kubectl("rollout", "restart", "statefulset/ollama")
             wait_for(lambda: any(map(is_terminating, held)), "a Pod with the chat model to stop", PATIENCE)
             time.sleep(15)  # an idle server would be gone by now
+            for pod in filter(is_terminating, held):
+                assert site.servers.get("pod", pod)["metadata"]["deletionGracePeriodSeconds"] > STREAM_SECONDS
         site.scale_ollama(2)
     assert not old & uids(site.servers.list("pods"))
 
 
 def test_losing_a_gateway_the_operator_and_the_api_server_fails_no_request(site):
-    victim = next(
-        p for p in site.pods("gateway") if p["metadata"]["labels"]["corral.dev/serves"] == "clients"
-    )
-    through_victim = f"http://{victim['status']['podIP']}:{CLIENT_PORT}"
+    def relaying():
+        """The gateway with the stream. A short request can make another one busy for a moment."""
+        busy = [
+            pod
+            for pod in site.pods("gateway")
+            if any(sample.value for sample in site.scrape(pod) if sample.name == "corral_inflight_requests")
+        ]
+        return len(busy) == 1 and busy[0]["metadata"]["name"]
+
     with steady_load(site):
-        with long_stream(site, site.client, through_victim, site.key):
-            site.namespace.kubectl("delete", "pod", victim["metadata"]["name"], "--wait=false")
-            site.namespace.wait_for_rollout("deployment/corral")
+        with open_stream(site.servers, site.app, LOCALHOST):
+            began = time.monotonic()
+            victim = wait_for(relaying, "one gateway to be busy", PATIENCE)
+            site.namespace.kubectl("delete", "pod", victim, "--wait=false")
+            wait_for(lambda: len(site.pods("gateway")) == 3, "its successor", PATIENCE)
+            site.namespace.wait(
+                "condition=Ready", *(f"pod/{p['metadata']['name']}" for p in site.pods("gateway"))
+            )
 
             [operator] = site.leader()["status"]["containerStatuses"]
             containerd("tasks", "kill", "--signal=SIGKILL", operator["containerID"].rpartition("/")[2])
@@ -218,5 +201,6 @@ def test_losing_a_gateway_the_operator_and_the_api_server_fails_no_request(site)
 
             with api_server_stopped(site.namespace.cluster):
                 time.sleep(20)  # the Lease runs out
+            time.sleep(max(0, began + STREAM_SECONDS - time.monotonic()))
         site.wait_until_programmed("after-outage")
-    assert site.namespace.find("pod", victim["metadata"]["name"]) is None
+        wait_for(lambda: site.namespace.find("pod", victim) is None, "the old gateway to go", PATIENCE)

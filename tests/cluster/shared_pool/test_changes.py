@@ -1,7 +1,5 @@
 """Config and Pods change while clients go on calling."""
 
-import time
-
 from corral_pool.sealing import Seal, new_seal_key
 from corral_pool.snapshot import Snapshot
 from tests.cluster import manifests
@@ -74,6 +72,7 @@ def test_restarted_gateways_serve_while_the_operator_is_stopped(pool):
         pool.namespace.kubectl("delete", "pods", "--selector=app.kubernetes.io/component=gateway")
         pool.namespace.wait_for_rollout("statefulset/corral-sessions")
         pool.namespace.wait_for_rollout("deployment/corral")
+        pool.wait_for_service()
 
         assert not old.keys() & incarnations(pool).keys()
         assert pool.request("/api/chat", chat()).frames()[-1]["done"]
@@ -81,7 +80,7 @@ def test_restarted_gateways_serve_while_the_operator_is_stopped(pool):
 
 
 def test_a_rollout_fails_no_request_and_cuts_no_stream(pool):
-    old = incarnations(pool)
+    old, pods = incarnations(pool), pool.pods("gateway")
     with (
         pool.calling("/api/tags", repeat=True) as load,
         pool.calling("/api/chat", chat(tokens=LONG)) as stream,
@@ -93,9 +92,9 @@ def test_a_rollout_fails_no_request_and_cuts_no_stream(pool):
             pool.namespace.kubectl("rollout", "restart", "deployment/corral", "statefulset/corral-sessions")
             pool.namespace.wait_for_rollout("statefulset/corral-sessions")
             pool.namespace.wait_for_rollout("deployment/corral")
-            time.sleep(7)  # past the shutdown delay: the old gateways have closed their ports
+            pool.wait_until_closed(pods)
+        load.wait_for_replies(21)
 
     assert not old.keys() & incarnations(pool).keys()
     assert_whole(stream)
-    assert len(load.replies) > 20
     assert [reply for reply in load.replies if not reply.ok or b"chat:latest" not in reply.body] == []

@@ -18,12 +18,9 @@ def test_a_killed_ollama_shows_everywhere_and_fails_no_new_request(pool):
         return {event["metadata"]["uid"]: event["message"] for event in events if event["type"] == "Warning"}
 
     # The victim is a server that has the model loaded, since that is where the next request would go.
-    assert pool.request("/api/chat", chat()).ok
-    victim = next(
-        pod
-        for pod in pool.ollama.pods
-        if pool.client.request(f"{pool.ollama.url(pod)}/api/ps").json()["models"]
-    )
+    reply = pool.request("/api/chat", chat())
+    assert reply.ok
+    victim = reply.headers["x-corral-endpoint"].partition("/")[2]
     [survivor] = set(pool.ollama.pods) - {victim}
     earlier = warnings()
 
