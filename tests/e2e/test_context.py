@@ -5,13 +5,13 @@ import pytest
 
 from tests.gateway.pools import Pool, endpoint, lines, route
 from tests.gateway.prompts import CHAT_ROUTES, ROUTES, TOOL, body, prompt_tokens, too_long
+from tests.lab.models import SHALLOW, add_shallow
 from tests.lab.ollama import Ollama
 from tests.lab.processes import wait_for
 
-PATIENCE = 900  # seconds; on a busy machine, one thread takes minutes to read 3,000 tokens
-pytestmark = pytest.mark.timeout(PATIENCE)
+PATIENCE = 300  # seconds
 
-MODEL = "smol-tools"
+MODEL = SHALLOW
 # Each has between 512 and 800 tokens. The estimate takes the CJK text to fit.
 PROMPTS = {
     "prose": {"text": "The horses went out to the field by the river. " * 50},
@@ -23,15 +23,26 @@ PROMPTS = {
 
 @pytest.fixture(scope="module")
 def small(tmp_path_factory):
-    models = (MODEL, "minilm")
+    models = ("smol-tools", "minilm")
     with Ollama(tmp_path_factory.mktemp("ollama"), {"OLLAMA_CONTEXT_LENGTH": "512"}, models=models) as server:
+        add_shallow(server)
+        yield server
+
+
+@pytest.fixture(scope="module")
+def ample(tmp_path_factory):
+    with Ollama(tmp_path_factory.mktemp("ollama"), models=()) as server:
+        add_shallow(server)
         yield server
 
 
 @pytest.fixture(scope="module")
 def pool(small, tmp_path_factory):
     options = {"num_ctx": 512}
-    routes = [route("fixed", MODEL, options=options), route("cuts", MODEL, options=options, truncate=True)]
+    routes = [
+        route("fixed", MODEL, options=options),
+        route("cuts", "smol-tools", options=options, truncate=True),
+    ]
     with Pool(tmp_path_factory.mktemp("pool"), [endpoint("a", small), *routes]) as pool:
         pool.http.timeout = PATIENCE
         yield pool
@@ -39,7 +50,7 @@ def pool(small, tmp_path_factory):
 
 def _unload(pool, model):
     pool.http.post("/api/generate", json={"model": model, "keep_alive": 0}).raise_for_status()
-    wait_for(lambda: not pool.http.get("/api/ps").json()["models"], "the unload")
+    wait_for(lambda: model not in pool.http.get("/api/ps").text, "the unload")
 
 
 def _cases(kind):
@@ -49,13 +60,13 @@ def _cases(kind):
 
 
 @pytest.mark.parametrize("kind", PROMPTS)
-def test_the_model_reads_as_much_as_in_a_direct_call_with_ample_context(pool, ollama, kind):
+def test_the_model_reads_as_much_as_in_a_direct_call_with_ample_context(pool, ample, kind):
     _unload(pool, MODEL)
     cases = _cases(kind)
     first = 3 * [*PROMPTS].index(kind) % len(cases)  # each kind grows the context on another route
     for path, stream in cases[first:] + cases[:first]:
         direct = body(path, model=MODEL, longest=1, **PROMPTS[kind])
-        expected = prompt_tokens(httpx.post(ollama.url + path, json=direct, trust_env=False, timeout=300))
+        expected = prompt_tokens(httpx.post(ample.url + path, json=direct, trust_env=False, timeout=300))
         reply = pool.http.post(path, json=body(path, model=MODEL, longest=1, stream=stream, **PROMPTS[kind]))
         assert 512 < prompt_tokens(reply) == expected, path
         assert reply.headers["x-corral-context"] == "4096"

@@ -7,6 +7,7 @@ import pytest
 
 from tests.gateway.pools import HELLO, bearer, endpoint, key, route, served_by
 from tests.lab.fake_ollama import Script
+from tests.lab.models import SHALLOW, add_shallow
 from tests.lab.ollama import Ollama
 from tests.lab.processes import wait_for
 
@@ -126,13 +127,13 @@ def test_a_model_that_a_key_may_not_use_looks_like_none(fake, serve):
     assert pool.http.post("/api/chat", content='{"model":"m","Model":"secret"}').status_code == 404
 
 
-@pytest.mark.timeout(900)
 def test_a_long_prompt_on_v1_runs_at_the_routes_context(own_ollama, serve):
+    add_shallow(own_ollama)
     options = {"num_ctx": 8192, "num_predict": 1}
-    pool = serve(endpoint("a", own_ollama), route("long", "smol-q8", options=options, keepAlive="2h"))
+    pool = serve(endpoint("a", own_ollama), route("long", SHALLOW, options=options, keepAlive="2h"))
     messages = [{"role": "user", "content": "one two three " * 1400}]  # just over Ollama's default
     body = {"model": "long", "messages": messages}
-    reply = pool.http.post("/v1/chat/completions", json=body, timeout=800).json()
+    reply = pool.http.post("/v1/chat/completions", json=body, timeout=240).json()
     assert reply["model"] == "long"
     assert reply["usage"]["prompt_tokens"] > 4200
 
@@ -141,7 +142,7 @@ def test_a_long_prompt_on_v1_runs_at_the_routes_context(own_ollama, serve):
 
     assert running()["context_length"] == 8192
     wait_for(lambda: _seconds_until(running()["expires_at"]) > 3600, "keepAlive to apply")
-    assert _listed(pool) == {"long:latest", "smol-q8:latest"}
+    assert _listed(pool) == {"long:latest", f"{SHALLOW}:latest", "smol-q8:latest"}
 
 
 def test_a_route_that_fixes_num_ctx_loads_its_model_once(own_ollama, serve):
