@@ -2,6 +2,8 @@
 
 A test is slow if it asks the lab for a program outside `QUICK_GROUPS`, needs an API server and is not one
 of the CRDs' tests, or has the mark `slow`. It is reported as skipped, with the reason.
+
+The plugin also says which tests have their gateways forked.
 """
 
 import inspect
@@ -15,6 +17,8 @@ from tests.lab.corral import Gateway
 QUICK_GROUPS = ("kubernetes", "valkey")
 # These hundreds of short tests share one API server. Most other users of one also start an operator.
 CRD_TESTS = tools.ROOT / "tests/pool/test_crds.py"
+# Their tests start hundreds of gateways. The other folders, and the tests marked slow, run the real command.
+FORKING_FOLDERS = ("gateway", "sessions", "sharing", "status", "telemetry")
 
 
 def pytest_addoption(parser):
@@ -32,6 +36,12 @@ def pytest_collection_modifyitems(config, items):
                 item.add_marker(pytest.mark.skip(reason="slow: run scripts/test --all"))
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    many = item.path.parent.name in FORKING_FOLDERS and not item.get_closest_marker("slow")
+    Gateway.may_fork = item.config.getoption("quick") or many
+
+
 def _needs_api_server(item):
     """The shared one, or one that the test starts itself."""
     return "apiserver" in item.fixturenames or "ApiServer" in inspect.unwrap(item.function).__code__.co_names
@@ -39,7 +49,7 @@ def _needs_api_server(item):
 
 @pytest.fixture(scope="session", autouse=True)
 def quick_lab(request):
-    """Under `--quick`, the lab forks its gateways, and skips a test that asks for a slow program."""
+    """Under `--quick`, the lab skips a test that asks for a slow program."""
 
     def skip_if_slow(group):
         if group not in QUICK_GROUPS:
@@ -48,5 +58,4 @@ def quick_lab(request):
     with pytest.MonkeyPatch.context() as patch:
         if request.config.getoption("quick"):
             patch.setattr(tools, "before_use", skip_if_slow)
-            patch.setattr(Gateway, "may_fork", True)
         yield

@@ -38,7 +38,7 @@ class _Scraped(Process):
 class Gateway(_Scraped):
     """`corral serve`. Starting waits until it is ready or, under an operator, only until it is live."""
 
-    may_fork = False  # `pytest --quick` sets it
+    may_fork = False  # tests/tiers.py sets it
 
     def __init__(
         self,

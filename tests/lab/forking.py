@@ -1,6 +1,6 @@
 """Runs `corral` in a fork of a process that has imported its libraries, which saves most of its start.
 
-`pytest --quick` uses this. Everywhere else, the lab runs the real command.
+tests/tiers.py says which tests use this. Everywhere else, the lab runs the real command.
 """
 
 import atexit
