@@ -1,5 +1,8 @@
 """An error reply counts against a server only if a minimal request fails there too."""
 
+import asyncio
+from threading import Event
+
 import pytest
 from aiohttp import web
 
@@ -59,10 +62,19 @@ def test_broken_servers_are_blamed_and_use_up_none_of_a_requests_two_tries(fake,
 
 
 def test_a_slow_check_holds_up_no_failover_and_still_counts(fake, serve):
-    slow = fake(loaded=M, script=Script(status=500), script_for=on("'Hi'", Script(status=500, delay=4)))
+    held, release = [], Event()
+
+    async def hold_checks(request):
+        if b'"Hi"' in await request.read():
+            held.append(request.transport)
+            while not release.is_set():
+                await asyncio.sleep(0.02)
+
+    slow = fake(loaded=M, script=Script(status=500), intercept=hold_checks)
     pool = serve(endpoint("slow", slow), endpoint("sound", fake(loaded=M), priority=1))
     assert served_by(pool.chat()) == "sound"
-    assert [check.open for check in slow.checks] == [True]
+    assert [check.is_closing() for check in wait_for(lambda: held, "the check")] == [False]
+    release.set()
     wait_for(lambda: pool.chat().is_success and pool.metric("corral_breaker_state"), "the breaker")
 
 

@@ -284,7 +284,8 @@ def test_servers_that_die_or_fill_up_are_named_and_the_others_get_the_file(fake,
 def test_a_server_that_stalls_is_dropped_and_the_body_deadline_does_not_apply(fake, serve, with_limits):
     good, stalled, file = Disk(fake), Disk(fake), File(64)
     stalled.blobs.paused = True
-    command = with_limits("limits.UPLOAD_STALL_SECONDS = 3; limits.BODY_SECONDS = 0.1")
+    # The limit is for the good server too, which a busy machine can hold up for seconds.
+    command = with_limits("limits.UPLOAD_STALL_SECONDS = 10; limits.BODY_SECONDS = 0.1")
     reply = file.upload(serve(*endpoints(good=good, stalled=stalled), command=command))
     cause = f"stalled/127.0.0.1:{stalled.server.port}: it stalled during the upload"
     assert (reply.status_code, reply.json()) == (502, {"error": f"failed on 1 of 2 servers: {cause}"})

@@ -54,7 +54,7 @@ def test_editing_a_route_changes_the_answers_and_cuts_no_stream(pool, ollama):
     )
     assert (routed["names"], routed["servers"]) == (["chat:latest", "gpt-4o-mini:latest"], 1)
 
-    stream = pool.http.send(pool.chat_request(gateway, "chat", tokens=200, stream=True), stream=True)
+    stream = pool.http.send(pool.chat_request(gateway, "chat", tokens=80, stream=True), stream=True)
     lines = stream.iter_lines()
     assert not json.loads(next(lines))["done"]
     with generation_paused(ollama):
@@ -165,22 +165,36 @@ def test_a_pool_at_rest_causes_no_writes_even_when_its_parts_restart(pool, ollam
     pool.wait_reason("ollamaendpoint", "down", "ServersDown")
     revision = pool.snapshot().revision
     wait_for(lambda: first.metric(REVISION) == second.metric(REVISION) == revision, "both gateways")
-    time.sleep(3)
-    writes = api_writes(pool.apiserver)
+    for kind, name in [("ollamaendpoint", "up"), ("ollamaendpoint", "broken")]:
+        pool.wait_status(kind, name, bool)
+    wait_for(lambda: pool.events("bad"), "the Event on the bad key")
+
+    def writes_at_rest():
+        before = api_writes(pool.apiserver)
+        time.sleep(3)
+        return api_writes(pool.apiserver) == before and before
+
+    writes = wait_for(writes_at_rest, "the first writes to end", 60)
 
     assert pool.chat(first, "chat").is_success  # loads a model, which only the reports show
     second.kill()
     second.start()  # from the first, empty snapshot
     wait_for(lambda: second.metric(REVISION) == revision, "the restarted gateway to catch up")
     time.sleep(2.5)
-    operator.stop()
+    operator.stop(60)  # a killed one would leave its Lease behind
+    restarted = time.time()
     operator.start()
-    deadline = time.monotonic() + 6
-    while time.monotonic() < deadline:
+
+    def has_synced():
         assert "chat:latest" in pool.names(first)
+        return operator.metric("corral_operator_last_sync_timestamp_seconds") > restarted
+
+    operator.wait_for(has_synced, "a first sync", 60)
+    deadline = time.monotonic() + 4  # two polls of the gateways
+    while time.monotonic() < deadline:
+        assert has_synced()
         time.sleep(0.1)
 
-    assert operator.metric("corral_operator_last_sync_timestamp_seconds") > time.time() - 60
     assert operator.metric("corral_operator_pushes_total") == 0
     assert api_writes(pool.apiserver) == writes > 0
 

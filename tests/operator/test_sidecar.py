@@ -168,7 +168,7 @@ def test_replicas_outlast_an_outage_and_then_one_takes_over(tmp_path):
             # The next holder cannot read the cluster's keys.
             pool.kubectl("delete", "clusterrolebinding", "system:service-account-issuer-discovery")
             holder = pool.find("lease", "corral-operator")["spec"]["holderIdentity"]
-            leader.stop()
+            leader.stop(60)
             assert pool.find("lease", "corral-operator")["spec"].get("holderIdentity") != holder
             pool.apply(route("second", "b"))
             pool.wait_status("modelroute", "second", bool)

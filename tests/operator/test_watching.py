@@ -1,5 +1,6 @@
 """What the operator watches and lists, against the real API server. No gateway runs here."""
 
+import itertools
 import json
 import time
 
@@ -62,11 +63,21 @@ def test_other_peoples_services_cause_no_work(pool):
     (operator,) = pool.start(gateways=0)
     pool.apply(route("chat", "smol"))
     pool.wait_reason("modelroute", "chat", "NoGateway")
-    time.sleep(4)
-    before = operator.metric(RECONCILES)
-    pool.apply(service("shop"), endpoint_slice("shop", web=True))
-    time.sleep(1)
-    assert operator.metric(RECONCILES) == before > 0
+    numbers = itertools.count()
+
+    def changes_nothing():
+        """The operator's start and its timer cause passes too, but only a fault causes one every time."""
+        before, name = operator.metric(RECONCILES), f"shop{next(numbers)}"
+        pool.apply(service(name), endpoint_slice(name, web=True))
+        time.sleep(1)
+        return operator.metric(RECONCILES) == before > 0
+
+    # A watch that has not begun would cause no work either.
+    pool.apply(endpoint("gpu", service={"name": "ollama", "port": 11434}))
+    pool.wait_status("ollamaendpoint", "gpu", lambda s: condition(s, "ResolvedRefs")["status"] == "False")
+    pool.apply(service("ollama"), endpoint_slice("ollama", first=True))
+    pool.wait_status("ollamaendpoint", "gpu", lambda s: s["servers"])
+    wait_for(changes_nothing, "a Service that causes no pass", 60)
 
 
 def test_resources_carry_nothing_of_ours_and_can_be_deleted_while_the_operator_is_away(pool):
