@@ -119,7 +119,7 @@ def test_a_snapshot_that_is_too_large_holds_back_only_what_changed(pool, fake):
         pool.kubectl("delete", "modelroute", "--wait=false", *names[1:])
         pool.wait_reason("modelroute", "big-0")
         served(pool, gateway, "big-0")
-        assert pool.reasons("corral-snapshot") == ["SnapshotTooLarge", "Stored"]
+        wait_for(lambda: pool.reasons("corral-snapshot") == ["SnapshotTooLarge", "Stored"], "the Events")
 
 
 def test_a_refused_store_stops_neither_a_revocation_nor_a_new_gateway(pool, fake):
@@ -159,7 +159,10 @@ def test_a_refused_state_write_holds_up_nothing_and_repeats_no_event(pool, fake)
     pool.kubectl("delete", "configmap", "corral-state")
     pool.apply(route("fourth", "m"))
     served(pool, gateway, "fourth")
-    assert "bad-keys" in pool.find("configmap", "corral-state")["data"]
+    # The operator writes its state after it has begun to push.
+    wait_for(
+        lambda: "bad-keys" in (pool.find("configmap", "corral-state") or {}).get("data", {}), "the state"
+    )
 
 
 def test_watches_resume_after_an_outage_that_expires_them(tmp_path, fake):

@@ -17,7 +17,7 @@ def test_both_keys_are_made_once_and_never_logged(pool):
     assert [(key.name, key.sha256, key.admin) for key in pool.snapshot().keys] == [
         ("corral-default-key", hash_key(pool.key.encode()), True)
     ]
-    operator.stop()
+    operator.stop(60)
     assert operator.returncode == 0
 
     pool.synced(operator.start())
