@@ -3,10 +3,80 @@ image:
   repository: localhost/corral
   # Empty means the chart's appVersion. Pass a tag of digits alone with `--set-string`.
   tag: ""
-  # Also that of sidecars and Valkey.
+  # Also that of sidecars, Valkey and Ollama.
   pullPolicy: IfNotPresent
 # For the chart's own Pods, such as `[{name: registry}]`.
 imagePullSecrets: []
+
+ollama:
+  # Runs [Ollama servers](install.md#ollama-in-the-cluster) and adds them to the pool.
+  enabled: false
+  image:
+    # It needs `ollama`, `sh`, and GNU `sed`, `grep` and coreutils.
+    repository: docker.io/ollama/ollama
+    # Its version. For AMD GPUs, add `-rocm`.
+    tag: "0.24.0"
+  # Pulled to every server. Each is a name, or an [object](models.md#declared-models) such as
+  # `{name: llama3.2, warm: true}`.
+  models: []
+  # GPUs for each server. With 0 it runs on any node, on the CPU.
+  gpus: 0
+  # What the cluster calls them, such as `amd.com/gpu`. With `gpus`, the Pods tolerate a taint of this name.
+  gpuResource: nvidia.com/gpu
+  # As in a Pod's spec. On k3s, NVIDIA GPUs need `nvidia`.
+  runtimeClassName: ""
+  # How many requests for one model a server runs at once. Each takes memory for its context.
+  parallel: 2
+  scale:
+    # The fewest servers. 0 needs `models`.
+    min: 1
+    # The most servers. Null means `min`, and at least 1.
+    max: null
+    # A server that was not needed for this long is stopped.
+    downAfter: 10m
+  storage:
+    # Of each server's volume, which holds its models.
+    size: 50Gi
+    # Empty means the cluster's default.
+    storageClass: ""
+    # Uses the node's disk in place of a claim, so each new Pod pulls its models again.
+    emptyDir: false
+    # Refuses to start if the cluster has [nothing to bind the first claim to](install.md#volumes).
+    check: true
+  # Refuses to start if the cluster's CRDs are too old for these servers. It needs the right to read CRDs.
+  checkCRDs: true
+  # A stopping server has this long to finish its requests.
+  graceSeconds: 900
+  # Unless `podSecurityContext` names a user. Set it to null where the cluster assigns users, as OpenShift does.
+  runAsUser: 10001
+  # Requests and limits of each server. On a CPU, ask for the memory that the models take.
+  resources:
+    requests: {cpu: 500m, memory: 4Gi}
+  # More environment variables, such as `OLLAMA_KEEP_ALIVE` or `HTTPS_PROXY`. They win over the chart's.
+  extraEnv: []
+  # More volumes, as in a Pod's `volumes`.
+  extraVolumes: []
+  # Where the container mounts them.
+  extraVolumeMounts: []
+  # Annotations on the servers' Pods.
+  podAnnotations: {}
+  # More labels on them. The chart's own cannot be changed.
+  podLabels: {}
+  # As in a Pod's spec.
+  nodeSelector: {}
+  # As in a Pod's spec.
+  tolerations: []
+  # As in a Pod's spec.
+  affinity: {}
+  # As in a Pod's spec.
+  priorityClassName: ""
+  # One without a `labelSelector` gets that of these Pods.
+  topologySpreadConstraints:
+    - {topologyKey: kubernetes.io/hostname, maxSkew: 1, whenUnsatisfiable: ScheduleAnyway}
+
+# Your own workloads that the operator may scale, such as `[{kind: StatefulSet, name: ollama}]`. The kind may also
+# be `Deployment`. Add `namespace` for one in `serviceNamespaces`.
+scaleTargets: []
 
 service:
   # Of the Service `corral`, with ports 11434 and 2330: ClusterIP, NodePort or LoadBalancer.
@@ -49,7 +119,8 @@ httpRoute:
   annotations: {}
 
 networkPolicy:
-  # Keeps the gateways' admin port, 2331, to the operator and `monitoring`, and Valkey to the gateways.
+  # Keeps the gateways' admin port, 2331, to the operator and `monitoring`, Valkey to the gateways, and the
+  # chart's Ollama to the gateways and the operator.
   enabled: true
   # NetworkPolicy peers that may scrape the gateways.
   monitoring:
@@ -77,7 +148,7 @@ metrics:
     labels: {grafana_dashboard: "1"}
 
 podDisruptionBudget:
-  # Lets a node drain take one gateway at a time, and one operator of two.
+  # Lets a node drain take one gateway at a time, one of the chart's Ollama servers, and one operator of two.
   enabled: true
 
 # Makes the [ClusterRoles](install.md#rights) of `crds/roles.yaml`, for a cluster where that file is not applied.
@@ -165,7 +236,7 @@ sessions:
     size: 1Gi
     # Empty means the cluster's default.
     storageClass: ""
-    # Refuses a first install if the cluster has [nothing to bind the claim to](install.md#chats).
+    # Refuses a first install if the cluster has [nothing to bind the claim to](install.md#volumes).
     check: true
   database:
     secretRef:

@@ -8,6 +8,6 @@ spec:
   service:
     name: ollama
     port: 11434
-  # Pulled to every Pod, new ones included.
+  # Pulled to every Pod, new ones included. The ConfigMap in ollama.yaml lists them too.
   models:
     - name: llama3.2

@@ -1,4 +1,14 @@
 # Ollama servers that can be restarted without cutting a stream. endpoint.yaml adds them to the pool.
+# The chart's value `ollama.enabled` makes the same; this is for those who want their own manifests.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: ollama-models
+data:
+  # A new Pod is Ready once it has these. List the models of endpoint.yaml, one on each line.
+  models: |
+    llama3.2
+---
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:
@@ -7,6 +17,8 @@ spec:
   # With two or more, the others serve while one restarts.
   replicas: 1
   serviceName: ollama
+  # Under the default policy, a Pod that waits for a model would keep others from being made or replaced.
+  podManagementPolicy: Parallel
   # Time for the gateways to find a new Pod before the next one stops.
   minReadySeconds: 10
   selector:
@@ -47,9 +59,29 @@ spec:
           securityContext:
             allowPrivilegeEscalation: false
             capabilities: {drop: [ALL]}
+          # A startup probe ends once it passes, so a model that is declared later makes no running Pod unready.
+          startupProbe:
+            exec:
+              command:
+                - sh
+                - -c
+                - |
+                  set -ef
+                  stored=$(ollama list)
+                  # Each name becomes the one that Ollama lists: `library/chat` is `chat:latest`.
+                  wanted=$(sed -E 's/\s//g; /^$/d; s/:local$//I; /:[^/]*$/!s/$/:latest/
+                    s,^registry\.ollama\.ai/,,I; s,^library/([^/]*)$,\1,I' "$1")
+                  missing=$(printf %s "$wanted" | grep -vixF "$(printf %s "$stored" | cut -d ' ' -f 1)") || [ $? = 1 ]
+                  [ -z "$missing" ] || { echo Waiting for Corral to pull $missing; exit 1; }
+                - sh
+                - /etc/corral/models
+            periodSeconds: 1
+            timeoutSeconds: 10
+            # A restart would not help a pull, and the Pod serves its other models meanwhile.
+            failureThreshold: 1000000000
           readinessProbe:
             httpGet: {path: /api/version, port: http}
-            periodSeconds: 3
+            periodSeconds: 2
             timeoutSeconds: 5
           lifecycle:
             # Ollama cuts its streams on SIGTERM, and no API says whether it is busy. But `ollama stop`
@@ -72,6 +104,9 @@ spec:
                     done
           volumeMounts:
             - {name: data, mountPath: /data}
+            - {name: declared, mountPath: /etc/corral, readOnly: true}
+      volumes:
+        - {name: declared, configMap: {name: ollama-models}}
   volumeClaimTemplates:
     - metadata:
         name: data
@@ -96,5 +131,7 @@ metadata:
   name: ollama
 spec:
   maxUnavailable: 1
+  # Otherwise a Pod that waits for a model could block its node's drain.
+  unhealthyPodEvictionPolicy: AlwaysAllow
   selector:
     matchLabels: {app: ollama}

@@ -1,5 +1,6 @@
 # ../in-cluster/ollama.yaml as values for the community chart, github.com/otwld/ollama-helm (1.77).
 # That chart makes a Deployment with one volume, so a release is one server, which is away while it restarts.
+# Its Pod is Ready before it has its models, and Corral holds their requests until it does.
 # For more servers, install it again under another fullnameOverride, each with an OllamaEndpoint.
 fullnameOverride: ollama
 image:

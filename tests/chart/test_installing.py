@@ -1,7 +1,7 @@
 """Helm against an API server with real controllers. With no node, the tests stand in for the kubelet."""
 
 import json
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 
 import pytest
 
@@ -15,6 +15,7 @@ from tests.lab.tools import ROOT, program
 pytestmark = pytest.mark.slow
 
 NO_CHATS = "--set=sessions.enabled=false"
+SERVERS = "--set=ollama.enabled=true,ollama.models={llama3.2}"
 
 
 def helm(cluster, namespace, *args, kubeconfig=None):
@@ -75,7 +76,7 @@ def test_a_namespaces_admin_installs_a_second_pool_and_the_roles_outlive_it(clus
     admin = account(cluster, "tenant", "admin")
     with pytest.raises(CommandError, match="forbidden"):
         cluster.kubectl(f"--kubeconfig={admin}", "get", "storageclasses")
-    helm(cluster, "tenant", "install", "corral", CHART, "--skip-crds", kubeconfig=admin)
+    helm(cluster, "tenant", "install", "corral", CHART, "--skip-crds", SERVERS, kubeconfig=admin)
     helm(cluster, "tenant", "uninstall", "corral", kubeconfig=admin)
     assert cluster.kubectl("get", "--filename", ROOT / "crds/roles.yaml", "-oname").count("clusterrole") == 3
 
@@ -122,16 +123,74 @@ def test_values_pass_the_storage_check(cluster, value):
     ids=lambda storage: storage["metadata"]["name"],
 )
 def test_a_default_class_or_a_ready_made_volume_passes_it(cluster, storage):
+    with offered(cluster, storage):
+        assert "kind: PersistentVolumeClaim" in dry_run(cluster)
+
+
+@contextmanager
+def offered(cluster, storage):
     kind, name = storage["kind"], storage["metadata"]["name"]
     cluster.apply("default", storage)
     try:
-        assert "kind: PersistentVolumeClaim" in dry_run(cluster)
+        yield
     finally:
         cluster.kubectl("patch", kind, name, "--type=merge", '--patch={"metadata": {"finalizers": null}}')
         cluster.kubectl("delete", kind, name)
 
 
-def test_an_upgrade_is_not_checked(cluster):
+def test_the_servers_volumes_are_checked_in_an_install_and_in_the_upgrade_that_adds_them(cluster):
+    cause = r"no default StorageClass.*For models, set ollama.storage.storageClass.*emptyDir=true"
+    with pytest.raises(CommandError, match=cause):
+        dry_run(cluster, SERVERS, NO_CHATS)
+    with pytest.raises(CommandError, match=cause):
+        helm(cluster, "first", "upgrade", "corral", CHART, SERVERS)
+    for value in ("storageClass=later", "check=false", "emptyDir=true"):
+        assert "kind: OllamaEndpoint" in dry_run(cluster, SERVERS, NO_CHATS, f"--set=ollama.storage.{value}")
+
+
+def test_one_free_volume_is_not_enough_for_chats_and_models(cluster):
+    with offered(cluster, volume("only")):
+        assert "kind: OllamaEndpoint" in dry_run(cluster, SERVERS, NO_CHATS)
+        with pytest.raises(CommandError, match=r"too few free volumes.*For chats.*For models"):
+            dry_run(cluster, SERVERS)
+
+
+def test_upgrades_leave_the_replicas_to_the_operator_and_explain_a_change_of_volumes(cluster):
+    def upgrade(*values):
+        options = ["--install", "--create-namespace", "--skip-crds", "--set=ollama.storage.check=false"]
+        helm(cluster, "scaled", "upgrade", "corral", CHART, SERVERS, NO_CHATS, *options, *values)
+        return cluster.get("scaled", "statefulset", "corral-ollama")["spec"]["replicas"]
+
+    assert upgrade() == 1
+    operator = f"--kubeconfig={cluster.kubeconfig_for('scaled', 'corral-operator')}"
+    scale = ["--subresource=scale", "--type=merge", '--patch={"spec": {"replicas": 3}}']
+    cluster.kubectl(operator, "-n=scaled", "patch", "statefulset/corral-ollama", *scale)
+    assert upgrade("--set=ollama.scale.min=0,ollama.scale.max=4") == 3
+    assert upgrade("--set=ollama.scale.min=2") == 3
+
+    with pytest.raises(CommandError, match=r"from 50Gi of the default class to 80Gi .* delete statefulset"):
+        upgrade("--set=ollama.storage.size=80Gi")
+    cluster.kubectl("-n=scaled", "delete", "statefulset", "corral-ollama")
+    assert upgrade("--set=ollama.storage.size=80Gi") == 1
+
+    helm(cluster, "scaled", "uninstall", "corral")
+    assert cluster.kubectl("-n=scaled", "get", "ollamaendpoints,statefulsets,roles", "-oname") == ""
+
+
+def test_crds_that_are_too_old_for_the_servers_are_named_before_anything_changes(cluster):
+    scale = "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/scale"
+    rules = scale.replace("properties/scale", "x-kubernetes-validations")
+    older = json.dumps([{"op": "remove", "path": path} for path in (scale, rules)])
+    cluster.kubectl("patch", "crd", "ollamaendpoints.corral.dev", "--type=json", "--patch", older)
+    try:
+        with pytest.raises(CommandError, match=r"CRDs are older than this chart.*kubectl apply"):
+            helm(cluster, "first", "upgrade", "corral", CHART, SERVERS, "--set=ollama.storage.emptyDir=true")
+        assert cluster.kubectl("-n=first", "get", "statefulset/corral-ollama", "--ignore-not-found") == ""
+    finally:
+        cluster.install_crds()
+
+
+def test_an_upgrade_is_not_checked_for_the_chats_volume(cluster):
     helm(cluster, "first", "upgrade", "corral", CHART, "--reset-values")
     assert cluster.get("first", "pvc", "corral-sessions")["status"]["phase"] == "Pending"
 

@@ -174,14 +174,14 @@ def test_the_example_ollama_is_accepted_with_its_gpu_lines(apiserver, namespace)
     apiserver.kubectl("label", "namespace", namespace, "pod-security.kubernetes.io/warn=restricted")
     text = (EXAMPLES / "in-cluster/ollama.yaml").read_text()
     objects = list(yaml.safe_load_all(re.sub(r"# (runtimeClassName|tolerations|limits|  - )", r"\1", text)))
-    spec = objects[0]["spec"]["template"]["spec"]
+    spec = objects[1]["spec"]["template"]["spec"]
     assert spec["containers"][0]["resources"]["limits"] == {spec["tolerations"][0]["key"]: 1}
-    assert len(create(apiserver, objects, f"--namespace={namespace}", "--dry-run=server")) == 3
+    assert len(create(apiserver, objects, f"--namespace={namespace}", "--dry-run=server")) == 4
 
 
 def test_the_community_values_match_the_example_ollama():
     values = yaml.safe_load((EXAMPLES / "values/ollama-helm.yaml").read_text())
-    stateful_set = next(yaml.safe_load_all((EXAMPLES / "in-cluster/ollama.yaml").read_text()))
+    _, stateful_set, *_ = yaml.safe_load_all((EXAMPLES / "in-cluster/ollama.yaml").read_text())
     spec = stateful_set["spec"]["template"]["spec"]
     [container] = spec["containers"]
     assert (values["lifecycle"], values["extraEnv"]) == (container["lifecycle"], container["env"])

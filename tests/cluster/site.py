@@ -11,13 +11,16 @@ from tests.lab.processes import wait_for
 from tests.lab.tools import ROOT
 
 
-def example_ollama(image):
-    """Changed only where the node differs: its image, and how much room it has."""
-    stateful_set, *others = yaml.safe_load_all((ROOT / "examples/in-cluster/ollama.yaml").read_text())
+def example_ollama(image, models=()):
+    """Changed only where the node differs: its image, its models, and how much room it has."""
+    declared, stateful_set, *others = yaml.safe_load_all(
+        (ROOT / "examples/in-cluster/ollama.yaml").read_text()
+    )
+    declared["data"]["models"] = "\n".join(models)
     [container] = stateful_set["spec"]["template"]["spec"]["containers"]
     container |= {"image": image, "resources": {}}
     stateful_set["spec"]["volumeClaimTemplates"][0]["spec"]["resources"]["requests"]["storage"] = "1Gi"
-    return [stateful_set, *others]
+    return [declared, stateful_set, *others]
 
 
 class Site(Pool):
@@ -28,7 +31,8 @@ class Site(Pool):
         self.label = {"corral.dev/inject": namespace.name}
         self.values = {"sidecar": {"namespaces": [apps.name]}, "serviceNamespaces": [servers.name]}
         namespace.cluster.apply_crds()
-        servers.apply(*example_ollama(namespace.cluster.target.ollama_image))
+        models = map(registry.name, ("minilm", "smol"))
+        servers.apply(*example_ollama(namespace.cluster.target.ollama_image, models))
         self.client = Client(namespace)
         namespace.install_chart(self.values)
         self.key = self.read_secret("corral-default-key", "key").decode()

@@ -17,6 +17,7 @@ class Registry:
         self._host = host
         self._store = store
         self.port = free_port()
+        self.pulls: list[str] = []  # the model of each manifest that was asked for
 
     def name(self, model: str) -> str:
         return f"{self._host}:{self.port}/library/{model}"
@@ -40,6 +41,7 @@ class Registry:
         self._loop.close()
 
     async def _manifest(self, request: web.Request) -> web.StreamResponse:
+        self.pulls.append(request.match_info["model"])
         library = self._store / "manifests/registry.ollama.ai/library"
         return web.FileResponse(library / request.match_info["model"] / request.match_info["tag"])
 

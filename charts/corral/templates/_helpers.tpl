@@ -27,11 +27,11 @@ labels:
   {{- include "corral.labels" . | nindent 2 }}
 {{- end }}
 
-{{/* Also takes "metricsPort". The chart's labels win over the user's, since selectors rely on them. */}}
+{{/* Also takes "metricsPort", if the Pod has one. The chart's labels win over the user's, since selectors rely on them. */}}
 {{- define "corral.podMetadata" -}}
 {{- $values := get .root.Values .component -}}
 {{- $annotations := dict -}}
-{{- if and .root.Values.metrics.scrapeAnnotations (not .root.Values.metrics.podMonitor.enabled) -}}
+{{- if and .metricsPort .root.Values.metrics.scrapeAnnotations (not .root.Values.metrics.podMonitor.enabled) -}}
 {{- $annotations = dict "prometheus.io/scrape" "true" "prometheus.io/port" .metricsPort "prometheus.io/path" "/metrics" -}}
 {{- end -}}
 labels:
@@ -71,6 +71,15 @@ topologySpreadConstraints:
   - {{ ternary . (merge (deepCopy .) $ours) (hasKey . "labelSelector") | toYaml | indent 4 | trim }}
   {{- end }}
 {{- end }}
+{{- end }}
+
+{{/* The same for an image whose own user is root. */}}
+{{- define "corral.podSpecWithUser" -}}
+{{- $spec := include "corral.podSpec" . | fromYaml -}}
+{{- with (get .root.Values .component).runAsUser -}}
+{{- $_ := set $spec "securityContext" (merge ($spec.securityContext | default dict) (dict "runAsUser" (int .))) -}}
+{{- end -}}
+{{- toYaml $spec -}}
 {{- end }}
 
 {{- define "corral.image" -}}

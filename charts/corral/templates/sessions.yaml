@@ -1,6 +1,5 @@
 {{- if and .Values.sessions.enabled (not .Values.sessions.database.secretRef.name) }}
 {{- $keeper := dict "root" . "component" "gateway" "serves" "sessions" "name" "corral-sessions" "probePort" "admin" "metricsPort" "2331" }}
-{{- include "corral.checkStorage" . }}
 # Not a volumeClaimTemplate, whose size an upgrade could never change.
 apiVersion: v1
 kind: PersistentVolumeClaim

@@ -1,11 +1,6 @@
 {{- if include "corral.runsValkey" . }}
 {{- $valkey := dict "root" . "component" "valkey" "name" "corral-valkey" }}
 {{- $values := .Values.valkey }}
-{{- $spec := include "corral.podSpec" $valkey | fromYaml }}
-{{- /* The image's own user is root. */}}
-{{- with $values.runAsUser }}
-{{- $_ := set $spec "securityContext" (merge ($spec.securityContext | default dict) (dict "runAsUser" (int .))) }}
-{{- end }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -19,14 +14,9 @@ spec:
       {{- include "corral.selector" $valkey | nindent 6 }}
   template:
     metadata:
-      labels:
-        {{- merge (include "corral.labels" $valkey | fromYaml) ($values.podLabels | default dict) | toYaml | nindent 8 }}
-      {{- with $values.podAnnotations }}
-      annotations:
-        {{- toYaml . | nindent 8 }}
-      {{- end }}
+      {{- include "corral.podMetadata" $valkey | nindent 6 }}
     spec:
-      {{- toYaml $spec | nindent 6 }}
+      {{- include "corral.podSpecWithUser" $valkey | nindent 6 }}
       automountServiceAccountToken: false
       containers:
         - name: valkey
