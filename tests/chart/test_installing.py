@@ -138,12 +138,19 @@ def offered(cluster, storage):
         cluster.kubectl("delete", kind, name)
 
 
-def test_the_servers_volumes_are_checked_in_an_install_and_in_the_upgrade_that_adds_them(cluster):
+@pytest.fixture(scope="module")
+def upgrade_with_servers(cluster):
+    """For a release whose namespace has no RoleBinding but the chart's."""
+    helm(cluster, "plain", "install", "corral", CHART, "--create-namespace", "--skip-crds", NO_CHATS)
+    return lambda *options: helm(cluster, "plain", "upgrade", "corral", CHART, SERVERS, NO_CHATS, *options)
+
+
+def test_the_servers_volumes_are_checked_also_in_an_upgrade(cluster, upgrade_with_servers):
     cause = r"no default StorageClass.*For models, set ollama.storage.storageClass.*emptyDir=true"
     with pytest.raises(CommandError, match=cause):
         dry_run(cluster, SERVERS, NO_CHATS)
     with pytest.raises(CommandError, match=cause):
-        helm(cluster, "first", "upgrade", "corral", CHART, SERVERS)
+        upgrade_with_servers()
     for value in ("storageClass=later", "check=false", "emptyDir=true"):
         assert "kind: OllamaEndpoint" in dry_run(cluster, SERVERS, NO_CHATS, f"--set=ollama.storage.{value}")
 
@@ -177,15 +184,15 @@ def test_upgrades_leave_the_replicas_to_the_operator_and_explain_a_change_of_vol
     assert cluster.kubectl("-n=scaled", "get", "ollamaendpoints,statefulsets,roles", "-oname") == ""
 
 
-def test_crds_that_are_too_old_for_the_servers_are_named_before_anything_changes(cluster):
+def test_crds_that_are_too_old_are_named_before_anything_changes(cluster, upgrade_with_servers):
     scale = "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/scale"
     rules = scale.replace("properties/scale", "x-kubernetes-validations")
     older = json.dumps([{"op": "remove", "path": path} for path in (scale, rules)])
     cluster.kubectl("patch", "crd", "ollamaendpoints.corral.dev", "--type=json", "--patch", older)
     try:
         with pytest.raises(CommandError, match=r"CRDs are older than this chart.*kubectl apply"):
-            helm(cluster, "first", "upgrade", "corral", CHART, SERVERS, "--set=ollama.storage.emptyDir=true")
-        assert cluster.kubectl("-n=first", "get", "statefulset/corral-ollama", "--ignore-not-found") == ""
+            upgrade_with_servers("--set=ollama.storage.emptyDir=true")
+        assert cluster.kubectl("-n=plain", "get", "statefulset/corral-ollama", "--ignore-not-found") == ""
     finally:
         cluster.install_crds()
 

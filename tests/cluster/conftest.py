@@ -4,10 +4,12 @@ pool           a working pool, shared by one file's tests, or by all those in sh
 new_namespace  makes an empty namespace, for a test that installs the chart its own way
 without_crds   a cluster that has none of Corral's CRDs
 site           a pool with sidecars and the example Ollama, shared by one file's tests
+servers        a pool of the chart's own Ollama servers, shared by one file's tests
 """
 
 import pytest
 
+from tests.cluster.chart_servers import ChartServers
 from tests.cluster.kube import CRDS, Cluster
 from tests.cluster.node.layout import NODE_IP
 from tests.cluster.pool import Pool
@@ -60,6 +62,15 @@ def site(cluster, request):
     with Registry(store(), NODE_IP) as registry:
         yield Site(namespace, apps, servers, registry)
     namespace.helm("uninstall", "corral")  # the webhook is outside the namespace
+
+
+@pytest.fixture(scope="module")
+def servers(cluster, request):
+    if not cluster.target.disposable:
+        pytest.skip("it deletes the CRDs, serves a registry from the node, and kills the node's processes")
+    cluster.kubectl("delete", "--ignore-not-found", "--filename", CRDS)
+    with Registry(store(), NODE_IP) as registry:
+        yield ChartServers(_create_namespace(cluster, request), registry)
 
 
 def _create_namespace(cluster, request):

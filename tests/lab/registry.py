@@ -2,6 +2,8 @@
 
 import asyncio
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Self
 
@@ -18,9 +20,20 @@ class Registry:
         self._store = store
         self.port = free_port()
         self.pulls: list[str] = []  # the model of each manifest that was asked for
+        self._open = asyncio.Event()
+        self._open.set()
 
     def name(self, model: str) -> str:
         return f"{self._host}:{self.port}/library/{model}"
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """No pull gets its manifest before the block ends."""
+        self._loop.call_soon_threadsafe(self._open.clear)
+        try:
+            yield
+        finally:
+            self._loop.call_soon_threadsafe(self._open.set)
 
     def __enter__(self) -> Self:
         app = web.Application()
@@ -42,6 +55,7 @@ class Registry:
 
     async def _manifest(self, request: web.Request) -> web.StreamResponse:
         self.pulls.append(request.match_info["model"])
+        await self._open.wait()
         library = self._store / "manifests/registry.ollama.ai/library"
         return web.FileResponse(library / request.match_info["model"] / request.match_info["tag"])
 

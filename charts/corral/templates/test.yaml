@@ -39,20 +39,24 @@ spec:
         - python
         - -c
         - |
-          import http.client, os, ssl, sys
+          import http.client, json, os, ssl, sys
 
-          def expect(status, key):
+          def expect(status, key, path="/api/tags", body=None):
               connection = http.client.HTTPConnection("corral", 11434, timeout=30)
               {{- if .Values.tls.secretName }}
               connection.connect()
               trust = ssl.create_default_context({{ if $caVolume }}cafile="/etc/corral-ca/ca.crt"{{ end }})
               connection.sock = trust.wrap_socket(connection.sock, server_hostname={{ include "corral.tlsName" . | quote }})
               {{- end }}
-              connection.request("GET", "/api/tags", headers={"Authorization": f"Bearer {key}"})
+              connection.request("POST" if body else "GET", path, body, {"Authorization": f"Bearer {key}"})
               reply = connection.getresponse()
               if reply.status != status:
-                  sys.exit(f"/api/tags gave {reply.status}, not {status}: {reply.read(500)}")
+                  sys.exit(f"{path} gave {reply.status}, not {status}: {reply.read(500)}")
 
           expect(401, "not-a-key")
           if key := os.environ.get("KEY", "").strip():
               expect(200, key)
+              {{- if .Values.ollama.enabled }}
+              for model in json.loads({{ (include "corral.ollamaPool" . | fromJson).models | toJson | quote }}):
+                  expect(200, key, "/api/show", json.dumps({"model": model["name"]}))
+              {{- end }}
