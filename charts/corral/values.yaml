@@ -74,8 +74,8 @@ ollama:
   topologySpreadConstraints:
     - {topologyKey: kubernetes.io/hostname, maxSkew: 1, whenUnsatisfiable: ScheduleAnyway}
 
-# Your own workloads that the operator may scale, such as `[{kind: StatefulSet, name: ollama}]`. The kind may also
-# be `Deployment`. Add `namespace` for one in `serviceNamespaces`.
+# Your own workloads that the operator may [scale](autoscaling.md), such as `[{kind: StatefulSet, name: ollama}]`.
+# The kind may also be `Deployment`. Add `namespace` for one in `serviceNamespaces`.
 scaleTargets: []
 
 service:

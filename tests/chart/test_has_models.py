@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+from pathlib import Path
 
 import httpx
 import pytest
@@ -29,7 +30,7 @@ def server(tmp_path_factory):
 def probe(url, folder, text):
     if text is not None:
         (folder / "models").write_text(text)
-    path = f"{os.path.dirname(program('ollama'))}:{os.defpath}"
+    path = f"{Path(program('ollama')).parent}:{os.defpath}"
     settings = {"PATH": path, "HOME": str(folder), "OLLAMA_HOST": url}
     command = ["sh", "-c", SCRIPT, "sh", "models"]
     return subprocess.run(command, env=settings, cwd=folder, capture_output=True, text=True, timeout=60)

@@ -6,7 +6,7 @@ from itertools import groupby
 
 from corral_operator.store import stored_snapshot
 from tests.cluster.client import Client, DetachedCall
-from tests.cluster.kube import PATIENCE
+from tests.cluster.kube import PATIENCE, image_values
 from tests.cluster.pool import CLIENT_PORT, Pool, chat
 from tests.lab.processes import run, wait_for
 
@@ -30,10 +30,9 @@ class ChartServers(Pool):
     def __init__(self, namespace, registry):
         self.namespace, self.registry = namespace, registry
         self.model = registry.name("smol-q8")
-        repository, _, tag = namespace.cluster.target.ollama_image.rpartition(":")
         self._values = {
             "enabled": True,
-            "image": {"repository": repository, "tag": tag},
+            "image": image_values(namespace.cluster.target.ollama_image),
             "models": [{"name": self.model, "insecure": True}],
             "parallel": 1,
             "scale": {"min": 0, "max": 2, "downAfter": f"{DOWN_AFTER}s"},
