@@ -51,7 +51,7 @@ def test_nothing_is_left_to_drift(everything):
     assert "caBundle" not in json.dumps(list(everything.values()))
     assert "replicas" not in everything["Deployment", "corral"]["spec"]
     for template in (CHART / "templates").iterdir():
-        if template.name != "_storage.tpl":  # it can refuse an install, and renders nothing
+        if template.name != "_checks.tpl":  # it can refuse an install, and renders nothing
             assert not re.search(r"\b(lookup|Capabilities)\b", template.read_text()), template
 
 
