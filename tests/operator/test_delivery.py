@@ -12,7 +12,7 @@ from corral_operator import gateways
 from corral_operator.metrics import Metrics
 from corral_operator.store import SealedSnapshot, next_revision
 from corral_operator.targets import Target, find_targets
-from corral_pool.report import Report
+from corral_pool.report import Demand, Report
 from corral_pool.sealing import CHALLENGE_HEADER, Seal, new_seal_key
 from corral_pool.snapshot import Snapshot
 
@@ -70,6 +70,8 @@ class FakeGateways:
     def __init__(self):
         self.held = {}
         self.misses = 0
+        self.polls = asyncio.Queue()  # for each long poll, the Event that ends it
+        self.waiting = 0
 
     async def __call__(self, request):
         host = request.url.host
@@ -85,7 +87,12 @@ class FakeGateways:
             digest = "without the new fields" if host == "older" else snapshot.digest()
             self.held[host] = Report(revision=snapshot.revision, digest=digest)
             return httpx2.Response(204)
+        if "wait" in request.url.params:
+            self.polls.put_nowait(rise := asyncio.Event())
+            await rise.wait()
         report = self.held.get(host, Report())
+        if host == "scaling":
+            report = report.model_copy(update={"demand": {"gpu": Demand(waiting=self.waiting)}})
         return httpx2.Response(200, content=SEAL.seal_report(report, request.headers[CHALLENGE_HEADER]))
 
 
@@ -154,3 +161,33 @@ async def test_a_gateway_may_miss_two_reads(monkeypatch, misses, states):
         assert await changes.get() == ["current"]
         fake.misses = misses
         assert [(await changes.get())[0] for _ in states] == states
+
+
+async def test_a_long_poll_brings_demand_that_changes_no_view_and_yields_to_a_push(monkeypatch):
+    monkeypatch.setattr(gateways, "_POLL_SECONDS", 3600)
+    fake = FakeGateways()
+    async with pusher_for(fake) as (pusher, changes):
+        pusher.deliver(sealed(1), pods("scaling"))
+        assert await changes.get() == ["current"]
+        rise = await fake.polls.get()
+        fake.waiting = 7
+        rise.set()
+        await fake.polls.get()
+        assert pusher.readings()[0].report.demand["gpu"].waiting == 7
+        assert changes.empty()
+
+        pusher.deliver(sealed(2), pods("scaling"))
+        assert not pusher.readings()[0].is_current
+        assert await changes.get() == ["current"]
+        assert fake.held["scaling"].revision == 2
+
+
+async def test_a_gateway_that_reports_no_demand_gets_no_long_poll(monkeypatch):
+    monkeypatch.setattr(gateways, "_POLL_SECONDS", 0.01)
+    fake, reads = FakeGateways(), asyncio.Queue()
+    async with pusher_for(fake) as (pusher, _):
+        pusher.on_reading = lambda: reads.put_nowait(None)
+        pusher.deliver(sealed(1), pods("sound"))
+        for _ in range(3):
+            await reads.get()
+        assert fake.polls.empty()
