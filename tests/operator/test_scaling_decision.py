@@ -110,6 +110,7 @@ def test_any_day(least, room, replicas, day):
         seen = Observation(replicas, serving, **facts)
         decision = decide(scale, history, seen, now)
 
+        assert type(decision.replicas) is type(decision.desired) is int  # True would be `true` in JSON
         assert scale.min <= decision.desired <= scale.max
         assert scale.min <= decision.replicas <= max(scale.max, replicas)
         reports = [each for each in seen.demands if each]

@@ -63,7 +63,7 @@ def decide(scale: Scale, history: History, seen: Observation, now: float) -> Dec
     """Goes up at once, and down by one server that has not been needed for `downAfter`."""
     demands = [demand for demand in seen.demands if demand is not None]
     idle = min((each.idle_seconds for each in demands if each.idle_seconds is not None), default=math.inf)
-    needed = min(max(_servers_for(demands, seen), seen.unstored), scale.max)
+    needed = min(max(_servers_for(demands, seen), int(seen.unstored)), scale.max)
 
     needs = [*history.needed_at.items(), (needed, now), (1, now - idle)]
     if seen.replicas > history.replicas:  # a server gets its full time, whoever added it
