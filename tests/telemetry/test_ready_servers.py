@@ -3,8 +3,9 @@
 import pytest
 
 from corral_gateway.inventory.catalog import build_catalog
+from corral_gateway.inventory.expected import placeholders
 from corral_gateway.telemetry.gauges import ready_servers
-from corral_pool.snapshot import Backend, DeclaredModel, Endpoint, Route
+from corral_pool.snapshot import Backend, DeclaredModel, Endpoint, Route, Snapshot
 from tests.gateway.test_lacking import server
 
 CHAT = Route(name="chat", names=("chat:latest",), backends=(Backend(model="m:latest"),))
@@ -20,11 +21,11 @@ ASLEEP = server("laptop", "m", probed="down", optional=True)
         ({}, [ASLEEP], {"m:latest": 0, "chat:latest": 0}),
         ({"routes_only": True}, [], {"chat:latest": 0}),
         ({"routes_only": True}, [ASLEEP], {"chat:latest": 0}),
-        ({"optional": True}, [], {"chat:latest": 0}),
+        ({"optional": True}, [], {}),
         ({"optional": True}, [ASLEEP], {}),
     ],
 )
 def test_a_model_that_an_empty_endpoint_declares_is_missed_unless_that_is_optional(spec, servers, expected):
     empty = Endpoint(name="empty", models=(DeclaredModel(name="m:latest"),), **spec)
-    endpoints = [empty, *(each.endpoint for each in servers)]
-    assert ready_servers(build_catalog([CHAT], servers), endpoints) == expected
+    expecting = placeholders(Snapshot(endpoints=(empty,)), {})
+    assert ready_servers(build_catalog([CHAT], servers, None, expecting)) == expected

@@ -17,7 +17,7 @@ from corral_gateway.inventory.inventory import Inventory
 from corral_gateway.wire import anthropic, ollama, openai
 from corral_gateway.wire.body import encode, get, named_model, read_fields
 from corral_gateway.wire.dialect import Dialect
-from corral_pool.probe import ProbeFailed, probe_for
+from corral_pool.probe import ProbeFailed, bare_show, probe_for
 
 
 def json_response(content: object, dialect: Dialect = ollama.DIALECT) -> Response:
@@ -29,7 +29,7 @@ def discovery_routes(inventory: Inventory, dispatcher: Dispatcher, settings: Set
 
     async def listed_model(model: str, exchange: HttpExchange) -> ServedModel:
         served_model = await inventory.find(model, exchange.caller)
-        if not served_model.choices:
+        if not served_model.described_by:
             raise UnknownModel(model)
         return served_model
 
@@ -71,8 +71,11 @@ def discovery_routes(inventory: Inventory, dispatcher: Dispatcher, settings: Set
         served_model = await listed_model(named_model(fields), exchange)
         target, verbose = listings.representative(served_model), bool(get(fields, "verbose", bool))
         server, answer = target.server, target.model.show
+        if not served_model.choices:  # there is no server to ask
+            route = served_model.route
+            answer = answer or bare_show(None, route.capabilities if route else ())
         # The verbose form holds the whole vocabulary, too much to keep for every model.
-        if answer is None or target.model.show_is_old or (verbose and server.is_ollama):
+        elif answer is None or target.model.show_is_old or (verbose and server.is_ollama):
             try:
                 async with aclosing(probe_for(server.endpoint, server.config)) as probe:
                     answer = await probe.show(target.model.name, verbose=verbose)

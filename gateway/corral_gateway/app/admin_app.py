@@ -33,7 +33,7 @@ class AdminApp(Api):
 
         pushed = gateway.source if isinstance(gateway.source, PushedSource) else None
         self.include_router(monitoring_routes(inventory, recorder, gateway.authenticator, is_stopping))
-        self.include_router(status_routes(gateway.authenticator, pushed, report, status))
+        self.include_router(status_routes(gateway.authenticator, pushed, report, status, dispatcher.demand))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         exchange = HttpExchange(scope, receive, send, self._budget)

@@ -131,12 +131,10 @@ class Inference:
             if job.trace is not None and not keeps_lease:
                 job.trace.waiting()
             if (lease := ticket.lease) is None or (self._coordinator.confirms_leases and not keeps_lease):
-                with run.deadline.waiting(timeouts_of(ticket.served_model).queue - ticket.waited):
-                    lease = await self._dispatcher.lease(ticket)
+                lease = await self._lease(run, ticket)
                 if lease is None:
-                    if run.outage and await run.outage.wait(ticket):
-                        continue
-                    raise failures.denial(ticket, run.failure)
+                    await self._recovery.after_denial(run, ticket)
+                    continue
             self._admission.start(reserved)
             if (ticket.waited or run.attempts) and not ticket.background:
                 # A revocation finds only those that are in the queue at that moment.
@@ -154,6 +152,16 @@ class Inference:
                 run.ending = Ending.DONE
                 return tail
             keeps_lease = False
+
+    async def _lease(self, run: Run, ticket: JobTicket) -> Lease | None:
+        """Waits for a slot within the route's queue timeout. None if the job is denied one."""
+        try:
+            with run.deadline.waiting(timeouts_of(ticket.served_model).queue - ticket.waited):
+                return await self._dispatcher.lease(ticket)
+        except GatewayError:
+            if ticket in self._dispatcher.scheduler.queues.parked and ticket.awaited:
+                raise failures.waited_in_vain(ticket) from None
+            raise
 
     async def _attempt(self, run: Run, ticket: JobTicket, lease: Lease) -> bytes | None:
         """The end of the reply. None if the model was only loaded, and the job has been placed again."""

@@ -1,19 +1,22 @@
 """Runs the scheduler on the event loop: feeds it events, and wakes the jobs that it decides."""
 
 import asyncio
+import math
 from collections.abc import Callable, Iterable, Iterator
 from time import monotonic
 from zlib import crc32
 
 from corral_gateway.access.body_budget import BodyBudget, HeldBody
 from corral_gateway.inference import fit
+from corral_gateway.inference.endpoint_demand import DemandMeter
 from corral_gateway.inference.job import Job
 from corral_gateway.inference.metering import longest_answer
+from corral_gateway.inference.outage import Wait, wait_of
 from corral_gateway.inference.plans import JobTicket, Plans, TargetCandidate, candidate_of
 from corral_gateway.inference.routing import answer_source, opening
 from corral_gateway.inventory.catalog import UNLISTED, ServedModel, Target
 from corral_gateway.inventory.inventory import Inventory
-from corral_gateway.inventory.servers import LiveServer
+from corral_gateway.inventory.servers import NOT_READY, LiveServer
 from corral_gateway.scheduling.candidate import Candidate
 from corral_gateway.scheduling.choices import most_context, preferred
 from corral_gateway.scheduling.fleet import Host
@@ -33,6 +36,7 @@ class Dispatcher:
         self, inventory: Inventory, scheduler: Scheduler, coordinator: LocalCoordinator, budget: BodyBudget
     ) -> None:
         self.scheduler = scheduler
+        self.demand = DemandMeter(inventory)
         # Told of each load that we caused, and whether it grew the context.
         self.on_load: Callable[[Target, bool], None] = lambda target, grown: None
         # The warmer's: a load that the scheduler has placed, a host gone, and a probe of a warm model's host.
@@ -63,6 +67,7 @@ class Dispatcher:
             caller.priority,
             crc32(opening(job.request)) if self._coordinator.split > 1 and not embeds else None,
             streams=job.request.stream,
+            may_park=job.placed is None,
             job=job,
             served_model=job.served_model,
             load_options=load_options,
@@ -87,24 +92,22 @@ class Dispatcher:
         # A batch's part, or a job that waited for its key's turn, may begin long after its model was found.
         is_late = ticket.source or ticket.waited
         ticket.plan = self._current_plan(ticket) if is_late else self._plans.plan_for(ticket)
+        self.demand.add(ticket)
         self._wake(self.scheduler.submit(ticket, monotonic()))
 
     async def lease(self, ticket: JobTicket) -> Lease | None:
         """Waits for a slot that the other replicas agree to. None if the ticket is denied."""
         while True:
             await self._decision(ticket)
-            if (
-                ticket.denial is Denial.UNAVAILABLE
-                and not ticket.background
-                and any(s.health == "unknown" for s in self._inventory.servers)
-            ):
-                # One change of config may have put a new server in place of the old.
-                await self._inventory.first_probes()
-                ticket.plan, ticket.denial = self._current_plan(ticket), None
-                self.submit(ticket)
-                await self._decision(ticket)
             if (lease := ticket.lease) is None:
                 return None
+            was_parked, ticket.awaited, ticket.down_since = bool(ticket.awaited), "", None
+            if was_parked and candidate_of(lease).target.model.lacks_details:
+                # A server lists a model before it has described it, and the request is written by that.
+                self._update_plan(ticket)
+                await self._inventory.details([ticket.served_model])
+                self.retry(ticket, Ending.NEUTRAL)
+                continue
             self._confirming[ticket] = False
             try:
                 if await self._coordinator.confirm(ticket):
@@ -165,6 +168,8 @@ class Dispatcher:
         """Ends a ticket in any state."""
         if ticket.lease is not None and ticket.lease.first_byte is None:
             self._probe_after_load(ticket)
+        if isinstance(ticket, JobTicket):
+            self.demand.remove(ticket)
         self._coordinator.release(ticket, ending, output, timing)
         self._wake(self.scheduler.finish(ticket, ending, monotonic(), output, timing))
 
@@ -181,13 +186,17 @@ class Dispatcher:
         """The most context that a client of this name can have, if that is known."""
         if self._outdated:
             self._replan()
-        backends = [
-            up for targets in served_model.choices if (up := [t for t in targets if t.server.health == "up"])
-        ]
+        plans, backends = self._plans, served_model.choices
+        if not backends:  # a placeholder must not become one of the scheduler's hosts
+            plans, backends = (
+                Plans(self._inventory, Scheduler(), self._coordinator),
+                (served_model.described_by,),
+            )
+        up = [found for targets in backends if (found := [t for t in targets if t.server.health == "up"])]
         stated = served_model.route.context_length if served_model.route else None
         sizes = (
-            self._plans.candidate(target).context_to_report(stated)
-            for targets in (backends or served_model.choices)[: None if fallbacks else 1]
+            plans.candidate(target).context_to_report(stated)
+            for targets in (up or backends)[: None if fallbacks else 1]
             for target in targets
         )
         return max(filter(None, sizes), default=None)
@@ -202,6 +211,8 @@ class Dispatcher:
         host, now = self.scheduler.hosts.get(server.host_name), monotonic()
         if host is None or server.health != "up":
             return ""
+        if server.is_last_resort:
+            return NOT_READY
         if host.breaker.state(now) != "closed":
             return "its requests fail"
         failing = {
@@ -212,6 +223,8 @@ class Dispatcher:
 
     async def _decision(self, ticket: JobTicket) -> None:
         """Waits until the ticket has a lease or a denial. Its body counts against the budget meanwhile."""
+        if ticket in self.scheduler.queues.parked:
+            self._review([ticket])
         if ticket.lease is not None or ticket.denial is not None:
             return
         began, ticket.decided = monotonic(), asyncio.get_running_loop().create_future()
@@ -223,6 +236,24 @@ class Dispatcher:
         finally:
             ticket.waited += monotonic() - began
 
+    def _review(self, parked: Iterable[Ticket]) -> None:
+        """Denies the parked tickets that have nothing to wait for, or have waited long enough."""
+        now, overdue = monotonic(), []
+        waits: dict[Plan, Wait | None] = {}
+        for ticket in parked:
+            assert isinstance(ticket, JobTicket)
+            if ticket.plan not in waits:
+                waits[ticket.plan] = wait_of(ticket, self._inventory)
+            if (wait := waits[ticket.plan]) is not None and wait.seconds:
+                ticket.awaited = wait.what
+                ticket.down_since = None if wait.seconds == math.inf else ticket.down_since or now
+            if wait is None or now - (ticket.down_since or now) >= wait.seconds:
+                overdue.append(ticket)
+        for server in {server for wait in waits.values() if wait for server in wait.servers}:
+            if watcher := self._inventory.watcher_of(server):
+                watcher.probe_now()
+        self._deny(overdue, Denial.UNAVAILABLE)
+
     def _deny(self, tickets: Iterable[Ticket], denial: Denial) -> None:
         self._wake(self.scheduler.deny(tickets, denial, monotonic()))
 
@@ -232,6 +263,8 @@ class Dispatcher:
         if server is None:
             self._replan()
         elif (watcher := self._inventory.watcher_of(server)) and watcher.server is server:
+            if self._outdated and self.scheduler.queues.parked and server.health == "up":
+                self._replan()  # or they would go by what a server had before it went down
             now, host = monotonic(), self._plans.host(server)
             if not host.config.up:
                 self.on_host_down(host)
@@ -281,7 +314,7 @@ class Dispatcher:
                 ticket.decided.set_result(None)
 
     def _keep_ticking(self) -> None:
-        if self._timer is None and self.scheduler.queues.all:
+        if self._timer is None and self.scheduler.queues.lengths:
             self._timer = asyncio.get_running_loop().call_later(TICK, self._tick)
 
     def _tick(self) -> None:
@@ -290,6 +323,7 @@ class Dispatcher:
         if self._outdated:
             self._replan()
         self._wake(self.scheduler.tick(monotonic()))
+        self._review(self.scheduler.queues.parked)
         for server in self._inventory.servers:
             host = self.scheduler.hosts.get(server.host_name)
             if host and host.needs_probe and (watcher := self._inventory.watcher_of(server)):

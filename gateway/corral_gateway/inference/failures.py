@@ -14,6 +14,7 @@ from corral_gateway.errors import (
     UpstreamError,
     UpstreamTimeout,
 )
+from corral_gateway.inference.deadline import queue_timeout
 from corral_gateway.inference.job import Job
 from corral_gateway.inference.plans import JobTicket
 from corral_gateway.inventory.catalog import ServedModel
@@ -104,15 +105,30 @@ def denial(ticket: JobTicket, failure: GatewayError | None) -> GatewayError:
     if too_small and not failure:
         reason = f"a context of {too_small[0].server_model.contexts.no_memory_at} has just run out of it"
         return too_large(ticket.job, [f"num_ctx {too_small[0].floor}"], reason)
-    return failure or unavailable(model, ticket.served_model)
+    waited = f" after waiting {ticket.waited:.0f} s for {ticket.awaited}" if ticket.awaited else ""
+    return failure or unavailable(model, ticket.served_model, waited)
+
+
+def waited_in_vain(ticket: JobTicket) -> GatewayError:
+    model = ticket.job.request.model
+    return queue_timeout(
+        f"the route's queue timeout passed while model '{model}' waited for {ticket.awaited}"
+    )
 
 
 def revoked() -> GatewayError:
     return GatewayError(401, "the API key was revoked, or lost this model, while this request waited")
 
 
-def unavailable(model: str, served_model: ServedModel) -> GatewayError:
+def unavailable(model: str, served_model: ServedModel, waited: str = "") -> GatewayError:
     servers = {target.server: None for target in served_model.targets}
-    out = [f"{s.title} ({s.problem or 'draining'})" for s in servers if s.problem or s.endpoint.drain]
+    out = [f"{s.title} ({s.problem or 'draining'})" for s in servers if s.problem or s.drains]
     why = f"every server that has it is down: {', '.join(out[:5])}" if out else "no server has it"
-    return GatewayError(503, f"model '{model}' is unavailable: {why}", retry_after=2)
+    if not out and (
+        pull := next((t for t in served_model.expected if t.declared and t.declared.problem), None)
+    ):
+        assert pull.declared is not None
+        why = f"endpoint {pull.server.endpoint.name} cannot pull {pull.label}: {pull.declared.problem}"
+        if not (served_model.described_by or served_model.route):
+            return GatewayError(404, f"model '{model}' not found: {why}", cause="unknown_model")
+    return GatewayError(503, f"model '{model}' is unavailable{waited}: {why}", retry_after=2)

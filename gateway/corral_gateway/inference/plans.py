@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from corral_gateway.inference.job import Job
-from corral_gateway.inference.routing import ModelSource, Tiers, embedding_tiers, generation_tiers
+from corral_gateway.inference.routing import ModelSource, Tiers, embedding_tiers, generation_tiers, may_embed
 from corral_gateway.inventory.catalog import UNLISTED, ServedModel, Target
 from corral_gateway.inventory.inventory import Inventory
 from corral_gateway.inventory.servers import LiveServer, StoredModel
@@ -45,6 +45,8 @@ class JobTicket(Ticket):
     decided: asyncio.Future[None] | None = None
     waited: float = 0.0  # seconds, for its key's turn and for slots
     rejections: int = 0  # error replies that were not shown to be the server's fault
+    awaited: str = ""  # what it last waited for with no server to take it
+    down_since: float | None = None  # since when that has been a server that is down
 
 
 @dataclass(frozen=True, slots=True, eq=False, kw_only=True)
@@ -80,6 +82,13 @@ def candidate_of(lease: Lease) -> TargetCandidate:
     """For a lease of this gateway's own, whose plan came from here."""
     assert isinstance(lease.candidate, TargetCandidate)
     return lease.candidate
+
+
+def may_use(ticket: JobTicket, target: Target) -> bool:
+    """Whether a target is of a model that the job may run on. Its content may yet rule it out."""
+    if ticket.source:
+        return ticket.source.key == target.key
+    return not ticket.job.operation.embeds or may_embed(ticket.served_model, target)
 
 
 def targets_of(plan: Plan) -> list[Target]:
@@ -141,13 +150,14 @@ class Plans:
         endpoint = listings[0].endpoint
         config = HostConfig(
             up=any(each.health == "up" for each in listings),
-            drain=all(each.endpoint.drain for each in listings),
+            drain=all(each.drains for each in listings),
             max_loaded=_lowest(each.endpoint.max_loaded_models for each in listings),
             loads=server.is_ollama,
             accepts_control=not endpoint.forward_client,
             max_context=endpoint.max_context if len(listings) == 1 else None,
             endpoint=endpoint.name,
             kind=(endpoint.max_context, endpoint.priority),
+            last_resort=all(each.is_last_resort for each in listings),
         )
         return self._scheduler.set_host(server.host_name, config)
 
@@ -261,7 +271,7 @@ class Plans:
 
 
 def _is_open(server: LiveServer) -> bool:
-    return server.config.ready and not server.endpoint.drain
+    return server.config.ready and not server.drains
 
 
 def _lowest(limits: Iterable[int | None]) -> int | None:

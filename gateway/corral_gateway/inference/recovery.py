@@ -1,5 +1,6 @@
 """What a job does after a failed attempt: grow, cut, translate, go elsewhere, resume, or give up."""
 
+import asyncio
 from functools import partial
 from time import monotonic
 
@@ -11,16 +12,17 @@ from corral_gateway.inference.checks import Checker, Verdict
 from corral_gateway.inference.deadline import queue_timeout
 from corral_gateway.inference.dispatcher import Dispatcher
 from corral_gateway.inference.job import Job, timeouts_of
-from corral_gateway.inference.outage import Outage
 from corral_gateway.inference.plans import JobTicket, candidate_of
 from corral_gateway.inference.run import Run
 from corral_gateway.inventory.catalog import Target
 from corral_gateway.inventory.inventory import Inventory
-from corral_gateway.scheduling.ticket import UNCONFIRMED, Ending, Lease
+from corral_gateway.scheduling.ticket import UNCONFIRMED, Denial, Ending, Lease
 from corral_gateway.wire import operations
 from corral_gateway.wire.overflow import Overflow, read_overflow
+from corral_pool import probe
 
 MOST_RESUMES = 2
+_MOST_RETURNS = 8  # a server that is being stopped can pass a few probes yet
 _MISSING_ROUTE_SECONDS = 600.0  # after which an upgraded server is found to have it
 _BUSY_OR_MISSING = (404, 408, 429, 503)  # which say that another server may well serve the same request
 _CONFIRMED = {
@@ -76,6 +78,20 @@ class Recovery:
             raise error
         await self._after_failure(error, run, ticket, lease, was_seen=was_seen)
         return False
+
+    async def after_denial(self, run: Run, ticket: JobTicket) -> None:
+        """Has a job wait for a server that has gone down under it, or raises the caller's error."""
+        server, run.failed_on = run.failed_on, None
+        if server and ticket.tried and ticket.denial is Denial.UNAVAILABLE and run.returns < _MOST_RETURNS:
+            if watcher := self._inventory.watcher_of(server):
+                await asyncio.wait([watcher.probe_now(listing=False)], timeout=probe.TIMEOUT)
+            # If it is still there, a client that has had nothing can ask again itself.
+            is_gone = not watcher or watcher.server is not server or server.health != "up"
+            if is_gone or ticket.resumes:
+                run.returns += 1
+                self._dispatcher.resubmit(ticket)
+                return
+        raise failures.denial(ticket, run.failure)
 
     def describe(self, error: UpstreamError, job: Job, target: Target) -> GatewayError:
         """Has the server probed, and returns its error as the caller would be told."""
@@ -147,9 +163,11 @@ class Recovery:
             raise obstacle or run.failure
         has_died = run.ending is Ending.CUT or target.server.silent
         # A server that is being stopped can cut a continuation too, which is no second loss.
-        is_same_loss = run.resumption and run.outage and run.outage.server is target.server
+        is_same_loss = run.resumption and run.lost is target.server
         if was_seen or (has_died and not is_same_loss):
             self._count_loss(run, target)
+        is_slow = run.ending is Ending.HUNG and not (was_seen or has_died)
+        run.failed_on = None if is_slow or run.losses > MOST_RESUMES else target.server
         ending, run.ending = run.ending, Ending.NEUTRAL
         self._dispatcher.retry(ticket, ending)
         if ticket.denial is None:
@@ -168,11 +186,9 @@ class Recovery:
         return None
 
     def _count_loss(self, run: Run, target: Target) -> None:
-        """Lets a job wait for the server that died under it, unless the job may be what kills servers."""
-        run.losses += 1
-        is_within_limit = run.losses <= MOST_RESUMES
-        run.outage = Outage(target.server, self._dispatcher, self._inventory) if is_within_limit else None
-        if run.resumption and not is_within_limit:
+        """Counts the servers that died under a job, which may be what kills them."""
+        run.losses, run.lost = run.losses + 1, target.server
+        if run.resumption and run.losses > MOST_RESUMES:
             raise CannotResume("limit", f"it had been resumed {MOST_RESUMES} times")
 
     async def _verdict(self, ticket: JobTicket, lease: Lease, *, crashed: bool) -> Verdict:

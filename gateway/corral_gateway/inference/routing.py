@@ -38,11 +38,7 @@ def generation_tiers(served_model: ServedModel, request: ParsedRequest) -> Tiers
 
 def embedding_tiers(served_model: ServedModel) -> Tiers:
     """Only the first backend's model, in its oldest content, up or down: other vectors would not compare."""
-    backends = (
-        [backend for backend in served_model.route.backends if backend.weight] if served_model.route else []
-    )
-    first = min(backends, key=lambda backend: backend.priority).model.lower() if backends else None
-    same = [target for target in served_model.targets if first in (None, target.backend.model.lower())]
+    same = [target for target in served_model.targets if may_embed(served_model, target)]
     if not same:
         return ()
     digests = min(
@@ -53,6 +49,13 @@ def embedding_tiers(served_model: ServedModel) -> Tiers:
         tuple(t for t in choice if t in same and t.model.digests & digests) for choice in served_model.choices
     )
     return tuple(filter(None, tiers))
+
+
+def may_embed(served_model: ServedModel, target: Target) -> bool:
+    """Whether the target is of the first backend's model."""
+    backends = [b for b in served_model.route.backends if b.weight] if served_model.route else []
+    first = min(backends, key=lambda backend: backend.priority, default=target.backend)
+    return first.model.lower() == target.backend.model.lower()
 
 
 class ModelSource(msgspec.Struct, frozen=True):

@@ -9,9 +9,9 @@ from corral_gateway.inference.attempt import Attempt
 from corral_gateway.inference.deadline import Deadline
 from corral_gateway.inference.fit import Refusals
 from corral_gateway.inference.job import Job, Outcome, Placement, Sink, Tokens
-from corral_gateway.inference.outage import Outage
 from corral_gateway.inference.resumption import Resumption
 from corral_gateway.inventory.catalog import Target
+from corral_gateway.inventory.servers import LiveServer
 from corral_gateway.scheduling.ticket import Ending
 from corral_gateway.wire.dialect import Reply
 
@@ -24,15 +24,17 @@ class Run:
         "attempts",
         "deadline",
         "ending",
+        "failed_on",
         "failure",
         "growths",
         "job",
         "losses",
-        "outage",
+        "lost",
         "parts",
         "refusals",
         "resumption",
         "retried",
+        "returns",
         "short_reply",
         "sink",
         "tokens",
@@ -45,13 +47,15 @@ class Run:
         self.attempts = 0
         self.retried: tuple[Target, ...] = ()
         self.failure: GatewayError | None = None  # the latest attempt's, as the caller would be told
+        self.failed_on: LiveServer | None = None  # where that was, if the job may wait for it to come back
         self.ending = Ending.NEUTRAL  # what the end says about the server that holds the job
         self.tokens: Tokens | None = None
         self.waited = 0.0
         self.refusals: Refusals | None = None  # once its prompt has not fitted
         self.parts: list[Outcome] = []  # of a split batch, as they end
         self.resumption: Resumption | None = None  # once a stream that its caller has seen has stopped short
-        self.outage: Outage | None = None  # of the latest server that died under it
+        self.lost: LiveServer | None = None  # the latest server that died under it
+        self.returns = 0  # times that it was queued again for the servers that had failed it
         self.losses = 0  # failures that the request may have caused, after which it was to go on
         self.growths = 0
         # A plain reply that filled its context, which the caller gets if no longer one comes.

@@ -8,7 +8,7 @@ from functools import cached_property
 from corral_gateway.inventory.servers import LiveServer, StoredModel
 from corral_pool.names import model_key
 from corral_pool.probe import bare_entry, bare_show
-from corral_pool.snapshot import Backend, Route
+from corral_pool.snapshot import Backend, DeclaredModel, Route
 
 UNLISTED = "(unlisted)"
 
@@ -30,6 +30,20 @@ class Target:
         warm = (server.models.get(model_key(model.name)) for model in server.endpoint.models if model.warm)
         return any(model is not None and model.weights == self.model.weights for model in warm)
 
+    @property
+    def rank(self) -> tuple[int, int]:
+        """Lower is preferred."""
+        return self.backend.priority, self.server.endpoint.priority
+
+    @property
+    def declared(self) -> DeclaredModel | None:
+        return next((m for m in self.server.endpoint.models if model_key(m.name) == self.key), None)
+
+    @property
+    def cannot_be_pulled(self) -> str:
+        """For an expected model that no server has ever described: why its pull fails, if it does."""
+        return self.declared.problem if self.model.show is None and self.declared else ""
+
 
 @dataclass(frozen=True, eq=False)
 class ServedModel:
@@ -38,6 +52,22 @@ class ServedModel:
     name: str  # as listed
     route: Route | None
     choices: tuple[tuple[Target, ...], ...]  # the targets of each backend that has any, by priority
+    expected: tuple[Target, ...] = ()  # on the placeholders of endpoints that should have it, by priority
+
+    @cached_property
+    def described_by(self) -> tuple[Target, ...]:
+        """Its targets, or with none those that it expects. A model with neither is not listed."""
+        return self.targets or tuple(target for target in self.expected if not target.cannot_be_pulled)
+
+    @cached_property
+    def scalable(self) -> tuple[Target, ...]:
+        """One target for each model and endpoint that more servers could help, the most preferred first."""
+        declared = (t for t in self.expected if t.declared and not t.cannot_be_pulled)
+        found: dict[tuple[str, str], Target] = {}
+        for target in sorted((*self.targets, *declared), key=lambda target: target.rank):
+            if (endpoint := target.server.endpoint).scale and not endpoint.drain:
+                found.setdefault((endpoint.name, target.key), target)
+        return tuple(found.values())
 
     @cached_property
     def targets(self) -> tuple[Target, ...]:
@@ -57,6 +87,12 @@ class ServedModel:
         """How many servers take its requests now. One that several endpoints have counts once."""
         return len({server.host_name for server in self.servers if server.takes_requests})
 
+    @property
+    def may_sleep(self) -> bool:
+        """Whether only optional endpoints have or expect it, so that it is not missed."""
+        endpoints = [target.server.endpoint for target in (*self.targets, *self.expected)]
+        return bool(endpoints) and all(endpoint.optional for endpoint in endpoints)
+
     @cached_property
     def model_keys(self) -> frozenset[str]:
         return frozenset(target.key for target in self.targets)
@@ -67,21 +103,26 @@ class ServedModel:
 
 
 def build_catalog(
-    routes: Sequence[Route], servers: Sequence[LiveServer], earlier: Mapping[str, ServedModel] | None = None
+    routes: Sequence[Route],
+    servers: Sequence[LiveServer],
+    earlier: Mapping[str, ServedModel] | None = None,
+    placeholders: Sequence[LiveServer] = (),
 ) -> dict[str, ServedModel]:
     """The served models, by normal name. A route wins over a model of the same name.
 
     `earlier` is a catalog of these same servers and models, whose unchanged routes are taken over.
     """
-    holders: dict[str, list[LiveServer]] = defaultdict(list)
-    for server in servers:
-        for key in server.models:
-            holders[key].append(server)
+    holders, expecting = _by_model(servers), _by_model(placeholders)
     catalog = {}
-    for key, found in holders.items():
-        if public := [server for server in found if not server.endpoint.routes_only]:
-            name = public[0].models[key].listed
-            catalog[key] = ServedModel(name, None, (_targets(Backend(model=name), public),))
+    for key in holders | expecting:
+        having, awaiting = (
+            [server for server in found.get(key, ()) if not server.endpoint.routes_only]
+            for found in (holders, expecting)
+        )
+        if public := having or awaiting:
+            backend = Backend(model=public[0].models[key].listed)
+            only = (_targets(backend, having),) if having else ()
+            catalog[key] = ServedModel(backend.model, None, only, _targets(backend, awaiting))
     unlisted = [server for server in servers if server.unlisted]
     for route in routes:
         if (
@@ -92,17 +133,26 @@ def build_catalog(
         ):
             catalog |= {key: earlier[key] for key in map(model_key, route.names)}
             continue
+        backends = sorted((b for b in route.backends if b.weight), key=lambda backend: backend.priority)
         choices = tuple(
             targets
-            for backend in sorted(route.backends, key=lambda backend: backend.priority)
-            if backend.weight
-            and (
+            for backend in backends
+            if (
                 targets := _targets(backend, holders.get(model_key(backend.model), ()))
                 or _guessed_targets(backend, unlisted, backend.model)
             )
         )
-        catalog |= {model_key(name): ServedModel(name, route, choices) for name in route.names}
+        expected = tuple(t for b in backends for t in _targets(b, expecting.get(model_key(b.model), ())))
+        catalog |= {model_key(name): ServedModel(name, route, choices, expected) for name in route.names}
     return catalog
+
+
+def _by_model(servers: Iterable[LiveServer]) -> dict[str, list[LiveServer]]:
+    holders: dict[str, list[LiveServer]] = defaultdict(list)
+    for server in servers:
+        for key in server.models:
+            holders[key].append(server)
+    return holders
 
 
 def guessed_model(model: str, servers: Iterable[LiveServer]) -> ServedModel | None:

@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable, Iterator
 from corral_gateway.access.keys import Caller
 from corral_gateway.errors import GatewayError, UnknownModel
 from corral_gateway.inventory.catalog import ServedModel, build_catalog, guessed_model
-from corral_gateway.inventory.servers import LiveServer
+from corral_gateway.inventory.expected import placeholders
+from corral_gateway.inventory.servers import LiveServer, StoredModel
 from corral_gateway.inventory.watcher import Watcher
 from corral_pool.names import InvalidModelName, best_wildcard, is_wildcard, model_key, normal_name
 from corral_pool.shared_servers import shared_servers
@@ -24,6 +25,9 @@ class Inventory:
         self._shared: dict[LiveServer, tuple[LiveServer, ...]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._catalog: dict[str, ServedModel] | None = None
+        self._placeholders: list[LiveServer] = []
+        # By endpoint: the models of its Pods that have left, until one of its servers is up.
+        self._departed: dict[str, dict[str, StoredModel]] = {}
         self._wildcards: set[str] = set()  # the aliases that end in *, as the catalog's keys
 
     @property
@@ -33,8 +37,13 @@ class Inventory:
     @property
     def catalog(self) -> dict[str, ServedModel]:
         if self._catalog is None:
-            self._catalog = build_catalog(self.snapshot.routes if self.snapshot else (), [*self.servers])
+            routes = self.snapshot.routes if self.snapshot else ()
+            self._catalog = build_catalog(routes, [*self.servers], None, self._placeholders)
         return self._catalog
+
+    def servers_of(self, endpoint: Endpoint) -> tuple[LiveServer, ...]:
+        watchers = (self._watchers.get((endpoint.name, server.name)) for server in endpoint.servers)
+        return tuple(watcher.server for watcher in watchers if watcher)
 
     def apply(self, snapshot: Snapshot) -> None:
         """Swaps the config. A server that keeps its name or its URL keeps what is known about it."""
@@ -59,10 +68,14 @@ class Inventory:
         for watcher in old.values():
             watcher.retire()
         self._link_shared(snapshot)
-        earlier = self._catalog if self.snapshot and self.snapshot.endpoints == snapshot.endpoints else None
-        self.snapshot = snapshot
+        before, self.snapshot, earlier = self.snapshot or Snapshot(), snapshot, self._catalog
+        if (before.endpoints, before.model_details) != (snapshot.endpoints, snapshot.model_details):
+            self._note_departed(snapshot, [watcher.server for watcher in old.values()])
+            self._placeholders, earlier = placeholders(snapshot, self._departed), None
         self._wildcards = {model_key(name) for r in snapshot.routes for name in r.names if is_wildcard(name)}
-        self._catalog = build_catalog(snapshot.routes, [*self.servers], earlier) if earlier else None
+        self._catalog = (
+            build_catalog(snapshot.routes, [*self.servers], earlier, self._placeholders) if earlier else None
+        )
         self.on_change(None, True)
 
     def listings_of(self, server: LiveServer) -> tuple[LiveServer, ...]:
@@ -73,7 +86,7 @@ class Inventory:
         return [
             served_model
             for name, served_model in self.catalog.items()
-            if served_model.choices and name not in self._wildcards and caller.may_use(name)
+            if served_model.described_by and name not in self._wildcards and caller.may_use(name)
         ]
 
     def lookup(self, model: str) -> ServedModel | None:
@@ -155,6 +168,19 @@ class Inventory:
             first = self.listings_of(server)[0]
             server.same_as = "" if first is server else first.title
 
+    def _note_departed(self, snapshot: Snapshot, gone: Iterable[LiveServer]) -> None:
+        """Keeps the models of a Pod that is being replaced, as those of a server that is down are kept."""
+        unserved = {
+            endpoint.name: endpoint
+            for endpoint in snapshot.endpoints
+            if not any(server.health == "up" for server in self.servers_of(endpoint))
+        }
+        self._departed = {name: models for name, models in self._departed.items() if name in unserved}
+        for server in gone:
+            endpoint = unserved.get(server.endpoint.name)
+            if endpoint and not (server.config.ready and endpoint.servers):
+                self._departed.setdefault(endpoint.name, {}).update(server.models)
+
     def _watch(self, server: LiveServer) -> Watcher:
         watcher = Watcher(server, self._probed)
         self._tasks.add(watcher.task)
@@ -162,6 +188,9 @@ class Inventory:
         return watcher
 
     def _probed(self, server: LiveServer, models_changed: bool) -> None:
+        if self.snapshot and server.health == "up" and self._departed.pop(server.endpoint.name, None):
+            self._placeholders = placeholders(self.snapshot, self._departed)
+            self._probed(server, True)
         if models_changed:
             self._catalog = None
         self.on_change(server, models_changed)
@@ -177,7 +206,7 @@ def _successor(known: LiveServer | None, endpoint: Endpoint, config: Server) -> 
     if known is not None and known.endpoint.protocol == endpoint.protocol:
         server.version, server.models = known.version, known.models
         if known.config.url == config.url:
-            server.api_root = known.api_root
+            server.api_root, server.has_answered = known.api_root, known.has_answered
             server.probed, server.probe_problem, server.loaded = (
                 known.probed,
                 known.probe_problem,

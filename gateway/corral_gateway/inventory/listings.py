@@ -22,9 +22,8 @@ def lowest_version(servers: Iterable[LiveServer]) -> str:
 
 def representative(served_model: ServedModel) -> Target:
     """The target that describes a served model: of its first backend, if possible up and with details."""
-    return min(
-        served_model.choices[0], key=lambda target: (target.model.lacks_details, target.server.health != "up")
-    )
+    targets = served_model.choices[0] if served_model.choices else served_model.described_by[:1]
+    return min(targets, key=lambda target: (target.model.lacks_details, target.server.health != "up"))
 
 
 def tags(

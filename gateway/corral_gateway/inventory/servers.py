@@ -16,6 +16,8 @@ from corral_pool.snapshot import Endpoint, Options, Server
 
 T = TypeVar("T")
 
+NOT_READY = "its Pod is not ready"
+
 _VERSION = re.compile(r"v?(\d+)\.(\d+)\.(\d+)")
 _WEIGHTS = re.compile(r"^FROM .*sha256-([0-9a-f]{64})$", re.MULTILINE)
 _PARSER = re.compile(r"^PARSER \S", re.MULTILINE)
@@ -113,6 +115,7 @@ class LiveServer:
     config: Server
     probed: Health = "unknown"
     probe_problem: str = ""
+    has_answered: bool = False  # a probe, at this address
     silent: bool = False  # down with no connection error, so open calls to it would hang
     unlisted: bool = False  # up, but it tells only our clients what it has
     api_root: str | None = None  # as its probe has found it
@@ -127,15 +130,26 @@ class LiveServer:
 
     @property
     def health(self) -> Health:
-        return self.probed if self.config.ready else "down"
+        """An unready Pod that answers is up: it may lack only one model, or its node only the API server."""
+        is_in_service = self.config.ready or (self.probed == "up" and not self.config.terminating)
+        return self.probed if is_in_service else "down"
+
+    @property
+    def is_last_resort(self) -> bool:
+        """Whether its Pod is not ready, and no model that cannot be pulled explains that."""
+        return not (self.config.ready or any(model.problem for model in self.endpoint.models))
+
+    @property
+    def drains(self) -> bool:
+        return self.endpoint.drain or self.config.drain
 
     @property
     def takes_requests(self) -> bool:
-        return self.health == "up" and not self.endpoint.drain
+        return self.health == "up" and not self.drains
 
     @property
     def problem(self) -> str:
-        return self.probe_problem if self.config.ready else "its Pod is not ready"
+        return self.probe_problem if self.config.ready or self.health == "up" else NOT_READY
 
     @property
     def is_ollama(self) -> bool:

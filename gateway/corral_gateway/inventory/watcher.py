@@ -110,7 +110,7 @@ class Watcher:
         if server.probed == "down":
             log.info("Server %s is up", server.title)
         server.probed, server.probe_problem, server.silent = "up", "", False
-        self._missed_one = overdue
+        server.has_answered, self._missed_one = True, overdue
         if overdue:
             self._wake.set()  # the next round tells a loading server from a frozen one
         self._changed(server, False)

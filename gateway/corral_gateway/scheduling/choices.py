@@ -45,6 +45,11 @@ def preferred(ticket: Ticket, now: float) -> list[Candidate]:
     return tiers[0].candidates if tiers else []
 
 
+def lacks_servers(ticket: Ticket) -> bool:
+    """Whether none of the ticket's candidates is up, if it has any."""
+    return not any(_is_up(candidate) for candidates in ticket.plan.backends for candidate in candidates)
+
+
 def _usable(ticket: Ticket, now: float) -> list[list[Candidate]]:
     """Each backend's candidates that are up, not yet tried, and within the ticket's retries."""
     backends = []
@@ -65,10 +70,11 @@ def _usable(ticket: Ticket, now: float) -> list[list[Candidate]]:
             if c.server_model.breaker.allows(now)
             and c.server_model.host.breaker.allows(now)
             and c.options_fit(now)
+            and not c.server_model.host.config.last_resort
         ]
         for candidates in backends
     ]
-    # A server that has been failing is still better than none.
+    # A server that has been failing, or is not ready, is still better than none.
     return healthy if any(healthy) else backends
 
 

@@ -36,6 +36,7 @@ class HostConfig:
     max_context: int | None = None
     endpoint: str = ""
     kind: object = None  # differs between servers that are configured as different hardware
+    last_resort: bool = False  # it takes only requests that no other server can
 
 
 @dataclass(slots=True, eq=False)

@@ -9,12 +9,14 @@ from corral_gateway.scheduling.costs import OUTPUT_WEIGHT, ScoredCandidate, work
 from corral_gateway.scheduling.demand import CONTINUES, STREAMS
 from corral_gateway.scheduling.fairness import Charge, due_at
 from corral_gateway.scheduling.fleet import Host, Model, Runner, ServerModel
+from corral_gateway.scheduling.placement import rendezvous_host
 from corral_gateway.scheduling.prompt_cache import Prompt
 from corral_gateway.scheduling.speed import LOAD, OUTPUT, PROMPT
 from corral_gateway.scheduling.ticket import (
     NO_SERVER_FAULT,
     PEER,
     UNCONFIRMED,
+    Choices,
     Ending,
     Lease,
     Recall,
@@ -29,8 +31,16 @@ _LEAST_PATIENCE = 3.0  # seconds
 _FEWEST_RECALLED = 64  # tokens
 
 
-def note_arrival(ticket: Ticket, model: Model, now: float) -> None:
-    """Notes a new request, and finds the turn that it continues."""
+def note_arrival(ticket: Ticket, choices: Choices, now: float) -> None:
+    """Notes a new request, once it has somewhere to go."""
+    if choices.tiers:
+        _note_turn(ticket, choices.tiers[0].models[0], now)
+        if ticket.affinity is not None:
+            ticket.affinity_host = rendezvous_host(choices.tiers[0], ticket.affinity)
+
+
+def _note_turn(ticket: Ticket, model: Model, now: float) -> None:
+    """Counts a request for its model, and finds the turn that it continues."""
     ticket.output = min(ticket.max_output, model.demand.output)
     ticket.kind, earlier_kind = STREAMS if ticket.streams else 0, None
     for checksum in reversed(ticket.prefix.chain):
@@ -142,7 +152,7 @@ def adopt(
     """Records a request that another gateway has sent. It runs, whatever we believed about the slots."""
     runners = candidate.server_model.host.runners
     runner = runners.get(candidate.server_model.model)
-    note_arrival(ticket, candidate.server_model.model, now)
+    _note_turn(ticket, candidate.server_model.model, now)
     ticket.output = ticket.max_output
     if runner is not None and (runner.busy or candidate.runs_on(runner)):
         slot, held = runner.slot_for(ticket.prefix, ticket.tokens)

@@ -43,13 +43,22 @@ class Queues:
         self.all: dict[Choices, WaitQueue] = {}
         self.by_model: dict[Model, dict[WaitQueue, None]] = {}
         self.by_ticket: dict[Waiter, WaitQueue] = {}
+        self.parked: dict[Ticket, None] = {}  # those with no server up, which are in no WaitQueue
         self.lengths: Counter[str] = Counter()  # by queue name
         self._by_caller: dict[str, dict[str, dict[Ticket, None]]] = {}  # then by queue name
 
     def __iter__(self) -> Iterator[Ticket]:
-        return (
-            ticket for queue in self.all.values() for tickets in queue.by_flow.values() for ticket in tickets
-        )
+        yield from self.parked
+        for queue in self.all.values():
+            for tickets in queue.by_flow.values():
+                yield from tickets
+
+    def __contains__(self, ticket: Ticket) -> bool:
+        return ticket in self.by_ticket or ticket in self.parked
+
+    def park(self, ticket: Ticket) -> None:
+        self.parked[ticket] = None
+        self._index(ticket)
 
     def add(self, ticket: Ticket, choices: Choices) -> WaitQueue:
         if (queue := self.all.get(choices)) is None:
@@ -63,27 +72,25 @@ class Queues:
         self.by_ticket[ticket] = queue
         flow = ticket.flow = level.join(ticket.caller)
         insort(queue.by_flow.setdefault(flow, []), ticket, key=_due)
-        self._by_caller.setdefault(ticket.caller, {}).setdefault(ticket.plan.queue_name, {})[ticket] = None
-        self._count(ticket, queue, flow, 1)
+        self._index(ticket)
+        _count(queue, flow, 1)
         return queue
 
     def remove(self, ticket: Ticket) -> None:
         """Takes the ticket out, if it waits."""
+        if ticket in self.parked:
+            del self.parked[ticket]
+            self._unindex(ticket)
         queue, flow = self.by_ticket.pop(ticket, None), ticket.flow
         if queue is None or flow is None:
             return
         ticket.flow = None
-        self._count(ticket, queue, flow, -1)
+        self._unindex(ticket)
+        _count(queue, flow, -1)
         tickets = queue.by_flow[flow]
         del tickets[tickets.index(ticket, bisect_left(tickets, _due(ticket), key=_due))]
         if not tickets:
             del queue.by_flow[flow]
-        by_name = self._by_caller[ticket.caller]
-        del by_name[ticket.plan.queue_name][ticket]
-        if not by_name[ticket.plan.queue_name]:
-            del by_name[ticket.plan.queue_name]
-        if not by_name:
-            del self._by_caller[ticket.caller]
         if not queue.length:
             del self.all[queue.choices]
             for model in queue.choices.models:
@@ -105,14 +112,26 @@ class Queues:
             return next(newest, arrival)
         return None
 
-    def _count(self, ticket: Ticket, queue: WaitQueue, flow: Flow, step: int) -> None:
-        queue_name = ticket.plan.queue_name
-        self.lengths[queue_name] += step
+    def _index(self, ticket: Ticket) -> None:
+        self._by_caller.setdefault(ticket.caller, {}).setdefault(ticket.plan.queue_name, {})[ticket] = None
+        self.lengths[ticket.plan.queue_name] += 1
+
+    def _unindex(self, ticket: Ticket) -> None:
+        queue_name, by_name = ticket.plan.queue_name, self._by_caller[ticket.caller]
+        del by_name[queue_name][ticket]
+        if not by_name[queue_name]:
+            del by_name[queue_name]
+        if not by_name:
+            del self._by_caller[ticket.caller]
+        self.lengths[queue_name] -= 1
         if not self.lengths[queue_name]:
             del self.lengths[queue_name]
-        queue.length += step
-        queue.model.waiting += step
-        flow.waiting += step
+
+
+def _count(queue: WaitQueue, flow: Flow, step: int) -> None:
+    queue.length += step
+    queue.model.waiting += step
+    flow.waiting += step
 
 
 def in_fair_order(queues: Iterable[WaitQueue], skipped: Container[WaitQueue]) -> Iterator[Ticket]:

@@ -12,12 +12,12 @@ from operator import attrgetter
 
 from corral_gateway.scheduling import learning, leases
 from corral_gateway.scheduling.candidate import Candidate
-from corral_gateway.scheduling.choices import choices_for
+from corral_gateway.scheduling.choices import choices_for, lacks_servers
 from corral_gateway.scheduling.costs import ScoredCandidate, work
 from corral_gateway.scheduling.fairness import rank
 from corral_gateway.scheduling.fleet import Host, Runner, ServerModel, drop_claim, set_claim
 from corral_gateway.scheduling.loaded_models import LoadedModel, reconcile
-from corral_gateway.scheduling.placement import Search, first_free, rendezvous_host
+from corral_gateway.scheduling.placement import Search, first_free
 from corral_gateway.scheduling.prefix import NO_PREFIX
 from corral_gateway.scheduling.queues import Queues, WaitQueue, in_fair_order
 from corral_gateway.scheduling.registry import Registry
@@ -84,12 +84,9 @@ class Scheduler(Registry):
         self._requeue_if_stale(now)
         ticket.arrived = now
         choices = choices_for(ticket, self._epoch, now)
-        if choices.tiers:
-            leases.note_arrival(ticket, choices.tiers[0].models[0], now)
-            if ticket.affinity is not None:
-                ticket.affinity_host = rendezvous_host(choices.tiers[0], ticket.affinity)
+        leases.note_arrival(ticket, choices, now)
         self._schedule(ticket, choices, now)
-        while ticket in self.queues.by_ticket and (excess := self.queues.excess(ticket)):
+        while ticket in self.queues and (excess := self.queues.excess(ticket)):
             is_alone = self.queues.lengths[ticket.plan.queue_name] == 1
             if is_alone and (found := first_free(ticket, choices, now)):  # it may not wait for a better slot
                 self._dequeue(ticket)
@@ -147,7 +144,7 @@ class Scheduler(Registry):
     def deny(self, tickets: Iterable[Ticket], denial: Denial, now: float) -> list[Ticket]:
         """Denies those of the tickets that still wait."""
         for ticket in tickets:
-            if ticket in self.queues.by_ticket:
+            if ticket in self.queues:
                 self._deny(ticket, denial)
         return self._results(now)
 
@@ -210,7 +207,7 @@ class Scheduler(Registry):
     def _schedule(self, ticket: Ticket, choices: Choices, now: float) -> None:
         """Starts the request at once if it can, and else queues it."""
         if not choices.tiers:
-            self._deny(ticket, Denial.UNAVAILABLE)
+            self._park_or_deny(ticket)
             return
         if not self.queues.all:  # the usual case, which needs no queue
             search = Search(now)
@@ -358,17 +355,25 @@ class Scheduler(Registry):
     def _requeue_all(self, now: float, plan_for: Callable[[Ticket], Plan]) -> None:
         self._stale = False
         self._epoch += 1
-        tickets = sorted(self.queues, key=_arrival)
+        tickets, parked = sorted(self.queues, key=_arrival), {*self.queues.parked}
         for ticket in tickets:
             self._dequeue(ticket)
         for ticket in tickets:
             ticket.plan = plan_for(ticket)
             choices = choices_for(ticket, self._epoch, now)
+            if ticket in parked and not ticket.due:
+                leases.note_arrival(ticket, choices, now)
             if choices.tiers:
                 self.queues.add(ticket, choices)
             else:
-                self._deny(ticket, Denial.UNAVAILABLE)
+                self._park_or_deny(ticket)
         self._serve_all(now)
+
+    def _park_or_deny(self, ticket: Ticket) -> None:
+        if ticket.may_park and not ticket.tried and lacks_servers(ticket):
+            self.queues.park(ticket)
+        else:
+            self._deny(ticket, Denial.UNAVAILABLE)
 
     def _deny(self, ticket: Ticket, denial: Denial) -> None:
         self._dequeue(ticket)
@@ -378,7 +383,7 @@ class Scheduler(Registry):
     def _dequeue(self, ticket: Ticket) -> None:
         if ticket.claim is not None:
             drop_claim(ticket)
-        if ticket in self.queues.by_ticket:
+        if ticket in self.queues:
             self.queues.remove(ticket)
 
     def _results(self, now: float) -> list[Ticket]:

@@ -148,6 +148,7 @@ class Ticket:
     tokens_after: float | None = None  # for a part of a batch: those of the parts that are yet to come
     streams: bool = True
     resumes: bool = False  # its caller has a part of the answer, so it goes before all that have none
+    may_park: bool = False  # with no server up it stays queued, until it is denied or one comes
     # The scheduler sets the rest.
     arrived: float = 0.0
     due: float = 0.0  # its place among its caller's requests

@@ -1,6 +1,5 @@
 """The pool's state, read at each scrape, so that the series of a removed server go with it."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from time import monotonic
 
@@ -14,8 +13,7 @@ from corral_gateway.inventory.inventory import Inventory
 from corral_gateway.scheduling.scheduler import Scheduler
 from corral_gateway.scheduling.speed import OUTPUT
 from corral_gateway.sharing.local import LocalCoordinator
-from corral_pool.names import model_key
-from corral_pool.snapshot import Endpoint, Snapshot
+from corral_pool.snapshot import Snapshot
 
 _BREAKER = {"closed": 0, "half-open": 1, "open": 2}
 
@@ -57,7 +55,7 @@ class Gauges(Collector):
         yield from self._servers()
         yield from self._queues()
         ready = _gauge("model_ready_servers", "The servers that have it and take requests.", "model")
-        for name, count in ready_servers(self._inventory.catalog, snapshot.endpoints).items():
+        for name, count in ready_servers(self._inventory.catalog).items():
             ready.add_metric([name], count)
         yield ready
         yield GaugeMetricFamily(
@@ -120,30 +118,10 @@ class Gauges(Collector):
         yield from (depth, limit)
 
 
-def ready_servers(catalog: Mapping[str, ServedModel], endpoints: Iterable[Endpoint]) -> dict[str, int]:
+def ready_servers(catalog: Mapping[str, ServedModel]) -> dict[str, int]:
     """The servers that take each model's requests. A declared model with none has a 0, to alert on."""
-    required: dict[str, list[Endpoint]] = defaultdict(list)  # where each model is declared and must be up
-    unserved: dict[str, str] = {}
-    for endpoint in endpoints:
-        for model in () if endpoint.optional else endpoint.models:
-            required[key := model_key(model.name)].append(endpoint)
-            if key not in catalog and not endpoint.routes_only:
-                unserved.setdefault(key, model.name)
-    return dict.fromkeys(unserved.values(), 0) | {
+    return {
         queue_name(served_model): count
         for served_model in catalog.values()
-        if (count := served_model.ready_servers) or not _may_sleep(served_model, required)
+        if (count := served_model.ready_servers) or not served_model.may_sleep
     }
-
-
-def _may_sleep(served_model: ServedModel, required: Mapping[str, list[Endpoint]]) -> bool:
-    """Whether only optional endpoints have or declare the model, so that it is not missed."""
-    if route := served_model.route:
-        is_required = any(
-            backend.weight and any(map(backend.selects, required.get(model_key(backend.model), ())))
-            for backend in route.backends
-        )
-    else:
-        is_required = any(not each.routes_only for each in required.get(model_key(served_model.name), ()))
-    servers = served_model.servers
-    return bool(servers) and not is_required and all(server.endpoint.optional for server in servers)

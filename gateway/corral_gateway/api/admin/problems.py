@@ -35,8 +35,7 @@ def find_problems(
         served_model.name
         for served_model in inventory.catalog.values()
         if not any(server.health != "down" and not server.endpoint.drain for server in served_model.servers)
-        # A model that only sleeping hosts have is not missed.
-        and not (served_model.servers and all(server.endpoint.optional for server in served_model.servers))
+        and not served_model.may_sleep
     }
     if unserved:
         yield f"No server can run: {_some(sorted(unserved))}"

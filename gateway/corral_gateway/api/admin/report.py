@@ -28,7 +28,7 @@ def build_report(inventory: Inventory, dispatcher: Dispatcher, digest: str) -> R
     return Report(
         revision=snapshot.revision,
         digest=digest,
-        servers=[_server(server, dispatcher.degraded(server)) for server in inventory.servers],
+        servers=[_server(server, dispatcher) for server in inventory.servers],
         routes=[
             _route(route, inventory.catalog[model_key(route.names[0])], lacking) for route in snapshot.routes
         ],
@@ -48,17 +48,19 @@ def _drained(inventory: Inventory, scheduler: Scheduler, snapshot: Snapshot) -> 
     return [endpoint.name for endpoint in snapshot.endpoints if endpoint.drain and endpoint.name not in busy]
 
 
-def _server(server: LiveServer, degraded: str) -> ServerReport:
+def _server(server: LiveServer, dispatcher: Dispatcher) -> ServerReport:
+    host = dispatcher.scheduler.hosts.get(server.host_name)
     return ServerReport(
         endpoint=server.endpoint.name,
         name=server.config.name,
         health=server.health,
         problem=server.problem,
-        degraded=degraded,
+        degraded=dispatcher.degraded(server),
         version=server.version,
         models=sorted(model.listed for model in server.models.values()),
         loaded=sorted(entry["name"] for entry in server.loaded.values()),
         same_as=server.same_as,
+        drained=server.config.drain and not (server.inflight or (host and host.running)),
     )
 
 

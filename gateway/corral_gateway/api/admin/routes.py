@@ -2,8 +2,9 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
+from typing import Annotated
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import HTMLResponse, PlainTextResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from pydantic import ValidationError
@@ -15,12 +16,14 @@ from corral_gateway.api.dependencies import Exchange
 from corral_gateway.config.pushed import PushedSource, StaleSnapshot
 from corral_gateway.errors import GatewayError
 from corral_gateway.http.authenticator import Authenticator
+from corral_gateway.inference.endpoint_demand import DemandMeter
 from corral_gateway.inventory.inventory import Inventory
 from corral_gateway.telemetry.recorder import Recorder
 from corral_pool.report import Report
 from corral_pool.sealing import CHALLENGE_HEADER, SealError
 
 _PRIVATE = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
+_Wait = Annotated[float, Query(ge=0, le=5)]  # seconds for which the operator's read may wait for new demand
 
 
 def monitoring_routes(
@@ -57,6 +60,7 @@ def status_routes(
     pushed: PushedSource | None,
     report: Callable[[], Report],
     status: Callable[[], Status],
+    demand: DemandMeter,
 ) -> APIRouter:
     """The routes for admins, who show a key, and for the operator, who shows the seal."""
     router = APIRouter()
@@ -85,11 +89,14 @@ def status_routes(
         return HTMLResponse(html, headers=headers | _PRIVATE)
 
     @router.get("/status")
-    async def get_status(request: Request, exchange: Exchange) -> Response:
+    async def get_status(request: Request, exchange: Exchange, wait: _Wait = 0) -> Response:
         if challenge := request.headers.get(CHALLENGE_HEADER):
             with sealed() as source:
                 source.seal.check_challenge(challenge)
-                return Response(source.seal.seal_report(report(), challenge))
+                if wait:
+                    await demand.rise(wait)
+                whole = report().model_copy(update={"demand": demand.report()})
+                return Response(source.seal.seal_report(whole, challenge))
         authenticator.admit_admin(exchange)
         return Response(status().model_dump_json(), headers=_PRIVATE, media_type="application/json")
 

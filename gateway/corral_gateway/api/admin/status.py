@@ -85,7 +85,7 @@ def _worst_first(server: ServerStatus) -> tuple[int, str]:
 def _state(server: LiveServer, reported: ServerReport) -> State:
     if reported.health == "unknown":
         return "probing"
-    if server.endpoint.drain or server.config.terminating:
+    if server.drains or server.config.terminating:
         return "draining"
     if reported.health == "down":
         return "asleep" if server.endpoint.optional else "down"

@@ -18,9 +18,9 @@ def first_chat_model(served_models: Iterable[ServedModel]) -> str | None:
     """The default where none is declared. It depends on neither load nor health, so it stays the same."""
     # Only Ollama says what its models can do, so those come first.
     ranked = [
-        (not all(target.server.is_ollama for target in served_model.targets), served_model.name)
+        (not all(target.server.is_ollama for target in served_model.described_by), served_model.name)
         for served_model in served_models
-        if not is_embedder(served_model) and all(map(_is_safe_choice, served_model.targets))
+        if not is_embedder(served_model) and all(map(_is_safe_choice, served_model.described_by))
     ]
     return min(ranked)[1] if ranked else None
 
@@ -31,7 +31,7 @@ def is_embedder(served_model: ServedModel) -> bool:
         if served_model.route and served_model.route.capabilities
         else []
     )
-    lists = stated or [target.model.capabilities for target in served_model.targets]
+    lists = stated or [target.model.capabilities for target in served_model.described_by]
     return bool(lists) and all("embedding" in found and "completion" not in found for found in lists)
 
 
