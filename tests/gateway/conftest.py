@@ -1,9 +1,10 @@
 import itertools
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import pytest
 
-from tests.gateway.pools import Pool
+from tests.gateway.pools import Pool, PushedPool
 from tests.lab.fake_ollama import FakeOllama
 
 
@@ -24,3 +25,11 @@ def serve(tmp_path, fake):
             return stack.enter_context(Pool(tmp_path / f"pool-{next(numbers)}", manifests, *args, **options))
 
         yield start
+
+
+@pytest.fixture
+def pushed(tmp_path, fake):
+    """A gateway that the test pushes snapshots to. Its `later` runs a call in a thread."""
+    with ThreadPoolExecutor(16) as threads, PushedPool(tmp_path / "pushed") as pool:
+        pool.later = threads.submit
+        yield pool

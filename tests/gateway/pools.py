@@ -5,6 +5,8 @@ import json
 import httpx
 import yaml
 
+from corral_pool.sealing import CHALLENGE_HEADER, Seal, new_seal_key
+from corral_pool.snapshot import Snapshot
 from tests.lab.corral import Gateway
 from tests.lab.processes import wait_for
 
@@ -89,8 +91,7 @@ class Pool(Gateway):
         self.file = workdir / "pool.yaml"
         self.file.write_text(yaml.safe_dump_all(manifests))
         super().__init__(workdir, "-f", self.file, *args, **options)
-        limits = httpx.Limits(max_connections=None)
-        self.http = httpx.Client(base_url=self.url, trust_env=False, verify=False, timeout=60, limits=limits)
+        self.http = _client(self.url)
 
     def __exit__(self, *_):
         self.http.close()
@@ -113,3 +114,35 @@ class Pool(Gateway):
         wait_for(
             lambda: self.metric("corral_endpoint_up", ollama_endpoint=name) == up, f"{name} to be up: {up}"
         )
+
+
+class PushedPool(Pool):
+    """A gateway under an operator, whose part the test plays."""
+
+    def __init__(self, workdir):
+        workdir.mkdir(parents=True, exist_ok=True)
+        (workdir / "seal-key").write_bytes(seal_key := new_seal_key())
+        self.seal, self.revision = Seal(seal_key), 0
+        Gateway.__init__(self, workdir, "--seal-key-file", "seal-key", "--no-sessions", "--allow-anonymous")
+        self.http = _client(self.url)
+
+    def push(self, *endpoints, **fields):
+        self.revision += 1
+        sealed = self.seal.seal_snapshot(Snapshot(revision=self.revision, endpoints=endpoints, **fields))
+        self.http.put(f"{self.admin_url}/config", content=sealed).raise_for_status()
+
+    def report(self, **query):
+        challenge = self.seal.new_challenge()
+        reply = self.http.get(f"{self.admin_url}/status", params=query, headers={CHALLENGE_HEADER: challenge})
+        return self.seal.open_report(reply.raise_for_status().content, challenge)
+
+    def wait_for_health(self, *healths):
+        wait_for(lambda: tuple(s.health for s in self.report().servers) == healths, f"servers {healths}")
+
+    def wait_for_queue(self, length):
+        wait_for(lambda: self.metric("corral_queue_depth") == length, f"{length} to wait")
+
+
+def _client(url):
+    limits = httpx.Limits(max_connections=None)
+    return httpx.Client(base_url=url, trust_env=False, verify=False, timeout=60, limits=limits)
