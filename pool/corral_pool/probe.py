@@ -20,6 +20,7 @@ LOADED_TIMEOUT = 60.0
 MAX_REPLY_BYTES = 32 * 2**20
 NEVER = "0001-01-01T00:00:00Z"  # Go's zero time
 _NO_ROUTE = "no route to host"
+_UNTRUSTED = "its TLS certificate is not trusted"
 
 T = TypeVar("T")
 Entry = dict[str, Any]
@@ -35,6 +36,10 @@ class NoAnswer(ProbeFailed):
 
 class ProbeRefused(ProbeFailed):
     """The server wants a credential that we do not have."""
+
+
+class Untrusted(ProbeFailed):
+    """The server's TLS certificate is not one that we accept."""
 
 
 EngineName = Literal["llamacpp", "vllm"]  # as each calls itself in `owned_by`
@@ -85,7 +90,7 @@ def describe_failure(error: BaseException) -> str:
     cause: BaseException | None = error
     while cause is not None:
         if isinstance(cause, ssl.SSLCertVerificationError):
-            return f"its TLS certificate is not trusted: {cause.verify_message}"
+            return f"{_UNTRUSTED}: {cause.verify_message}"
         if isinstance(cause, ssl.SSLError):
             return "the TLS handshake failed"
         if isinstance(cause, socket.gaierror):
@@ -179,7 +184,8 @@ class Probe:
             raise NoAnswer(f"no answer within {limit:g} s") from None
         except (httpx2.HTTPError, httpx2.InvalidURL, OSError) as error:
             why = describe_failure(error)
-            raise (NoAnswer if why == _NO_ROUTE else ProbeFailed)(why) from error
+            kinds = {_NO_ROUTE: NoAnswer, _UNTRUSTED: Untrusted}
+            raise kinds.get(why.partition(":")[0], ProbeFailed)(why) from error
         except (ValueError, RecursionError):
             raise ProbeFailed(f"the answer to {path} is not what this protocol sends") from None
 

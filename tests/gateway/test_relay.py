@@ -64,7 +64,7 @@ def test_a_client_error_is_passed_on_and_not_retried(fake, serve):
 
 def test_a_host_that_is_down_keeps_its_models_and_comes_back(fake, serve):
     server = fake()
-    pool = serve(endpoint("gpu", server), endpoint("other", fake(models=["x:latest"])))
+    pool = serve(endpoint("gpu", server, optional=True), endpoint("other", fake(models=["x:latest"])))
     server.stop()
     assert pool.chat().status_code == 503
     pool.wait_until_up("gpu", False)

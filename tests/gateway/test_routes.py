@@ -93,7 +93,13 @@ def test_embeddings_never_fall_back_to_another_model(fake, serve):
     pool = serve(
         endpoint("a", first),
         endpoint("b", second),
-        route("vectors", "embed-a", "embed-b", {"model": "embed-b", "priority": 1}),
+        route(
+            "vectors",
+            "embed-a",
+            "embed-b",
+            {"model": "embed-b", "priority": 1},
+            timeouts={"unavailable": "0s"},
+        ),
     )
     assert {served_by(_embed(pool, "vectors")) for _ in range(10)} == {"a"}
     first.stop()
@@ -103,7 +109,7 @@ def test_embeddings_never_fall_back_to_another_model(fake, serve):
 
 def test_embeddings_stay_with_one_digest_of_a_tag_and_status_says_so(fake, serve):
     servers = {name: fake(models=["embed:latest"], digests={"embed:latest": name * 64}) for name in "ab"}
-    pool = serve(*(endpoint(name, server) for name, server in servers.items()))
+    pool = serve(*(endpoint(name, server, optional=True) for name, server in servers.items()))
     (chosen,) = {served_by(_embed(pool, "embed")) for _ in range(10)}
     servers[chosen].stop()
     assert _embed(pool, "embed").status_code == 503

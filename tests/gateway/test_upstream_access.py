@@ -30,7 +30,9 @@ def test_a_token_a_private_ca_and_a_path_prefix(fake, serve):
 
     pool.change(secrets, endpoint("a", server, auth=auth))
     pool.wait_until_up("a", False)
-    assert "certificate is not trusted" in pool.chat().json()["error"]
+    error = pool.chat().json()["error"]
+    assert "certificate is not trusted" in error
+    assert "waiting" not in error
 
 
 @pytest.mark.parametrize(
@@ -58,6 +60,7 @@ def test_other_forms_of_a_credential(fake, serve, form, entry, header, value):
     pool.wait_until_up("a", False)
     said = pool.chat().text + pool.http.get(f"{pool.admin_url}/status").text + pool.metrics() + pool.log()
     assert "answered 401" in said
+    assert "after waiting" not in said
     assert entry not in said
     assert value.split()[-1] not in said
 

@@ -8,12 +8,13 @@ from hypothesis import strategies as st
 
 from corral_gateway.scheduling.breaker import FAILURE_THRESHOLD, Breaker
 from corral_gateway.scheduling.candidate import Candidate
+from corral_gateway.scheduling.choices import lacks_servers
 from corral_gateway.scheduling.fleet import HostConfig
 from corral_gateway.scheduling.loaded_models import LoadedModel
 from corral_gateway.scheduling.prefix import Prefix
 from corral_gateway.scheduling.scheduler import Scheduler
 from corral_gateway.scheduling.speed import Timing
-from corral_gateway.scheduling.ticket import Ending, Plan, Ticket, peer_ticket
+from corral_gateway.scheduling.ticket import Denial, Ending, Plan, Ticket, peer_ticket
 
 MODELS = "xyz"
 LOAD_OPTIONS = ((), (("num_gpu", 8),))
@@ -105,6 +106,7 @@ class Chaos:
         ticket.context = self.rng.choice([1, 1, 1, 4]) * len(prompt) // 3
         ticket.name = name
         ticket.caller, ticket.priority = self.rng.choice([("ann", 0), ("bob", 0), ("batch", 2)])
+        ticket.may_park = ticket.caller != "bob"
         self.waiting.append(ticket)
         self.take(self.scheduler.submit(ticket, self.now))
 
@@ -166,6 +168,8 @@ class Chaos:
 
     def tick(self):
         self.take(self.scheduler.tick(self.now))
+        overdue = [ticket for ticket in self.scheduler.queues.parked if self.now - ticket.arrived > 30]
+        self.take(self.scheduler.deny(overdue, Denial.UNAVAILABLE, self.now))
 
     def check_books(self):
         hosts = self.scheduler.hosts.values()
@@ -178,7 +182,9 @@ class Chaos:
             runner = server_model.host.runners.get(server_model.model)
             assert server_model.slots.trials <= set(runner.busy if runner else ())
         assert sum(host.running for host in hosts) == len(self.running)
-        assert set(self.scheduler.queues) == set(self.scheduler.queues.by_ticket) == set(self.waiting)
+        queues = self.scheduler.queues
+        assert Counter(queues) == Counter([*queues.by_ticket, *queues.parked]) == Counter(self.waiting)
+        assert all(ticket.may_park and lacks_servers(ticket) for ticket in queues.parked)
         assert self.scheduler.queues.lengths == Counter(ticket.plan.queue_name for ticket in self.waiting)
         assert all(runner.claim is None or runner.claim in self.waiting for runner in runners)
 

@@ -69,5 +69,5 @@ def _for_server(server: LiveServer, while_down: float) -> Iterator[Wait]:
         yield Wait(math.inf, f"server {server.title} to be replaced", ())
     elif not (config.ready or config.terminating or server.has_answered):
         yield Wait(math.inf, f"server {server.title} to start", (server,))
-    elif not server.endpoint.optional:
+    elif not (server.endpoint.optional or server.misconfigured):
         yield Wait(while_down, f"server {server.title} to come back", (server,))

@@ -117,6 +117,7 @@ class LiveServer:
     probe_problem: str = ""
     has_answered: bool = False  # a probe, at this address
     silent: bool = False  # down with no connection error, so open calls to it would hang
+    misconfigured: bool = False  # when last down, it was for a credential or a certificate
     unlisted: bool = False  # up, but it tells only our clients what it has
     api_root: str | None = None  # as its probe has found it
     inflight: int = 0

@@ -12,7 +12,7 @@ from corral_gateway.inventory import entries
 from corral_gateway.inventory.derived import Leftovers, is_derived
 from corral_gateway.inventory.servers import LiveServer
 from corral_gateway.limits import DETAILS_SECONDS
-from corral_pool.probe import TIMEOUT, NoAnswer, ProbeFailed, ProbeRefused, probe_for
+from corral_pool.probe import TIMEOUT, NoAnswer, ProbeFailed, ProbeRefused, Untrusted, probe_for
 
 log = logging.getLogger(__name__)
 
@@ -175,6 +175,7 @@ class Watcher:
             log.warning("Server %s is down: %s", server.title, failure)
         server.probed, server.probe_problem, server.loaded = "down", str(failure), {}
         server.silent = isinstance(failure, NoAnswer)
+        server.misconfigured = isinstance(failure, ProbeRefused | Untrusted)
         if self._asking:
             self._asking.cancel()
 
