@@ -78,6 +78,10 @@ class Endpoint(_Frozen):
     models: tuple[DeclaredModel, ...] = ()
     scale: Scale | None = None  # left out while the operator refuses it, so that no request waits in vain
 
+    @property
+    def scales_to_zero(self) -> bool:
+        return self.scale is not None and self.scale.min == 0
+
     def auth_header(self, clients_authorization: str | None = None) -> dict[str, str]:
         """The header with the credential for a server: the client's if it is to be forwarded, else ours."""
         if self.forward_client and clients_authorization is not None:

@@ -60,6 +60,20 @@ OPERATORS = [
     Series("operator_leader", "", 1, pods=(LEADER,)),
     Series("operator_leader", "", 0, pods=(STANDBY,)),
 ]
+COLD = 'ollama_endpoint="cold"'
+# It is wanted, and a start from zero that never ends has an alert of its own.
+STARTING = [Series("endpoint_wanted", COLD, 0, 1), Series("endpoint_ready_servers", COLD, 0)]
+# Each 20 minutes it is wanted, and its server is up 8 minutes later.
+SLOW_STARTS = [
+    Series("endpoint_wanted", 'ollama_endpoint="slow"', lambda minute: int(minute % 20 < 15)),
+    Series(
+        "operator_desired_servers",
+        'ollama_endpoint="slow"',
+        lambda minute: int(minute % 20 < 15),
+        pods=(LEADER,),
+    ),
+    Series("endpoint_ready_servers", 'ollama_endpoint="slow"', lambda minute: int(8 <= minute % 20 < 15)),
+]
 SYNC = "operator_last_sync_timestamp_seconds"
 
 # The alert, the labels it must fire with, and the series. Those that it must not fire for are near misses.
@@ -73,6 +87,17 @@ CASES = {
             Series("endpoint_up", 'ollama_endpoint="gpu",server="b"', 1, 0, pods=(0,)),
             Series("endpoint_up", 'ollama_endpoint="gpu",server="b"', 1, pods=(1,)),
             Series("endpoint_up", 'ollama_endpoint="laptop",server="a"', 1, 0),
+            *STARTING,
+            Series("endpoint_up", f'{COLD},server="a"', 0),
+        ],
+    ),
+    "one of several servers is down in an endpoint that scales to zero": (
+        "CorralServerDown",
+        f'{COLD},server="b"',
+        [
+            Series("endpoint_wanted", COLD, 1),
+            Series("endpoint_ready_servers", COLD, 2, 1),
+            Series("endpoint_up", f'{COLD},server="b"', 1, 0),
         ],
     ),
     "an endpoint is empty": (
@@ -82,12 +107,41 @@ CASES = {
             *OPTIONAL,
             Series("endpoint_ready_servers", 'ollama_endpoint="gpu"', 2, 0),
             Series("endpoint_ready_servers", 'ollama_endpoint="laptop"', 1, 0),
+            *STARTING,
         ],
     ),
     "a model has no server": (
         "CorralModelHasNoServer",
         'model="m"',
-        [Series("model_ready_servers", 'model="m"', 1, 0), Series("model_ready_servers", 'model="n"', 2, 1)],
+        [
+            Series("model_ready_servers", 'model="m"', 1, 0),
+            Series("model_ready_servers", 'model="n"', 2, 1),
+            Series("model_ready_servers", 'model="cold"', 0),
+            Series("model_on_demand", 'model="cold"', 1),
+        ],
+    ),
+    "requests want a server while no operator runs": (
+        "CorralNoServerStarts",
+        COLD,
+        [*STARTING, *SLOW_STARTS],
+    ),
+    "the operator wants a server for a first pull": (
+        "CorralNoServerStarts",
+        COLD,
+        [
+            Series("endpoint_wanted", COLD, 0),
+            Series("endpoint_ready_servers", COLD, 0),
+            Series("operator_desired_servers", COLD, 0, 1, pods=(LEADER,)),
+        ],
+    ),
+    "a second server does not come": (
+        "CorralScaleUpStalled",
+        COLD,
+        [
+            *SLOW_STARTS,
+            Series("endpoint_ready_servers", COLD, 1),
+            Series("operator_desired_servers", COLD, 1, 2, pods=(LEADER,)),
+        ],
     ),
     "one gateway's queue is full": (
         "CorralQueueSaturated",

@@ -16,6 +16,7 @@ from tests.lab.prometheus import Prometheus, promtool
 from tests.lab.valkey import Valkey
 from tests.monitoring.files import ALERTS, DASHBOARD, RULES, panel_queries
 from tests.operator.harness import QUESTION, Pool, endpoint, route
+from tests.operator.workloads import rights, scaling_endpoint, workload
 from tests.pool.builders import service
 from tests.telemetry.observing import series as samples_of
 
@@ -66,6 +67,10 @@ def site(apiserver, tmp_path_factory):
             endpoint("asleep", url=f"http://127.0.0.1:{free_port()}", optional=True),
             endpoint("zero", service={"name": "zero"}, models=[{"name": "declared"}]),
             service("zero"),
+            scaling_endpoint(min=0),
+            service(),
+            workload(replicas=0),
+            *rights(),
             route("chat", "smol"),
             route("orphan", "missing"),
             key("ann"),
@@ -160,6 +165,7 @@ def test_alerts_start_for_real_faults_and_no_others(site):
         ("CorralModelHasNoServer", "", "orphan:latest"),
         ("CorralEndpointEmpty", "zero", ""),
         ("CorralModelHasNoServer", "", "declared:latest"),
+        ("CorralNoServerStarts", "gpu", ""),  # for its first pull
     }
     wait_for_alerts(faults)
     site.valkey.stop()

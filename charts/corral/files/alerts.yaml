@@ -5,9 +5,15 @@ groups:
   - name: corral
     rules:
       - alert: CorralServerDown
+        # The first server of an endpoint that scales to zero is left to CorralNoServerStarts.
         expr: |
           max by (namespace, ollama_endpoint, server) (corral_endpoint_up{namespace=~".*"}) == 0
           unless on (namespace, ollama_endpoint) corral_endpoint_optional{namespace=~".*"} == 1
+          unless on (namespace, ollama_endpoint) (
+            corral_endpoint_wanted{namespace=~".*"}
+            and on (namespace, ollama_endpoint)
+            max by (namespace, ollama_endpoint) (corral_endpoint_ready_servers{namespace=~".*"}) == 0
+          )
         for: 5m
         labels: {severity: warning}
         annotations:
@@ -18,6 +24,7 @@ groups:
         expr: |
           max by (namespace, ollama_endpoint) (corral_endpoint_ready_servers{namespace=~".*"}) == 0
           unless on (namespace, ollama_endpoint) corral_endpoint_optional{namespace=~".*"} == 1
+          unless on (namespace, ollama_endpoint) corral_endpoint_wanted{namespace=~".*"}
         for: 5m
         labels: {severity: warning}
         annotations:
@@ -25,12 +32,40 @@ groups:
           runbook: Read the reason in `kubectl describe ollamaendpoint`. If its hosts may sleep, mark it `optional`.
 
       - alert: CorralModelHasNoServer
-        expr: max by (namespace, model) (corral_model_ready_servers{namespace=~".*"}) == 0
+        expr: |
+          max by (namespace, model) (corral_model_ready_servers{namespace=~".*"}) == 0
+          unless on (namespace, model) corral_model_on_demand{namespace=~".*"}
         for: 5m
         labels: {severity: critical}
         annotations:
           summary: No server can answer for {{ $labels.model }}.
           runbook: Read the cause in `kubectl get corral`. Bring back, undrain or scale up its servers, or pull it on another.
+
+      - alert: CorralNoServerStarts
+        # Gateways know of demand while no operator runs. Only the operator knows of a first pull.
+        expr: |
+          max by (namespace, ollama_endpoint) (corral_endpoint_ready_servers{namespace=~".*"}) == 0
+          and on (namespace, ollama_endpoint) corral_endpoint_wanted{namespace=~".*"}
+          and on (namespace, ollama_endpoint) (
+            corral_endpoint_wanted{namespace=~".*"} == 1 or corral_operator_desired_servers{namespace=~".*"} > 0
+          )
+          unless on (namespace, ollama_endpoint) corral_endpoint_optional{namespace=~".*"} == 1
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: The endpoint {{ $labels.ollama_endpoint }} is needed, and no server of it comes up.
+          runbook: Read `kubectl describe ollamaendpoint`, then the Events of its workload and Pods. Check that the operator runs.
+
+      - alert: CorralScaleUpStalled
+        expr: |
+          max by (namespace, ollama_endpoint) (corral_operator_desired_servers{namespace=~".*"})
+          > (max by (namespace, ollama_endpoint) (corral_endpoint_ready_servers{namespace=~".*"}) > 0)
+          unless on (namespace, ollama_endpoint) corral_endpoint_optional{namespace=~".*"} == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The endpoint {{ $labels.ollama_endpoint }} needs {{ $value }} servers, and has fewer.
+          runbook: Read the Events of the workload's Pods. If they are Pending, add nodes or lower `scale.max`.
 
       - alert: CorralQueueSaturated
         # Each gateway has its own queue, and one that is full turns requests away.

@@ -63,7 +63,9 @@ class Gateway:
             truncate=settings.truncate,
         )
         self._warmer = Warmer(self.inference, dispatcher, keep_alive)
-        gauges = Gauges(inventory, admission, scheduler, coordinator if settings.valkey else None)
+        gauges = Gauges(
+            inventory, admission, scheduler, dispatcher.demand, coordinator if settings.valkey else None
+        )
         self.recorder = Recorder(
             inventory, [gauges, ConfigErrors(self._config_errors)], request_log=settings.request_log
         )

@@ -45,6 +45,10 @@ class DemandMeter:
         self._reported = self._count(monotonic())
         return self._reported
 
+    def idle_seconds(self) -> dict[str, float]:
+        """For each endpoint that scales: how long no request has wanted it. This is no report."""
+        return {name: _idle(demand) for name, demand in self._count(monotonic()).items()}
+
     async def rise(self, seconds: float) -> None:
         """Waits until there is more demand than was last reported, or for this long."""
         with suppress(TimeoutError):

@@ -87,6 +87,17 @@ class ServedModel:
         """How many servers take its requests now. One that several endpoints have counts once."""
         return len({server.host_name for server in self.servers if server.takes_requests})
 
+    @cached_property
+    def on_demand(self) -> frozenset[str]:
+        """Its models that an endpoint serves from zero, so that having no server for them is no fault."""
+        return frozenset(
+            target.key
+            for target in self.expected
+            if (endpoint := target.server.endpoint).scales_to_zero and not endpoint.drain
+            if target.declared and not target.cannot_be_pulled
+            if not (target.declared.problem and endpoint.servers)
+        )
+
     @property
     def may_sleep(self) -> bool:
         """Whether only optional endpoints have or expect it, so that it is not missed."""

@@ -7,6 +7,7 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from corral_gateway.inference.admission import Admission
+from corral_gateway.inference.endpoint_demand import DemandMeter
 from corral_gateway.inference.plans import queue_limit, queue_name
 from corral_gateway.inventory.catalog import ServedModel
 from corral_gateway.inventory.inventory import Inventory
@@ -42,16 +43,19 @@ class Gauges(Collector):
         inventory: Inventory,
         admission: Admission,
         scheduler: Scheduler,
+        demand: DemandMeter,
         valkey: LocalCoordinator | None,
     ) -> None:
         self._inventory = inventory
         self._admission = admission
         self._scheduler = scheduler
+        self._demand = demand
         self._valkey = valkey
 
     def collect(self) -> Iterator[Metric]:
         snapshot = self._inventory.snapshot or Snapshot()
         yield from self._endpoints(snapshot)
+        yield from self._scaling(snapshot)
         yield from self._servers()
         yield from self._queues()
         ready = _gauge("model_ready_servers", "The servers that have it and take requests.", "model")
@@ -75,6 +79,17 @@ class Gauges(Collector):
             ready.add_metric([endpoint.name], counts[endpoint.name])
             optional.add_metric([endpoint.name], endpoint.optional)
         yield from (ready, optional)
+
+    def _scaling(self, snapshot: Snapshot) -> Iterator[Metric]:
+        wanted = _gauge("endpoint_wanted", "If it scales to zero: 1 after recent demand.", "ollama_endpoint")
+        idle = self._demand.idle_seconds()
+        for endpoint in snapshot.endpoints:
+            if endpoint.scale and endpoint.scales_to_zero:
+                wanted.add_metric([endpoint.name], idle[endpoint.name] < endpoint.scale.down_after)
+        on_demand = _gauge("model_on_demand", "1 if a request for it starts a server from zero.", "model")
+        for name in {queue_name(each) for each in self._inventory.catalog.values() if each.on_demand}:
+            on_demand.add_metric([name], 1)
+        yield from (wanted, on_demand)
 
     def _servers(self) -> Iterator[Metric]:
         where, scheduler, now = ("ollama_endpoint", "server"), self._scheduler, monotonic()

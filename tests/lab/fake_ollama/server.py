@@ -56,6 +56,7 @@ class FakeOllama:
     checks: list[Seen] = field(default_factory=list)  # the gateway's minimal requests, which `seen` omits
     most_at_once: int = 0
     port: int = field(default_factory=free_port)
+    host: str = "127.0.0.1"
 
     def __post_init__(self) -> None:
         self._profile = PROFILES[self.profile]
@@ -66,7 +67,7 @@ class FakeOllama:
 
     @property
     def url(self) -> str:
-        return f"http{'s' if self.tls else ''}://127.0.0.1:{self.port}"
+        return f"http{'s' if self.tls else ''}://{self.host}:{self.port}"
 
     def start(self) -> Self:
         self._loop = asyncio.new_event_loop()
@@ -93,7 +94,7 @@ class FakeOllama:
         app.router.add_route("*", "/{path:.*}", self._handle)
         self._runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.01, access_log=None)
         await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", self.port, ssl_context=self.tls, backlog=1024).start()
+        await web.TCPSite(self._runner, self.host, self.port, ssl_context=self.tls, backlog=1024).start()
 
     async def _handle(self, request: web.Request) -> web.StreamResponse:
         await self._thaw()

@@ -7,6 +7,7 @@ from corral_gateway.api.admin.schemas import QueueStatus, ServerStatus
 from corral_gateway.inventory.inventory import Inventory
 from corral_gateway.telemetry.history import Step
 from corral_pool.report import Report
+from corral_pool.snapshot import Endpoint
 
 _LONG_WAIT_MS = 10_000
 _NEARLY_FULL = 0.8
@@ -29,13 +30,13 @@ def find_problems(
     if not snapshot.endpoints:
         yield "The pool has no endpoints"
     yield from _unhealthy(servers)
-    if empty := [e.name for e in snapshot.endpoints if not (e.servers or e.optional or e.drain)]:
+    if empty := [e.name for e in snapshot.endpoints if not (e.servers or _may_be_empty(e))]:
         yield f"Endpoints with no servers: {_some(empty)}"
     unserved = {
         served_model.name
         for served_model in inventory.catalog.values()
         if not any(server.health != "down" and not server.endpoint.drain for server in served_model.servers)
-        and not served_model.may_sleep
+        and not (served_model.may_sleep or served_model.on_demand)
     }
     if unserved:
         yield f"No server can run: {_some(sorted(unserved))}"
@@ -50,6 +51,10 @@ def find_problems(
             yield f"Queue {queue.name}: {queue.waiting} of {queue.limit} waiting, for up to {seconds} s"
     if report.mixed_digests:
         yield f"Servers hold different content for: {_some(report.mixed_digests)}"
+
+
+def _may_be_empty(endpoint: Endpoint) -> bool:
+    return endpoint.optional or endpoint.drain or endpoint.scales_to_zero
 
 
 def _unhealthy(servers: Sequence[ServerStatus]) -> Iterator[str]:

@@ -91,7 +91,7 @@ def _bounded(lacking: Mapping[str, Iterable[str]]) -> list[LackingModel]:
 def _route(
     route: Route, served_model: ServedModel, lacking: Callable[[str, tuple[Requirement, ...]], _Lacking]
 ) -> RouteReport:
-    found = served_model.model_keys
+    found = served_model.model_keys | served_model.on_demand
     without: dict[str, set[str]] = defaultdict(set)
     for backend in (choice[0].backend for choice in served_model.choices):
         for model, servers in lacking(backend.model, backend.selector).items():
