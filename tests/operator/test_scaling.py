@@ -52,9 +52,9 @@ def test_from_zero_to_two_and_back_with_no_failed_request(pool, own_address):
 
     pool.apply(service(), workload(replicas=0), scaling_endpoint(min=0), route("chat", "m"))
     operator, gateway = pool.start()
-    status = pool.wait_reason("oep", "gpu", "NoServers")
-    assert "to the chart value scaleTargets" in condition(status, "Ready")["message"]
-    assert pool.snapshot().endpoints[0].scale is None
+    status = pool.wait_status("oep", "gpu", lambda s: "scaleTargets" in condition(s, "Ready")["message"])
+    assert condition(status, "Ready")["reason"] == "NoServers"
+    wait_for(lambda: pool.snapshot().endpoints[0].scale is None, "a snapshot that promises no server")
 
     # A first install gets its models, with no request.
     pool.apply(*rights())
@@ -67,7 +67,6 @@ def test_from_zero_to_two_and_back_with_no_failed_request(pool, own_address):
     pool.kubectl("delete", "endpointslice", "pod-0")
     pool.wait_reason("mroute", "chat", "ScaledToZero")
     assert pool.snapshot().model_details
-    earlier = len(pool.events("gpu"))
 
     first = threads.submit(stream)
     wait_for_replicas(1)
@@ -88,4 +87,5 @@ def test_from_zero_to_two_and_back_with_no_failed_request(pool, own_address):
     gates[1].set()
     assert second.result()
     wait_for_replicas(0)
-    assert [event for event in pool.events("gpu")[earlier:] if event["type"] == "Warning"] == []
+    wait_for(lambda: pool.reasons("gpu").count("ScaledDown") == 3, "an Event for each step")
+    assert pool.reasons("gpu").count("ScaledUp") == 3

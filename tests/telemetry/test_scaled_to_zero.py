@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from corral_pool.snapshot import Key, Scale, hash_key
-from tests.gateway.pools import PushedPool, bearer
+from tests.gateway.pools import PushedPool, bearer, key_of
 from tests.gateway.snapshots import DETAILS, declaring, pod, routed, scaling
 from tests.lab.fake_ollama import FakeOllama
 from tests.lab.processes import free_port
@@ -17,12 +17,17 @@ def pool(tmp_path_factory):
         yield pool
 
 
+def push(pool, endpoint, **fields):
+    admin = Key(name="boss", sha256=hash_key(key_of("boss").encode()), admin=True)
+    pool.push(endpoint, routes=[routed("m:latest")], keys=[admin], keys_required=True, **fields)
+
+
 def problems(pool):
     return pool.http.get(f"{pool.admin_url}/status", headers=bearer("boss")).json()["problems"]
 
 
 def test_a_chosen_zero_is_no_problem_and_a_request_shows_as_wanted(pool):
-    push(pool, scaling(), routes=[routed("m:latest")])
+    push(pool, scaling())
     assert problems(pool) == []
     assert pool.metric("corral_model_on_demand") == 2
     assert 'corral_model_ready_servers{model="m:latest"} 0' in pool.metrics()
@@ -46,6 +51,7 @@ def test_a_chosen_zero_is_no_problem_and_a_request_shows_as_wanted(pool):
     ],
 )
 def test_any_other_zero_is_one(pool, endpoint, details):
-    push(pool, endpoint, routes=[routed("m:latest")], model_details=details)
+    pool.push()  # or it would remember the models of an earlier test's Pod
+    push(pool, endpoint, model_details=details)
     assert "No server can run: m:latest, r:latest" in problems(pool)
     assert pool.metric("corral_model_on_demand") == 0
