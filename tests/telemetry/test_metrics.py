@@ -10,11 +10,14 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from corral_gateway.wire.operations import OPERATIONS
-from tests.gateway.pools import HELLO, bearer, endpoint, key, key_of, route
+from tests.gateway.pools import HELLO, PushedPool, bearer, endpoint, key, key_of, route
+from tests.gateway.snapshots import scaling
 from tests.lab.fake_ollama import PROMPT_TOKENS, Runners, Script
 from tests.lab.processes import wait_for
 from tests.lab.tools import ROOT
 from tests.lab.valkey import Valkey
+from tests.operator.workloads import rights, scaling_endpoint, workload
+from tests.pool.builders import service
 from tests.telemetry.observing import refuse_probes, series
 
 MANUAL = (ROOT / "docs/metrics.md").read_text()
@@ -38,15 +41,19 @@ def exported(process):
 
 def test_the_manual_lists_exactly_the_gateways_metrics(fake, serve, tmp_path):
     server = fake(loaded=["m:latest"], script=Script(tokens=40, pause=0.002))
-    with Valkey(tmp_path) as valkey:
+    with Valkey(tmp_path) as valkey, PushedPool(tmp_path / "pushed") as at_zero:
         pool = serve(endpoint("a", server), args=["--valkey", valkey.url])
         assert pool.chat().is_success
-        assert exported(pool) == documented(MANUAL.partition("## Operator")[0])
+        at_zero.push(scaling())  # files cannot hold `scale`
+        found = exported(pool) | {name: labels for name, labels in exported(at_zero).items() if labels}
+        assert found == documented(MANUAL.partition("## Operator")[0])
 
 
 def test_the_manual_lists_exactly_the_operators_metrics(pool):
+    pool.apply(scaling_endpoint(), service(), workload(), *rights())
     operator = pool.operator().start()
     pool.synced(operator)
+    wait_for(lambda: operator.metric("corral_operator_desired_servers"), "the first decision")
     assert exported(operator) == documented(MANUAL.partition("## Operator")[2])
 
 
