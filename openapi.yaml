@@ -702,7 +702,7 @@ paths:
               schema:
                 $ref: '#/components/schemas/OpenAIError'
         '503':
-          description: No server is up.
+          description: No server is up, and no request would start one.
           content:
             application/json:
               schema:
@@ -4924,7 +4924,7 @@ components:
       properties:
         status:
           description: '`degraded` if a server or the chat store fails, or all servers drain; `down`, with 503,
-            if no server is up.'
+            if no server is up and no request would start one.'
           enum:
           - ok
           - degraded

@@ -123,7 +123,7 @@ class PushedPool(Pool):
         workdir.mkdir(parents=True, exist_ok=True)
         (workdir / "seal-key").write_bytes(seal_key := new_seal_key())
         self.seal, self.revision = Seal(seal_key), 0
-        Gateway.__init__(self, workdir, "--seal-key-file", "seal-key", "--no-sessions", "--allow-anonymous")
+        Gateway.__init__(self, workdir, "--seal-key-file", "seal-key", "--allow-anonymous", "--no-sessions")
         self.http = _client(self.url)
 
     def push(self, *endpoints, **fields):

@@ -8,8 +8,8 @@ from http.client import HTTPConnection
 
 import pytest
 
-from corral_pool.snapshot import Queue
-from tests.gateway.pools import HELLO, endpoint, lines, route, served_by
+from corral_pool.snapshot import Key, Queue, hash_key
+from tests.gateway.pools import HELLO, bearer, endpoint, key_of, lines, route, served_by
 from tests.gateway.snapshots import DETAILS, declaring, pod, routed, scaling
 from tests.lab.fake_ollama import FakeOllama, Script
 from tests.lab.processes import free_port, wait_for
@@ -47,6 +47,27 @@ def test_a_model_that_was_never_described_is_listed_by_its_name(pushed, details)
     pushed.push(declaring(), model_details=details)
     assert listed(pushed) == ["m:latest"]
     assert pushed.http.post("/api/show", json={"model": "m"}).json()["capabilities"] == ["completion"]
+
+
+def test_at_a_chosen_zero_the_pool_is_healthy_and_an_apps_pull_succeeds(pushed):
+    keys = (Key(name="root", sha256=hash_key(key_of("root").encode()), admin=True),)
+    pushed.push(scaling(), keys=keys)
+    health = pushed.http.get("/v1/health")
+    assert (health.status_code, health.json()["status"]) == (200, "ok")
+    assert lines(pushed.http.post("/api/pull", json={"model": "m"}))[-1] == {"status": "success"}
+    update = pushed.http.post("/api/pull", json={"model": "m"}, headers=bearer("root"))
+    assert (update.status_code, "scaled to zero" in update.text) == (503, True)
+
+    pushed.push(declaring(), keys=keys)
+    assert pushed.http.get("/v1/health").status_code == 503
+
+
+def test_a_chat_with_no_model_named_wakes_the_declared_one(pushed, fake):
+    pushed.push(scaling(), model_details=(DETAILS,))
+    reply = pushed.later(pushed.http.post, "/v1/agent/run", json={"input": "Hello"})
+    pushed.wait_for_queue(1)
+    pushed.push(scaling(pod(fake())), model_details=(DETAILS,))
+    assert reply.result().status_code == 200
 
 
 def test_what_only_routes_may_use_is_not_listed_under_its_own_name(pushed):

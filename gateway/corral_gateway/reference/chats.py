@@ -101,7 +101,7 @@ ENTRIES = (
         "/v1/health",
         "Check the pool",
         replies={JSON: _HEALTH},
-        errors={503: "No server is up."},
+        errors={503: "No server is up, and no request would start one."},
         error_schemas={503: _HEALTH},
     ),
 )

@@ -150,12 +150,12 @@ class ModelManager:
         return chosen
 
     async def _is_served(self, exchange: HttpExchange, model: str) -> bool:
-        """Whether the caller may use the name and a server has its model, as far as the probes have told."""
+        """Whether the caller may use the name and the pool lists its model."""
         try:
             served_model = await self._inventory.find(model, exchange.caller)
         except UnknownModel:
             return False
-        return bool(served_model.choices) and served_model.name != UNLISTED
+        return bool(served_model.described_by) and served_model.name != UNLISTED
 
     async def _servers(self) -> list[LiveServer]:
         """The pool's servers, probed anew: a listing that is seconds old could miss a model."""
@@ -167,6 +167,9 @@ class ModelManager:
     def _pull_targets(self, model: str, servers: Sequence[LiveServer]) -> list[LiveServer]:
         if chosen := scope.pull_targets(model_key(model), servers, self._routes):
             return chosen
+        if not servers and any(served.on_demand for served in self._inventory.catalog.values()):
+            message = f"the pool is scaled to zero: declare '{model}', or start a server with a request first"
+            raise GatewayError(503, message, retry_after=5)
         raise _no_server_for(model)
 
     def _holders(self, model: str, name: str, servers: Sequence[LiveServer]) -> list[LiveServer]:

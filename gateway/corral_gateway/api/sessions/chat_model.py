@@ -98,7 +98,7 @@ class ChatModels:
             model,
             self._dispatcher.context_of(served_model, fallbacks=False) or _ASSUMED_CONTEXT,
             served_model.route.agent if served_model.route else Agent(),
-            thinks=any("thinking" in target.model.capabilities for target in served_model.targets),
+            thinks=any("thinking" in target.model.capabilities for target in served_model.described_by),
         )
 
     async def _default(self, exchange: HttpExchange) -> str:

@@ -49,15 +49,16 @@ def health_routes(inventory: Inventory, dispatcher: Dispatcher, store: Store | N
         up = [server for server in servers if server.health == "up"]
         problem = store.problem if store else None
         is_whole = len(up) == len(servers) and not any(map(dispatcher.degraded, up)) and not problem
-        takes_requests = any(server.takes_requests for server in inventory.servers)
+        on_demand = any(served_model.on_demand for served_model in inventory.catalog.values())
+        takes_requests = on_demand or any(server.takes_requests for server in inventory.servers)
         answer = schemas.Health(
-            status="down" if not up else "ok" if is_whole and takes_requests else "degraded",
+            status="down" if not (up or on_demand) else "ok" if is_whole and takes_requests else "degraded",
             version=own_version,
             servers=schemas.ServerCounts(up=len(up), total=len(servers)),
             models=len(inventory.served_models_for(exchange.caller)),
             store_problem=problem,
         )
-        return _json(answer, 200 if up else 503)
+        return _json(answer, 200 if up or on_demand else 503)
 
     return router
 

@@ -137,7 +137,7 @@ class ServerCounts(BaseModel):
 class Health(BaseModel):
     status: Literal["ok", "degraded", "down"] = Field(
         description="`degraded` if a server or the chat store fails, or all servers drain; "
-        "`down`, with 503, if no server is up."
+        "`down`, with 503, if no server is up and no request would start one."
     )
     version: str = Field(description="Corral's version.")
     servers: ServerCounts
