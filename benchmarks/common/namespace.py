@@ -1,4 +1,4 @@
-"""A network namespace with loopback alone, for a peer that announces itself on every interface."""
+"""A network namespace with loopback alone, for programs that announce themselves or need an address."""
 
 import fcntl
 import os
@@ -11,7 +11,7 @@ from tests.lab.processes import CommandError, run
 # The kept capabilities let the program bring loopback up, and hold only in the new namespaces.
 UNSHARE = ("unshare", "--net", "--map-current-user", "--keep-caps")
 _INSIDE = "BENCHMARK_IN_NAMESPACE"
-_SIOCSIFFLAGS, _IFF_UP = 0x8914, 1
+_SIOCSIFFLAGS, _SIOCSIFADDR, _IFF_UP = 0x8914, 0x8916, 1
 
 
 def require_loopback_only() -> None:
@@ -30,3 +30,11 @@ def isolate() -> None:
     require_loopback_only()
     with socket.socket() as handle:
         fcntl.ioctl(handle, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _IFF_UP))
+
+
+def add_address(address: str) -> None:
+    """Gives the namespace's loopback a second IPv4 address. Call it after `isolate`."""
+    require_loopback_only()
+    with socket.socket() as handle:
+        request = struct.pack("16sH2x4s16x", b"lo:1", socket.AF_INET, socket.inet_aton(address))
+        fcntl.ioctl(handle, _SIOCSIFADDR, request)

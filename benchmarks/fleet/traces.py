@@ -21,7 +21,7 @@ MACHINE = Machine(parallel=2, most_models=2, slowdown=0.2)
 _LOAD_SECONDS = 5.0
 _DRAIN = 600.0
 _BLOCK = 512  # tokens, for each of Mooncake's hash ids
-_WINDOW = 600  # seconds, for each of ServeGen's rates
+WINDOW = 600  # seconds, for each of ServeGen's rates
 _SAMPLE, _SPEED_UP = 8000, 24  # ServeGen's day becomes an hour with so many requests
 
 Trace = list[tuple[float, Request]]
@@ -39,7 +39,7 @@ def mooncake(path: Path) -> Trace:
 
 def azure(path: Path) -> Trace:
     """The file says nothing of prefixes, so no two prompts share any."""
-    rows = _rows(path)
+    rows = csv_rows(path)
     times = [datetime.fromisoformat(row["TIMESTAMP"]) for row in rows]
     return [
         (
@@ -55,18 +55,18 @@ def servegen(path: Path) -> Trace:
 
     The file has rates alone, so the sizes are those of a one-off. So thin a sample loses the bursts.
     """
-    rows, rng = _rows(path), random.Random(0)
+    rows, rng = csv_rows(path), random.Random(0)
     clients = {key: n for n, key in enumerate(dict.fromkeys((row["model"], row["client"]) for row in rows))}
     numbers, trace = itertools.count(len(clients)), []
     for row in rng.choices(rows, [float(row["rate"]) for row in rows], k=_SAMPLE):
         client = clients[row["model"], row["client"]]
         prompt = ((client, ONE_OFF.system_tokens), (next(numbers), ONE_OFF.input_tokens))
-        moment = (int(row["second"]) + rng.uniform(0, _WINDOW)) / _SPEED_UP
+        moment = (int(row["second"]) + rng.uniform(0, WINDOW)) / _SPEED_UP
         trace.append((moment, Request(row["model"], prompt, ONE_OFF.output_tokens, client)))
     return sorted(trace, key=lambda arrival: arrival[0])
 
 
-def _rows(path: Path) -> list[dict[str, str]]:
+def csv_rows(path: Path) -> list[dict[str, str]]:
     return list(csv.DictReader(path.read_text().splitlines()))
 
 

@@ -7,11 +7,13 @@ import httpx
 import pytest
 
 from tests.gateway import pools
+from tests.lab.fake_ollama import FakeOllama
 from tests.lab.models import store
 from tests.lab.ollama import Ollama
 from tests.lab.processes import wait_for
 from tests.lab.registry import Registry
 from tests.operator.harness import condition, endpoint
+from tests.pool.builders import endpoint_slice, pod, service
 
 
 @pytest.fixture(scope="module")
@@ -95,3 +97,23 @@ def test_serve_keeps_models_from_a_file(registry, tmp_path):
         gateway.http.request("DELETE", f"{server.url}/api/delete", json={"model": name}).raise_for_status()
         wait_for(lambda: gateway.log().count(f"Pulled {name}") == 2, "the second pull", 60)
         assert held(server) == {name}
+
+
+@pytest.mark.slow
+def test_serve_describes_a_declared_model_after_its_last_server_has_gone(tmp_path):
+    paths = []
+
+    async def record(request):
+        paths.append(request.path)
+
+    def capabilities():
+        return gateway.http.post("/api/show", json={"model": "m"}).json().get("capabilities")
+
+    declared = [endpoint("gpu", service={"name": "ollama"}, models=[{"name": "m"}]), service()]
+    with FakeOllama(capabilities={"m:latest": ["vision"]}, intercept=record) as server:
+        pods = endpoint_slice(pod("p", "127.0.0.1"), ports=[{"name": "http", "port": server.port}])
+        with pools.Pool(tmp_path, [*declared, pods]) as gateway:
+            wait_for(lambda: paths.count("/api/show") >= 2, "the inventory and the puller to ask")
+            gateway.change(*declared)
+            wait_for(lambda: not gateway.report().servers, "the server to go")
+            wait_for(lambda: capabilities() == ["vision"], "the kept details")

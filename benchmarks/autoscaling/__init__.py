@@ -1,0 +1,1 @@
+"""The server-hours that scaling saves in a simulated day, and the waits that it adds."""

@@ -1,0 +1,1 @@
+"""How fast a waiting request raises the replicas, and then reaches the new server."""
