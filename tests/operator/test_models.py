@@ -13,7 +13,6 @@ from tests.lab.ollama import Ollama
 from tests.lab.processes import wait_for
 from tests.lab.registry import Registry
 from tests.operator.harness import condition, endpoint
-from tests.pool.builders import endpoint_slice, pod, service
 
 
 @pytest.fixture(scope="module")
@@ -109,11 +108,13 @@ def test_serve_describes_a_declared_model_after_its_last_server_has_gone(tmp_pat
     def capabilities():
         return gateway.http.post("/api/show", json={"model": "m"}).json().get("capabilities")
 
-    declared = [endpoint("gpu", service={"name": "ollama"}, models=[{"name": "m"}]), service()]
-    with FakeOllama(capabilities={"m:latest": ["vision"]}, intercept=record) as server:
-        pods = endpoint_slice(pod("p", "127.0.0.1"), ports=[{"name": "http", "port": server.port}])
-        with pools.Pool(tmp_path, [*declared, pods]) as gateway:
-            wait_for(lambda: paths.count("/api/show") >= 2, "the inventory and the puller to ask")
-            gateway.change(*declared)
-            wait_for(lambda: not gateway.report().servers, "the server to go")
-            wait_for(lambda: capabilities() == ["vision"], "the kept details")
+    def declaring(server):
+        return pools.endpoint("gpu", server, models=[{"name": "m"}])
+
+    with (
+        FakeOllama(capabilities={"m:latest": ["vision"]}, intercept=record) as server,
+        pools.Pool(tmp_path, [declaring(server)]) as gateway,
+    ):
+        wait_for(lambda: paths.count("/api/show") >= 2, "the inventory and the puller to ask")
+        gateway.change(declaring(FakeOllama()))  # which is never started
+        wait_for(lambda: capabilities() == ["vision"], "the kept details")
