@@ -4,8 +4,10 @@ import signal
 import pytest
 from hypothesis import HealthCheck, settings
 
+from benchmarks.common.namespace import UNSHARE
 from tests.lab.kube import ApiServer
 from tests.lab.ollama import Ollama
+from tests.lab.processes import CommandError, run
 
 pytest_plugins = ["tests.tiers", "tests.fake_profile"]
 
@@ -39,6 +41,14 @@ def apiserver(tmp_path_factory):
     with ApiServer(tmp_path_factory.mktemp("kube")) as server:
         server.install_crds()
         yield server
+
+
+@pytest.fixture
+def may_unshare():
+    try:
+        run([*UNSHARE, "true"])
+    except (CommandError, FileNotFoundError):
+        pytest.skip("this system lets no user make a network namespace")
 
 
 @pytest.fixture

@@ -10,6 +10,7 @@ from tests.lab.processes import CommandError, run
 
 # The kept capabilities let the program bring loopback up, and hold only in the new namespaces.
 UNSHARE = ("unshare", "--net", "--map-current-user", "--keep-caps")
+ADDRESS = "192.0.2.1"  # for an EndpointSlice, in which the API server refuses 127.0.0.1
 _INSIDE = "BENCHMARK_IN_NAMESPACE"
 _SIOCSIFFLAGS, _SIOCSIFADDR, _IFF_UP = 0x8914, 0x8916, 1
 
@@ -32,9 +33,9 @@ def isolate() -> None:
         fcntl.ioctl(handle, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _IFF_UP))
 
 
-def add_address(address: str) -> None:
-    """Gives the namespace's loopback a second IPv4 address. Call it after `isolate`."""
+def add_address() -> None:
+    """Gives the namespace's loopback `ADDRESS` as well. Call it after `isolate`."""
     require_loopback_only()
     with socket.socket() as handle:
-        request = struct.pack("16sH2x4s16x", b"lo:1", socket.AF_INET, socket.inet_aton(address))
+        request = struct.pack("16sH2x4s16x", b"lo:1", socket.AF_INET, socket.inet_aton(ADDRESS))
         fcntl.ioctl(handle, _SIOCSIFADDR, request)

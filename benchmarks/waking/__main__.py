@@ -16,7 +16,7 @@ from tempfile import TemporaryDirectory
 
 from benchmarks.common.namespace import add_address, isolate
 from benchmarks.common.report import positive, print_table
-from benchmarks.waking.workload import ADDRESS, Workload
+from benchmarks.waking.workload import Workload
 from tests.lab.corral import Gateway
 from tests.lab.fake_ollama import FakeOllama, Script
 from tests.lab.kube import ApiServer
@@ -82,7 +82,7 @@ def main() -> None:
     rounds = parser.parse_args().rounds
     program("kube-apiserver")  # nothing can be downloaded in the namespace
     isolate()
-    add_address(ADDRESS)
+    add_address()
     with TemporaryDirectory() as folder, ApiServer(Path(folder)) as apiserver:
         apiserver.install_crds()
         with Pool(apiserver, "default", Path(folder)) as pool:

@@ -10,12 +10,11 @@ from queue import Empty, SimpleQueue
 import httpx
 import yaml
 
+from benchmarks.common.namespace import ADDRESS
 from tests.lab.fake_ollama import FakeOllama, Script
 from tests.operator.harness import Pool
 from tests.operator.workloads import rights, workload
 from tests.pool.builders import endpoint_slice, pod, service
-
-ADDRESS = "192.0.2.1"  # given to loopback, as the API server refuses 127.0.0.1 in an EndpointSlice
 
 
 class Workload:

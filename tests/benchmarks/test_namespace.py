@@ -8,7 +8,6 @@ import pytest
 
 from benchmarks.common import packages
 from benchmarks.common.herd import herd
-from benchmarks.common.namespace import UNSHARE
 from tests.lab.processes import CommandError, run
 from tests.lab.tools import ROOT
 
@@ -29,11 +28,7 @@ def test_herd_is_refused_beside_another_interface(tmp_path, monkeypatch):
         pass
 
 
-def test_a_program_goes_on_in_a_new_namespace_where_loopback_works():
-    try:
-        run([*UNSHARE, "true"])
-    except (CommandError, FileNotFoundError):
-        pytest.skip("this system lets no user make a network namespace")
+def test_a_program_goes_on_in_a_new_namespace_where_loopback_works(may_unshare):
     namespace, *interfaces = run([sys.executable, "-c", PROGRAM], cwd=ROOT).split()
     assert int(namespace) != Path("/proc/self/ns/net").stat().st_ino
     assert interfaces == ["lo"]

@@ -7,9 +7,8 @@ import pytest
 from benchmarks.autoscaling.__main__ import main
 from benchmarks.autoscaling.day import SLOTS, STOP_SECONDS, Day
 from benchmarks.autoscaling.workloads import PEAK_LOAD, requests_for
-from benchmarks.common.namespace import UNSHARE
 from corral_pool.snapshot import Scale
-from tests.lab.processes import CommandError, run
+from tests.lab.processes import run
 from tests.lab.tools import ROOT
 
 
@@ -51,11 +50,7 @@ def test_a_file_of_something_else_is_refused(tmp_path, capsys):
 
 
 @pytest.mark.slow
-def test_a_round_of_waking_ends_with_its_figures():
-    try:
-        run([*UNSHARE, "true"])
-    except (CommandError, FileNotFoundError):
-        pytest.skip("this system lets no user make a network namespace")
+def test_a_round_of_waking_ends_with_its_figures(may_unshare):
     table = run([sys.executable, "-m", "benchmarks.waking", "--rounds", "1"], cwd=ROOT, timeout=280)
     medians = [float(line.split(" | ")[1]) for line in table.splitlines() if line.startswith(("| R", "| S"))]
     assert len(medians) == 4 and min(medians) > 0
