@@ -48,6 +48,7 @@ class Demand(BaseModel):
     running: int = 0
     waiting: int = 0  # each counts for one endpoint only
     slots: int = 0  # how many of these requests one of its servers takes at once; 0 until that is known
+    may_have_more_slots: bool = False  # they are being learned, and no request has found their limit yet
     idle_seconds: float | None = None  # since one last ran on it or wanted to; None if none ever did
 
 

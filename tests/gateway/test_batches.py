@@ -12,6 +12,7 @@ from aiohttp import web
 
 from tests.gateway import raw
 from tests.gateway.pools import bearer, endpoint, key, pods, route
+from tests.gateway.snapshots import declaring, pod, routed
 from tests.lab.embedder import Embedder, tokens_in, vector_of
 from tests.lab.fake_ollama import Runners
 from tests.lab.processes import wait_for
@@ -262,6 +263,17 @@ def test_no_vector_comes_from_a_model_that_replaced_the_first(embedder, serve, g
     response = pending.result()
     assert (response.status_code, calls(other)) == (503, [])
     assert change == "digest" or "changed while the batch ran" in response.text
+
+
+def test_a_batch_whose_servers_have_gone_says_what_it_waited_for(embedder, pushed, gate):
+    servers, routes = (embedder(gate), embedder(gate)), (routed(MODEL, unavailable=0.1),)
+    pushed.push(declaring(pod(servers[0]), pod(servers[1], "p1"), models=(MODEL,)), routes=routes)
+    pushed.wait_for_health("up", "up")
+    pending = pushed.later(embed, pushed, model="r")
+    all_busy(*servers)
+    pushed.push(declaring(models=(MODEL,)), routes=routes)
+    gate.set()
+    assert "for endpoint gpu to get a server" in pending.result().json()["error"]
 
 
 @pytest.mark.parametrize("pulled", [1, 2])

@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from corral_pool.report import Demand
-from corral_pool.snapshot import DeclaredModel, Queue
+from corral_pool.snapshot import Backend, DeclaredModel, Queue
 from tests.gateway.pools import served_by
 from tests.gateway.snapshots import declaring, pod, routed, scaling
 from tests.lab.fake_ollama import Runners, Script
@@ -26,13 +26,22 @@ def counts(pool):
 def test_running_and_waiting_requests_are_counted_and_then_the_idle_time(pushed, fake, gate):
     pushed.push(scaling(pod(fake(script=Script(gate=gate))), parallel=2), declaring(name="fixed", models=()))
     replies = [pushed.later(pushed.chat) for _ in range(5)]
-    pushed.wait_for_queue(3)
+    wait_for(lambda: counts(pushed) == {"gpu": (2, 3)}, "all five")
     assert pushed.report().demand == {"gpu": Demand(running=2, waiting=3, slots=2, idle_seconds=0)}
     gate.set()
     assert [reply.result().status_code for reply in replies] == [200] * 5
     earlier, later = (pushed.report().demand["gpu"] for _ in range(2))
     assert (later.running, later.waiting) == (0, 0)
     assert 0 < earlier.idle_seconds < later.idle_seconds
+
+
+def test_slots_that_are_still_being_learned_are_reported_as_such(pushed, fake, gate):
+    pushed.push(scaling(pod(fake(script=Script(gate=gate))), parallel=None))
+    pushed.wait_for_health("up")
+    pushed.later(pushed.chat)
+    wait_for(lambda: counts(pushed) == {"gpu": (1, 0)}, "the request to run")
+    demand = pushed.report().demand["gpu"]
+    assert (demand.slots, demand.may_have_more_slots) == (1, True)
 
 
 def test_models_that_run_side_by_side_on_one_server_need_no_second(pushed, fake, gate):
@@ -81,6 +90,15 @@ def test_a_request_that_a_fallback_serves_wakes_the_endpoint_that_it_prefers(pus
     assert served_by(pushed.chat()) == "spare"
     demand = pushed.report().demand
     assert (demand["gpu"].idle_seconds is None, demand["last"].idle_seconds is None) == (False, True)
+
+
+@pytest.mark.parametrize(("priority", "woken"), [(0, True), (1, False)])
+def test_a_backend_at_zero_is_woken_for_its_share_of_the_requests(pushed, fake, priority, woken):
+    backends = Backend(model="m:latest"), Backend(model="n:latest", priority=priority)
+    route = routed().model_copy(update={"backends": backends})
+    pushed.push(declaring(pod(fake()), name="fixed"), scaling(models=("n:latest",)), routes=(route,))
+    assert served_by(pushed.chat("r")) == "fixed"
+    assert (pushed.report().demand["gpu"].idle_seconds is not None) == woken
 
 
 def test_the_long_poll_ends_on_new_demand_and_else_when_its_time_is_up(pushed):

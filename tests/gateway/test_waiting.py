@@ -3,10 +3,12 @@
 import asyncio
 import json
 import threading
+import time
 from contextlib import closing
 from http.client import HTTPConnection
 
 import pytest
+from aiohttp import web
 
 from corral_pool.snapshot import Key, Queue, hash_key
 from tests.gateway.pools import HELLO, bearer, endpoint, key_of, lines, route, served_by
@@ -186,6 +188,59 @@ def test_nothing_waits_for_an_endpoint_that_is_optional_or_drains(pushed, spec):
         reply = pushed.chat("r")
         assert reply.status_code == 503
         assert "waiting" not in reply.json()["error"]
+
+
+@pytest.mark.parametrize("ready", [True, False])
+def test_nothing_waits_for_a_scaled_server_whose_credential_is_wrong(pushed, fake, ready):
+    async def refuse(request):
+        return web.json_response({"error": "unauthorized"}, status=401)
+
+    pushed.push(scaling(pod(fake(intercept=refuse), ready=ready)), routes=(routed("m:latest", queue=5),))
+    reply = pushed.chat("r")
+    assert reply.status_code == 503
+    assert "wait" not in reply.json()["error"]
+
+
+@pytest.mark.slow
+def test_a_second_outage_is_waited_for_as_long_as_the_first(pushed, fake):
+    gate, patient = threading.Event(), (routed("m:latest", unavailable=3600),)
+    server = fake(script=Script(gate=gate))
+    pushed.push(declaring(pod(server)), routes=patient)
+    running = pushed.later(pushed.chat, "r")
+    wait_for(lambda: server.seen, "the slot to be taken")
+    pushed.push(declaring(), routes=patient)
+    waiting = pushed.later(pushed.chat, "r")
+    pushed.wait_for_queue(1)
+    pushed.push(declaring(pod(server)), routes=patient)
+    pushed.wait_for_health("up")
+    time.sleep(0.5)  # so that the first outage began longer ago than the second may last
+
+    began = time.monotonic()
+    pushed.push(declaring(), routes=(routed("m:latest", unavailable=0.5),))
+    status, waited = waiting.result().status_code, time.monotonic() - began
+    gate.set()
+    assert (status, running.result().status_code) == (503, 200)
+    assert waited >= 0.5
+
+
+@pytest.mark.slow
+def test_the_models_of_a_pod_that_has_gone_stay_while_it_ends_an_answer(pushed, fake):
+    gate, probes = threading.Event(), []
+
+    async def count(request):
+        if request.path == "/api/ps":
+            probes.append(request.path)
+
+    server = fake(script=Script(gate=gate), intercept=count)
+    pushed.push(declaring(pod(server), models=()))
+    running = pushed.later(pushed.chat)
+    wait_for(lambda: server.seen, "the request")
+    pushed.push(declaring(models=()))
+    probes.clear()
+    wait_for(lambda: len(probes) >= 2, "a whole probe of the Pod that has gone")
+    models = listed(pushed)
+    gate.set()
+    assert (models, is_whole(running.result())) == (["m:latest"], True)
 
 
 def test_errors_say_what_was_waited_for(pushed, fake):

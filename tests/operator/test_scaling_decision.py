@@ -33,6 +33,9 @@ def settled(seen, scale=SCALE):
         (0, 0, [Demand(waiting=50)], 1),
         (1, 0, [Demand(waiting=50)], 1),
         (1, 1, [Demand(running=1, waiting=49)], 2),
+        (1, 1, [Demand(running=1, waiting=49, slots=1, may_have_more_slots=True)], 2),
+        (2, 1, [Demand(running=2, waiting=48, slots=2, may_have_more_slots=True)], 2),
+        (2, 2, [Demand(running=3, waiting=1, slots=2, may_have_more_slots=True)], 2),
         # A fallback served it.
         (0, 0, [IDLE, Demand(idle_seconds=599)], 1),
         (0, 0, [Demand(idle_seconds=600)], 0),
@@ -80,6 +83,7 @@ demands = st.builds(
     running=st.just(0) | counts,
     waiting=st.just(0) | counts,
     slots=st.integers(0, 4),
+    may_have_more_slots=st.booleans(),
     idle_seconds=st.none() | st.integers(0, 1200),
 )
 steps = st.fixed_dictionaries(

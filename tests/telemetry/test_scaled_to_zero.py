@@ -55,3 +55,14 @@ def test_any_other_zero_is_one(pool, endpoint, details):
     push(pool, endpoint, model_details=details)
     assert "No server can run: m:latest, r:latest" in problems(pool)
     assert pool.metric("corral_model_on_demand") == 0
+
+
+def test_a_model_that_was_pulled_by_hand_is_not_missed_at_a_chosen_zero(pool):
+    with FakeOllama(models=("m:latest", "extra:latest")) as server:
+        push(pool, scaling(pod(server)))
+        pool.wait_for_health("up")
+        push(pool, scaling(pod(server, ready=False, terminating=True)))
+    push(pool, scaling())
+    assert problems(pool) == []
+    assert 'corral_model_ready_servers{model="extra:latest"}' not in pool.metrics()
+    assert pool.chat("extra").status_code == 404

@@ -175,7 +175,8 @@ class Batch:
             self._has_room = False
         else:
             self._dispatcher.preferred(self._ticket)  # which brings its plan up to date
-            raise outcome.error if self._ticket.plan.backends else _changed_error(run.job)
+            is_replaced = self._ticket.served_model.targets and not self._ticket.plan.backends
+            raise _changed_error(run.job) if is_replaced else outcome.error
 
     async def _cancel_parts(self, run: Run) -> None:
         """Stops the parts that still run, and waits until each has given its slot back."""

@@ -101,7 +101,7 @@ class Dispatcher:
             await self._decision(ticket)
             if (lease := ticket.lease) is None:
                 return None
-            was_parked, ticket.awaited, ticket.down_since = bool(ticket.awaited), "", None
+            was_parked, ticket.awaited = bool(ticket.awaited), ""
             if was_parked and candidate_of(lease).target.model.lacks_details:
                 # A server lists a model before it has described it, and the request is written by that.
                 self._update_plan(ticket)

@@ -8,10 +8,12 @@ from contextlib import suppress
 from time import monotonic
 
 from corral_gateway.inference.plans import JobTicket, TargetCandidate, candidate_of, may_use
-from corral_gateway.inventory.catalog import Target
+from corral_gateway.inventory.catalog import ServedModel, Target
 from corral_gateway.inventory.inventory import Inventory
+from corral_gateway.scheduling.slot_count import SlotCount
 from corral_gateway.scheduling.ticket import Plan
 from corral_pool.report import Demand
+from corral_pool.snapshot import Backend
 
 _PAUSE = 0.2  # between two counts, each of which looks at every open job
 
@@ -94,7 +96,9 @@ class DemandMeter:
                 else:
                     continue
                 if slots := _slots(first.plan, name):
-                    shares[name, target.model.weights] += len(tickets) / slots
+                    most = max(s.declared or s.seen for s in slots)
+                    shares[name, target.model.weights] += len(tickets) / most
+                    demands[name].may_have_more_slots |= all(s.is_learned and not s.is_limit for s in slots)
         for name, demand in demands.items():
             demand.idle_seconds = now - self._used_at[name] if name in self._used_at else None
         # Each model has slots of its own, so the busiest says how many servers they all need.
@@ -104,12 +108,13 @@ class DemandMeter:
         return demands
 
     def _wanted(self, ticket: JobTicket, now: float) -> Iterator[Target]:
-        """Where a job runs, and a place that it would have preferred. Or the one place that it waits for."""
+        """Where a job runs, and the places that it could not have. Or the one place that it waits for."""
         options = [target for target in ticket.served_model.scalable if may_use(ticket, target)]
         if ticket.lease is not None:
             own = candidate_of(ticket.lease).target
             yield own
             yield from [target for target in options if target.rank < own.rank][:1]
+            yield from [t for t in options if _misses_share(ticket.served_model, t.backend, own.backend)][:1]
             return
         ranks = [
             t.rank for t in ticket.served_model.targets if t.server.takes_requests and may_use(ticket, t)
@@ -132,12 +137,18 @@ def _idle(demand: Demand) -> float:
     return math.inf if demand.idle_seconds is None else demand.idle_seconds
 
 
-def _slots(plan: Plan, endpoint: str) -> int:
-    """How many of the plan's jobs one server of the endpoint takes at once. 0 if it has none."""
-    counts = (
-        candidate.server_model.slots.declared or candidate.server_model.slots.seen
+def _slots(plan: Plan, endpoint: str) -> list[SlotCount]:
+    """The slots that each of the endpoint's servers has for the plan's jobs."""
+    return [
+        candidate.server_model.slots
         for candidates in plan.backends
         for candidate in candidates
         if isinstance(candidate, TargetCandidate) and candidate.target.server.endpoint.name == endpoint
-    )
-    return max(counts, default=0)
+    ]
+
+
+def _misses_share(served_model: ServedModel, backend: Backend, used: Backend) -> bool:
+    """Whether a backend would share the requests with the one that was used, if it had a server."""
+    if backend.priority != used.priority or backend == used:
+        return False
+    return not any(t.backend == backend and t.server.takes_requests for t in served_model.targets)

@@ -52,7 +52,7 @@ def _for_endpoint(expected: Target, servers: tuple[LiveServer, ...], while_down:
             # It has been pulled before, so a failure may well pass.
             seconds = while_down if expected.declared.problem else math.inf
             yield Wait(seconds, f"server {up[0].title} to pull {expected.label}", servers)
-    elif endpoint.scale and expected.declared:
+    elif endpoint.scale and expected.declared and not (servers and all(map(_is_misconfigured, servers))):
         yield Wait(math.inf, f"endpoint {endpoint.name} to start a server", servers)
     elif not servers and not endpoint.optional:
         yield Wait(while_down, f"endpoint {endpoint.name} to get a server", ())
@@ -67,7 +67,13 @@ def _for_server(server: LiveServer, while_down: float) -> Iterator[Wait]:
         yield Wait(math.inf, f"server {server.title} to stop draining", ())
     elif config.terminating and server.probed != "down" and not server.endpoint.optional:
         yield Wait(math.inf, f"server {server.title} to be replaced", ())
+    elif _is_misconfigured(server):
+        return
     elif not (config.ready or config.terminating or server.has_answered):
         yield Wait(math.inf, f"server {server.title} to start", (server,))
-    elif not (server.endpoint.optional or server.misconfigured):
+    elif not server.endpoint.optional:
         yield Wait(while_down, f"server {server.title} to come back", (server,))
+
+
+def _is_misconfigured(server: LiveServer) -> bool:
+    return server.probed == "down" and server.misconfigured

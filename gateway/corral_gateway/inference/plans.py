@@ -46,7 +46,6 @@ class JobTicket(Ticket):
     waited: float = 0.0  # seconds, for its key's turn and for slots
     rejections: int = 0  # error replies that were not shown to be the server's fault
     awaited: str = ""  # what it last waited for with no server to take it
-    down_since: float | None = None  # since when that has been a server that is down
 
 
 @dataclass(frozen=True, slots=True, eq=False, kw_only=True)

@@ -27,7 +27,8 @@ def placeholders(snapshot: Snapshot, departed: Mapping[str, Mapping[str, StoredM
 def _placeholder(
     endpoint: Endpoint, described: Mapping[str, StoredModel], departed: Mapping[str, StoredModel]
 ) -> LiveServer:
-    models = dict(departed)
+    # No request starts a server for an undeclared model, so at zero it is not expected back.
+    models = {} if endpoint.scales_to_zero and not endpoint.servers else dict(departed)
     for declared in endpoint.models:
         key, entry = model_key(declared.name), bare_entry(declared.name)
         by_name = StoredModel(declared.name, entry["digest"], entry, None)

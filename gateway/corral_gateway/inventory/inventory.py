@@ -170,16 +170,15 @@ class Inventory:
 
     def _note_departed(self, snapshot: Snapshot, gone: Iterable[LiveServer]) -> None:
         """Keeps the models of a Pod that is being replaced, as those of a server that is down are kept."""
-        unserved = {
-            endpoint.name: endpoint
-            for endpoint in snapshot.endpoints
-            if not any(server.health == "up" for server in self.servers_of(endpoint))
-        }
+        unserved = {each.name: each for each in snapshot.endpoints if not self._is_served(each)}
         self._departed = {name: models for name, models in self._departed.items() if name in unserved}
         for server in gone:
             endpoint = unserved.get(server.endpoint.name)
             if endpoint and not (server.config.ready and endpoint.servers):
                 self._departed.setdefault(endpoint.name, {}).update(server.models)
+
+    def _is_served(self, endpoint: Endpoint) -> bool:
+        return any(server.health == "up" for server in self.servers_of(endpoint))
 
     def _watch(self, server: LiveServer) -> Watcher:
         watcher = Watcher(server, self._probed)
@@ -188,7 +187,11 @@ class Inventory:
         return watcher
 
     def _probed(self, server: LiveServer, models_changed: bool) -> None:
-        if self.snapshot and server.health == "up" and self._departed.pop(server.endpoint.name, None):
+        endpoint = server.endpoint
+        # A server that has left is probed until its last answer ends, and is no successor.
+        is_successor = server.health == "up" and endpoint.name in self._departed and self._is_served(endpoint)
+        if self.snapshot and is_successor:
+            del self._departed[endpoint.name]
             self._placeholders = placeholders(self.snapshot, self._departed)
             self._probed(server, True)
         if models_changed:

@@ -364,6 +364,7 @@ class Scheduler(Registry):
             if ticket in parked and not ticket.due:
                 leases.note_arrival(ticket, choices, now)
             if choices.tiers:
+                ticket.down_since = None
                 self.queues.add(ticket, choices)
             else:
                 self._park_or_deny(ticket)

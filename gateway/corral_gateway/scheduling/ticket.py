@@ -149,6 +149,7 @@ class Ticket:
     streams: bool = True
     resumes: bool = False  # its caller has a part of the answer, so it goes before all that have none
     may_park: bool = False  # with no server up it stays queued, until it is denied or one comes
+    down_since: float | None = None  # since when it has been parked for a server that is down
     # The scheduler sets the rest.
     arrived: float = 0.0
     due: float = 0.0  # its place among its caller's requests

@@ -90,13 +90,15 @@ def _servers_for(demands: Sequence[Demand], seen: Observation) -> int:
     requests = waiting + sum(demand.running for demand in demands)
     if not requests:
         return 0
-    slots = max(demand.slots for demand in demands if demand.running or demand.waiting)
+    busy = [demand for demand in demands if demand.running or demand.waiting]
+    slots = max(demand.slots for demand in busy)
+    is_known = any(demand.slots and not demand.may_have_more_slots for demand in busy)
     filled = math.ceil(requests / (slots or 1))
     # Reports are of different moments, so their sum can exceed what ever ran at once. Only a wait proves
     # a lack. With unknown slots, each new server must show what it takes before the next is added.
-    if not waiting or (not slots and seen.serving < seen.replicas):
+    if not waiting or (not is_known and seen.serving < seen.replicas):
         return min(filled, max(seen.replicas, 1))
-    return filled if slots else min(filled, seen.replicas + 1)
+    return filled if is_known else min(filled, seen.replicas + 1)
 
 
 def _hold(scale: Scale, seen: Observation, desired: int) -> Hold | None:
