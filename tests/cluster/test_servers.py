@@ -101,6 +101,7 @@ def test_restarts_of_the_only_server_fail_no_request_even_with_a_misspelt_model(
     servers.wait_for_pods(1)
     failed = 'jsonpath={.status.conditions[?(@.type=="ModelsPulled")].reason}=PullFailed'
     servers.namespace.wait(failed, f"ollamaendpoint/{NAME}")
+    servers.wait_for_tags(lambda tags: len(tags.json()["models"]) == 1, "the gateways to hear of it")
     with pytest.raises(CommandError, match="corral-test"):
         servers.namespace.helm("test", "corral")
     assert "check the spelling" in servers.namespace.kubectl("logs", "corral-test")

@@ -41,7 +41,7 @@ spec:
         - |
           import http.client, json, os, ssl, sys
 
-          def expect(status, key, path="/api/tags", body=None):
+          def call(key, path, body):
               connection = http.client.HTTPConnection("corral", 11434, timeout=30)
               {{- if .Values.tls.secretName }}
               connection.connect()
@@ -49,7 +49,10 @@ spec:
               connection.sock = trust.wrap_socket(connection.sock, server_hostname={{ include "corral.tlsName" . | quote }})
               {{- end }}
               connection.request("POST" if body else "GET", path, body, {"Authorization": f"Bearer {key}"})
-              reply = connection.getresponse()
+              return connection.getresponse()
+
+          def expect(status, key, path="/api/tags", body=None):
+              reply = call(key, path, body)
               if reply.status != status:
                   sys.exit(f"{path} gave {reply.status}, not {status}: {reply.read(500)}")
 
@@ -58,5 +61,7 @@ spec:
               expect(200, key)
               {{- if .Values.ollama.enabled }}
               for model in json.loads({{ (include "corral.ollamaPool" . | fromJson).models | toJson | quote }}):
-                  expect(200, key, "/api/show", json.dumps({"model": model["name"]}))
+                  body = json.dumps({"model": model["name"]})
+                  if call(key, "/api/show", body).status != 200:
+                      expect(200, key, "/api/generate", body)  # whose error says why the pull fails
               {{- end }}
