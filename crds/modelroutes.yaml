@@ -552,8 +552,11 @@ spec:
                 items:
                   properties:
                     type:
-                      description: Accepted, ResolvedRefs, Programmed, Ready, ModelsPulled, Drained or Scaling.
-                        True is always good.
+                      description: 'Accepted, ResolvedRefs, Programmed, Ready, ModelsPulled, Drained or Scaling.
+                        True is good.
+
+
+                        Reconciling is there, and True, only while an endpoint that scales waits for a model.'
                       maxLength: 316
                       type: string
                     status:

@@ -48,6 +48,13 @@ def pulled_at_zero(endpoint: Endpoint) -> ConditionState:
     return ConditionState("True", Reason.SCALED_TO_ZERO, "A server that starts gets any model that it lacks")
 
 
+def reconciling(endpoint: Endpoint, pulled: ConditionState | None) -> dict[str, ConditionState]:
+    """`Reconciling`, while a pull is due. Helm's `--wait` goes on waiting for it, and prints its message."""
+    if endpoint.drain or not pulled or pulled.reason not in (Reason.PULLING, Reason.PULL_FAILED):
+        return {}
+    return {"Reconciling": ConditionState("True", pulled.reason, pulled.message)}
+
+
 def endpoint_ready(
     endpoint: Endpoint, serving: ConditionState, servers: Sequence[Entry], state: ScaleState
 ) -> ConditionState:

@@ -25,6 +25,7 @@ from corral_operator.scale_status import (
     ScaleState,
     endpoint_ready,
     pulled_at_zero,
+    reconciling,
     route_ready,
     starters,
     with_phases,
@@ -102,6 +103,7 @@ class StatusDeriver:
                 if scale.desired == 0 and all(server.terminating for server in endpoint.servers):
                     further["ModelsPulled"] = pulled_at_zero(endpoint)
                 serving = endpoint_ready(endpoint, serving, fields["servers"], scale)
+                further |= reconciling(endpoint, further.get("ModelsPulled"))
         else:
             included = name in self._routes
             route = self._routes.get(name, Route(name=name, names=(), backends=()))

@@ -12,7 +12,10 @@ class _Status(BaseModel):
 
 class Condition(_Status):
     type: str = Field(max_length=316)
-    """Accepted, ResolvedRefs, Programmed, Ready, ModelsPulled, Drained or Scaling. True is always good."""
+    """Accepted, ResolvedRefs, Programmed, Ready, ModelsPulled, Drained or Scaling. True is good.
+
+    Reconciling is there, and True, only while an endpoint that scales waits for a model.
+    """
     status: Literal["True", "False", "Unknown"]
     """Whether the condition holds."""
     reason: str = Field(min_length=1, max_length=1024)

@@ -37,7 +37,7 @@ class ChartServers(Pool):
             "parallel": 1,
             "scale": {"min": 0, "max": 2, "downAfter": f"{DOWN_AFTER}s"},
             "storage": {"size": "1Gi"},
-            "resources": None,
+            "resources": {"requests": {"cpu": "10m", "memory": "64Mi"}},
         }
         self.client = Client(namespace)
         self.install()

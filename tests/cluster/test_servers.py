@@ -1,11 +1,12 @@
 """The chart's own servers: a first answer, scaling and rollouts. The tests share one install, in order."""
 
+import json
 import time
 
 import pytest
 
 from tests.cluster.chart_servers import DOWN_AFTER, NAME, HeldStream, assert_whole
-from tests.cluster.kube import PATIENCE
+from tests.cluster.kube import CHART, PATIENCE
 from tests.cluster.pool import URL, chat
 from tests.lab.processes import CommandError, wait_for
 
@@ -97,7 +98,9 @@ def is_ready(servers, pod):
 def test_restarts_of_the_only_server_fail_no_request_even_with_a_misspelt_model(servers):
     good, misspelt = ({"name": name, "insecure": True} for name in (servers.model, f"{servers.model}x"))
     old = servers.uids()
-    servers.install(models=[misspelt, good], scale={"min": 1, "downAfter": "1s"})
+    servers.install(scale={"min": 1, "downAfter": "1s"})
+    upgrade = "upgrade", "corral", CHART, "--reset-then-reuse-values"
+    servers.namespace.helm(*upgrade, f"--set-json=ollama.models={json.dumps([misspelt, good])}")
     servers.wait_for_pods(1)
     failed = 'jsonpath={.status.conditions[?(@.type=="ModelsPulled")].reason}=PullFailed'
     servers.namespace.wait(failed, f"ollamaendpoint/{NAME}")
@@ -105,6 +108,8 @@ def test_restarts_of_the_only_server_fail_no_request_even_with_a_misspelt_model(
     with pytest.raises(CommandError, match="corral-test"):
         servers.namespace.helm("test", "corral")
     assert "check the spelling" in servers.namespace.kubectl("logs", "corral-test")
+    with pytest.raises(CommandError, match="check the spelling"):
+        servers.namespace.helm(*upgrade, "--wait", "--timeout=10s")
     assert servers.uids() < old
     assert is_ready(servers, FIRST)
 

@@ -7,6 +7,7 @@ from corral_operator.events import transitions
 from corral_operator.reports import GatewayView, MergedReports
 from corral_operator.scale_status import ScaleState
 from corral_operator.status import StatusDeriver
+from corral_pool.pulls import Pull
 from corral_pool.report import Report, RouteReport, ServerReport
 from corral_pool.snapshot import Backend, DeclaredModel, Endpoint, Route, Scale, Server, Snapshot
 from corral_pool.verdicts import Compiled
@@ -27,7 +28,7 @@ def desiring(count):
     return ScaleState(ConditionState("True", "Scaling", "set"), count)
 
 
-def derive(kind, scale, pod=None, last=None, backend="m:latest", problem=""):
+def derive(kind, scale, pod=None, last=None, backend="m:latest", problem="", pulls=()):
     pods = [PODS[pod]] if pod else []
     endpoint = Endpoint(
         name="it",
@@ -44,7 +45,7 @@ def derive(kind, scale, pod=None, last=None, backend="m:latest", problem=""):
         Compiled(Snapshot(endpoints=[endpoint], routes=[route]), ()),
         MergedReports([GatewayView("g", True, "current", report)]),
         datetime.now(UTC),
-        pulls=lambda *_: [],
+        pulls=lambda *_: pulls,
         scales={"it": scale},
     )
     return deriver.status({"kind": kind, "metadata": {"name": "it", "generation": 1}, "status": last or {}})
@@ -86,6 +87,21 @@ def test_a_refusal_shows_in_kubectl_get_and_warns_once():
     status = derive(ENDPOINT, REFUSED, "up")
     assert condition(status, "Ready")["message"] == "1 of 1 server up; not scaling: add it to scaleTargets"
     assert "desiredServers" not in status
+
+
+def test_reconciling_is_there_only_while_a_model_is_awaited():
+    def reconciling(*arguments, **options):
+        conditions = derive(ENDPOINT, *arguments, **options)["conditions"]
+        return [(each["status"], each["message"]) for each in conditions if each["type"] == "Reconciling"]
+
+    assert reconciling(desiring(1), "up") == []
+    assert reconciling(desiring(1), "unready", pulls=[Pull("m:latest")]) == [
+        ("True", "Pulling m:latest to o-0 (waiting)")
+    ]
+    assert reconciling(desiring(0), problem="no such model") == [
+        ("True", "Cannot pull m:latest: no such model")
+    ]
+    assert reconciling(desiring(0)) == []
 
 
 def test_zero_hides_no_model_that_a_start_would_not_bring():
