@@ -173,6 +173,17 @@ def test_a_request_waits_for_a_server_that_is_down(fake, serve, noticed):
     assert is_whole(replies[0])
 
 
+def test_a_request_waits_for_a_server_that_only_one_of_its_two_endpoints_has_found_down(pushed, fake):
+    server = fake()
+    pushed.push(declaring(pod(server), name="a", priority=1), declaring(pod(server), name="b"))
+    pushed.wait_for_health("up", "up")
+    server.stop()
+    reply = pushed.later(pushed.chat)
+    pushed.wait_for_queue(1)
+    server.start()
+    assert is_whole(reply.result())
+
+
 def test_a_fallback_that_is_up_spares_the_wait(fake, serve):
     first, second = fake(), fake(models=["other:latest"])
     backends = "m", {"model": "other", "priority": 1}

@@ -19,10 +19,10 @@ from corral_gateway.inventory.inventory import Inventory
 from corral_gateway.scheduling.ticket import UNCONFIRMED, Denial, Ending, Lease
 from corral_gateway.wire import operations
 from corral_gateway.wire.overflow import Overflow, read_overflow
-from corral_pool import probe
 
 MOST_RESUMES = 2
 _MOST_RETURNS = 8  # a server that is being stopped can pass a few probes yet
+_RETURN_PAUSE = 0.25  # longer by this much each time
 _MISSING_ROUTE_SECONDS = 600.0  # after which an upgraded server is found to have it
 _BUSY_OR_MISSING = (404, 408, 429, 503)  # which say that another server may well serve the same request
 _CONFIRMED = {
@@ -83,11 +83,10 @@ class Recovery:
         """Has a job wait for a server that has gone down under it, or raises the caller's error."""
         server, run.failed_on = run.failed_on, None
         if server and ticket.tried and ticket.denial is Denial.UNAVAILABLE and run.returns < _MOST_RETURNS:
-            if watcher := self._inventory.watcher_of(server):
-                await asyncio.wait([watcher.probe_now(listing=False)], timeout=probe.TIMEOUT)
+            patience = timeouts_of(ticket.served_model).unavailable
+            await asyncio.sleep(min(run.returns * _RETURN_PAUSE, patience))
             # If it is still there, a client that has had nothing can ask again itself.
-            is_gone = not watcher or watcher.server is not server or server.health != "up"
-            if is_gone or ticket.resumes:
+            if not await self._inventory.is_still_up(server) or ticket.resumes:
                 run.returns += 1
                 self._dispatcher.resubmit(ticket)
                 return

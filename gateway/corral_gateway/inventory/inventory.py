@@ -10,6 +10,7 @@ from corral_gateway.inventory.expected import placeholders
 from corral_gateway.inventory.servers import LiveServer, StoredModel
 from corral_gateway.inventory.watcher import Watcher
 from corral_pool.names import InvalidModelName, best_wildcard, is_wildcard, model_key, normal_name
+from corral_pool.probe import TIMEOUT
 from corral_pool.shared_servers import shared_servers
 from corral_pool.snapshot import Endpoint, Server, Snapshot
 
@@ -127,6 +128,14 @@ class Inventory:
     def watcher_of(self, server: LiveServer) -> Watcher | None:
         """A server's watcher, or None once it has left the pool."""
         return self._watchers.get((server.endpoint.name, server.config.name))
+
+    async def is_still_up(self, server: LiveServer) -> bool:
+        """Probes a server anew, for every endpoint that has it: it counts as up while any of them says so."""
+        listings = self.listings_of(server)
+        watchers = [w for each in listings if (w := self.watcher_of(each)) and w.server is each]
+        if watchers:
+            await asyncio.wait([watcher.probe_now(listing=False) for watcher in watchers], timeout=TIMEOUT)
+        return any(watcher.server.health == "up" for watcher in watchers)
 
     async def first_probes(self) -> None:
         rounds = [
