@@ -30,6 +30,13 @@ UPSTREAM_ERROR_BYTES = MIB
 # The text of a stream that is kept for resuming it, which is about a million tokens.
 TRANSCRIPT_BYTES = 4 * MIB
 
+USER_NAME_BYTES = 256
+PEOPLE_PER_KEY = 10_000  # in a calendar month
+# While the ledger is away. A row is one hour of one person, model and endpoint.
+UNSENT_USAGE_ROWS = 50_000
+# How long a stopping gateway waits for a ledger that is away.
+USAGE_DRAIN_SECONDS = 120.0
+
 SNAPSHOT_BYTES = 4 * MIB
 
 

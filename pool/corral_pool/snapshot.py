@@ -172,7 +172,31 @@ class Limits(_Frozen):
     tokens_per_minute: int | None = None
 
 
-class Key(_Frozen):
+class TokenBudget(_Frozen):
+    per_day: int | None = None
+    per_month: int | None = None
+
+
+class Team(_Frozen):
+    """The limits that a team's keys share."""
+
+    name: str
+    secret: str  # the Secret that holds them
+    budget: TokenBudget | None = None
+    broken: bool = False  # then none of its keys is admitted
+
+
+class _Metered(_Frozen):
+    """What keys and grants have alike for the ledger and its budgets."""
+
+    team: str = ""
+    expires: int | None = None  # seconds since 1970; from then on it admits nobody
+    budget: TokenBudget | None = None
+    user_header: str = ""  # in lower case
+    user_budget: TokenBudget | None = None  # of each person
+
+
+class Key(_Metered):
     name: str  # the caller's name in metrics
     sha256: str
     admin: bool = False
@@ -182,7 +206,7 @@ class Key(_Frozen):
     previous_sha256: str | None = None
 
 
-class Grant(_Frozen):
+class Grant(_Metered):
     """What a key Secret gives to callers that show a ServiceAccount token."""
 
     name: str  # of the Secret
@@ -213,6 +237,7 @@ class Snapshot(_Frozen):
     workloads: Workloads | None = None
     grants: tuple[Grant, ...] = ()
     model_details: tuple[ModelDetails, ...] = ()
+    teams: tuple[Team, ...] = ()
 
     def digest(self) -> str:
         """A hash of the content, without the revision. It is the same in releases that add defaults."""

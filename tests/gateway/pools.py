@@ -83,10 +83,10 @@ def served_by(response):
 
 
 class Pool(Gateway):
-    def __init__(self, workdir, manifests, *args, sessions=False, **options):
-        """With no chat store unless `sessions` or a flag asks for one, as opening it takes CPU time."""
+    def __init__(self, workdir, manifests, *args, sessions=False, usage=False, **options):
+        """With no database unless `sessions`, `usage` or a flag asks for one, as opening it is slow."""
         if not (sessions or {"--database", "--session-ttl", "--sessions-url"} & set(args)):
-            args = (*args, "--no-sessions")
+            args = (*args, "--no-sessions", *([] if usage else ["--no-usage"]))
         workdir.mkdir(parents=True, exist_ok=True)
         self.file = workdir / "pool.yaml"
         self.file.write_text(yaml.safe_dump_all(manifests))
@@ -123,7 +123,9 @@ class PushedPool(Pool):
         workdir.mkdir(parents=True, exist_ok=True)
         (workdir / "seal-key").write_bytes(seal_key := new_seal_key())
         self.seal, self.revision = Seal(seal_key), 0
-        Gateway.__init__(self, workdir, "--seal-key-file", "seal-key", "--allow-anonymous", "--no-sessions")
+        Gateway.__init__(
+            self, workdir, "--seal-key-file", "seal-key", "--allow-anonymous", "--no-sessions", "--no-usage"
+        )
         self.http = _client(self.url)
 
     def push(self, *endpoints, **fields):

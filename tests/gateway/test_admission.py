@@ -2,6 +2,7 @@
 
 import asyncio
 import sys
+from datetime import UTC
 from types import SimpleNamespace
 
 import pytest
@@ -9,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from corral_gateway.access.body_budget import BodyBudget, HeldBody
+from corral_gateway.access.calendar import Calendar
 from corral_gateway.access.keys import Keyring
 from corral_gateway.inference.admission import Admission
 from corral_gateway.inference.deadline import Deadline, Watchdog
@@ -16,6 +18,7 @@ from corral_gateway.inference.job import Sink
 from corral_gateway.limits import WAITING_REQUEST_BYTES
 from corral_gateway.scheduling.ticket import Ending
 from corral_gateway.sharing.local import LocalCoordinator
+from corral_gateway.usage.meter import Meter
 from corral_pool.snapshot import Key, Limits
 from tests.scheduling.bench import Bench
 
@@ -27,7 +30,9 @@ class OneKey:
 
     def __init__(self):
         self.budget, self.watchdog, self.running = BodyBudget(2**30), Watchdog(), set()
-        self.admission = Admission(LocalCoordinator(), self.budget, lambda: self.keyring)
+        self.admission = Admission(
+            LocalCoordinator(), Meter(None, Calendar(UTC), lambda: 1), self.budget, lambda: self.keyring
+        )
         self.set_limit(1)
 
     def set_limit(self, limit):

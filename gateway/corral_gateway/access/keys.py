@@ -7,14 +7,17 @@ import re
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Protocol
 
+from corral_gateway.access.budgets import Budget, Spender, budgets_of
 from corral_gateway.errors import GatewayError
 from corral_pool.names import model_key
-from corral_pool.snapshot import Grant, Key, Limits, Workloads, hash_key
+from corral_pool.snapshot import Grant, Key, Limits, Team, Workloads, hash_key
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Caller:
     """Who made a request, and what they may do."""
 
@@ -26,11 +29,28 @@ class Caller:
     limits: Limits | None = None
     secret: str = ""  # the Secret that a ServiceAccount's limits come from
     key_hash: str = field(default="", repr=False)  # of the key that it showed
+    expires: int | None = None
+    team: str = ""
+    user_header: bytes = b""
+    user: str | None = None  # None if its key names no people; empty for the person that the unnamed share
+    budgets: tuple[Budget, ...] = ()  # the team's, the key's, and the person's
+    broken_team: str = ""  # the Secret of its team's limits, if that is invalid
 
     @property
     def account(self) -> str:
         """The name under which its quota and fair share are kept."""
         return self.secret or self.name
+
+    @lru_cache(maxsize=4096)  # noqa: B019  # bounded, and a copy for each request would cost 2% of its CPU
+    def as_user(self, user: str | None) -> "Caller":
+        """This caller on behalf of one person, if its key names people."""
+        if not self.user_header:
+            return self
+        person = Spender("user", self.account, user or "")
+        budgets = (
+            each._replace(spender=person) if each.spender.kind == "user" else each for each in self.budgets
+        )
+        return replace(self, user=person.user, budgets=tuple(budgets))
 
     def may_use(self, normal_name: str) -> bool:
         return self.models is None or bool(len(normal_name) < 1024 and self.models.match(normal_name))
@@ -62,14 +82,22 @@ class Keyring:
         keyless: Caller | None,
         tokens: TokenVerifier | None = None,
         grants: Iterable[Grant] = (),
+        teams: Iterable[Team] = (),
     ) -> None:
         """`required`: keys are in use, so a wrong one is refused. `keyless`: who calls without one."""
+        self._teams = {team.name: team for team in teams}
         self._callers = {
-            sha256: replace(_rights(key), admin=key.admin, key_hash=sha256)
+            sha256: replace(self._rights(key), admin=key.admin, key_hash=sha256)
             for key in keys
             for sha256 in filter(None, (key.sha256, key.previous_sha256))
         }
-        self._grants = {grant.service_account: (grant, _rights(grant)) for grant in grants}
+        self._grants = {grant.service_account: (grant, self._rights(grant)) for grant in grants}
+        # One for each Secret of a key or a ServiceAccount, under the name of its account.
+        self.accounts = {
+            each.account: each for each in (*self._callers.values(), *(r for _, r in self._grants.values()))
+        }
+        self.has_budgets = any(each.budgets for each in self.accounts.values())
+        self.names_people = any(each.user_header for each in self.accounts.values())
         self.required = required
         self._keyless = keyless
         self._tokens = tokens
@@ -90,7 +118,7 @@ class Keyring:
         )
         for key in filter(None, offered):
             if caller := self._callers.get(hash_key(key)):
-                return caller
+                return _valid(caller)
             if self._tokens and (caller := self._tokens.identify(key, time.time())):
                 return self._granted(caller.name)
         if any(offered):
@@ -101,12 +129,12 @@ class Keyring:
         """A caller that an earlier keyring admitted, with today's rights. Raises if it has none."""
         if caller.key_hash:
             if (known := self._callers.get(caller.key_hash)) and known.name == caller.name:
-                return known
+                return _valid(known).as_user(caller.user) if known.user_header else _valid(known)
         elif not caller.has_key:
             if self._keyless:
                 return self._keyless
         elif self._tokens and caller.name.partition("/")[0] in self._tokens.workloads.namespaces:
-            return self._granted(caller.name)
+            return self._granted(caller.name).as_user(caller.user)
         raise GatewayError(401, "the API key was revoked")
 
     def still_allows(self, caller: Caller, model: str) -> bool:
@@ -125,7 +153,26 @@ class Keyring:
             raise GatewayError(
                 401, f"the Secret {grant.name} for this ServiceAccount is invalid; see its Events"
             )
-        return replace(rights, name=service_account, secret=grant.name)
+        return _valid(_as_service_account(rights, service_account))
+
+    def _rights(self, source: Key | Grant) -> Caller:
+        team = self._teams.get(source.team)
+        return Caller(
+            source.name,
+            models=_allowed(source.models),
+            priority=source.priority,
+            limits=source.limits,
+            expires=source.expires,
+            team=source.team,
+            user_header=source.user_header.encode(),
+            user="" if source.user_header else None,
+            budgets=(
+                *budgets_of(Spender("team", source.team), team.budget if team else None),
+                *budgets_of(Spender("key", source.name), source.budget),
+                *budgets_of(Spender("user", source.name), source.user_budget),
+            ),
+            broken_team=team.secret if team and team.broken else "",
+        )
 
     def holds_key(self, header: bytes) -> bool:
         """Whether one of our keys, or a token for any Corral, is in a header's value, under any scheme."""
@@ -146,8 +193,22 @@ def _is_corral_token(text: bytes) -> bool:
     return False
 
 
-def _rights(source: Key | Grant) -> Caller:
-    return Caller(source.name, models=_allowed(source.models), priority=source.priority, limits=source.limits)
+def _valid(caller: Caller) -> Caller:
+    if caller.expires is not None and time.time() >= caller.expires:
+        what = "this ServiceAccount's access" if caller.secret else "the API key"
+        raise GatewayError(
+            401, f"{what} expired at {datetime.fromtimestamp(caller.expires, UTC).isoformat()}"
+        )
+    if caller.broken_team:
+        raise GatewayError(
+            401, f"the Secret {caller.broken_team} of this key's team is invalid; see its Events"
+        )
+    return caller
+
+
+@lru_cache(maxsize=4096)
+def _as_service_account(rights: Caller, service_account: str) -> Caller:
+    return replace(rights, name=service_account, secret=rights.name)
 
 
 def _allowed(globs: Sequence[str] | None) -> re.Pattern[str] | None:

@@ -4,10 +4,11 @@ from collections.abc import Iterator, Mapping
 
 from corral_gateway import limits
 from corral_gateway.access.body_budget import BodyBudget
+from corral_gateway.access.calendar import Calendar
 from corral_gateway.api.sessions.store import Store
 from corral_gateway.config.files import FileSource
 from corral_gateway.config.pushed import PushedSource
-from corral_gateway.config.settings import CannotStart, Settings
+from corral_gateway.config.settings import CannotStart, Settings, read_timezone
 from corral_gateway.http.authenticator import Authenticator
 from corral_gateway.http.forwarding import Forwarder
 from corral_gateway.http.tls import Trust
@@ -23,6 +24,7 @@ from corral_gateway.sharing.local import LocalCoordinator
 from corral_gateway.telemetry.gauges import ConfigErrors, Gauges
 from corral_gateway.telemetry.recorder import Recorder
 from corral_gateway.upstream.client import Upstream
+from corral_gateway.usage.meter import Meter
 from corral_pool.puller import ModelPuller
 from corral_pool.snapshot import Snapshot
 
@@ -49,8 +51,10 @@ class Gateway:
         self.inventory = inventory = Inventory()
         self.budget = BodyBudget(limits.held_body_bytes(settings.max_body_bytes))
         self.coordinator = coordinator = _coordinator(settings, scheduler)
+        calendar = Calendar(read_timezone(settings.timezone))
+        self.meter = meter = Meter(None, calendar, lambda: coordinator.replicas)
         self.dispatcher = dispatcher = Dispatcher(inventory, scheduler, coordinator, self.budget)
-        self.admission = admission = Admission(coordinator, self.budget, lambda: authenticator.keyring)
+        self.admission = admission = Admission(coordinator, meter, self.budget, lambda: authenticator.keyring)
         self._keep_alive = keep_alive = KeepAlive(ModelControl(upstream))
         self.inference = Inference(
             inventory,
@@ -89,6 +93,7 @@ class Gateway:
             yield f"Changes to {file} are not in use: {cause}"
         if self.store and self.store.problem:
             yield f"Chats fail: {self.store.problem}"
+        yield from self.meter.problems(has_budgets=self.authenticator.keyring.has_budgets)
         if self.settings.valkey is not None and not self.coordinator.connected:
             yield "Valkey is away: slots and quotas are not shared"
 
@@ -114,8 +119,10 @@ class Gateway:
             required=snapshot.keys_required,
             workloads=snapshot.workloads,
             grants=snapshot.grants,
+            teams=snapshot.teams,
         )
         keyring = self.authenticator.keyring
+        self.meter.follow(needs_totals=keyring.has_budgets or keyring.names_people)
         self.dispatcher.revoke(lambda job: not keyring.still_allows(job.caller, job.request.model))
         self.admission.keys_changed()
         self._snapshot = snapshot

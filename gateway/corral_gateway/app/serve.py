@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import gc
 
+from corral_gateway import limits
 from corral_gateway.app.admin_app import AdminApp
 from corral_gateway.app.banner import banner
 from corral_gateway.app.client_app import ClientApp
@@ -38,6 +39,7 @@ async def _serve(settings: Settings) -> None:
             background = [
                 tasks.create_task(gateway.source.follow()),
                 tasks.create_task(gateway.coordinator.run()),
+                tasks.create_task(gateway.meter.run()),
             ]
             await gateway.inventory.first_probes()
             print(banner(gateway, client_socket, admin_socket), flush=True)
@@ -50,4 +52,7 @@ async def _serve(settings: Settings) -> None:
             # Config and scrapes reach a gateway until its last request has ended.
             for task in background:
                 task.cancel()
+            await asyncio.wait(background)
+            patience = min(settings.shutdown_grace, limits.USAGE_DRAIN_SECONDS)
+            await gateway.meter.drain(patience, lambda: clients.force_exit)
             admin.should_exit = True

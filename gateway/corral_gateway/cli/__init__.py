@@ -91,7 +91,11 @@ def serve(
     ] = None,
     database: Annotated[
         str | None,
-        _option("database", "A sqlite:/// or postgresql:// URL for chats.", show_default="your data folder"),
+        _option(
+            "database",
+            "A sqlite:/// or postgresql:// URL for chats and usage.",
+            show_default="your data folder",
+        ),
     ] = None,
     session_ttl: Annotated[
         str | None, _option("session-ttl", "Delete chats unused for this long, such as 720h.")
@@ -99,6 +103,14 @@ def serve(
     no_sessions: Annotated[bool, _option("no-sessions", "Keep no chats, and remove their routes.")] = False,
     sessions_url: Annotated[
         str | None, _option("sessions-url", "Hand the chat routes to the gateway at this URL.")
+    ] = None,
+    timezone: Annotated[
+        str, _option("timezone", "Where the days and months of usage and budgets begin.")
+    ] = Settings.timezone,
+    no_usage: Annotated[bool, _option("no-usage", "Keep no ledger, and refuse keys with a budget.")] = False,
+    usage_url: Annotated[
+        str | None,
+        _option("usage-url", "Send usage to the gateway at this URL.", show_default="--sessions-url"),
     ] = None,
     forward_to: Annotated[
         str | None, _option("forward-to", "Only hand every request to the gateway at this URL.")
@@ -162,6 +174,9 @@ def serve(
                 session_ttl=read_ttl(session_ttl) if session_ttl else None,
                 no_sessions=no_sessions,
                 sessions_url=sessions_url,
+                timezone=timezone,
+                no_usage=no_usage,
+                usage_url=usage_url,
                 forward_to=forward_to,
                 token_file=token_file,
                 tls_cert=tls_cert,

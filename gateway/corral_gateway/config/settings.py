@@ -4,8 +4,10 @@ import ipaddress
 import json
 import re
 from dataclasses import dataclass, field
+from datetime import UTC, tzinfo
 from pathlib import Path
 from urllib.parse import urlsplit
+from zoneinfo import ZoneInfo
 
 from corral_gateway.limits import MIB
 from corral_pool.certificates import HOST_NAME
@@ -16,7 +18,7 @@ TTL_UNITS = ("s", "m", "h", "d")  # `6ms`, meant as months, would delete every c
 _FOR_A_POOL = (
     *("endpoints", "files", "seal_key_file", "snapshot_file", "admin_host", "admin_port", "allow_delete"),
     *("ollama_version", "default_model", "database", "session_ttl", "no_sessions", "sessions_url"),
-    *("valkey", "replicas", "request_log", "truncate", "max_context"),
+    *("valkey", "replicas", "request_log", "truncate", "max_context", "timezone", "no_usage", "usage_url"),
 )
 
 
@@ -51,6 +53,9 @@ class Settings:
     session_ttl: float | None = None  # seconds
     no_sessions: bool = False
     sessions_url: str | None = None
+    timezone: str = "UTC"
+    no_usage: bool = False
+    usage_url: str | None = None
     forward_to: str | None = None
     token_file: Path | None = None
     tls_cert: Path | None = None
@@ -85,23 +90,34 @@ class Settings:
             raise CannotStart("with --seal-key-file the operator owns the pool: leave out --endpoint and -f")
         if not (self.under_operator or self.endpoints or self.files):
             raise CannotStart("name the servers, as in: corral serve --endpoint http://127.0.0.1:11434")
-        if self.sessions_url and not re.fullmatch(r"https?://[^/\s@?#]+/?", self.sessions_url):
-            raise CannotStart("--sessions-url takes a gateway's address, such as http://chats:2330")
-        self._check_tls("--sessions-url", self.sessions_url or "")
+        self._check_stores()
+
+    def _check_stores(self) -> None:
+        urls = {"--sessions-url": self.sessions_url, "--usage-url": self.usage_url}
+        for flag, url in [(flag, url) for flag, url in urls.items() if url] or [("", "")]:
+            if url and not re.fullmatch(r"https?://[^/\s@?#]+/?", url):
+                raise CannotStart(f"{flag} takes a gateway's address, such as http://chats:2330")
+            self._check_tls(flag, url)
         if self.no_sessions and self.sessions_url:
             raise CannotStart("--no-sessions and --sessions-url exclude each other")
-        if not self.keeps_chats and (self.database or self.session_ttl):
+        if self.no_usage and self.usage_url:
+            raise CannotStart("--no-usage and --usage-url exclude each other")
+        if self.usage_url and not self.under_operator:
+            raise CannotStart("--usage-url needs --seal-key-file; without one, share a --database")
+        if self.session_ttl and not self.keeps_chats:
             raise CannotStart(
-                "with --no-sessions or --sessions-url this gateway keeps no chats: "
-                "leave out --database and --session-ttl"
+                "with --no-sessions or --sessions-url this gateway keeps no chats: leave out --session-ttl"
             )
+        if self.database and not (self.keeps_chats or self.keeps_usage):
+            raise CannotStart("this gateway keeps neither chats nor usage: leave out --database")
 
     def _check_tls(self, flag: str, url: str) -> None:
         if bool(self.tls_cert) != bool(self.tls_key):
             raise CannotStart("--tls-cert and --tls-key need each other")
         if (self.forward_ca or self.forward_tls_name) and not url.startswith("https://"):
             raise CannotStart(
-                "--forward-ca and --forward-tls-name need an https:// URL in --forward-to or --sessions-url"
+                "--forward-ca and --forward-tls-name need an https:// URL in --forward-to, "
+                "--sessions-url or --usage-url"
             )
         if self.forward_tls_name and not re.fullmatch(HOST_NAME, self.forward_tls_name):
             raise CannotStart(
@@ -132,6 +148,17 @@ class Settings:
         return not (self.no_sessions or self.sessions_url)
 
     @property
+    def ledger_url(self) -> str | None:
+        """The gateway that keeps this one's usage. Batches for it are sealed, which takes an operator."""
+        follows_chats = self.under_operator and not (self.database or self.no_usage)
+        return self.usage_url or (self.sessions_url if follows_chats else None)
+
+    @property
+    def keeps_usage(self) -> bool:
+        """Whether the ledger is in this gateway's database. One replica of several has none by default."""
+        return not (self.no_usage or self.usage_url) and bool(self.database or not self.sessions_url)
+
+    @property
     def under_operator(self) -> bool:
         return self.seal_key_file is not None
 
@@ -141,6 +168,13 @@ def is_loopback(host: str) -> bool:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
         return host.lower() == "localhost"
+
+
+def read_timezone(name: str) -> tzinfo:
+    try:
+        return UTC if name == "UTC" else ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise CannotStart("--timezone takes a zone that this system knows, such as Europe/Berlin") from None
 
 
 def read_ttl(text: str) -> float:

@@ -7,13 +7,14 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 from urllib.parse import quote, unquote, unquote_to_bytes
 
+from corral_gateway import limits
 from corral_gateway.access.keys import ANONYMOUS, LOCAL, TOKEN_NAME, Keyring, key_needed
 from corral_gateway.access.origins import host_name, is_local_host, is_local_origin, matches
 from corral_gateway.config.settings import Settings, is_loopback
 from corral_gateway.errors import GatewayError
 from corral_gateway.http.exchange import HttpExchange
 from corral_gateway.wire.operations import OPERATIONS
-from corral_pool.snapshot import Grant, Key, Workloads, hash_key
+from corral_pool.snapshot import Grant, Key, Team, Workloads, hash_key
 
 if TYPE_CHECKING:
     from corral_gateway.access.workloads import WorkloadTokens
@@ -45,6 +46,7 @@ class Authenticator:
         required: bool,
         workloads: Workloads | None = None,
         grants: Sequence[Grant] = (),
+        teams: Sequence[Team] = (),
     ) -> None:
         if workloads is None:
             self._tokens = None
@@ -67,6 +69,7 @@ class Authenticator:
             keyless=keyless,
             tokens=self._tokens,
             grants=grants,
+            teams=teams,
         )
 
     def admit(self, exchange: HttpExchange) -> None:
@@ -82,6 +85,8 @@ class Authenticator:
                 self._check_host(exchange)
             if caller is None and exchange.path not in OPEN_PATHS and not is_preflight(exchange):
                 raise key_needed()
+        elif caller.user_header:
+            caller = caller.as_user(_user_name(caller.user_header, exchange))
         exchange.caller = caller or ANONYMOUS
         for name in _PASSED_ON & exchange.headers.keys():
             value = exchange.headers[name]
@@ -125,6 +130,14 @@ class Authenticator:
             raise key_needed()
         if not caller.admin:
             raise GatewayError(403, "this needs an admin key")
+
+
+def _user_name(header: bytes, exchange: HttpExchange) -> str:
+    """The person that a trusted key names. Empty if the name is missing or too long."""
+    name = exchange.headers.get(header, b"").strip()
+    if header == b"x-openwebui-user-name":  # the one header that Open WebUI escapes
+        name = unquote_to_bytes(name)
+    return name.decode(errors="backslashreplace") if len(name) <= limits.USER_NAME_BYTES else ""
 
 
 def _clean_path(exchange: HttpExchange) -> bytes | None:

@@ -21,6 +21,7 @@ from corral_gateway.inference.metering import longest_answer
 from corral_gateway.inference.plans import JobTicket, queue_limit, queue_name
 from corral_gateway.inference.run import Run
 from corral_gateway.sharing.local import LocalCoordinator
+from corral_gateway.usage.meter import Meter
 from corral_pool.snapshot import Limits
 
 _OVERDUE = "this key's earlier requests left it no turn within the route's queue timeout"
@@ -52,9 +53,10 @@ class Admission:
     """Each account's waiting jobs, oldest first."""
 
     def __init__(
-        self, coordinator: LocalCoordinator, budget: BodyBudget, keyring: Callable[[], Keyring]
+        self, coordinator: LocalCoordinator, meter: Meter, budget: BodyBudget, keyring: Callable[[], Keyring]
     ) -> None:
         self._coordinator = coordinator
+        self._meter = meter
         self._budget = budget
         self._keyring = keyring
         self._waiters: dict[str, OrderedDict[_Waiter, None]] = {}  # by account

@@ -22,6 +22,7 @@ class LocalCoordinator:
         self.connected = False
         # How many gateways split each limit without talking. 1 while they do talk.
         self.split = 1
+        self.replicas = 1  # as last counted
         self.on_split: Callable[[], None] = lambda: None
         self.on_decided: Callable[[Iterable[Ticket]], None] = lambda tickets: None
         # Told when a key may have room again for another reason than the end of a request of ours.

@@ -46,7 +46,7 @@ class ValkeyCoordinator(LocalCoordinator):
     def __init__(self, url: str, scheduler: Scheduler, replicas: int) -> None:
         """`replicas` is the number of gateways to assume until Valkey has counted them."""
         super().__init__()
-        self.split = self._replicas = replicas
+        self.split = self.replicas = replicas
         self._client = ValkeyClient(url)
         self._scheduler = scheduler
         self._mirror = PeerMirror(scheduler)
@@ -136,7 +136,7 @@ class ValkeyCoordinator(LocalCoordinator):
             super().settle(caller, limits, more_tokens)
             return
         account = self._accounts[caller]
-        account.refill(limits, monotonic(), self._replicas)
+        account.refill(limits, monotonic(), self.replicas)
         account.settle(more_tokens)
         self._ledger.update_for(caller, limits).owed += more_tokens
         self._has_unsent.set()
@@ -168,16 +168,16 @@ class ValkeyCoordinator(LocalCoordinator):
         if problem != self._problem:
             self._problem = problem
             text = "Going on without Valkey, with 1/%d of each limit: %s"
-            log.warning(text, self._replicas, problem, exc_info=fault)
+            log.warning(text, self.replicas, problem, exc_info=fault)
 
     def _set_connected(self, connected: bool) -> None:
         self.connected = connected
         if not connected:
             self._grant_locally()
-            self._ledger.admit_locally(monotonic(), self._replicas)
+            self._ledger.admit_locally(monotonic(), self.replicas)
             self._mirror.expire(math.inf, monotonic())
             self._apply_peer_changes()
-        if self.split != (split := 1 if connected else self._replicas):
+        if self.split != (split := 1 if connected else self.replicas):
             self.split = split
             self.on_split()
         self.on_room()
@@ -273,15 +273,15 @@ class ValkeyCoordinator(LocalCoordinator):
         finally:
             self._sent_at = math.inf
         now = monotonic()
-        if replicas >= self._replicas or now > self._counted_at + _MISSING_REPLICA_SECONDS:
-            self._replicas, self._counted_at = replicas, now
+        if replicas >= self.replicas or now > self._counted_at + _MISSING_REPLICA_SECONDS:
+            self.replicas, self._counted_at = replicas, now
         for (server_model, requests), count in zip(requested.items(), granted, strict=True):
             if count < len(requests):
                 slots.queued.add(server_model)
             for number, request in enumerate(requests):
                 slots.resolve(request, granted=number < count)
         if quotas:
-            self._ledger.apply(quotas, balances, now, self._replicas)
+            self._ledger.apply(quotas, balances, now, self.replicas)
         if slots.unsent or self._ledger.unsent:  # granted to a client that has left
             self._has_unsent.set()
 
