@@ -18,7 +18,7 @@ QUICK_GROUPS = ("kubernetes", "valkey")
 # These hundreds of short tests share one API server. Most other users of one also start an operator.
 CRD_TESTS = tools.ROOT / "tests/pool/test_crds.py"
 # Their tests start hundreds of gateways. The other folders, and the tests marked slow, run the real command.
-FORKING_FOLDERS = ("gateway", "sessions", "sharing", "status", "telemetry")
+FORKING_FOLDERS = ("gateway", "sessions", "sharing", "status", "telemetry", "usage")
 
 
 def pytest_addoption(parser):

@@ -1,0 +1,1 @@
+from tests.gateway.conftest import fake, serve  # noqa: F401
