@@ -3,11 +3,11 @@
 from corral_pool.resources import ENDPOINT_KIND, ROUTE_KIND
 from corral_pool.snapshot import Endpoint, Route, Snapshot
 
-_ACCESS = ("keys", "keys_required", "workloads", "grants")
+_ACCESS = ("keys", "keys_required", "workloads", "grants", "teams")
 
 
 def with_access_of(wanted: Snapshot, last_good: Snapshot) -> Snapshot:
-    """The last good snapshot with the wanted one's keys and grants: a revocation must never wait.
+    """The last good snapshot with the wanted one's keys, grants and teams: a revocation must never wait.
 
     Its drains are left out, as nothing could end them.
     """

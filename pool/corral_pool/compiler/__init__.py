@@ -77,6 +77,7 @@ def compile_pool(
         keys=tuple(sorted(access.keys, key=lambda key: key.name)),
         keys_required=bool(access.verdicts),
         grants=tuple(access.grants[account] for account in sorted(access.grants)),
+        teams=tuple(access.teams[team] for team in sorted(access.teams)),
     )
     verdicts = [*endpoint_verdicts, *route_verdicts, *access.verdicts]
     return Compiled(snapshot, tuple(sorted(verdicts, key=lambda verdict: (verdict.kind, verdict.name))))

@@ -3,33 +3,31 @@
 import contextlib
 import difflib
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 from corral_pool.compiler.index import Index, Manifest, Rejected, labels_of, name_of, section
-from corral_pool.compiler.secrets import BadValue, credential, is_upstream, section_of, text_of
+from corral_pool.compiler.key_entries import ENTRIES, NAMESPACE, SERVICE_ACCOUNT
+from corral_pool.compiler.secrets import BadValue, is_upstream, section_of, text_of
 from corral_pool.resources import KEY_SECRET, SECRET_LABEL, UPSTREAM_SECRET
-from corral_pool.resources.errors import unknown_field
-from corral_pool.snapshot import Grant, Key, Limits, hash_key
+from corral_pool.resources.errors import closest, unknown_field
+from corral_pool.snapshot import Grant, Key, Limits, Team, TokenBudget
 from corral_pool.verdicts import Problem, Verdict
 
 _ENTRY_NAME = re.compile(r"[\w.-]{1,253}", re.ASCII)
-_MOST_GLOBS = 256
-_GLOB = re.compile(r"[\w./:@+*?-]{1,600}", re.ASCII)
-_LABEL = r"[a-z0-9](?:[a-z0-9-]{0,61}[a-z0-9])?"
-_SERVICE_ACCOUNT = re.compile(rf"{_LABEL}/(?:\*|[a-z0-9](?:[a-z0-9.-]{{0,251}}[a-z0-9])?)")
-_MOST_PRIORITY = 1000
-_MOST_LIMIT = 10**12
+_BUDGETS = ("tokensPerDay", "tokensPerMonth")
+_USER_BUDGETS = ("userTokensPerDay", "userTokensPerMonth")
+_NO_LIMITS = {"team", "admin", "models", "priority", "expires", "userHeader"}
 
 
 @dataclass
 class Access:
-    """The keys and grants of a pool, with a verdict for each Secret."""
+    """The keys, grants and teams of a pool, with a verdict for each Secret."""
 
     keys: list[Key] = field(default_factory=list)
     grants: dict[str, Grant] = field(default_factory=dict)  # by ServiceAccount
+    teams: dict[str, Team] = field(default_factory=dict)
     verdicts: list[Verdict] = field(default_factory=list)
 
 
@@ -51,8 +49,11 @@ def compile_keys(index: Index) -> Access:
                 each for copy in index.copies("Secret", name) for each in _intended_accounts(copy)
             ):
                 blocked.setdefault(account, Grant(name=name, service_account=account, broken=True))
+            # Likewise, without its Secret a team has no budget.
+            for team in (each for copy in index.copies("Secret", name) for each in _intended_teams(copy)):
+                access.teams.setdefault(team, Team(name=team, secret=name, broken=True))
         else:
-            problems = _add(access, owners, read)
+            problems = _add_team(access, read) if isinstance(read, Team) else _add(access, owners, read)
         access.verdicts.append(Verdict("Secret", name, problems))
     access.grants |= blocked
     return access
@@ -77,53 +78,125 @@ def _add(access: Access, owners: dict[str, str], read: Key | Grant) -> tuple[Pro
     return ()
 
 
-def read_key_secret(secret: Manifest) -> Key | Grant:
+def _add_team(access: Access, team: Team) -> tuple[Problem, ...]:
+    if (older := access.teams.setdefault(team.name, team)) is team:
+        return ()
+    message = f"Secret {older.secret} is for the same team, and it is the one that counts"
+    return (Problem("Accepted", "DuplicateKey", "data.team", message),)
+
+
+def read_key_secret(secret: Manifest) -> Key | Grant | Team:
     if labels_of(secret)[SECRET_LABEL] != KEY_SECRET:
         message = f"{SECRET_LABEL} must be {KEY_SECRET} or {UPSTREAM_SECRET}"
         raise Rejected(_invalid("metadata.labels", message))
-    problems = _unknown_entries(secret)
-    entries = {*section(secret, "data"), *section(secret, "stringData")}
-    is_grant = "serviceAccount" in entries
+    entries = _entries(secret)
+    faults = _mismatches(entries)
     values: dict[str, Any] = {}
-    for entry, read in _KEY_FIELDS.items():
-        if entry in entries or (entry == "key" and not is_grant):
+    for entry, read in ENTRIES.items():
+        if entry in entries and entry not in faults:
             try:
                 values[entry] = read(secret, entry)
-                if is_grant and entry in ("key", "previousKey", "admin") and values[entry]:
+                if "serviceAccount" in entries and entry in ("key", "previousKey", "admin") and values[entry]:
                     raise BadValue("cannot go with serviceAccount; give it a Secret of its own")
             except BadValue as error:
-                problems.append(_invalid(f"{section_of(secret, entry)}.{entry}", str(error)))
+                faults[entry] = str(error)
+    problems = _unknown_entries(secret)
+    problems += [_invalid(f"{section_of(secret, e)}.{e}", faults[e]) for e in ENTRIES if e in faults]
     if problems:
         raise Rejected(*problems)
+    return _built(name_of(secret), values)
+
+
+def _entries(secret: Manifest) -> set[str]:
+    return set(map(str, [*section(secret, "data"), *section(secret, "stringData")]))
+
+
+def _mismatches(entries: set[str]) -> dict[str, str]:
+    """What is wrong with having these entries together, by entry."""
+    faults = {}
+    if "userHeader" not in entries:
+        faults = dict.fromkeys(
+            entries.intersection(_USER_BUDGETS), "needs userHeader, which names the people"
+        )
+    if entries & {"key", "serviceAccount"}:
+        return faults
+    if "team" not in entries or _looks_like_key(entries):
+        return faults | {"key": "is missing"}
+    if entries.isdisjoint(_BUDGETS):
+        return faults | {
+            "key": "is missing; or, if this Secret is the team's, add tokensPerDay or tokensPerMonth"
+        }
+    misplaced = (
+        "is not for a team's Secret, which takes tokensPerDay and tokensPerMonth; or else key is missing"
+    )
+    return dict.fromkeys(entries - {"team", *_BUDGETS}, misplaced)
+
+
+def _looks_like_key(entries: set[str]) -> bool:
+    """Whether a Secret is meant for a caller, even if its `key` or `serviceAccount` is misspelt."""
+    return any(
+        "key" in entry.lower() or entry.lower() == "token" or _resembles(entry, "key", "serviceAccount")
+        for entry in entries
+    )
+
+
+def _resembles(entry: str, *names: str) -> bool:
+    return closest(entry, ENTRIES) in names
+
+
+def _built(name: str, values: Mapping[str, Any]) -> Key | Grant | Team:
+    budget = _budget(values, *_BUDGETS)
+    if "key" not in values and "serviceAccount" not in values:
+        return Team(name=values["team"], secret=name, budget=budget)
     limits = Limits(
         max_concurrent=values.get("maxConcurrent"),
         requests_per_minute=values.get("requestsPerMinute"),
         tokens_per_minute=values.get("tokensPerMinute"),
     )
     rights: dict[str, Any] = {
-        "name": name_of(secret),
+        "name": name,
         "models": values.get("models"),
         "priority": values.get("priority", 0),
         "limits": None if limits == Limits() else limits,
+        "team": values.get("team", ""),
+        "expires": values.get("expires"),
+        "budget": budget,
+        "user_header": values.get("userHeader", ""),
+        "user_budget": _budget(values, *_USER_BUDGETS),
     }
-    if is_grant:
+    if "serviceAccount" in values:
         return Grant(service_account=values["serviceAccount"], **rights)
     admin, previous = values.get("admin", False), values.get("previousKey")
     return Key(sha256=values["key"], previous_sha256=previous, admin=admin, **rights)
 
 
+def _budget(values: Mapping[str, Any], day: str, month: str) -> TokenBudget | None:
+    budget = TokenBudget(per_day=values.get(day), per_month=values.get(month))
+    return None if budget == TokenBudget() else budget
+
+
 def _intended_accounts(secret: Manifest) -> list[str]:
     """The ServiceAccounts of a broken Secret, through a misspelt entry too. If in doubt, the namespace."""
     accounts = []
-    for entry in map(str, [*section(secret, "data"), *section(secret, "stringData")]):
+    for entry in sorted(_entries(secret)):
         if difflib.get_close_matches(entry.lower()[:64], ["serviceaccount"]):
             with contextlib.suppress(BadValue):
                 text = (text_of(secret, entry) or "").lower().removeprefix("system:serviceaccount:")
-                if _SERVICE_ACCOUNT.fullmatch(account := text.replace(":", "/")):
+                if SERVICE_ACCOUNT.fullmatch(account := text.replace(":", "/")):
                     accounts.append(account)
-                elif namespace := re.match(_LABEL, text):
+                elif namespace := re.match(NAMESPACE, text):
                     accounts.append(f"{namespace[0]}/*")
     return accounts
+
+
+def _intended_teams(secret: Manifest) -> Iterator[str]:
+    """The team that a broken Secret is meant to limit, through a misspelt entry too."""
+    entries = _entries(secret)
+    if not _looks_like_key(entries) and not entries <= _NO_LIMITS:
+        for entry in sorted(entries):
+            if _resembles(entry, "team"):
+                with contextlib.suppress(BadValue):
+                    yield ENTRIES["team"](secret, entry)
 
 
 def _invalid(field: str, message: str) -> Problem:
@@ -136,66 +209,9 @@ def _unknown_entries(secret: Manifest) -> list[Problem]:
         if not isinstance(secret.get(home), Mapping | None):
             problems.append(_invalid(home, "must be a mapping of fields"))
         for name, value in sorted(section(secret, home).items(), key=lambda entry: str(entry[0])):
-            if name in _KEY_FIELDS:
+            if name in ENTRIES:
                 continue
             # A slip such as {key:value} turns the value into a name, which must not be repeated.
             is_name = value is not None and _ENTRY_NAME.fullmatch(str(name))
-            problems.append(
-                _invalid(f"{home}.{name}" if is_name else home, unknown_field(name, [*_KEY_FIELDS]))
-            )
+            problems.append(_invalid(f"{home}.{name}" if is_name else home, unknown_field(name, [*ENTRIES])))
     return problems
-
-
-def _globs(secret: Manifest, entry: str) -> tuple[str, ...] | None:
-    text = text_of(secret, entry)
-    if text is None:
-        return None
-    if not text:
-        raise BadValue("is empty; list the models, or remove the entry to allow them all")
-    globs = tuple(glob.strip() for glob in text.split(",", _MOST_GLOBS))
-    if len(globs) > _MOST_GLOBS:
-        raise BadValue(f"may have at most {_MOST_GLOBS} patterns")
-    for number, glob in enumerate(globs, 1):
-        if not _GLOB.fullmatch(glob):
-            fault = "is not a model name with optional * and ?" if glob else "is empty"
-            raise BadValue(f"pattern {number} {fault}; write them as in: chat, qwen3:*")
-    return globs
-
-
-def _switch(secret: Manifest, entry: str) -> bool:
-    text = text_of(secret, entry)
-    if text is not None and text.lower() not in ("true", "false"):
-        raise BadValue('must be "true" or "false"')
-    return text is not None and text.lower() == "true"
-
-
-def _hashed(secret: Manifest, entry: str) -> str:
-    return hash_key(credential(secret, entry).encode())
-
-
-def _number(least: int, most: int, secret: Manifest, entry: str) -> int:
-    text = text_of(secret, entry) or ""
-    if not (re.fullmatch("-?[0-9]{1,15}", text) and least <= int(text) <= most):
-        advice = "; for no limit, remove the entry" if least == 1 else ""
-        raise BadValue(f"must be a whole number from {least} to {most}{advice}")
-    return int(text)
-
-
-def _service_account(secret: Manifest, entry: str) -> str:
-    text = text_of(secret, entry) or ""
-    if not _SERVICE_ACCOUNT.fullmatch(text):
-        raise BadValue("must be namespace/name or namespace/*, in lower case")
-    return text
-
-
-_KEY_FIELDS: dict[str, Callable[[Manifest, str], Any]] = {
-    "key": _hashed,
-    "previousKey": _hashed,
-    "serviceAccount": _service_account,
-    "admin": _switch,
-    "models": _globs,
-    "priority": partial(_number, -_MOST_PRIORITY, _MOST_PRIORITY),
-    "maxConcurrent": partial(_number, 1, _MOST_LIMIT),
-    "requestsPerMinute": partial(_number, 1, _MOST_LIMIT),
-    "tokensPerMinute": partial(_number, 1, _MOST_LIMIT),
-}

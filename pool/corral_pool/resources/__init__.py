@@ -120,7 +120,7 @@ class CaSecretRef(SecretRef):
 
 
 # These frame a request or its reply, or are passed on from the client.
-_RESERVED_HEADER = (
+RESERVED_HEADER = (
     "(?i)^(host|connection|proxy-connection|keep-alive|te|trailer|transfer-encoding|upgrade|expect"
     "|content-.*|accept|accept-encoding|traceparent|anthropic-version|anthropic-beta|openai-beta)$"
 )
@@ -138,7 +138,7 @@ class Auth(Spec):
             "message": _NOTHING_TO_SEND,
         },
         {
-            "rule": f"!has(self.header) || !self.header.matches('{_RESERVED_HEADER}')",
+            "rule": f"!has(self.header) || !self.header.matches('{RESERVED_HEADER}')",
             "message": _HEADER_IS_RESERVED,
         },
     )
@@ -156,7 +156,7 @@ class Auth(Spec):
     def _check_form(self) -> Self:
         if (self.scheme or self.header) and not self.secret_ref:
             raise ValueError(_NOTHING_TO_SEND)
-        if self.header and re.match(_RESERVED_HEADER, self.header):
+        if self.header and re.match(RESERVED_HEADER, self.header):
             raise ValueError(_HEADER_IS_RESERVED)
         return self
 

@@ -7,14 +7,14 @@ from pydantic import BeforeValidator, Field, WithJsonSchema, model_validator
 from corral_pool.resources.base import DNS_LABEL, Matches, Spec
 
 _MOST_TERMS = 32
-_NAME = "[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?"
-_NAME_ADVICE = "up to 63 letters, digits, '_', '-' and '.', with a letter or digit at each end"
+LABEL_NAME = "[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?"
+LABEL_NAME_ADVICE = "up to 63 letters, digits, '_', '-' and '.', with a letter or digit at each end"
 _KEY = Matches(
-    rf"({DNS_LABEL}(\.{DNS_LABEL})*/)?{_NAME}",
+    rf"({DNS_LABEL}(\.{DNS_LABEL})*/)?{LABEL_NAME}",
     317,
-    f"a label's key must be an optional domain and '/', then {_NAME_ADVICE}",
+    f"a label's key must be an optional domain and '/', then {LABEL_NAME_ADVICE}",
 )
-_VALUE = Matches(f"({_NAME})?", 63, f"a label's value must be {_NAME_ADVICE}")
+_VALUE = Matches(f"({LABEL_NAME})?", 63, f"a label's value must be {LABEL_NAME_ADVICE}")
 
 LabelKey = Annotated[str, _KEY]
 LabelValue = Annotated[str, _VALUE]
