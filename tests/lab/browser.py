@@ -8,6 +8,7 @@ from pathlib import Path
 
 from selenium import webdriver
 
+from tests.lab.processes import wait_for
 from tests.lab.tools import install, program
 
 
@@ -37,9 +38,22 @@ def browser(workdir: Path, width: int = 1280, height: int = 900) -> Iterator[web
             proxy |= {scheme: "127.0.0.1", f"{scheme}_port": dead_end.getsockname()[1]}
         for name, value in proxy.items():
             options.set_preference(f"network.proxy.{name}", value)
+        options.unhandled_prompt_behavior = "dismiss and notify"  # so a prompt fails the next command
         options.set_preference("network.dns.disabled", True)
         with webdriver.Firefox(options, service) as driver:
             yield driver
+
+
+def texts(driver: webdriver.Firefox, selector: str) -> list[str]:
+    """The text of each visible match. It is read in one step, as a page may redraw itself."""
+    script = "return [...document.querySelectorAll(arguments[0])].filter(n => n.checkVisibility())"
+    return driver.execute_script(script + ".map(n => n.innerText)", selector)
+
+
+def sign_in(driver: webdriver.Firefox, key: str) -> None:
+    """Types a key into the form of the open status page."""
+    wait_for(lambda: texts(driver, "#sign-in"), "the key form")
+    driver.find_element("id", "admin-key").send_keys(key + webdriver.Keys.ENTER)
 
 
 def fetched(driver: webdriver.Firefox) -> list[str]:

@@ -12,7 +12,7 @@ from pathlib import Path
 from PIL import Image
 
 from tests.gateway.pools import Pool, bearer, endpoint, key, key_of, route
-from tests.lab.browser import browser
+from tests.lab.browser import browser, sign_in
 from tests.lab.fake_ollama import FakeOllama, Script
 
 MODELS = ["qwen3:8b", "qwen3-coder:30b"]
@@ -54,7 +54,8 @@ def main():
         for caller, model in CLIENTS:
             threads.submit(_call, pool, caller, model, until + 2)
         driver = stack.enter_context(browser(home))
-        driver.get(pool.admin_url.replace("//", f"//any:{key_of('on-call')}@"))
+        driver.get(pool.admin_url)
+        sign_in(driver, key_of("on-call"))
         time.sleep(max(0, until - time.monotonic() - options.seconds / 4))
         for server in servers[1::20]:
             server.stop()

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.gateway.pools import bearer, endpoint, key, key_of
-from tests.lab.browser import browser, fetched
+from tests.lab.browser import browser, fetched, sign_in, texts
 from tests.lab.processes import wait_for
 
 TAG = "<img src=x onerror=document.title=1>"
@@ -13,19 +13,13 @@ def driver(tmp_path_factory):
         yield driver
 
 
-def texts(driver, selector):
-    """Of what is visible. In one step, as the page redraws itself."""
-    script = "return [...document.querySelectorAll(arguments[0])].filter(n => n.checkVisibility())"
-    return driver.execute_script(script + ".map(n => n.innerText)", selector)
-
-
 def test_it_shows_a_server_going_down_and_then_the_gateway(driver, fake, serve):
     sick = fake()
     pool = serve(endpoint("a", fake()), endpoint("b", sick))
     driver.get(pool.admin_url)
     wait_for(lambda: texts(driver, "#problems") == ["No problems"], "the page")
     assert texts(driver, ".state") == ["up", "up"]
-    assert "One replica" in texts(driver, "header")[0]
+    assert "One replica" in texts(driver, "#scope")[0]
 
     sick.stop()
     wait_for(lambda: texts(driver, ".state") == ["down", "up"], "the server to show as down")
@@ -80,14 +74,28 @@ def test_the_name_that_got_a_404_is_shown_as_text(driver, fake, serve):
     assert driver.execute_script("return document.images.length") == 0
 
 
-def test_the_browser_keeps_using_the_key_that_opened_the_page(driver, fake, serve):
-    pool = serve(endpoint("a", fake()), key("boss", admin="true"))
+def test_the_key_form_says_what_is_wrong_and_returns_when_the_key_is_revoked(driver, fake, serve):
+    others = [endpoint("a", fake()), key("ann"), key("old", admin="true", expires="2020-01-01T00:00:00Z")]
+    pool = serve(*others, key("boss", admin="true"))
     pool.chat(headers=bearer("boss"))
-    # WebDriver cannot type into the password dialog. Firefox answers the 401 with these instead.
-    driver.get(pool.admin_url.replace("//", f"//any:{key_of('boss')}@"))
+    driver.get(pool.admin_url)
+    for name, problem in [("wröng✓", "does not know"), ("ann", "not an admin"), ("old", "expired at 2020")]:
+        sign_in(driver, key_of(name))
+        wait_for(lambda: problem in texts(driver, "#key-problem")[0], problem)  # noqa: B023
+    sign_in(driver, key_of("boss"))
     wait_for(lambda: "boss" in texts(driver, "#callers td"), "the caller")
-    assert key_of("boss") not in driver.page_source + str(fetched(driver))
-    driver.get("about:blank")
+    driver.refresh()
+    wait_for(lambda: "boss" in texts(driver, "#callers td"), "the tab to keep the key")
+    elsewhere = driver.execute_script("return JSON.stringify([localStorage, document.cookie, location.href])")
+    assert key_of("boss") not in driver.page_source + str(fetched(driver)) + elsewhere
+
+    driver.find_element("id", "sign-out").click()
+    sign_in(driver, key_of("boss"))
+    wait_for(lambda: texts(driver, "#callers td"), "the page")
+    pool.change(*others)
+    wait_for(lambda: texts(driver, "#key-problem") == ["This key has been revoked."], "the form")
+    assert texts(driver, "main, #lost") == []
+    assert driver.execute_script("return sessionStorage.length") == 0
 
 
 def test_fifty_servers_fit_on_a_screen_with_the_sick_one_first(driver, fake, serve):

@@ -103,14 +103,19 @@ def test_it_holds_no_prompt_key_or_part_of_a_url_that_could_be_a_secret(fake, se
     assert key_of("boss") not in str(said)
 
 
-def test_the_page_asks_for_an_admin_key_and_takes_none_from_its_url(fake, serve):
+def test_the_status_needs_an_admin_key_in_a_header_and_the_page_needs_none(fake, serve):
     pool = serve(endpoint("a", fake()), BOSS, key("ann"))
-    page = pool.admin_url
-    for auth in (None, ("x", "wrong"), ("x", key_of("ann"))):
-        reply = pool.http.get(page, auth=auth, params={"key": key_of("boss")})
+    url = f"{pool.admin_url}/status"
+    for auth in (None, ("x", "wrong")):
+        reply = pool.http.get(url, auth=auth, params={"key": key_of("boss")})
         assert (reply.status_code, reply.headers["www-authenticate"][:6]) == (401, "Basic ")
-    assert pool.http.get(f"{page}/k/{key_of('boss')}/status").status_code == 404
-    reply = pool.http.get(page, auth=("x", key_of("boss"))).raise_for_status()
+    assert pool.http.get(url, headers={"X-Requested-With": "fetch"}).headers["www-authenticate"] == "Bearer"
+    assert [pool.http.get(url, auth=("x", key_of(name))).status_code for name in ("ann", "boss")] == [
+        403,
+        200,
+    ]
+    assert pool.http.get(f"{pool.admin_url}/k/{key_of('boss')}/status").status_code == 404
+    reply = pool.http.get(pool.admin_url).raise_for_status()
     policy = reply.headers["content-security-policy"]
     assert policy.startswith("default-src 'none'")
     assert "unsafe" not in policy

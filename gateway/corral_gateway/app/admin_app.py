@@ -37,5 +37,6 @@ class AdminApp(Api):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         exchange = HttpExchange(scope, receive, send, self._budget)
-        exchange.challenge = _ASK_FOR_KEY
+        if b"x-requested-with" not in exchange.headers:  # the page has its own form, and wants no prompt
+            exchange.challenge = _ASK_FOR_KEY
         await exchange.serve(self.route_request)

@@ -75,16 +75,7 @@ def status_routes(
             raise GatewayError(403, str(error)) from None
 
     @router.get("/")
-    async def page(exchange: Exchange) -> Response:
-        try:
-            authenticator.admit_admin(exchange)
-        except GatewayError:
-            if not authenticator.keyring.required:
-                raise
-            # After a 403, a browser would keep sending the key that is no admin's, and not ask again.
-            raise GatewayError(
-                401, "this page needs an admin key as the password, with any user name"
-            ) from None
+    async def page() -> Response:
         html, headers = status_page()
         return HTMLResponse(html, headers=headers | _PRIVATE)
 
