@@ -27,6 +27,8 @@ tags:
   description: Relayed to a server that has the route. If none does, the status is 501.
 - name: Discovery
   description: What the pool has, told as one Ollama would.
+- name: Usage
+  description: Requests and tokens, from the ledger.
 - name: Management
   description: Changes to the servers' models. Only an admin key makes one.
 paths:
@@ -3918,6 +3920,83 @@ paths:
       - lang: Shell
         label: cURL
         source: curl http://127.0.0.1:2330/api/openapi.yaml
+  /v1/usage:
+    get:
+      operationId: get_v1_usage
+      tags:
+      - Usage
+      summary: Get your usage and budgets
+      description: What this key has used, and what is left of each budget that applies to it. For a key with `userHeader`,
+        it is the usage of the person whom that header names.
+      responses:
+        '200':
+          description: OK
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  key:
+                    type: string
+                    description: The caller's name.
+                  team:
+                    type: string
+                  user:
+                    type:
+                    - string
+                    - 'null'
+                    description: Null if the key names no people. Empty for the shared person.
+                  today:
+                    $ref: '#/components/schemas/UsageSums'
+                  this_month:
+                    $ref: '#/components/schemas/UsageSums'
+                  budgets:
+                    type: array
+                    items:
+                      $ref: '#/components/schemas/Budget'
+                required:
+                - key
+                - team
+                - user
+                - today
+                - this_month
+                - budgets
+        '401':
+          description: The key is wrong, or one is needed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '403':
+          description: The `Origin` or the `Host` is not allowed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '404':
+          description: The gateway keeps no usage.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '429':
+          description: The key has too many of these requests open. See `Retry-After`.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+        '503':
+          description: The ledger is away.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OpenAIError'
+      x-codeSamples:
+      - lang: Shell
+        label: cURL
+        source: |-
+          curl http://127.0.0.1:2330/v1/usage \
+            -H "Authorization: Bearer $KEY"
   /api/pull:
     post:
       operationId: post_api_pull
@@ -4685,6 +4764,39 @@ components:
       - model
       - content
       - usage
+    Budget:
+      type: object
+      properties:
+        scope:
+          type: string
+          enum:
+          - key
+          - team
+          - user
+        period:
+          type: string
+          enum:
+          - day
+          - month
+        tokens:
+          type: integer
+          description: The budget, for prompts and answers together.
+        used:
+          type: integer
+          description: By all who share the budget.
+        left:
+          type: integer
+          minimum: 0
+        resets_at:
+          type: string
+          format: date-time
+      required:
+      - scope
+      - period
+      - tokens
+      - used
+      - left
+      - resets_at
     ChatCompletion:
       type: object
       properties:
@@ -5515,3 +5627,16 @@ components:
       - completion_tokens
       - total_tokens
       type: object
+    UsageSums:
+      type: object
+      properties:
+        requests:
+          type: integer
+        prompt_tokens:
+          type: integer
+        completion_tokens:
+          type: integer
+      required:
+      - requests
+      - prompt_tokens
+      - completion_tokens

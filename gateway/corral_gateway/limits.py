@@ -32,6 +32,7 @@ TRANSCRIPT_BYTES = 4 * MIB
 
 USER_NAME_BYTES = 256
 PEOPLE_PER_KEY = 10_000  # in a calendar month
+OPEN_USAGE_QUESTIONS = 32  # requests of one key for /v1/usage
 # While the ledger is away. A row is one hour of one person, model and endpoint.
 UNSENT_USAGE_ROWS = 50_000
 # How long a stopping gateway waits for a ledger that is away.

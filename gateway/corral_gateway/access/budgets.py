@@ -95,12 +95,16 @@ class Spending:
 
     def person(self, account: str, user: str, now: float) -> str:
         """The person that a name stands for. Past the bound on names, a new one is the shared person."""
-        month, spender = self.moment(now).names["month"], Spender("user", account, user)
-        if user and spender not in self._tallies[month]:
-            if self._people[account] >= limits.PEOPLE_PER_KEY:
-                return ""
-            self._tally(month, spender)
+        if not user or not self.has_room_for(account, user, now):
+            return ""
+        self._tally(self.moment(now).names["month"], Spender("user", account, user))
         return user
+
+    def has_room_for(self, account: str, user: str, now: float) -> bool:
+        """Whether a name is known this month, or the key is still within its bound on names."""
+        month = self.moment(now).names["month"]
+        is_known = Spender("user", account, user) in self._tallies[month]
+        return is_known or self._people[account] < limits.PEOPLE_PER_KEY
 
     def used(self, budget: Budget, now: float) -> int:
         tally = self._current(budget, now)

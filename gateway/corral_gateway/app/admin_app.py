@@ -9,6 +9,7 @@ from corral_gateway.api.admin.routes import monitoring_routes, status_routes
 from corral_gateway.api.admin.schemas import Status
 from corral_gateway.api.admin.status import build_status
 from corral_gateway.api.dependencies import Api
+from corral_gateway.api.usage.routes import admin_usage_routes
 from corral_gateway.app.gateway import Gateway
 from corral_gateway.config.pushed import PushedSource
 from corral_gateway.http.exchange import HttpExchange
@@ -34,6 +35,7 @@ class AdminApp(Api):
         pushed = gateway.source if isinstance(gateway.source, PushedSource) else None
         self.include_router(monitoring_routes(inventory, recorder, gateway.authenticator, is_stopping))
         self.include_router(status_routes(gateway.authenticator, pushed, report, status, dispatcher.demand))
+        self.include_router(admin_usage_routes(gateway.authenticator, gateway.meter, inventory))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         exchange = HttpExchange(scope, receive, send, self._budget)

@@ -9,6 +9,7 @@ from corral_gateway.api.discovery import discovery_routes
 from corral_gateway.api.management.routes import management_routes
 from corral_gateway.api.sessions import routes as sessions
 from corral_gateway.api.sessions.chat_model import ChatModels
+from corral_gateway.api.usage.routes import own_usage_routes
 from corral_gateway.app.gateway import Gateway
 from corral_gateway.http.authenticator import answer_preflight, is_preflight
 from corral_gateway.http.exchange import HttpExchange
@@ -74,6 +75,7 @@ def _routers(gateway: Gateway) -> list[APIRouter]:
         discovery_routes(inventory, dispatcher, settings),
         management_routes(inventory, settings),
         reference_routes(),
+        own_usage_routes(gateway.meter),
         sessions.health_routes(inventory, dispatcher, store),
         sessions.agent_routes(models, settings.max_body_bytes),
         *([sessions.chat_routes(models, store, settings.max_body_bytes)] if store else []),

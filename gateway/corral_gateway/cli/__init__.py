@@ -1,7 +1,9 @@
 """The `corral` command."""
 
+import contextlib
 import logging
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, NoReturn
 
@@ -205,22 +207,70 @@ def check(
     typer.echo(f"OK. Endpoints: {len(pool.endpoints)}, routes: {len(pool.routes)}, keys: {len(pool.keys)}")
 
 
+_AdminUrl = Annotated[str, _option("admin-url", "The gateway's admin port.")]
+_AdminKey = Annotated[str | None, _option("admin-key", "Needed whenever keys are on.")]
+_Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+_ADMIN_URL = f"http://{Settings.admin_host}:{Settings.admin_port}"
+
+
+@contextlib.contextmanager
+def _asking_gateway() -> Iterator[None]:
+    from corral_gateway.cli.admin_client import CannotRead
+
+    try:
+        yield
+    except CannotRead as error:
+        _fail(str(error))
+
+
 @app.command()
 def status(
-    admin_url: Annotated[
-        str, _option("admin-url", "The gateway's admin port.")
-    ] = f"http://{Settings.admin_host}:{Settings.admin_port}",
-    admin_key: Annotated[str | None, _option("admin-key", "Needed whenever keys are on.")] = None,
+    admin_url: _AdminUrl = _ADMIN_URL,
+    admin_key: _AdminKey = None,
     watch: Annotated[bool, typer.Option("--watch", "-w", help="Refresh every 2 seconds.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, one line for each reading.")] = False,
 ) -> None:
     """Show one gateway's problems, servers, callers and latest requests."""
-    from corral_gateway.cli.status import NoStatus, run
+    from corral_gateway.cli.status import run
 
-    try:
+    with _asking_gateway():
         run(admin_url, admin_key, watch=watch, as_json=as_json)
-    except NoStatus as error:
-        _fail(str(error))
+
+
+@app.command()
+def usage(
+    by: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="Any of key, team, user, model, endpoint, day, as in user,day.", show_default="key"
+        ),
+    ] = None,
+    since: Annotated[
+        str, typer.Option(help="A date, an RFC 3339 time, or an age such as 7d.", show_default="30 days")
+    ] = "",
+    until: Annotated[str, typer.Option(help="The same. A date is included.", show_default="now")] = "",
+    as_json: _Json = False,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
+    admin_url: _AdminUrl = _ADMIN_URL,
+    admin_key: _AdminKey = None,
+) -> None:
+    """Show who used what, in the whole pool."""
+    from corral_gateway.cli.usage import run
+
+    if as_json and as_csv:
+        _fail("--json and --csv exclude each other")
+    query = {"by": ",".join(by or ["key"]), "from": since, "to": until}
+    with _asking_gateway():
+        run(admin_url, admin_key, query, as_json=as_json, as_csv=as_csv)
+
+
+@keys.app.command("list")
+def list_keys(as_json: _Json = False, admin_url: _AdminUrl = _ADMIN_URL, admin_key: _AdminKey = None) -> None:
+    """Show a gateway's keys and teams, with their limits, budgets, last use and expiry."""
+    from corral_gateway.cli.key_list import run
+
+    with _asking_gateway():
+        run(admin_url, admin_key, as_json=as_json)
 
 
 app.add_typer(keys.app, name="key")

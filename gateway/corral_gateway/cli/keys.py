@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-app = typer.Typer(no_args_is_help=True, help="Make API keys.")
+app = typer.Typer(no_args_is_help=True, help="Make and list API keys.")
 
 
 @app.command()

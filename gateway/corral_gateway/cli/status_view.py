@@ -16,17 +16,13 @@ from corral_gateway.api.admin.schemas import (
     Slots,
     Status,
 )
+from corral_gateway.api.text import escape_controls
 
 _BLOCKS = "▁▂▃▄▅▆▇█"
 _STYLES = {"up": "green", "degraded": "bold yellow", "down": "bold red"}
 _MOST_ROWS = 10
 _MOST_MODELS = 4
 _WIDE = 130  # columns that a request needs to fit on one line
-
-
-def escape_controls(text: str) -> str:
-    """Escapes control characters, which a terminal would obey: a server chooses its models' names."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def view(status: Status, width: int) -> RenderableType:

@@ -10,7 +10,7 @@ from typing import Any
 import yaml
 
 from corral_gateway.http.authenticator import OPEN_PATHS
-from corral_gateway.reference import anthropic, chats, curl, ollama, openai, optional, pool
+from corral_gateway.reference import anthropic, chats, curl, ollama, openai, optional, pool, usage
 from corral_gateway.reference.entry import EVENTS, EXAMPLE_EMBEDDER, EXAMPLE_MODEL, FILE, JSON, LINES, Entry
 from corral_gateway.reference.json_schema import NAME, Schema
 from corral_gateway.wire.operations import dialect_of
@@ -30,6 +30,7 @@ GROUPS = (
     ),
     ("Others", "Relayed to a server that has the route. If none does, the status is 501.", optional.ENTRIES),
     ("Discovery", "What the pool has, told as one Ollama would.", pool.DISCOVERY),
+    ("Usage", "Requests and tokens, from the ledger.", usage.ENTRIES),
     ("Management", "Changes to the servers' models. Only an admin key makes one.", pool.MANAGEMENT),
 )
 

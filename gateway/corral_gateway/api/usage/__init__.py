@@ -1,0 +1,1 @@
+"""The routes that tell who used what, and what is left of the budgets."""
