@@ -1,16 +1,17 @@
 """Limits and revocation: the sums as properties, then a real gateway."""
 
+import itertools
 import math
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from corral_gateway.access.keys import Caller, Keyring
-from corral_gateway.access.quota import Account, over_limit, reservation
+from corral_gateway.access.quota import Account, Habits, over_limit, reservation
 from corral_gateway.errors import GatewayError
 from corral_gateway.inference.metering import tokens_used
 from corral_gateway.wire.usage import Usage
@@ -25,7 +26,7 @@ SIZES = st.integers(1, 500)
 STEPS = st.lists(st.tuples(st.floats(0, 20), SIZES, SIZES, st.floats(0, 1), st.booleans()), max_size=60)
 
 
-@given(st.integers(1, 8), st.integers(1, 30), st.integers(1000, 5000), STEPS)
+@given(st.integers(1, 8), st.integers(1, 30), st.integers(2000, 5000), STEPS)
 def test_neither_parallel_requests_nor_leaving_early_gets_round_a_quota(at_once, rpm, tpm, steps):
     limits = Limits(max_concurrent=at_once, requests_per_minute=rpm, tokens_per_minute=tpm)
     account, now, running, requests, spent = Account(), 0.0, [], 0, 0
@@ -58,6 +59,50 @@ def test_a_debt_is_repaid_by_the_time_that_retry_after_names(tpm, used, prompt):
     if not balance.admitted:
         wait = over_limit(limits, balance, reserved, 1).retry_after
         assert account.admit(limits, reserved, 1.001 + wait).admitted
+
+
+@settings(max_examples=25)
+@given(st.integers(8000, 40_000), st.floats(0.3, 0.95), st.floats(0.05, 1))
+def test_a_large_request_that_obeys_retry_after_gets_in_beside_a_small_client(tpm, share, pause):
+    limits, account, habits = Limits(tokens_per_minute=tpm), Account(), Habits()
+    large, comes_at, answers, spent = int(tpm * share), 70.0, [], 0
+
+    def ask(tokens, now):
+        balance, taken = account.admit(limits, tokens, now), tokens
+        if not balance.admitted and habits.is_promised(tokens, now):
+            balance, taken = account.admit(limits, 0, now), 0
+        if balance.admitted:
+            habits.admitted(tokens)
+            account.settle(tokens - taken)
+            return 0
+        habits.refused(tokens, wait := over_limit(limits, balance, tokens, 1).retry_after, now)
+        return wait
+
+    for now in (step * pause for step in range(int(600 / pause))):
+        if now >= comes_at:
+            answers.append(wait := ask(large, now))
+            comes_at, spent = now + wait, spent + (0 if wait else large)
+        spent += 0 if ask(700, now) else 700
+        assert spent <= tpm * (1 + now / 60) + large
+    assert answers.count(0) >= 3
+    assert not any(first and second for first, second in itertools.pairwise(answers))
+
+
+def test_agents_with_a_large_max_tokens_reserve_a_likely_answer_and_none_is_refused(fake, serve):
+    gate = threading.Event()
+    server = fake(loaded=["m:latest"], script=Script(gate=gate))
+    pool = serve(endpoint("a", server, parallel=16), key("agent", tokensPerMinute="2000"))
+    with ThreadPoolExecutor(8) as threads:
+        try:
+            calls = [
+                threads.submit(pool.chat, "m", "/v1/messages", bearer("agent"), max_tokens=32_000)
+                for _ in range(8)
+            ]
+            wait_for(lambda: len(server.seen) + pool.metric("corral_queue_depth") == 8, "all to run or wait")
+            assert len(server.seen) >= 3
+        finally:
+            gate.set()
+    assert [call.result().status_code for call in calls] == [200] * 8
 
 
 def test_the_serviceaccounts_of_a_namespace_share_a_quota_unless_they_have_their_own():

@@ -9,8 +9,9 @@ from dataclasses import dataclass, replace
 from corral_gateway.errors import GatewayError
 from corral_pool.snapshot import Limits
 
-# Reserved for an answer whose length the client did not bound.
-_USUAL_OUTPUT = 1024
+# The tokens reserved for an answer, before a key's first and at the least.
+_FIRST_ANSWER, _LEAST_ANSWER = 1024, 128
+_PROMISE_SECONDS = 60.0  # how late a client may come back
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,14 +24,45 @@ class Balance:
     full: bool = False  # the key had no place for one more request at once
 
 
-def reservation(limits: Limits, prompt: int, max_output: float) -> int:
-    """The tokens to reserve for a request.
+def reservation(limits: Limits, prompt: int, answer: int) -> int:
+    """The tokens to reserve for a request with this likely answer.
 
     That is at most the whole bucket, so that a large request can run at all. It then leaves a debt.
     """
     if not (most := limits.tokens_per_minute):
         return 0
-    return int(min(prompt + (min(_USUAL_OUTPUT, most / 4) if max_output == math.inf else max_output), most))
+    return int(min(prompt + min(answer, most / 4), most))
+
+
+class Habits:
+    """What one gateway remembers of a key's requests: how long its answers are, and one `Retry-After`.
+
+    Small requests can take each token as it refills, so that a large one would never find enough. The large
+    one that comes back when it was told to therefore gets in on credit.
+    """
+
+    __slots__ = ("_promised", "_promised_at", "answer")
+
+    def __init__(self) -> None:
+        self.answer: float = _FIRST_ANSWER
+        self._promised, self._promised_at = 0, -math.inf
+
+    def answered(self, tokens: int) -> None:
+        self.answer = max(self.answer + (tokens - self.answer) / 4, _LEAST_ANSWER)
+
+    def refused(self, tokens: int, retry_after: float, now: float) -> None:
+        if tokens > 2 * self._promised or now > self._promised_at + _PROMISE_SECONDS:
+            self._promised, self._promised_at = tokens, now + retry_after
+
+    def is_promised(self, tokens: int, now: float) -> bool:
+        return self._is_like_promised(tokens) and 0 <= now - self._promised_at <= _PROMISE_SECONDS
+
+    def admitted(self, tokens: int) -> None:
+        if self._is_like_promised(tokens):
+            self._promised, self._promised_at = 0, -math.inf
+
+    def _is_like_promised(self, tokens: int) -> bool:
+        return self._promised / 2 < tokens <= 2 * self._promised
 
 
 def _part(limit: int | None, replicas: int) -> float:
@@ -104,14 +136,14 @@ def rate_headers(limits: Limits, balance: Balance) -> list[tuple[bytes, bytes]]:
     return headers
 
 
-def may_wait(limits: Limits, balance: Balance, tokens: int, unstarted: int, replicas: int) -> bool:
+def may_wait(limits: Limits, balance: Balance, tokens: int, refundable: int, replicas: int) -> bool:
     """Whether a request that was not admitted waits its turn, and is not refused.
 
-    It does if the key is full, or lacks only the `unstarted` tokens that requests with no slot have reserved.
+    It does if the key is full, or lacks only the `refundable` tokens that open requests may never use.
     """
-    if balance.full or not unstarted:
+    if balance.full or not refundable:
         return balance.full
-    freed = replace(balance, tokens=balance.tokens + unstarted * replicas)
+    freed = replace(balance, tokens=balance.tokens + refundable * replicas)
     return _longest_refill(limits, freed, tokens, replicas)[1] <= 0
 
 

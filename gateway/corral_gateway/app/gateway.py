@@ -21,6 +21,7 @@ from corral_gateway.inference.warming import Warmer
 from corral_gateway.inventory.inventory import Inventory
 from corral_gateway.scheduling.scheduler import Scheduler
 from corral_gateway.sharing.local import LocalCoordinator
+from corral_gateway.telemetry.budgets import BudgetMetrics
 from corral_gateway.telemetry.gauges import ConfigErrors, Gauges
 from corral_gateway.telemetry.recorder import Recorder
 from corral_gateway.upstream.client import Upstream
@@ -59,6 +60,7 @@ class Gateway:
         self.inference = Inference(
             inventory,
             admission,
+            meter,
             dispatcher,
             coordinator,
             upstream,
@@ -70,8 +72,9 @@ class Gateway:
         gauges = Gauges(
             inventory, admission, scheduler, dispatcher.demand, coordinator if settings.valkey else None
         )
+        budgets = BudgetMetrics(meter, lambda: authenticator.keyring)
         self.recorder = Recorder(
-            inventory, [gauges, ConfigErrors(self._config_errors)], request_log=settings.request_log
+            inventory, [gauges, budgets, ConfigErrors(self._config_errors)], request_log=settings.request_log
         )
         dispatcher.on_load = self.recorder.counters.loading
         self.digest = ""

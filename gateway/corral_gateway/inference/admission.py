@@ -1,19 +1,20 @@
-"""Admitting a job under its key's limits. One that the key has no room for yet waits its turn.
+"""Admitting a job under its key's limits and its budgets. One that they have no room for yet waits its turn.
 
-A job that waits here holds no place, no tokens and no part of the scheduler's queue. Only the oldest of each
+A job that waits here holds no place, no tokens and no part of the scheduler's queue. Only the first of each
 account asks the coordinator again, so the work for one event does not grow with the number that wait.
 """
 
 import asyncio
-from collections import Counter, OrderedDict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from time import monotonic
 from typing import TypeVar
 
 from corral_gateway.access.body_budget import BodyBudget, HeldBody
-from corral_gateway.access.keys import Keyring
-from corral_gateway.access.quota import may_wait, over_limit, reservation
+from corral_gateway.access.keys import Caller, Keyring
+from corral_gateway.access.quota import Habits, may_wait, over_limit, reservation
+from corral_gateway.access.turns import Person, Turns
 from corral_gateway.errors import GatewayError
 from corral_gateway.inference import failures
 from corral_gateway.inference.job import Tokens, timeouts_of
@@ -32,10 +33,12 @@ _K = TypeVar("_K")
 class Reservation:
     """An admitted job's place among its key's requests, and the tokens set aside for it."""
 
-    account: str
-    limits: Limits
-    tokens: int
-    started: bool = False  # the job has had a slot
+    caller: Caller
+    prompt: int  # estimated tokens
+    answer: int
+    from_rate: int = 0  # the tokens taken from `tokensPerMinute`
+    refundable: int = 0  # those of them that it may never use: all until it has had a slot, then its answer's
+    started: bool = False
 
 
 @dataclass(slots=True, eq=False)
@@ -50,7 +53,7 @@ class _Waiter:
 
 
 class Admission:
-    """Each account's waiting jobs, oldest first."""
+    """Each account's waiting jobs, in the order of `Turns`."""
 
     def __init__(
         self, coordinator: LocalCoordinator, meter: Meter, budget: BodyBudget, keyring: Callable[[], Keyring]
@@ -59,17 +62,23 @@ class Admission:
         self._meter = meter
         self._budget = budget
         self._keyring = keyring
-        self._waiters: dict[str, OrderedDict[_Waiter, None]] = {}  # by account
+        self._waiters: dict[str, Turns[_Waiter]] = {}  # by account
         self._lengths: Counter[tuple[str, str]] = Counter()  # by account and queue name
-        self._unstarted: Counter[str] = Counter()  # by account: the tokens of jobs that wait for a slot
-        coordinator.on_room = self._wake_each_oldest
+        self._open: Counter[tuple[str, Person]] = Counter()  # by account and person
+        self._refundable: Counter[str] = Counter()  # by account
+        self._habits: defaultdict[str, Habits] = defaultdict(Habits)
+        coordinator.on_room, meter.on_room = self._wake_each_first, self._budgets_changed
 
     async def admit(self, run: Run, ticket: JobTicket) -> Reservation | None:
         """Waits for the job's turn, or raises its refusal. `settle` must follow. None if it has no limits."""
+        caller = run.job.caller
+        if caller.budgets:
+            await self._check_budgets(caller, int(ticket.tokens) + self._likely_answer(caller, ticket))
         if ticket.caller not in self._waiters:
-            if (limits := run.job.caller.limits) is None:
+            if caller.limits is None and not caller.budgets:
                 return None
-            if reserved := await self._reserve(run, ticket, limits, None):
+            is_blocked = caller.budgets and self._meter.blocker(caller.budgets)
+            if not is_blocked and (reserved := await self._reserve(run, ticket, caller, None)):
                 return reserved
         if run.job.trace is not None:
             run.job.trace.waiting()
@@ -86,27 +95,39 @@ class Admission:
             self._leave(waiter)
             run.waited = ticket.waited = monotonic() - ticket.arrived
 
-    def start(self, reserved: Reservation | None) -> None:
-        """Notes that the job no longer waits for its first slot."""
-        if reserved and not reserved.started:
-            reserved.started = True
-            _add(self._unstarted, reserved.account, -reserved.tokens)
+    async def start(self, reserved: Reservation, ticket: JobTicket) -> None:
+        """Notes that the job is about to run. Raises if a budget has run out while it waited."""
+        if ticket.waited and reserved.caller.budgets:
+            await self._check_budgets(reserved.caller, 0)
+        reserved.started = True
+        self._set_refundable(reserved, min(reserved.answer, reserved.from_rate))
 
     def settle(self, reserved: Reservation, used: Tokens | None) -> None:
         """Gives the job's place to the next, and replaces its reservation with what was used."""
-        self.start(reserved)
-        self._wake_oldest(reserved.account)
-        tokens = used.prompt + used.completion if used else 0
-        self._coordinator.settle(reserved.account, reserved.limits, tokens - reserved.tokens)
+        caller, account = reserved.caller, reserved.caller.account
+        self._set_refundable(reserved, 0)
+        self._release_budgets(reserved)
+        _add(self._open, (account, caller.user), -1)
+        if used and used.completion:
+            self._habits[account].answered(used.completion)
+        if turns := self._waiters.get(account):
+            turns.closed(caller.user, is_busy=(account, caller.user) in self._open)
+            self._wake_first(account)
+        if caller.limits is not None:
+            tokens = used.prompt + used.completion if used else 0
+            self._coordinator.settle(account, caller.limits, tokens - reserved.from_rate)
 
     def keys_changed(self) -> None:
         """Has every waiting job look at its key again."""
-        for waiters in self._waiters.values():
-            for waiter in waiters:
+        for account in self._habits.keys() - self._keyring().accounts.keys():
+            del self._habits[account]
+        for turns in self._waiters.values():
+            turns.stop_skipping()
+            for waiter in turns:
                 waiter.woken.set()
 
     def waiting(self) -> Iterator[JobTicket]:
-        return (waiter.ticket for waiters in self._waiters.values() for waiter in waiters)
+        return (waiter.ticket for turns in self._waiters.values() for waiter in turns)
 
     def lengths(self) -> Counter[str]:
         """How many jobs wait, by queue name."""
@@ -122,68 +143,143 @@ class Admission:
             if not self._keyring().still_allows(job.caller, job.request.model):
                 raise failures.revoked()
             caller = self._keyring().renewed(job.caller)
-            if caller.account != ticket.caller:  # another Secret now covers this ServiceAccount
+            if (caller.account, caller.user) != (ticket.caller, ticket.person):  # its Secret has changed
                 self._leave(waiter)
-                ticket.caller = caller.account
+                ticket.caller, ticket.person = caller.account, caller.user
                 self._join(waiter)
-            if waiter is next(iter(self._waiters[ticket.caller])):
-                if caller.limits is None:
+            if waiter is self._waiters[ticket.caller].first:
+                if caller.limits is None and not caller.budgets:
                     return None
-                if reserved := await self._reserve(run, ticket, caller.limits, ticket.arrived):
+                if self._has_budget(caller) and (
+                    reserved := await self._reserve(run, ticket, caller, ticket.arrived)
+                ):
                     return reserved
             await waiter.woken.wait()
         raise _too_many()
 
+    async def _check_budgets(self, caller: Caller, tokens: int) -> None:
+        if self._meter.needs_sync(caller.budgets, tokens):
+            self._meter.check_spent(caller.budgets)  # so that refusals cost the ledger nothing
+            await self._meter.sync()
+        self._meter.check(caller.budgets)
+
+    def _has_budget(self, caller: Caller) -> bool:
+        """Whether the first waiter's budgets have room. If only its person's lacks it, the others pass."""
+        if not caller.budgets:
+            return True
+        self._meter.check(caller.budgets)
+        if (blocker := self._meter.blocker(caller.budgets)) and blocker.kind == "user":
+            self._waiters[caller.account].skip(caller.user)
+            self._wake_first(caller.account)
+        return blocker is None
+
     async def _reserve(
-        self, run: Run, ticket: JobTicket, limits: Limits, since: float | None
+        self, run: Run, ticket: JobTicket, caller: Caller, since: float | None
     ) -> Reservation | None:
         """Takes a place and an estimate from the caller's quota, or raises 429. None if the job must wait."""
-        account, tokens = ticket.caller, reservation(limits, int(ticket.tokens), longest_answer(ticket))
-        balance = await self._coordinator.admit(account, limits, tokens, since)
-        replicas = self._coordinator.split
-        if not balance.admitted and may_wait(limits, balance, tokens, self._unstarted[account], replicas):
+        reserved = Reservation(caller, int(ticket.tokens), self._likely_answer(caller, ticket))
+        # The budgets come first, as other jobs are judged while this one waits for Valkey.
+        self._meter.spending.reserve(caller.budgets, reserved.prompt + reserved.answer)
+        is_admitted = False
+        try:
+            is_admitted = caller.limits is None or await self._take_quota(run, reserved, caller.limits, since)
+        finally:
+            if not is_admitted:
+                self._meter.spending.reserve(caller.budgets, -reserved.prompt - reserved.answer)
+        if not is_admitted:
             return None
+        _add(self._open, (caller.account, caller.user), 1)
+        if turns := self._waiters.get(caller.account):
+            turns.opened(caller.user)
+            self._wake_first(caller.account)
+        return reserved
+
+    async def _take_quota(self, run: Run, reserved: Reservation, limits: Limits, since: float | None) -> bool:
+        account, coordinator = reserved.caller.account, self._coordinator
+        habits, tokens = self._habits[account], reservation(limits, reserved.prompt, reserved.answer)
+        balance, taken = await coordinator.admit(account, limits, tokens, since), tokens
+        if not (balance.admitted or balance.full) and habits.is_promised(tokens, monotonic()):
+            balance, taken = await coordinator.admit(account, limits, 0, since), 0
+        replicas = coordinator.split
+        if not balance.admitted and may_wait(limits, balance, tokens, self._refundable[account], replicas):
+            return False
         run.sink.show_balance(limits, balance)
         if not balance.admitted:
-            raise over_limit(limits, balance, tokens, replicas)
-        _add(self._unstarted, account, tokens)
-        return Reservation(account, limits, tokens)
+            error = over_limit(limits, balance, tokens, replicas)
+            habits.refused(tokens, error.retry_after or 0, monotonic())
+            raise error
+        habits.admitted(tokens)
+        reserved.from_rate = taken
+        self._set_refundable(reserved, taken)
+        return True
+
+    def _likely_answer(self, caller: Caller, ticket: JobTicket) -> int:
+        return int(min(longest_answer(ticket), self._habits[caller.account].answer))
+
+    def _set_refundable(self, reserved: Reservation, tokens: int) -> None:
+        if tokens != reserved.refundable:
+            _add(self._refundable, reserved.caller.account, tokens - reserved.refundable)
+            reserved.refundable = tokens
+
+    def _release_budgets(self, reserved: Reservation) -> None:
+        if budgets := reserved.caller.budgets:
+            self._meter.spending.reserve(budgets, -reserved.prompt - reserved.answer)
+            if reserved.caller.team:  # whose other keys may have waited for these tokens
+                self._wake_each_first()
 
     def _join(self, waiter: _Waiter) -> None:
         ticket = waiter.ticket
-        queue = ticket.caller, queue_name(ticket.served_model)
-        if self._lengths[queue] >= queue_limit(ticket.served_model):
-            raise _too_many()
-        _add(self._lengths, queue, 1)
-        self._waiters.setdefault(ticket.caller, OrderedDict())[waiter] = None
+        account, name = ticket.caller, queue_name(ticket.served_model)
+        if self._lengths[account, name] >= queue_limit(ticket.served_model):
+            self._make_room(ticket, name)
+        _add(self._lengths, (account, name), 1)
+        turns = self._waiters.get(account) or self._waiters.setdefault(account, Turns())
+        turns.add(ticket.person, waiter, is_busy=(account, ticket.person) in self._open)
+
+    def _make_room(self, ticket: JobTicket, name: str) -> None:
+        """Evicts a job of the person with the most that wait, so that a flood refuses only itself."""
+        turns = self._waiters.get(ticket.caller)
+        for other in turns.newest_of_heaviest(ticket.person) if turns else ():
+            if queue_name(other.ticket.served_model) == name:
+                self._leave(other)
+                other.evict()
+                return
+        raise _too_many()
 
     def _leave(self, waiter: _Waiter) -> None:
         account = waiter.ticket.caller
-        if (waiters := self._waiters.get(account)) is None or waiter not in waiters:
+        if (turns := self._waiters.get(account)) is None:
             return
-        was_oldest = waiter is next(iter(waiters))
-        del waiters[waiter]
+        was_first = waiter is turns.first
+        if not turns.remove(waiter.ticket.person, waiter):
+            return
         _add(self._lengths, (account, queue_name(waiter.ticket.served_model)), -1)
-        if not waiters:
+        if not turns:
             del self._waiters[account]
             self._coordinator.stop_waiting(account)
-        elif was_oldest:
-            self._wake_oldest(account)
+        elif was_first:
+            self._wake_first(account)
 
-    def _wake_oldest(self, account: str) -> None:
-        if waiters := self._waiters.get(account):
-            next(iter(waiters)).woken.set()
+    def _wake_first(self, account: str) -> None:
+        if first := self._waiters[account].first:
+            first.woken.set()
 
-    def _wake_each_oldest(self) -> None:
+    def _wake_each_first(self) -> None:
         for account in self._waiters:
-            self._wake_oldest(account)
+            self._wake_first(account)
+
+    def _budgets_changed(self) -> None:
+        for turns in self._waiters.values():
+            turns.stop_skipping()
+        self._wake_each_first()
 
 
 def _add(counts: Counter[_K], key: _K, step: int) -> None:
     """Changes a count, and keeps no entry for a zero."""
-    counts[key] += step
-    if not counts[key]:
-        del counts[key]
+    if count := counts.get(key, 0) + step:
+        counts[key] = count
+    else:
+        counts.pop(key, None)
 
 
 def _too_many() -> GatewayError:

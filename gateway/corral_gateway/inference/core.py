@@ -1,7 +1,7 @@
 """A job's path: admit it, wait for a slot, and try servers until one answers.
 
 `Inference._try_servers` leaves each retry to `recovery.py`, and its rules in `failures.py` and `fit.py`.
-`Inference._generate` charges the tokens, as `metering.py` counts them, through `admission.py`.
+`Inference._generate` charges the tokens, as `metering.py` counts them, through `admission.py` and the meter.
 """
 
 from collections.abc import Callable, Mapping
@@ -15,7 +15,7 @@ from corral_gateway.inference.attempt import Attempt
 from corral_gateway.inference.checks import Checker
 from corral_gateway.inference.deadline import Deadline, Watchdog
 from corral_gateway.inference.dispatcher import Dispatcher
-from corral_gateway.inference.job import Job, Outcome, Placement, Sink, Trace, timeouts_of
+from corral_gateway.inference.job import Job, Outcome, Placement, Sink, Tokens, Trace, timeouts_of
 from corral_gateway.inference.keep_alive import LINGER_SECONDS, KeepAlive
 from corral_gateway.inference.model_control import ModelControl
 from corral_gateway.inference.plans import JobTicket, candidate_of
@@ -27,6 +27,7 @@ from corral_gateway.scheduling.speed import Timing
 from corral_gateway.scheduling.ticket import Ending, Lease
 from corral_gateway.sharing.local import LocalCoordinator
 from corral_gateway.upstream.client import Upstream
+from corral_gateway.usage.meter import Meter
 from corral_gateway.wire.dialect import Operation
 
 
@@ -37,6 +38,7 @@ class Inference:
         self,
         inventory: Inventory,
         admission: Admission,
+        meter: Meter,
         dispatcher: Dispatcher,
         coordinator: LocalCoordinator,
         upstream: Upstream,
@@ -47,6 +49,7 @@ class Inference:
     ) -> None:
         self._inventory = inventory
         self._admission = admission
+        self._meter = meter
         self._dispatcher = dispatcher
         self._coordinator = coordinator
         self._upstream = upstream
@@ -72,7 +75,7 @@ class Inference:
     ) -> Job:
         """Parses a request and finds its model. Raises a GatewayError if the caller cannot have that."""
         # A slow upload, or an agent's earlier steps, may have outlasted the key.
-        caller = self._keyring().renewed(caller)
+        caller = self._meter.within_bound(self._keyring().renewed(caller))
         request = operation.read(body, content_type)
         served_model = await self._inventory.find(request.model, caller)
         return Job(operation, request, served_model, caller, len(body), upstream_headers, trace)
@@ -82,6 +85,10 @@ class Inference:
         run = Run(job, sink, Deadline(self._watchdog))
         try:
             tail = await (self._unload(run) if job.operation.unloads(job.request) else self._generate(run))
+            if (budgets := job.caller.budgets) and not job.part and self._meter.needs_sync(budgets, 0):
+                await (
+                    self._meter.sync()
+                )  # or the client's next request could find a replica that lacks this one
         except GatewayError as error:
             return run.finish(error.detached())
         except BaseException:
@@ -97,7 +104,8 @@ class Inference:
         reserved = None if job.part else await self._admission.admit(run, ticket)
         try:
             if job.operation.embeds and not job.part and (parts := batch.split(ticket, self._dispatcher)):
-                self._admission.start(reserved)
+                if reserved:
+                    await self._admission.start(reserved, ticket)
                 return await parts.run(run, self.run, self._inventory)
             self._dispatcher.submit(ticket)
             return await self._try_servers(run, ticket, reserved)
@@ -114,6 +122,8 @@ class Inference:
             run.tokens = tokens = (
                 metering.total(run.parts) if run.parts else metering.tokens_used(reply, ticket, now)
             )
+            if tokens and not ticket.background:
+                self._record(run, tokens)
             if reserved:
                 self._admission.settle(reserved, tokens)
             if run.ending is Ending.DONE and lease is not None:
@@ -123,6 +133,16 @@ class Inference:
             else:
                 self._dispatcher.finish(ticket, run.ending)
                 self._quarantine.note_end(ticket, run.failure, now)
+
+    def _record(self, run: Run, tokens: Tokens) -> None:
+        """Adds a job to the ledger. A batch counts as one request, and its parts have added their tokens."""
+        job, placement = run.job, run.last_placement()
+        if run.parts:
+            placement = next(part.placement for part in reversed(run.parts) if part.tokens)
+            tokens = Tokens(0, 0, False, False)
+        assert placement is not None
+        model, endpoint = placement.target.label, placement.target.server.endpoint.name
+        self._meter.record(job.caller, model, endpoint, job.part is None, tokens.prompt, tokens.completion)
 
     async def _try_servers(self, run: Run, ticket: JobTicket, reserved: Reservation | None) -> bytes:
         """Makes one attempt after another, for as long as `Recovery.after` finds a way on."""
@@ -135,7 +155,8 @@ class Inference:
                 if lease is None:
                     await self._recovery.after_denial(run, ticket)
                     continue
-            self._admission.start(reserved)
+            if reserved and not reserved.started:
+                await self._admission.start(reserved, ticket)
             if (ticket.waited or run.attempts) and not ticket.background:
                 # A revocation finds only those that are in the queue at that moment.
                 if not self._keyring().still_allows(job.caller, job.request.model):

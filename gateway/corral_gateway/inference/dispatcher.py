@@ -66,6 +66,7 @@ class Dispatcher:
             caller.account,
             caller.priority,
             crc32(opening(job.request)) if self._coordinator.split > 1 and not embeds else None,
+            person=caller.user,
             streams=job.request.stream,
             may_park=job.placed is None,
             job=job,

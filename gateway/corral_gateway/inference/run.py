@@ -67,6 +67,13 @@ class Run:
         holder = self.resumption or self.attempt
         return holder.reply if holder else None
 
+    def last_placement(self) -> Placement | None:
+        """Where the answer came from, or else where the latest attempt went."""
+        if self.resumption is None:
+            return self.attempt.placement if self.attempt else None
+        self.resumption.note_progress(self.attempt)
+        return self.resumption.streamed.placement
+
     def pause(self, failure: GatewayError | None) -> None:
         """Notes that the latest attempt's stream has stopped short. Raises CannotResume if it must end so."""
         assert self.attempt is not None
@@ -77,13 +84,12 @@ class Run:
         attempt, reply, resumption = self.attempt, self.reply, self.resumption
         if resumption is not None:
             resumption.close(attempt)
-            attempt = resumption.streamed
         outcome = Outcome(
             error,
             tail,
             reply.plain_type if reply else None,
             self.job.served_model,
-            attempt.placement if attempt else None,
+            self.last_placement(),
             self.attempts,
             self.retried,
             self.tokens,

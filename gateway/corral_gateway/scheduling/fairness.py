@@ -1,6 +1,7 @@
 """Whose turn it is: by priority, with ageing, and within a priority by the work that each caller has had.
 
-This is start-time fair queueing, with one virtual clock for each model and priority.
+This is start-time fair queueing, with one virtual clock for each model and priority. The people of one
+caller take turns in the same way, within that caller's share.
 """
 
 import math
@@ -15,6 +16,7 @@ _MOST_FLOWS = 1024
 # Among one caller's requests, each second that one needs counts as arriving this much later, up to a limit.
 _DELAY_PER_SECOND = 3.0
 _LONGEST_DELAY = 30.0
+_LEAST_SECONDS = 0.001
 # A resumed answer counts as this much older. It is finite, as ranks travel to other gateways as ages.
 HEAD_START = 1e6
 
@@ -46,6 +48,31 @@ class PriorityLevel:
 
 
 @dataclass(slots=True, eq=False)
+class People:
+    """The turns of the people who wait under one caller, on a clock of estimated seconds."""
+
+    clock: float = 1.0  # above 0, which stands for a request that has no turn yet
+    # For each, how many of their requests wait, and the turn of their next.
+    waiting: dict[str, tuple[int, float]] = field(default_factory=dict)
+
+    def join(self, person: str, turn: float, seconds: float) -> float:
+        """The turn of a request that begins to wait. One that has had a `turn` keeps it."""
+        count, following = self.waiting.get(person, (0, 0.0))
+        turn = min(turn or math.inf, max(following, self.clock))
+        self.waiting[person] = count + 1, max(following, turn + max(seconds, _LEAST_SECONDS))
+        return turn
+
+    def leave(self, person: str) -> None:
+        count, following = self.waiting.pop(person)
+        if count > 1:
+            self.waiting[person] = count - 1, following
+
+    def served(self, turn: float, seconds: float) -> None:
+        """Moves the clock on by less than one person's share, so that a newcomer goes before a backlog."""
+        self.clock = max(self.clock, turn) + max(seconds, _LEAST_SECONDS) / (len(self.waiting) + 1)
+
+
+@dataclass(slots=True, eq=False)
 class Flow:
     """One caller's requests for one model."""
 
@@ -54,6 +81,7 @@ class Flow:
     running: float = 0.0  # estimated seconds of open requests, kept apart so that no guess moves the clock
     served_at: float = -math.inf
     waiting: int = 0
+    people: People = field(default_factory=People)
 
 
 @dataclass(slots=True)

@@ -52,7 +52,8 @@ def _note_turn(ticket: Ticket, model: Model, now: float) -> None:
     model.demand.asked(now, ticket.kind, earlier_kind)
     usual = model.speed_profile.values
     reading = (ticket.tokens - ticket.seen_before) * usual[PROMPT]
-    ticket.due = due_at(now, reading + OUTPUT_WEIGHT * ticket.output * usual[OUTPUT])
+    ticket.seconds = reading + OUTPUT_WEIGHT * ticket.output * usual[OUTPUT]
+    ticket.due = due_at(now, ticket.seconds)
 
 
 def grant(ticket: Ticket, scored: ScoredCandidate, now: float) -> Lease:
@@ -119,6 +120,8 @@ def grant(ticket: Ticket, scored: ScoredCandidate, now: float) -> Lease:
         server_model.model.regret.add(reread + slower, now)
     if ticket.flow is not None:
         lease.charge = Charge.make(ticket.flow, ends - now, now)
+        if ticket.person is not None:
+            ticket.flow.people.served(ticket.turn, ticket.seconds)
     return lease
 
 

@@ -5,19 +5,27 @@ import math
 from bisect import bisect_left, insort
 from collections import Counter
 from collections.abc import Container, Iterable, Iterator
+from typing import TypeVar
 
-from corral_gateway.scheduling.fairness import AGEING, HEAD_START, Flow, PriorityLevel, Waiter, rank
+from corral_gateway.scheduling.fairness import AGEING, Flow, PriorityLevel, Waiter, rank
 from corral_gateway.scheduling.fleet import Model
 from corral_gateway.scheduling.speed import OUTPUT, PROMPT
 from corral_gateway.scheduling.ticket import Choices, Ticket
 
+_K = TypeVar("_K")
 
-def _due(ticket: Ticket) -> float:
-    return ticket.due - HEAD_START if ticket.resumes else ticket.due
+
+def _due(ticket: Ticket) -> tuple[bool, float, float]:
+    return not ticket.resumes, ticket.turn, ticket.due
+
+
+def _backlog(ticket: Ticket) -> float:
+    """How far the request is behind the next turn of its caller's people."""
+    return max(ticket.turn - ticket.flow.people.clock, 0.0) if ticket.turn and ticket.flow else 0.0
 
 
 class WaitQueue:
-    """The waiting requests that have the same choices. Each caller's are in the order of `due`."""
+    """The waiting requests that have the same choices. Each caller's are in the order of `_due`."""
 
     __slots__ = ("by_flow", "choices", "length", "model")
 
@@ -46,6 +54,7 @@ class Queues:
         self.parked: dict[Ticket, None] = {}  # those with no server up, which are in no WaitQueue
         self.lengths: Counter[str] = Counter()  # by queue name
         self._by_caller: dict[str, dict[str, dict[Ticket, None]]] = {}  # then by queue name
+        self._by_person: dict[tuple[str, str], dict[str, dict[Ticket, None]]] = {}  # by those two first
 
     def __iter__(self) -> Iterator[Ticket]:
         yield from self.parked
@@ -71,6 +80,8 @@ class Queues:
         )
         self.by_ticket[ticket] = queue
         flow = ticket.flow = level.join(ticket.caller)
+        if ticket.person is not None:
+            ticket.turn = flow.people.join(ticket.person, ticket.turn, ticket.seconds)
         insort(queue.by_flow.setdefault(flow, []), ticket, key=_due)
         self._index(ticket)
         _count(queue, flow, 1)
@@ -85,6 +96,8 @@ class Queues:
         if queue is None or flow is None:
             return
         ticket.flow = None
+        if ticket.person is not None:
+            flow.people.leave(ticket.person)
         self._unindex(ticket)
         _count(queue, flow, -1)
         tickets = queue.by_flow[flow]
@@ -101,31 +114,43 @@ class Queues:
     def excess(self, arrival: Ticket) -> Ticket | None:
         """The request to shed, if the queue is over its limit.
 
-        It is the newest of the caller with the most, so that a flood sheds only its own.
+        It is the newest of the caller, and then the person, with the most: a flood sheds only its own.
         """
         queue_name, callers = arrival.plan.queue_name, self._by_caller
         if self.lengths[queue_name] > arrival.plan.max_waiting:
             caller = max(
                 callers, key=lambda name: (len(callers[name].get(queue_name, ())), name == arrival.caller)
             )
-            newest = (ticket for ticket in reversed(callers[caller][queue_name]) if not ticket.resumes)
-            return next(newest, arrival)
+            tickets = callers[caller][queue_name]
+            if people := self._by_person.get((caller, queue_name)):
+                tickets = max(people.values(), key=lambda each: (len(each), arrival in each))
+            return next((ticket for ticket in reversed(tickets) if not ticket.resumes), arrival)
         return None
 
     def _index(self, ticket: Ticket) -> None:
         self._by_caller.setdefault(ticket.caller, {}).setdefault(ticket.plan.queue_name, {})[ticket] = None
         self.lengths[ticket.plan.queue_name] += 1
+        if ticket.person is not None:
+            people = self._by_person.setdefault((ticket.caller, ticket.plan.queue_name), {})
+            people.setdefault(ticket.person, {})[ticket] = None
 
     def _unindex(self, ticket: Ticket) -> None:
-        queue_name, by_name = ticket.plan.queue_name, self._by_caller[ticket.caller]
-        del by_name[queue_name][ticket]
-        if not by_name[queue_name]:
-            del by_name[queue_name]
-        if not by_name:
-            del self._by_caller[ticket.caller]
+        queue_name = ticket.plan.queue_name
+        _discard(self._by_caller, ticket.caller, queue_name, ticket)
+        if ticket.person is not None:
+            _discard(self._by_person, (ticket.caller, queue_name), ticket.person, ticket)
         self.lengths[queue_name] -= 1
         if not self.lengths[queue_name]:
             del self.lengths[queue_name]
+
+
+def _discard(index: dict[_K, dict[str, dict[Ticket, None]]], outer: _K, inner: str, ticket: Ticket) -> None:
+    """Takes the ticket out of an index, and leaves no empty entry."""
+    del index[outer][inner][ticket]
+    if not index[outer][inner]:
+        del index[outer][inner]
+    if not index[outer]:
+        del index[outer]
 
 
 def _count(queue: WaitQueue, flow: Flow, step: int) -> None:
@@ -148,14 +173,16 @@ def in_fair_order(queues: Iterable[WaitQueue], skipped: Container[WaitQueue]) ->
         level, rest = flow.level, iter(tickets)
         first, due = next(rest), max(oldest[level], level.served_at) + AGEING * level.priority
         lead = flow.work + flow.running - least[level]
-        heap.append((not first.resumes, due, lead, first.due, number, first, rest, queue))
+        heap.append((not first.resumes, due, lead, _backlog(first), first.due, number, first, rest, queue))
     heapq.heapify(heap)
     while heap:
-        _, due, lead, _, number, ticket, rest, queue = heapq.heappop(heap)
+        _, due, lead, _, _, number, ticket, rest, queue = heapq.heappop(heap)
         if queue in skipped:
             continue
         yield ticket
         if (after := next(rest, None)) is not None:
             usual = queue.model.speed_profile.values
             lead += ticket.tokens * usual[PROMPT] + ticket.output * usual[OUTPUT]
-            heapq.heappush(heap, (not after.resumes, due, lead, after.due, number, after, rest, queue))
+            heapq.heappush(
+                heap, (not after.resumes, due, lead, _backlog(after), after.due, number, after, rest, queue)
+            )

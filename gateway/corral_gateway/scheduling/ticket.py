@@ -146,6 +146,7 @@ class Ticket:
     background: bool = False  # a load that the scheduler placed by itself
     context: int = 0  # the tokens of context that it wants, for its prompt and a part of its answer
     tokens_after: float | None = None  # for a part of a batch: those of the parts that are yet to come
+    person: str | None = None  # for whom its caller asks, if that names people
     streams: bool = True
     resumes: bool = False  # its caller has a part of the answer, so it goes before all that have none
     may_park: bool = False  # with no server up it stays queued, until it is denied or one comes
@@ -153,6 +154,8 @@ class Ticket:
     # The scheduler sets the rest.
     arrived: float = 0.0
     due: float = 0.0  # its place among its caller's requests
+    seconds: float = 0.0  # of a slot, as first estimated
+    turn: float = 0.0  # its place among those of its caller's people, which counts before `due`
     output: float = 0.0
     kind: int = 0
     seen_before: float = 0.0  # tokens of the turn that it continues

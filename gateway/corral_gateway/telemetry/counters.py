@@ -32,6 +32,7 @@ _CAUSES = (
     "does_not_fit",
     "forbidden",
     "not_found",
+    "over_budget",
     "over_limit",
     "prompt_too_long",
     "queue_full",

@@ -55,6 +55,10 @@ class Meter:
         return self.problem is not None or (is_late and self._has_tried)
 
     @property
+    def has_totals(self) -> bool:
+        return bool(self._periods)
+
+    @property
     def unsent_rows(self) -> int:
         return len(self._buffer) + len(self._sending)
 
@@ -64,6 +68,12 @@ class Meter:
             self._has_tried = False
             self._wanted.set()
         self._needs_totals = needs_totals
+
+    def within_bound(self, caller: Caller) -> Caller:
+        """The caller, as the shared person if its key has named too many this month."""
+        if not caller.user or self.spending.person(caller.account, caller.user, time.time()):
+            return caller
+        return caller.as_user("")
 
     def record(
         self, caller: Caller, model: str, endpoint: str, requests: int, prompt: int, completion: int
@@ -99,6 +109,10 @@ class Meter:
             # Before the first reading nothing is known, so a slow start must not pass for an outage.
             async with asyncio.timeout(_PATIENCE_SECONDS if self._has_tried else None):
                 await next_round.wait()
+
+    def check_spent(self, budgets: Iterable[Budget]) -> None:
+        """Raises 429 for a budget that is known to be used up, which no later reading could change."""
+        self.spending.check(budgets, time.time(), is_away=False)
 
     def check(self, budgets: Iterable[Budget]) -> None:
         """Raises the refusal of a request under these budgets, if it has one."""
