@@ -11,12 +11,13 @@ from statistics import median
 from tempfile import TemporaryDirectory
 
 from benchmarks.common.report import add_names, positive, print_table
-from corral_gateway.api.sessions.database import Database
-from corral_gateway.api.sessions.location import locate
 from corral_gateway.api.sessions.queries import Queries
 from corral_gateway.api.sessions.records import Chat, Message, new_id
 from corral_gateway.api.sessions.store import Store
-from corral_gateway.api.sessions.tables import chats
+from corral_gateway.storage.database import Database
+from corral_gateway.storage.location import locate
+from corral_gateway.storage.tables import chats
+from corral_gateway.storage.threads import Storage
 from tests.lab.postgres import Postgres
 from tests.lab.tools import say
 
@@ -50,7 +51,8 @@ async def measure(urls: dict[int, str]) -> dict[str, list[float]]:
     picks = {}
     for size, url in urls.items():
         picks[size] = random.Random(0).sample(fill(url, size), ROUNDS)
-    stores = {size: Store(url, None) for size, url in urls.items()}
+    storages = {size: Storage(url) for size, url in urls.items()}
+    stores = {size: Store(storage, None) for size, storage in storages.items()}
 
     async def turn(store: Store, chat: Chat) -> None:
         async with store.turn(OWNER, chat.id) as held:
@@ -69,8 +71,8 @@ async def measure(urls: dict[int, str]) -> dict[str, list[float]]:
                 start = time.perf_counter()
                 await work(store, picks[size][number])
                 times[name, size].append(1000 * (time.perf_counter() - start))
-    for store in stores.values():
-        await store.aclose()
+    for part in [*stores.values(), *storages.values()]:
+        await part.aclose()
     return {name: [median(times[name, size]) for size in urls] for name in works}
 
 

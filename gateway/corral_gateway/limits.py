@@ -37,6 +37,7 @@ OPEN_USAGE_QUESTIONS = 32  # requests of one key for /v1/usage
 UNSENT_USAGE_ROWS = 50_000
 # How long a stopping gateway waits for a ledger that is away.
 USAGE_DRAIN_SECONDS = 120.0
+USAGE_QUERY_ROWS = 500_000
 
 SNAPSHOT_BYTES = 4 * MIB
 

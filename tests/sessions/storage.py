@@ -4,11 +4,12 @@ from contextlib import AsyncExitStack, contextmanager
 
 import pytest
 
-from corral_gateway.api.sessions.database import Database
-from corral_gateway.api.sessions.location import locate
 from corral_gateway.api.sessions.records import Chat, Message, new_id
 from corral_gateway.api.sessions.store import Store
 from corral_gateway.errors import GatewayError
+from corral_gateway.storage.database import Database
+from corral_gateway.storage.location import locate
+from corral_gateway.storage.threads import Storage
 from tests.lab.postgres import Postgres
 
 ODD_TEXT = "nul \0, lone \ud800 and \udfff, halves \ud83d\ude00, 😀, \ufeff\r\n'; DROP TABLE x; -- %s :a \\"
@@ -28,11 +29,23 @@ def url(request, tmp_path):
 
 
 @pytest.fixture
-async def open_store():
+async def open_storage():
     async with AsyncExitStack() as stack:
 
-        def open_one(url, ttl=None, **options):
-            store = Store(url, ttl, **{"timeout": 120, **options})
+        def open_one(url, timeout=120):
+            storage = Storage(url, timeout)
+            stack.push_async_callback(storage.aclose)
+            return storage
+
+        yield open_one
+
+
+@pytest.fixture
+async def open_store(open_storage):
+    async with AsyncExitStack() as stack:
+
+        def open_one(url, ttl=None, timeout=120, **options):
+            store = Store(open_storage(url, timeout), ttl, **options)
             stack.push_async_callback(store.aclose)
             return store
 

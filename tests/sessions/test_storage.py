@@ -15,11 +15,12 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 
-from corral_gateway.api.sessions import migrations, tables
 from corral_gateway.api.sessions.records import Chat, Message, new_id
 from corral_gateway.api.sessions.store import Store
 from corral_gateway.config.settings import CannotStart
 from corral_gateway.errors import GatewayError
+from corral_gateway.storage import migrations, tables
+from corral_gateway.storage.threads import Storage
 from tests.lab.processes import run, wait_for
 from tests.sessions.storage import ODD_TEXT, begin, connected, go_on, pair, refused, sql
 
@@ -163,7 +164,9 @@ async def test_deleting_wins_over_a_turn_and_leaves_no_row(store, url):
         await store.delete("ann", chat.id)
         with refused(404):
             await turn.commit(pair("late"))
-    assert [sql(url, f"SELECT * FROM {table}") for table in tables.metadata.tables] == [[], [], []]
+    assert [
+        sql(url, f"SELECT * FROM {table}") for table in (tables.chats, tables.messages, tables.leases)
+    ] == [[], [], []]
 
 
 async def test_only_unused_chats_expire_and_only_with_a_ttl(store, open_store, url):
@@ -186,13 +189,14 @@ async def test_only_unused_chats_expire_and_only_with_a_ttl(store, open_store, u
 def test_processes_that_start_at_once_all_open_a_new_database(url, tmp_path):
     script = """
 import asyncio, os, pathlib, sys, time
-import alembic.command, psycopg, corral_gateway.api.sessions.database
+import alembic.command, psycopg, corral_gateway.storage.database
 from corral_gateway.api.sessions.store import Store
+from corral_gateway.storage.threads import Storage
 gate = pathlib.Path(sys.argv[2])
 (gate / str(os.getpid())).touch()
 while len(list(gate.iterdir())) < 3:
     time.sleep(0.001)
-asyncio.run(Store(sys.argv[1], None, timeout=120).check())
+asyncio.run(Store(Storage(sys.argv[1], 120), None).check())
 """
     (gate := tmp_path / "gate").mkdir()
     with ThreadPoolExecutor(3) as threads:
@@ -215,8 +219,8 @@ async def test_a_database_from_a_newer_release_is_refused(store, url):
 
 async def test_a_migration_that_fails_is_undone_and_tried_again(store, url):
     with connected(url) as connection:
-        for table in ("holds", "messages", "chats", "version"):
-            connection.exec_driver_sql(f"DROP TABLE corral_{table}")
+        tables.metadata.drop_all(connection)
+        connection.exec_driver_sql("DROP TABLE corral_version")
         connection.exec_driver_sql("CREATE TABLE corral_holds (obstacle INTEGER)")
         engine = connection.engine
     with refused(503, "already exists"):
@@ -266,9 +270,10 @@ async def test_the_default_file_is_private_and_synced(open_store, tmp_path, monk
 
 
 async def test_deleted_text_leaves_the_file(tmp_path):
-    store = Store(str(file := tmp_path / "chats.db"), None)
+    store = Store(storage := Storage(str(file := tmp_path / "chats.db")), None)
     await store.delete("ann", (await begin(store, "forget me " * 2000)).id)
     await store.aclose()
+    await storage.aclose()
     with closing(sqlite3.connect(file)) as connection:
         connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
     assert b"forget me" not in file.read_bytes()
@@ -300,5 +305,5 @@ async def test_a_wrong_password_is_named_but_not_shown(open_store, postgres):
 )
 def test_a_bad_url_is_refused_without_repeating_it(text):
     with pytest.raises(CannotStart, match="database") as caught:
-        Store(text, None)
+        Storage(text)
     assert "hunter2" not in str(caught.value)

@@ -21,10 +21,12 @@ from corral_gateway.inference.warming import Warmer
 from corral_gateway.inventory.inventory import Inventory
 from corral_gateway.scheduling.scheduler import Scheduler
 from corral_gateway.sharing.local import LocalCoordinator
+from corral_gateway.storage.threads import Storage
 from corral_gateway.telemetry.budgets import BudgetMetrics
 from corral_gateway.telemetry.gauges import ConfigErrors, Gauges
 from corral_gateway.telemetry.recorder import Recorder
 from corral_gateway.upstream.client import Upstream
+from corral_gateway.usage.database_ledger import DatabaseLedger
 from corral_gateway.usage.meter import Meter
 from corral_pool.puller import ModelPuller
 from corral_pool.snapshot import Snapshot
@@ -53,7 +55,9 @@ class Gateway:
         self.budget = BodyBudget(limits.held_body_bytes(settings.max_body_bytes))
         self.coordinator = coordinator = _coordinator(settings, scheduler)
         calendar = Calendar(read_timezone(settings.timezone))
-        self.meter = meter = Meter(None, calendar, lambda: coordinator.replicas)
+        self._storage = storage = Storage(settings.database)
+        ledger = DatabaseLedger(storage) if settings.keeps_usage else None
+        self.meter = meter = Meter(ledger, calendar, lambda: coordinator.replicas)
         self.dispatcher = dispatcher = Dispatcher(inventory, scheduler, coordinator, self.budget)
         self.admission = admission = Admission(coordinator, meter, self.budget, lambda: authenticator.keyring)
         self._keep_alive = keep_alive = KeepAlive(ModelControl(upstream))
@@ -86,7 +90,7 @@ class Gateway:
             self.source = PushedSource(settings.seal_key_file, settings.snapshot_file, self._apply)
         else:
             self.source = FileSource(settings, self._apply)
-        self.store = Store(settings.database, settings.session_ttl) if settings.keeps_chats else None
+        self.store = Store(storage, settings.session_ttl) if settings.keeps_chats else None
         url = settings.sessions_url
         self.chat_forwarder = Forwarder(url, settings.max_body_bytes, trust) if url else None
 
@@ -103,6 +107,9 @@ class Gateway:
     async def aclose(self) -> None:
         if self.store:
             await self.store.aclose()
+        if self.meter.ledger:
+            await self.meter.ledger.aclose()
+        await self._storage.aclose()
         if self._puller:
             await self._puller.aclose()
         await self.inventory.aclose()  # first, as a probe can start a load

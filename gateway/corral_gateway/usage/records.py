@@ -11,6 +11,9 @@ from msgspec import Struct
 from corral_gateway.access.budgets import Spender, spenders
 
 Field = Literal["key", "team", "user", "model", "endpoint", "day"]
+NAMES = ("key", "account", "team", "user", "model", "endpoint")  # the fields of a `Use` besides its time
+COUNTS = ("requests", "prompt_tokens", "completion_tokens")
+LEDGER = "the usage ledger"  # as errors name it
 
 
 class Use(Struct, frozen=True, array_like=True):
@@ -85,7 +88,10 @@ class Ledger(Protocol):
     async def exchange(self, batch: Batch) -> Reading: ...
 
     async def query(self, query: Query) -> list[Row]:
-        """One row for each combination of the fields in `by`, sorted by them. No usage gives no row."""
+        """One row for each combination of the fields in `by`, sorted by them. No usage gives no row.
+
+        A `user` is empty where none was named. Too many rows give 400.
+        """
 
     async def last_uses(self) -> dict[str, float]:
         """When each account was last used."""

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import asdict, dataclass, field
 
-from corral_gateway.api.sessions.database import Database
-from corral_gateway.api.sessions.location import locate
 from corral_gateway.api.sessions.queries import Queries
 from corral_gateway.api.sessions.records import Chat, Message
-from corral_gateway.api.sessions.tables import chats
 from corral_gateway.config.settings import CannotStart
+from corral_gateway.storage.database import Database
+from corral_gateway.storage.location import locate
+from corral_gateway.storage.tables import chats
 
 _CHATS_AT_ONCE = 50
 

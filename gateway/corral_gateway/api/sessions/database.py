@@ -1,293 +1,58 @@
-"""Connections and transactions, and all that differs between SQLite and PostgreSQL. Every call blocks."""
+"""The chats' transactions, and the trial chat that shows whether one can be stored. Every call blocks."""
 
 import os
-import sqlite3
-import threading
-import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
-from pathlib import Path
+from collections.abc import Callable
+from contextlib import suppress
 from typing import TypeVar
 
-import sqlalchemy as sa
-
-from corral_gateway.api.sessions import migrations, tables
-from corral_gateway.api.sessions.disk_space import DiskSpace
 from corral_gateway.api.sessions.queries import Queries
 from corral_gateway.api.sessions.records import Chat, Message, new_id
-from corral_gateway.errors import GatewayError
+from corral_gateway.storage.database import Database
+from corral_gateway.storage.failures import DiskFull
 
 T = TypeVar("T")
 Work = Callable[[Queries], T]
 
-_WAIT = 5  # seconds, for a connection or for SQLite's lock
 _PROBE_BYTES = 64 << 10  # more than most turns take
-_PAGE_BYTES = 4096
-_POSTGRES_DISK_FULL = "53100"
-_LIBPQ = {
-    "application_name": "corral",
-    "connect_timeout": "3",
-    # These notice a server that has vanished without a word.
-    "keepalives_idle": "5",
-    "keepalives_interval": "2",
-    "tcp_user_timeout": "10000",
-}
-# Reads the clock, and sets timeouts for this transaction alone, as a connection pooler needs.
-# The first timeout frees a frozen gateway's locks.
-_BEGIN = sa.text(
-    "SELECT extract(epoch FROM clock_timestamp())::float8,"
-    " set_config('idle_in_transaction_session_timeout', '10s', true),"
-    " set_config('statement_timeout', '10s', true)"
-)
 
 
-class _DiskFull(GatewayError):
-    """The database failed for lack of space."""
-
-
-class Database:
-    """A pool of connections. It opens and migrates the database on first use, and fails with 503."""
-
-    def __init__(self, location: Path | str, connections: int = 1, ttl: float | None = None) -> None:
-        self._ttl = ttl
-        self._file = location if isinstance(location, Path) else None
-        self._name = str(self._file or "PostgreSQL")
-        self._opened = self._prepared = False
-        self._opening = threading.Lock()
-        # SQLite has one writer, and lets the others poll. A lock hands over at once.
-        self._writing = threading.RLock() if self._file else nullcontext()
-        self._space = DiskSpace(self._file) if self._file else None
-        self.engine = sa.create_engine(
-            _url(location),
-            connect_args={"timeout": _WAIT, "isolation_level": None}
-            if self._file
-            else {"prepare_threshold": None},
-            pool_size=connections,
-            max_overflow=0,
-            pool_timeout=_WAIT,
-            pool_pre_ping=not self._file,
-            hide_parameters=True,
-        )
-        if self._file:
-            sa.event.listen(self.engine, "connect", self._prepare_sqlite)
-
-    @contextmanager
-    def transaction(self, *, write: bool) -> Iterator[tuple[sa.Connection, float]]:
-        """A connection, and the time by the database's clock, which all gateways share."""
-        with self._failing_with_503():
-            self._open()
-            with self._begin(write) as begun:
-                yield begun
+class ChatDatabase:
+    def __init__(self, database: Database, ttl: float | None) -> None:
+        self._database, self._ttl = database, ttl
+        self._has_maps = database.space is not None  # only PostgreSQL needs them
 
     def run(self, work: Work[T], *, write: bool) -> T:
-        """Does `work` in a transaction. If the disk is full, it frees what space it can and tries again."""
-        with self._failing_with_503():
-            try:
-                return self._attempt(work, write)
-            except sa.exc.DBAPIError as error:
-                if not _is_disk_full(error):
-                    raise
-            if self._space is None:
-                self._vacuum(truncate=True)
-                return self._attempt(work, write)
-            with self._writing, self._space.reserve_lent():
-                return self._attempt_with_empty_wal(work, write)
+        if write and not self._has_maps:
+            with suppress(DiskFull):
+                self._make_maps()
+            self._has_maps = True
+        return self._database.run(
+            lambda connection, now: work(Queries(connection, now, self._ttl)), write=write
+        )
 
     def delete(self, work: Work[T]) -> T:
-        """Runs `work`, which deletes. SQLite overwrites the text, unless a full disk has no room for it."""
-        try:
-            return self.run(work, write=True)
-        except _DiskFull:
-            if self._space is None:
-                raise
-
-        def without_overwriting(queries: Queries) -> T:
-            queries.connection.exec_driver_sql("PRAGMA secure_delete = FAST")
-            try:
-                return work(queries)
-            finally:
-                queries.connection.exec_driver_sql("PRAGMA secure_delete = ON")
-
-        return self.run(without_overwriting, write=True)
+        return self._database.delete(lambda connection, now: work(Queries(connection, now, self._ttl)))
 
     def probe(self, queries: Queries, *, after_failure: bool) -> None:
         """Stores a made-up chat and deletes it, so that it fails where storing a real one would."""
         # SQLite reuses the pages at once. PostgreSQL does not, so it gets a large one only when in doubt.
         size = _PROBE_BYTES if after_failure else 0
-        if self._space:
-            size = min(_PROBE_BYTES, self._space.reserve_bytes // 4)
+        if space := self._database.space:
+            size = min(_PROBE_BYTES, space.reserve_bytes // 4)
         # The margin is for the turns that pass the probe together, or are larger than it.
-        with self._bounded_growth(queries.connection, margin=2 * size):
+        with self._database.bounded_growth(queries.connection, margin=2 * size):
             _store_and_delete(queries, size)
 
-    def format(self) -> str | None:
-        """The database's format, or None if Corral has never used it. Asking creates nothing."""
-        with self._failing_with_503():
-            return None if self._file and not self._file.exists() else self._read_format()
-
-    def close(self) -> None:
-        self.engine.dispose()
-        if self._space and self._prepared:
-            with suppress(OSError):
-                self._space.fill_reserve()  # from the space that the WAL has just left
-
-    def _read_format(self) -> str | None:
-        with self._begin(write=False) as (connection, _):
-            return migrations.format_of(connection)
-
-    def _open(self) -> None:
-        if self._opened:
-            return
-        if self._file:
-            with self._opening:
-                _make_private(self._file)
-        if self._read_format() != migrations.HEAD:
-            with self._begin(write=True) as (connection, _):
-                migrations.upgrade(connection)
-        self._opened = True
-
-    def _attempt(self, work: Work[T], write: bool) -> T:
-        self._open()
-        if write and not self._prepared:
-            self._prepare_for_full_disk()
-        with (
-            self._begin(write) as (connection, now),
-            self._bounded_growth(connection) if write else nullcontext(),
-        ):
-            return work(Queries(connection, now, self._ttl))
-
-    def _prepare_for_full_disk(self) -> None:
-        """Takes, while there is room, the space that freeing space will need."""
-        self._prepared = True
-        if self._space:
-            with self._writing:
-                self._space.fill_reserve()
-            return
+    def _make_maps(self) -> None:
+        """Takes, while there is room, the space that PostgreSQL will need to free space."""
         # A table's first VACUUM makes its maps, but only if it has had rows.
-        with self._begin(write=True) as (connection, now):
+        with self._database.transaction(write=True) as (connection, now):
             if connection.exec_driver_sql("SELECT pg_relation_size('corral_messages', 'vm')").scalar_one():
                 return
             _store_and_delete(Queries(connection, now), _PROBE_BYTES)
-        self._vacuum(truncate=False)
-
-    def _attempt_with_empty_wal(self, work: Work[T], write: bool) -> T:
-        self._checkpoint()
-        try:
-            return self._attempt(work, write)
-        finally:
-            self._checkpoint()
-
-    @contextmanager
-    def _bounded_growth(self, connection: sa.Connection, margin: int = 0) -> Iterator[None]:
-        """Fails if the block makes an SQLite database larger than its file can become.
-
-        SQLite would commit that to the WAL, which could then never be emptied, so nothing could be deleted.
-        """
-        if self._space is None:
-            yield
-            return
-        before = _logical_size(connection)
-        yield
-        after = _logical_size(connection)
-        if after > before and after + margin > self._space.largest_file():
-            raise OSError("its disk is full: delete chats, or make room")
-
-    def _checkpoint(self) -> None:
-        """Moves SQLite's WAL into the file and frees its space, if it can."""
-        with suppress(sa.exc.DBAPIError), self.engine.connect() as connection:
-            connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").close()
-
-    def _vacuum(self, *, truncate: bool) -> None:
-        """Lets PostgreSQL reuse the space of deleted chats now, not when autovacuum gets to it."""
-        with self.engine.connect() as connection:
-            connection.execution_options(isolation_level="AUTOCOMMIT")
-            for table in tables.metadata.tables:
-                with suppress(sa.exc.DBAPIError):
-                    connection.exec_driver_sql(f"VACUUM (SKIP_LOCKED, TRUNCATE {truncate}) {table}")
-
-    @contextmanager
-    def _begin(self, write: bool) -> Iterator[tuple[sa.Connection, float]]:
-        with self._writing if write else nullcontext(), self.engine.connect() as connection:
-            if self._file:
-                connection.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN")
-                now = time.time()
-            else:
-                # A reader sees one moment; a writer that waited for a lock sees what was done meanwhile.
-                connection.execution_options(isolation_level="READ COMMITTED" if write else "REPEATABLE READ")
-                now = connection.execute(_BEGIN).scalar_one()
-            yield connection, now
-            connection.commit()
-
-    @contextmanager
-    def _failing_with_503(self) -> Iterator[None]:
-        try:
-            yield
-        except (sa.exc.DBAPIError, sa.exc.TimeoutError, OSError, migrations.NewerFormat) as error:
-            self._opened = False  # what comes back may be another database
-            # The later lines of PostgreSQL's errors can quote a row.
-            cause = str(getattr(error, "orig", error)).partition("\n")[0]
-            kind = _DiskFull if _is_disk_full(error) else GatewayError
-            raise kind(503, f"the chat store ({self._name}) is unavailable: {cause}", retry_after=2) from None
-
-    def _prepare_sqlite(self, connection: sqlite3.Connection, _: object) -> None:
-        assert self._space
-        # FULL puts each commit on the disk before it returns.
-        for pragma in ("synchronous = FULL", "fullfsync = ON", "foreign_keys = ON", "secure_delete = ON"):
-            connection.execute(f"PRAGMA {pragma}")
-        # What waits in the WAL must fit into the reserve, should another program fill the disk.
-        connection.execute(f"PRAGMA wal_autocheckpoint = {self._space.reserve_bytes // 2 // _PAGE_BYTES + 1}")
-        _switch_to_wal(connection)
+        self._database.vacuum(truncate=False)
 
 
 def _store_and_delete(queries: Queries, size: int) -> None:
     message = Message("user", os.urandom(size // 2).hex())  # random, since PostgreSQL compresses
     queries.delete("", queries.create(Chat(new_id(), ""), [message]).id)
-
-
-def _is_disk_full(error: Exception) -> bool:
-    """Whether an error can mean a full disk. To SQLite, a quota or a full disk at opening is an I/O error."""
-    cause = getattr(error, "orig", None)
-    if isinstance(cause, sqlite3.OperationalError):
-        return getattr(cause, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
-    return getattr(cause, "sqlstate", None) == _POSTGRES_DISK_FULL
-
-
-def _logical_size(connection: sa.Connection) -> int:
-    """The bytes of an SQLite database, with what is still in the WAL."""
-    query = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
-    return int(connection.exec_driver_sql(query).scalar_one())
-
-
-def _url(location: Path | str) -> sa.URL:
-    if isinstance(location, Path):
-        return sa.URL.create("sqlite", database=str(location))
-    url = sa.make_url(location)
-    return url.set(drivername="postgresql+psycopg", query={**_LIBPQ, **url.query})
-
-
-def _make_private(file: Path) -> None:
-    """Makes the file, and lets only its owner read it. SQLite gives new side files the same mode."""
-    file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    file = file.resolve()
-    # Never open one that exists: closing it would drop the locks that SQLite holds on it.
-    with suppress(FileExistsError):
-        os.close(os.open(file, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
-    if not file.is_file():
-        raise OSError("it is not a file")
-    for suffix in ("", "-wal", "-shm", "-reserve"):
-        # A volume may hand us another user's file through its group, and its mode is not ours to change.
-        with suppress(FileNotFoundError, PermissionError):
-            Path(f"{file}{suffix}").chmod(0o600)
-
-
-def _switch_to_wal(connection: sqlite3.Connection) -> None:
-    deadline = time.monotonic() + _WAIT
-    while True:
-        try:
-            connection.execute("PRAGMA journal_mode = WAL")
-            return
-        except sqlite3.OperationalError as error:
-            # When two processes make this switch at once, SQLite fails one without waiting.
-            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
-                raise
-            time.sleep(0.01)

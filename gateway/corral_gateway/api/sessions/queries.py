@@ -12,8 +12,8 @@ from typing import Any
 import sqlalchemy as sa
 
 from corral_gateway.api.sessions.records import Chat, Message, is_id
-from corral_gateway.api.sessions.tables import chats, leases, messages
 from corral_gateway.errors import GatewayError
+from corral_gateway.storage.tables import chats, leases, messages
 
 
 @dataclass(frozen=True)

@@ -6,25 +6,23 @@ Each call is one transaction on a thread, and SQLAlchemy is imported there too.
 import asyncio
 import logging
 import re
-import threading
 from collections.abc import AsyncIterator, Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from corral_gateway.api.sessions.location import locate
 from corral_gateway.api.sessions.records import Chat, Message, new_id
 from corral_gateway.errors import GatewayError
+from corral_gateway.storage.threads import Storage, Threads
 
 if TYPE_CHECKING:
-    from corral_gateway.api.sessions.database import Database
+    from corral_gateway.api.sessions.database import ChatDatabase
     from corral_gateway.api.sessions.queries import Queries
+    from corral_gateway.storage.database import Database
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 LEASE_SECONDS = 6.0  # how long a killed gateway keeps a chat from its next turn
-TIMEOUT_SECONDS = 15.0  # after this, a silent database counts as down
 _THREADS = 4
 _HEALTH_CHECK_SECONDS = 5.0
 _EXPIRED_AT_ONCE = 200  # few, so that turns get SQLite's lock in between
@@ -34,21 +32,12 @@ _CURSOR = re.compile(r"([0-9]{1,12}\.[0-9]{1,20})-([0-9a-f]{32})")
 class Store:
     """The chat store. A call gives 404 for an unknown or another owner's id, and 503 on a database error."""
 
-    def __init__(
-        self,
-        url: str | None,
-        ttl: float | None,
-        *,
-        lease: float = LEASE_SECONDS,
-        timeout: float = TIMEOUT_SECONDS,
-    ) -> None:
+    def __init__(self, storage: Storage, ttl: float | None, *, lease: float = LEASE_SECONDS) -> None:
         # Why the latest failed call failed. Only storing a chat, a turn or a probe clears it.
         self.problem: str | None = None
-        self._location = locate(url)
-        self._ttl, self._lease, self._timeout = ttl, lease, timeout
-        self._threads = ThreadPoolExecutor(_THREADS, thread_name_prefix="store")
-        self._database: Database | None = None
-        self._loading = threading.Lock()
+        self._ttl, self._lease = ttl, lease
+        self._threads = Threads(storage, "the chat store", _THREADS)
+        self._database: ChatDatabase | None = None
         self._releases: set[asyncio.Task[None]] = set()
 
     async def run(self) -> None:
@@ -62,9 +51,7 @@ class Store:
 
     async def aclose(self) -> None:
         await asyncio.gather(*self._releases)
-        self._threads.shutdown(wait=False, cancel_futures=True)
-        if self._database:
-            await asyncio.to_thread(self._database.close)
+        self._threads.close()
 
     async def check(self) -> None:
         """Fails unless a chat can be stored."""
@@ -168,24 +155,18 @@ class Store:
         self._set_problem(None)
         return result
 
-    async def _on_thread(self, call: Callable[["Database"], T]) -> T:
+    async def _on_thread(self, call: Callable[["ChatDatabase"], T]) -> T:
         try:
-            async with asyncio.timeout(self._timeout):
-                return await asyncio.wrap_future(self._threads.submit(lambda: call(self._load())))
-        except TimeoutError:
-            message = f"the chat store is unavailable: its database gave no answer in {self._timeout:g} s"
-            self._set_problem(message)
-            raise GatewayError(503, message, retry_after=2) from None
+            return await self._threads.run(lambda database: call(self._load(database)))
         except GatewayError as error:
             if error.status == 503:
                 self._set_problem(error.message)
             raise
 
-    def _load(self) -> "Database":
-        with self._loading:
-            from corral_gateway.api.sessions.database import Database
+    def _load(self, database: "Database") -> "ChatDatabase":
+        from corral_gateway.api.sessions.database import ChatDatabase
 
-            self._database = self._database or Database(self._location, _THREADS, self._ttl)
+        self._database = self._database or ChatDatabase(database, self._ttl)
         return self._database
 
     def _set_problem(self, problem: str | None) -> None:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
-HEAD = "0001"  # known here, so that a start with nothing to migrate does not load Alembic
+HEAD = "0002"  # known here, so that a start with nothing to migrate does not load Alembic
 VERSION_TABLE = "corral_version"
 FOLDER = Path(__file__).parent
 

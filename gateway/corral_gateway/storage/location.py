@@ -1,4 +1,4 @@
-"""Where the chats are: an SQLite file or a PostgreSQL URL."""
+"""Where the database is: an SQLite file or a PostgreSQL URL."""
 
 import os
 import sys

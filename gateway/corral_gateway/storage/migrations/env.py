@@ -2,7 +2,7 @@
 
 from alembic import context
 
-from corral_gateway.api.sessions.migrations import VERSION_TABLE
+from corral_gateway.storage.migrations import VERSION_TABLE
 
 context.configure(connection=context.config.attributes["connection"], version_table=VERSION_TABLE)
 context.run_migrations()

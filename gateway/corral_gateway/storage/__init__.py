@@ -1,0 +1,1 @@
+"""The database that holds chats and usage: SQLite or PostgreSQL."""
