@@ -39,7 +39,7 @@ GROUPS = {
     "postgresql": Group(packages=("postgresql ==18.6",), programs=("initdb", "pg_isready", "postgres")),
     "jq": Group(packages=("jq ==1.8.2",), programs=("jq",)),
     "nodejs": Group(packages=("nodejs ==24.16.0",), programs=()),
-    "python3.12": Group(packages=("python ==3.12.11",), programs=()),  # the last that aider runs on
+    "python3.12": Group(packages=("python ==3.12.11",), programs=()),  # the last for aider and Open WebUI
     "kubernetes": Group(
         packages=(
             "etcd ==3.4.16",
@@ -126,20 +126,34 @@ def node_path() -> str:
     return f"{install('nodejs') / 'bin'}{os.pathsep}{os.environ['PATH']}"
 
 
-def pypi_program(name: str, requirement: str, python: str | Path = sys.executable) -> Path:
-    """The path of a package's command, after installing it in a virtual environment of its own if need be."""
+def pypi_program(name: str, *arguments: str, python: str | Path = sys.executable) -> Path:
+    """The path of a package's command, after installing it in a virtual environment of its own if need be.
+
+    The arguments are those of `pip install`, and the first is the package.
+    """
 
     def build(folder: Path) -> None:
-        say(f"Installing {requirement}")
+        say(f"Installing {arguments[0]}")
         run([python, "-m", "venv", "--without-pip", folder])
         pip = [sys.executable, "-m", "pip", "--python", folder / "bin" / "python"]
-        run([*pip, "install", requirement], timeout=1200)
+        run([*pip, "install", *arguments], timeout=1200)
 
-    return build_once(TOOLS / "peers" / name, requirement, build) / "bin" / name
+    return build_once(TOOLS / "peers" / name, " ".join(arguments), build) / "bin" / name
 
 
 def aider() -> Path:
-    return pypi_program("aider", "aider-chat==0.86.2", install("python3.12") / "bin" / "python")
+    return pypi_program("aider", "aider-chat==0.86.2", python=install("python3.12") / "bin" / "python")
+
+
+def open_webui() -> Path:
+    lines = Path(__file__).with_name("open_webui.txt").read_text().splitlines()
+    pins = [line for line in lines if not line.startswith("#")]
+    python = install("python3.12") / "bin" / "python"
+    # It imports a small part of its packages, so compiling them all would take longer than it saves.
+    return pypi_program("open-webui", *pins, "--no-deps", "--no-compile", python=python)
+
+
+PYPI_PROGRAMS = {"aider": aider, "open-webui": open_webui}
 
 
 def install_copy(group_name: str, prefix: Path) -> Path:
