@@ -6,6 +6,7 @@ from starlette.types import Receive, Scope, Send
 
 from corral_gateway.api.dependencies import Api, no_route
 from corral_gateway.api.discovery import discovery_routes
+from corral_gateway.api.management import audit
 from corral_gateway.api.management.routes import management_routes
 from corral_gateway.api.sessions import routes as sessions
 from corral_gateway.api.sessions.chat_model import ChatModels
@@ -45,6 +46,8 @@ class ClientApp(Api):
         finally:  # which has taken any key off the path
             operation = OPERATIONS.get(exchange.path)
             exchange.route = exchange.path if operation else self._template_of(exchange.path)
+            if not operation:
+                audit.follow(exchange)
         if operation and exchange.scope["method"] == "POST":
             await relay(gateway.inference, exchange, operation, gateway.settings.max_body_bytes)
         elif is_preflight(exchange):

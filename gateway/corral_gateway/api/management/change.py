@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from fastapi import Response
 from starlette.types import Receive, Scope, Send
 
+from corral_gateway.api.management.audit import record_of
 from corral_gateway.api.management.calls import StoreCalls, shared_status
 from corral_gateway.api.management.progress import MergedProgress
 from corral_gateway.api.management.scope import distinct
@@ -29,6 +30,7 @@ _BARE_JSON = b"application/json"  # Ollama names no charset once a pull or a cre
 class Change:
     """What to do to one model, and where."""
 
+    model: str
     servers: Sequence[LiveServer]
     action: Action
     subject: str = ""  # starts its error, if the request does not name the model
@@ -75,13 +77,13 @@ class ChangeResponse(Response):
         calls, merged = StoreCalls(self._exchange, servers), MergedProgress(servers)
         async with asyncio.TaskGroup() as tasks:
             for server in servers:
-                tasks.create_task(self._make_on(server, change.action, calls, merged))
+                tasks.create_task(self._make_on(server, change, calls, merged))
         if (error := calls.error()) and change.subject:
             return UpstreamError(error.status, f"{change.subject} {error.message}")
         return error
 
     async def _make_on(
-        self, server: LiveServer, action: Action, calls: StoreCalls, merged: MergedProgress
+        self, server: LiveServer, change: Change, calls: StoreCalls, merged: MergedProgress
     ) -> None:
         async def call(deadline: Deadline) -> None:
             async def report(progress: Progress) -> None:
@@ -89,7 +91,8 @@ class ChangeResponse(Response):
                 await self._send_progress(merged.update(server, progress))
 
             async with calls.store(server) as store:
-                await action(store, server, report)
+                await change.action(store, server, report)
+                record_of(self._exchange).changed.setdefault(change.model, []).append(server.title)
 
         succeeded = await calls.run(server, call)
         await self._send_progress(merged.finish(server, succeeded=succeeded))

@@ -5,6 +5,7 @@ from contextlib import aclosing
 from functools import partial
 
 from corral_gateway.api.management import blobs, scope
+from corral_gateway.api.management.audit import record_of
 from corral_gateway.api.management.change import Change, ChangeResponse, OnProgress, refresh
 from corral_gateway.errors import GatewayError, UnknownModel
 from corral_gateway.http.exchange import HttpExchange
@@ -29,7 +30,8 @@ class ModelManager:
         self._inventory = inventory
 
     async def pull(self, exchange: HttpExchange, fields: Fields) -> ChangeResponse:
-        model, stream = named_model(fields), get(fields, "stream", bool) is not False
+        record_of(exchange).model = model = named_model(fields)
+        stream = get(fields, "stream", bool) is not False
         # The shared reader folds only the keys that it knows.
         folded = {key.casefold(): value for key, value in fields.items()}
         insecure = bool(get(folded, "insecure", bool))
@@ -44,19 +46,21 @@ class ModelManager:
             await _forward_progress(store.pull(_name_on(wanted, server), insecure=insecure), report)
 
         changes = [
-            Change(servers, partial(action, wanted), "" if wanted == model else f"pulling '{wanted}'")
+            Change(wanted, servers, partial(action, wanted), "" if wanted == model else f"pulling '{wanted}'")
             for wanted, servers in downloads.items()
         ]
         return ChangeResponse(exchange, self._inventory, changes, stream)
 
     async def create(self, exchange: HttpExchange, fields: Fields) -> ChangeResponse:
-        model, stream = named_model(fields), get(fields, "stream", bool) is not False
+        record_of(exchange).model = model = named_model(fields)
+        record_of(exchange).source = base = get(fields, "from", str) or ""
+        stream = get(fields, "stream", bool) is not False
         uploads = {field: files for field in _FILES if (files := get(fields, field, dict[str, str]))}
         digests = {digest: file for files in uploads.values() for file, digest in files.items()}
         for digest in digests:
             blobs.check_digest(digest)
         name = self._writable(exchange, model, _INVALID)
-        if base := get(fields, "from", str):
+        if base:
             chosen = await self._targets_from_model(exchange, model, name, base)
         elif "files" in uploads:
             chosen = await self._targets_from_files(model, name)
@@ -71,7 +75,7 @@ class ModelManager:
             source = {"from": _name_on(base, server)} if base else {}
             await _forward_progress(store.create(_name_on(model, server), recipe | source), report)
 
-        return ChangeResponse(exchange, self._inventory, [Change(chosen, action)], stream)
+        return ChangeResponse(exchange, self._inventory, [Change(model, chosen, action)], stream)
 
     async def servers_without_blob(self, exchange: HttpExchange, digest: str) -> list[LiveServer]:
         """Where an upload must go. A server that is down is left for the create to report."""
@@ -82,7 +86,8 @@ class ModelManager:
         return await blobs.servers_without(exchange, scope.distinct(reachable or targets), digest)
 
     async def copy(self, exchange: HttpExchange, fields: Fields) -> ChangeResponse:
-        source, destination = get(fields, "source", str) or "", get(fields, "destination", str) or ""
+        record_of(exchange).source = source = get(fields, "source", str) or ""
+        record_of(exchange).model = destination = get(fields, "destination", str) or ""
         missing = GatewayError(404, f'model "{source}" not found')
         source_name = _visible(exchange, source, f'source "{source}" is invalid', missing)
         name = self._writable(exchange, destination, f'destination "{destination}" is invalid')
@@ -94,10 +99,10 @@ class ModelManager:
         async def action(store: Store, server: LiveServer, _: OnProgress) -> None:
             await store.copy(_name_on(source, server), _name_on(destination, server))
 
-        return ChangeResponse(exchange, self._inventory, [Change(chosen, action)])
+        return ChangeResponse(exchange, self._inventory, [Change(destination, chosen, action)])
 
     async def delete(self, exchange: HttpExchange, fields: Fields) -> ChangeResponse:
-        model = named_model(fields)
+        record_of(exchange).model = model = named_model(fields)
         name = _visible(exchange, model, f'name "{model}" is invalid', UnknownModel(model))
         if not (chosen := self._holders(model, name, await self._servers())):
             raise UnknownModel(model)
@@ -108,7 +113,7 @@ class ModelManager:
         async def action(store: Store, server: LiveServer, _: OnProgress) -> None:
             await store.delete(_name_on(model, server))
 
-        return ChangeResponse(exchange, self._inventory, [Change(chosen, action)])
+        return ChangeResponse(exchange, self._inventory, [Change(model, chosen, action)])
 
     @property
     def _routes(self) -> Sequence[Route]:
