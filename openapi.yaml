@@ -8,9 +8,12 @@ info:
 
     If the gateway has keys, send one as `Authorization: Bearer KEY` or `X-Api-Key: KEY`. The examples read it from `$KEY`. To call a gateway with `--allow-anonymous` without a key, leave that line out.
 
-    The examples use the models `llama3.2` and `all-minilm`; `/api/tags` lists yours. A JSON body needs no `Content-Type`. A stream that fails after it began keeps its status 200, and ends with an error.
+    At `/api/`, the examples of chats and embeddings use models that the reader may list. Where there is none, `llama3.2` and `all-minilm` stand in; `/api/tags` lists yours. A JSON body needs no `Content-Type`. A stream that fails after it began keeps its status 200, and ends with an error.
 servers:
+- url: /
+  description: The gateway that this document came from
 - url: http://127.0.0.1:2330
+  description: A gateway on this machine
 security:
 - bearer: []
 - apiKey: []
@@ -38,8 +41,8 @@ paths:
       tags:
       - Chats
       summary: Take a turn in a chat
-      description: The turn is stored whole before its result is sent, or not at all. `--no-sessions` removes this
-        route and those under `/v1/sessions`.
+      description: To continue a chat, send the `session_id` of its last result. The turn is stored whole before
+        its result is sent, or not at all. `--no-sessions` removes this route and those under `/v1/sessions`.
       requestBody:
         required: true
         content:
@@ -185,6 +188,16 @@ paths:
           curl http://127.0.0.1:2330/v1/chat \
             -H "Authorization: Bearer $KEY" \
             -d '{"input": "Why is the sky blue?"}'
+      - lang: Shell
+        label: Start a chat, and continue it
+        source: |-
+          SID=$(curl -sS http://127.0.0.1:2330/v1/chat \
+            -H "Authorization: Bearer $KEY" \
+            -d '{"input": "Why is the sky blue?"}' \
+            | sed -n 's/.*"session_id":"\([^"]*\)".*/\1/p')
+          curl http://127.0.0.1:2330/v1/chat \
+            -H "Authorization: Bearer $KEY" \
+            -d '{"input": "And why is it red at dusk?", "session_id": "'"$SID"'"}'
   /v1/sessions:
     get:
       operationId: get_v1_sessions
@@ -252,7 +265,7 @@ paths:
         schema:
           type: string
           minLength: 1
-          description: The chat's `session_id`. The example reads it from `$SID`.
+          description: The chat's `session_id`. The example of `/v1/chat` leaves one in `$SID`.
         in: path
         required: true
       responses:
@@ -305,7 +318,7 @@ paths:
         schema:
           type: string
           minLength: 1
-          description: The chat's `session_id`. The example reads it from `$SID`.
+          description: The chat's `session_id`. The example of `/v1/chat` leaves one in `$SID`.
         in: path
         required: true
       requestBody:
@@ -386,7 +399,7 @@ paths:
         schema:
           type: string
           minLength: 1
-          description: The chat's `session_id`. The example reads it from `$SID`.
+          description: The chat's `session_id`. The example of `/v1/chat` leaves one in `$SID`.
         in: path
         required: true
       responses:
@@ -447,7 +460,7 @@ paths:
         schema:
           type: string
           minLength: 1
-          description: The chat's `session_id`. The example reads it from `$SID`.
+          description: The chat's `session_id`. The example of `/v1/chat` leaves one in `$SID`.
         in: path
         required: true
       responses:

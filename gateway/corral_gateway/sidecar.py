@@ -17,6 +17,7 @@ from corral_gateway import limits
 from corral_gateway.access.body_budget import BodyBudget
 from corral_gateway.config.settings import CannotStart, Settings, is_loopback
 from corral_gateway.errors import ConnectionLost, Unreachable
+from corral_gateway.http.address import address_headers
 from corral_gateway.http.authenticator import PATH_KEY, Authenticator, answer_preflight, is_preflight
 from corral_gateway.http.exchange import Header, HttpExchange
 from corral_gateway.http.forwarding import Forwarder
@@ -100,6 +101,8 @@ class _App:
 
     async def _handle(self, exchange: HttpExchange) -> None:
         self._authenticator.admit(exchange)
+        if exchange.path == "/api":  # the reference's examples are to call this sidecar
+            exchange.scope["headers"] = [*exchange.scope["headers"], *address_headers(exchange)]
         await (answer_preflight if is_preflight(exchange) else self._forwarder.forward)(exchange)
 
 

@@ -46,7 +46,11 @@ def pulled_from_loopback(entry, stack):
 def test_the_example_works(stack, tmp_path, entry):
     operation = operation_of(entry)
     command = operation["x-codeSamples"][0]["source"].replace(curl.ADDRESS, stack.gateway.url)
-    assert entry.method == "HEAD" or f"<pre>{command}</pre>" in html.unescape(stack.http.get("/api/").text)
+    if entry.method != "HEAD":
+        shown = re.search(
+            f'id="{operation["operationId"]}".*?<pre>(.*?)</pre>', stack.http.get("/api/").text, re.S
+        )
+        command = html.unescape(shown[1])
     environment = {"PATH": os.environ["PATH"], "HOME": str(tmp_path), "KEY": KEY}
     if "$SID" in command:
         environment["SID"] = stack.http.post("/v1/chat", json={"input": "Hello"}).json()["session_id"]

@@ -77,8 +77,8 @@ def _routers(gateway: Gateway) -> list[APIRouter]:
     return [
         discovery_routes(inventory, dispatcher, settings),
         management_routes(inventory, settings),
-        reference_routes(),
         own_usage_routes(gateway.meter),
+        reference_routes(inventory, gateway.authenticator, settings.default_model),
         sessions.health_routes(inventory, dispatcher, store),
         sessions.agent_routes(models, settings.max_body_bytes),
         *([sessions.chat_routes(models, store, settings.max_body_bytes)] if store else []),

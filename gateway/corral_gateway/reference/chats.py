@@ -6,7 +6,11 @@ from corral_gateway.reference.json_schema import Schema, any_of, event, integer,
 from corral_gateway.reference.openai import ERROR
 
 _ID = (
-    Parameter("id", text("The chat's `session_id`. The example reads it from `$SID`.", minLength=1), "$SID"),
+    Parameter(
+        "id",
+        text("The chat's `session_id`. The example of `/v1/chat` leaves one in `$SID`.", minLength=1),
+        "$SID",
+    ),
 )
 _SESSION = {JSON: of_model(schemas.Session)}
 _HEALTH = of_model(schemas.Health)
@@ -39,10 +43,12 @@ ENTRIES = (
         "POST",
         "/v1/chat",
         "Take a turn in a chat",
+        "To continue a chat, send the `session_id` of its last result. "
         "The turn is stored whole before its result is sent, or not at all. "
         "`--no-sessions` removes this route and those under `/v1/sessions`.",
         body=of_model(schemas.ChatRequest, "validation"),
         example={"input": QUESTION},
+        next_turn={"input": "And why is it red at dusk?"},
         replies=_answer(of_model(schemas.ChatResult)),
         errors=_TURN_ERRORS,
     ),

@@ -13,6 +13,7 @@ from corral_gateway.http.authenticator import OPEN_PATHS
 from corral_gateway.reference import anthropic, chats, curl, ollama, openai, optional, pool, usage
 from corral_gateway.reference.entry import EVENTS, EXAMPLE_EMBEDDER, EXAMPLE_MODEL, FILE, JSON, LINES, Entry
 from corral_gateway.reference.json_schema import NAME, Schema
+from corral_gateway.reference.models import ExampleModels
 from corral_gateway.wire.operations import dialect_of
 
 GROUPS = (
@@ -40,8 +41,9 @@ Many Ollama servers behind one address.
 If the gateway has keys, send one as `Authorization: Bearer KEY` or `X-Api-Key: KEY`. The examples read it \
 from `$KEY`. To call a gateway with `--allow-anonymous` without a key, leave that line out.
 
-The examples use the models `{EXAMPLE_MODEL}` and `{EXAMPLE_EMBEDDER}`; `/api/tags` lists yours. A JSON body \
-needs no `Content-Type`. A stream that fails after it began keeps its status 200, and ends with an error."""
+At `/api/`, the examples of chats and embeddings use models that the reader may list. Where there is none, \
+`{EXAMPLE_MODEL}` and `{EXAMPLE_EMBEDDER}` stand in; `/api/tags` lists yours. A JSON body needs no \
+`Content-Type`. A stream that fails after it began keeps its status 200, and ends with an error."""
 
 _ERROR_SCHEMAS = {
     dialect_of("/api/chat").error_body: ollama.ERROR,
@@ -64,7 +66,10 @@ def document() -> dict[str, Any]:
     return {
         "openapi": "3.2.0",  # the first that can describe the items of a stream
         "info": {"title": "Corral API", "version": version("corral"), "description": _INTRODUCTION},
-        "servers": [{"url": curl.ADDRESS}],
+        "servers": [
+            {"url": "/", "description": "The gateway that this document came from"},
+            {"url": curl.ADDRESS, "description": "A gateway on this machine"},
+        ],
         "security": [{"bearer": []}, {"apiKey": []}],
         "tags": [{"name": name, "description": description} for name, description, _ in GROUPS],
         "paths": _with_references(paths, schemas),
@@ -91,16 +96,27 @@ def entries() -> Iterator[tuple[str, Entry]]:
                 yield tag, replace(entry, method="HEAD")
 
 
+def operation_id(entry: Entry) -> str:
+    return "_".join(re.findall(r"[a-z0-9]+", f"{entry.method} {entry.path}".lower()))
+
+
+def examples(entry: Entry, address: str, models: ExampleModels | None) -> dict[str, str]:
+    return curl.examples(entry, address, models or ExampleModels(), needs_key=_needs_key(entry))
+
+
+def _needs_key(entry: Entry) -> bool:
+    return (entry.path.rstrip("/") or "/") not in OPEN_PATHS
+
+
 def _operation(tag: str, entry: Entry) -> dict[str, Any]:
-    needs_key = (entry.path.rstrip("/") or "/") not in OPEN_PATHS
     operation: dict[str, Any] = {
-        "operationId": "_".join(re.findall(r"[a-z0-9]+", f"{entry.method} {entry.path}".lower())),
+        "operationId": operation_id(entry),
         "tags": [tag],
         "summary": entry.summary,
     }
     if entry.description:
         operation["description"] = entry.description
-    if not needs_key:
+    if not _needs_key(entry):
         operation["security"] = []
     if entry.parameters:
         operation["parameters"] = [
@@ -112,8 +128,11 @@ def _operation(tag: str, entry: Entry) -> dict[str, Any]:
         shown = {} if entry.body_type == FILE else {"example": entry.example}
         content = {entry.body_type: {"schema": entry.body, **shown}}
         operation["requestBody"] = {"required": True, "content": content}
-    example = {"lang": "Shell", "label": "cURL", "source": curl.command(entry, needs_key=needs_key)}
-    return operation | {"responses": _responses(entry), "x-codeSamples": [example]}
+    samples = [
+        {"lang": "Shell", "label": label, "source": command}
+        for label, command in examples(entry, curl.ADDRESS, None).items()
+    ]
+    return operation | {"responses": _responses(entry), "x-codeSamples": samples}
 
 
 def _responses(entry: Entry) -> dict[str, Any]:

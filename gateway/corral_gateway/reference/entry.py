@@ -49,6 +49,7 @@ class Entry:
     body: Schema | None = None
     body_type: str = JSON
     example: Mapping[str, Any] | None = None
+    next_turn: Mapping[str, Any] | None = None  # continues the chat that the example began
     status: int | None = 200  # None for a route that only refuses
     other_successes: Mapping[int, str] = field(default_factory=dict)  # with no body
     # The replies by media type. For a stream, the schema is that of one line or event.

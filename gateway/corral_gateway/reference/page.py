@@ -1,12 +1,16 @@
-"""An OpenAPI document as one HTML page that has no script and fetches nothing."""
+"""The OpenAPI document as one HTML page that loads nothing else."""
 
 import json
 import re
+import shlex
 from html import escape
 from importlib.resources import files
 from typing import Any
 
+from corral_gateway.http.csp import csp_hash
+from corral_gateway.reference.document import document, entries, examples, operation_id
 from corral_gateway.reference.json_schema import Schema
+from corral_gateway.reference.models import ExampleModels
 
 Node = dict[str, Any]
 
@@ -17,9 +21,38 @@ _RULES = {
     "maxLength": "Longest",
     "pattern": "Pattern",
 }
+_SLOT = "\0"  # on both sides of the name of a part that depends on the reader
+_KEY_FORM = """<form hidden><label>To see this pool's models in the examples, enter a key:
+<input name="key" type="password" autocomplete="off" required></label> <button>Show</button>
+<output name="result"></output></form>"""
 
 
-def render(document: Node) -> str:
+class Page:
+    """Makes once what all readers share."""
+
+    def __init__(self) -> None:
+        style, script = (
+            files("corral_gateway.reference").joinpath(f"page.{kind}").read_text() for kind in ("css", "js")
+        )
+        self.policy = (
+            f"default-src 'none'; script-src {csp_hash(script)}; style-src {csp_hash(style)}; "
+            "connect-src 'self'; img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+        )
+        self._pieces = _template(document(), style, script).split(_SLOT)
+
+    def render(self, address: str, models: ExampleModels | None) -> str:
+        """`models` is None for a reader who needs a key to list any."""
+        slots = {"address": escape(shlex.quote(address)), "form": "" if models else _KEY_FORM}
+        for _, entry in entries():
+            slots[operation_id(entry)] = "".join(
+                (f"<h4>{escape(label)}</h4>" if index else "")
+                + f'<div class="example"><pre>{escape(command)}</pre></div>'
+                for index, (label, command) in enumerate(examples(entry, address, models).items())
+            )
+        return "".join(slots[piece] if index % 2 else piece for index, piece in enumerate(self._pieces))
+
+
+def _template(document: Node, style: str, script: str) -> str:
     info, renderer = document["info"], _SchemaRenderer(document["components"]["schemas"])
     links, sections = [], []
     for tag in document["tags"]:
@@ -38,10 +71,13 @@ def render(document: Node) -> str:
     return f"""<!doctype html>
 <html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width">
 <title>{title}</title><link rel="icon" href="data:,">
-<style>{files("corral_gateway.reference").joinpath("page.css").read_text()}</style></head>
-<body><main><h1>{title} <small>{escape(info["version"])}</small></h1>{_prose(info["description"])}
-<p>For tools, the same is in <a href="/api/openapi.yaml">openapi.yaml</a>.</p>
-<nav aria-label="Routes">{"".join(links)}</nav>{"".join(sections)}</main></body></html>"""
+<style>{style}</style></head>
+<body><main data-address="{_SLOT}address{_SLOT}">
+<h1>{title} <small>{escape(info["version"])}</small></h1>{_prose(info["description"])}
+<p>For tools, the same is in <a id="specification" href="/api/openapi.yaml">openapi.yaml</a>.</p>
+{_SLOT}form{_SLOT}
+<nav aria-label="Routes">{"".join(links)}</nav>{"".join(sections)}</main>
+<script>{script}</script></body></html>"""
 
 
 def _operation(operation: Node, renderer: "_SchemaRenderer", *, also_head: bool) -> str:
@@ -52,7 +88,7 @@ def _operation(operation: Node, renderer: "_SchemaRenderer", *, also_head: bool)
     ]
     parts = [
         f"<p><strong>{escape(operation['summary'])}.</strong> {_inline(' '.join(notes))}</p>",
-        f"<pre>{escape(operation['x-codeSamples'][0]['source'])}</pre>",
+        _SLOT + operation["operationId"] + _SLOT,
     ]
     if parameters := operation.get("parameters"):
         fields = {

@@ -1,27 +1,40 @@
 """Serving the reference. It is made when first asked for, in a thread, so no other request waits."""
 
+import asyncio
 import functools
-import html
-import shlex
+from typing import TYPE_CHECKING
 
 from fastapi import APIRouter, Response
 from fastapi.responses import HTMLResponse
 
 from corral_gateway.api.dependencies import Exchange
-from corral_gateway.http.exchange import HttpExchange
+from corral_gateway.api.sessions.choice import declared_default
+from corral_gateway.http.address import address_of
+from corral_gateway.http.authenticator import PATH_KEY, Authenticator
+from corral_gateway.inventory.inventory import Inventory
+from corral_gateway.reference import models
 
-_POLICY = {"Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; img-src data:"}
-_LONGEST_HOST = 260  # a DNS name and a port
+if TYPE_CHECKING:
+    from corral_gateway.reference.page import Page
 
 
-def reference_routes() -> APIRouter:
+def reference_routes(
+    inventory: Inventory, authenticator: Authenticator, default_model: str | None
+) -> APIRouter:
     router = APIRouter()
 
     @router.get("/api")  # the authenticator has taken the slash off
-    def page(exchange: Exchange) -> Response:
-        # It lands in a command within a page, and must be text to both.
-        address = html.escape(shlex.quote(_address(exchange)))
-        return HTMLResponse(address.join(_page_around_addresses()), headers=_POLICY)
+    async def page(exchange: Exchange) -> Response:
+        chosen = None
+        # The page is open to callers who may list nothing, and `exchange.caller` does not tell them apart.
+        if caller := authenticator.keyring.identify(exchange.headers, exchange.scope[PATH_KEY]):
+            await inventory.details(inventory.served_models_for(caller))
+            routes = inventory.snapshot.routes if inventory.snapshot else ()
+            default = declared_default(routes, default_model, caller)
+            chosen = models.choose(inventory.served_models_for(caller), default)
+        page = await asyncio.to_thread(_page)
+        headers = {"Content-Security-Policy": page.policy, "Cache-Control": "no-store"}
+        return HTMLResponse(page.render(address_of(exchange), chosen), headers=headers)
 
     @router.get("/api/openapi.yaml")
     def specification() -> Response:
@@ -30,17 +43,11 @@ def reference_routes() -> APIRouter:
     return router
 
 
-def _address(exchange: HttpExchange) -> str:
-    scheme = "https" if exchange.headers.get(b"x-forwarded-proto") == b"https" else "http"
-    host = exchange.headers.get(b"host", b"")[:_LONGEST_HOST].decode("latin-1")
-    return f"{scheme}://{host or 'localhost:' + str(exchange.scope['server'][1])}"
-
-
 @functools.cache
-def _page_around_addresses() -> list[str]:
-    from corral_gateway.reference import curl, document, page
+def _page() -> "Page":
+    from corral_gateway.reference.page import Page
 
-    return page.render(document.document()).split(curl.ADDRESS)
+    return Page()
 
 
 @functools.cache

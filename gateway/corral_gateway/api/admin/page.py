@@ -1,10 +1,10 @@
 """The status page as one document. It holds no data: its script reads the admin port's routes."""
 
-import base64
 import functools
-import hashlib
 from importlib.resources import files
 from importlib.resources.abc import Traversable
+
+from corral_gateway.http.csp import csp_hash
 
 _SHARED_SCRIPTS = ("dom.js", "table.js", "plot.js", "api.js", "shell.js")
 
@@ -18,8 +18,8 @@ def status_page() -> tuple[str, dict[str, str]]:
     script = "".join(_read(static / name) for name in _SHARED_SCRIPTS)
     script += "".join(f"{{\n{_read(view)}}}\n" for view in views if view.name.endswith(".js")) + "start();\n"
     policy = (
-        f"default-src 'none'; script-src {_hash(script)}; style-src {_hash(style)}; connect-src 'self'; "
-        "img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+        f"default-src 'none'; script-src {csp_hash(script)}; style-src {csp_hash(style)}; "
+        "connect-src 'self'; img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
         "require-trusted-types-for 'script'"
     )
     return _read(static / "page.html").format(style=style, script=script), {"Content-Security-Policy": policy}
@@ -27,7 +27,3 @@ def status_page() -> tuple[str, dict[str, str]]:
 
 def _read(file: Traversable) -> str:
     return file.read_text("utf-8")
-
-
-def _hash(text: str) -> str:
-    return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
