@@ -160,6 +160,8 @@ class Meter:
         # A ledger that never worked is set up wrongly, and would only hold up every stop.
         deadline = time.monotonic() + (seconds if self._has_answered else 0)
         self._needs_totals = False
+        if self.unsent_rows and self.is_away:
+            log.info("Waiting for the ledger to take the last usage. A second signal ends this")
         while self.ledger is not None and (self.unsent_rows or self._periods):
             await self._exchange(self.ledger, is_last=True)
             if self.problem is not None:
