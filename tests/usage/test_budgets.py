@@ -149,7 +149,9 @@ def test_a_budget_with_no_ledger_is_refused_and_named_in_the_status(fake, serve)
 
 
 def test_a_key_ends_at_its_expiry_also_for_requests_that_wait(monkeypatch):
-    keyring = Keyring([Key(name="ann", sha256=hash_key(b"k"), expires=2 * 10**9)], required=True, keyless=None)
+    keyring = Keyring(
+        [Key(name="ann", sha256=hash_key(b"k"), expires=2 * 10**9)], required=True, keyless=None
+    )
     monkeypatch.setattr("time.time", lambda: 2 * 10**9 - 0.5)
     caller = keyring.identify({b"x-api-key": b"k"})
     assert keyring.still_allows(caller, "m")
@@ -160,6 +162,9 @@ def test_a_key_ends_at_its_expiry_also_for_requests_that_wait(monkeypatch):
 
 
 def test_a_broken_team_admits_none_of_its_keys():
-    keys, teams = [Key(name="ann", sha256=hash_key(b"k"), team="ml")], [Team(name="ml", secret="s", broken=True)]
+    keys, teams = (
+        [Key(name="ann", sha256=hash_key(b"k"), team="ml")],
+        [Team(name="ml", secret="s", broken=True)],
+    )
     with pytest.raises(GatewayError, match="Secret s of this key's team"):
         Keyring(keys, required=True, keyless=None, teams=teams).identify({b"x-api-key": b"k"})

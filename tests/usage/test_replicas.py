@@ -122,10 +122,14 @@ def test_the_ledger_equals_the_replies_and_budgets_hold_through_restarts(tmp_pat
         parts = {"gateway": site.gateways[2], "valkey": site.valkey, "database": site.database}
         with site.load("free", 1):
             for name, part in parts.items():
-                wait_for(lambda: not any(g.metric("corral_usage_unsent_rows") for g in site.gateways), "the ledger")
+                wait_for(
+                    lambda: not any(g.metric("corral_usage_unsent_rows") for g in site.gateways), "the ledger"
+                )
                 site.wait_for_answers("free", *site.gateways)
                 with site.load(name, CALLERS):
-                    wait_for(lambda name=name: site.counted()[name, "requests"] >= 5, "some of the budget", 120)
+                    wait_for(
+                        lambda name=name: site.counted()[name, "requests"] >= 5, "some of the budget", 120
+                    )
                     site.stop(part)
                     site.wait_for_answers("free", *(each for each in site.gateways if each is not part))
                     part.start()
