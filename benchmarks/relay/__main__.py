@@ -87,7 +87,13 @@ async def compete(options: Namespace, workdir: Path, stack: ExitStack) -> Result
 
 def report(results: Results, names: list[str]) -> None:
     pairs = [(a, b) for a in names if a.startswith("corral") for b in YARDSTICKS if b in names]
-    pairs += [pair for pair in (("corral-valkey", "corral"), ("corral", PEER)) if set(pair) <= set(names)]
+    builds = [
+        ("corral-valkey", "corral"),
+        ("corral-metered", "corral"),
+        ("corral", PEER),
+        ("corral-metered", PEER),
+    ]
+    pairs += [pair for pair in builds if set(pair) <= set(names)]
     rows = []
     for row, samples in results.items():
         value = {name: median(values) for name, values in samples.items()}

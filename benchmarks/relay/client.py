@@ -14,20 +14,22 @@ from benchmarks.common.replies import MARK
 from benchmarks.relay.flows import COMMON, Flow
 
 KEY = "sk-benchmark-0123456789abcdef0123456789"
+USER_HEADER = "X-User"
 BODY_BYTES = 1000
+_PEOPLE = 50
 
 _numbers = count()
 
 
 @cache
-def _template(flow: Flow, stream: bool) -> bytes:
+def _template(flow: Flow, stream: bool, person: int) -> bytes:
     """A request with a gap for the number that makes its prompt differ from the first word on."""
     body = b'{"model":"%s","stream":%s,%s}' % (flow.model.encode(), compact(stream), flow.prompt)
     start, end = body.split(b"@")
     filler = (b" tell me more" * BODY_BYTES)[: BODY_BYTES - len(start) - 10 - len(end)]
     head = (
         f"POST {flow.path} HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Type: application/json\r\n"
-        f"Authorization: Bearer {KEY}\r\nContent-Length: {BODY_BYTES}\r\n\r\n"
+        f"Authorization: Bearer {KEY}\r\n{USER_HEADER}: p{person}\r\nContent-Length: {BODY_BYTES}\r\n\r\n"
     )
     return head.encode() + start + b"%-10d" + filler + end
 
@@ -35,7 +37,8 @@ def _template(flow: Flow, stream: bool) -> bytes:
 class Connection(asyncio.Protocol):
     def __init__(self, flow: Flow) -> None:
         self._flow = flow
-        self._requests = {stream: _template(flow, stream) for stream in (False, True)}
+        person = next(_numbers) % _PEOPLE
+        self._requests = {stream: _template(flow, stream, person) for stream in (False, True)}
         self._parser = httptools.HttpResponseParser(self)
         self._loop = asyncio.get_running_loop()
         self.reply: asyncio.Future[None] = self._loop.create_future()

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Protocol
 
@@ -10,10 +11,23 @@ from benchmarks.common.canned import OPENAI_MODEL
 from benchmarks.common.nginx import Nginx
 from benchmarks.common.packages import command
 from benchmarks.common.servers import sharing
-from benchmarks.relay.client import KEY
+from benchmarks.relay.client import KEY, USER_HEADER
 from tests.lab.corral import COMMANDS, Gateway
 from tests.lab.processes import Process, answers, free_port
 from tests.lab.valkey import Valkey
+
+_METERED_KEY = {
+    "apiVersion": "v1",
+    "kind": "Secret",
+    "metadata": {"name": "front-end", "labels": {"corral.dev/secret": "api-key"}},
+    "stringData": {
+        "key": KEY,
+        "team": "research",
+        "tokensPerMonth": str(10**12),
+        "userHeader": USER_HEADER,
+        "userTokensPerDay": str(10**12),
+    },
+}
 
 
 class Relay(Protocol):
@@ -25,7 +39,10 @@ class Relay(Protocol):
     def kill(self) -> None: ...
 
 
-def corral(workdir: Path, upstream: str, *flags: str, command: Path = COMMANDS / "corral") -> Gateway:
+def corral(
+    workdir: Path, upstream: str, *flags: str, command: Path = COMMANDS / "corral", is_metered: bool = False
+) -> Gateway:
+    """With `is_metered`, the key has a team, a budget, and people with budgets of their own."""
     endpoints = [
         {
             "apiVersion": "corral.dev/v1alpha1",
@@ -35,8 +52,9 @@ def corral(workdir: Path, upstream: str, *flags: str, command: Path = COMMANDS /
         }
         for protocol in ("Ollama", "OpenAI")
     ]
-    (workdir / "pool.json").write_text("\n---\n".join(map(json.dumps, endpoints)))
-    return Gateway(workdir, "-f", "pool.json", *flags, env={"OLLAMA_AGENT_TOKEN": KEY}, command=command)
+    keys, env = ([_METERED_KEY], {}) if is_metered else ([], {"OLLAMA_AGENT_TOKEN": KEY})
+    (workdir / "pool.json").write_text("\n---\n".join(map(json.dumps, [*endpoints, *keys])))
+    return Gateway(workdir, "-f", "pool.json", *flags, env=env, command=command)
 
 
 class CorralOnValkey:
@@ -98,6 +116,7 @@ class LiteLLM(Process):
 # A name that starts with "corral" also gets the growth measure and the ratios to the peers.
 CONTESTANTS: dict[str, Callable[[Path, str], Relay]] = {
     "corral": corral,
+    "corral-metered": partial(corral, is_metered=True),
     "corral-valkey": CorralOnValkey,
     "nginx": lambda workdir, upstream: Nginx(workdir, [upstream]),
     "vllm-router": VllmRouter,
