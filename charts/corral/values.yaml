@@ -227,7 +227,7 @@ gateway:
 
 sessions:
   # One more gateway, with the `gateway` values, keeps the chats of `/v1/chat` on a volume.
-  # `false` leaves out the chat routes, that gateway and its volume.
+  # `false` leaves out the chat routes and, unless `usage.enabled` is set, that gateway and its volume.
   enabled: true
   # Deletes chats unused for this long, such as `720h` or `30d`. Empty means never.
   ttl: ""
@@ -244,6 +244,13 @@ sessions:
       name: ""
       # The entry that holds the URL.
       key: url
+
+usage:
+  # Keeps the [ledger](install.md#usage) that budgets need, where `sessions.storage` or `sessions.database` says.
+  # Null follows `sessions.enabled`.
+  enabled: null
+  # Where days and months begin, such as `Europe/Berlin`. Empty means UTC.
+  timezone: ""
 
 valkey:
   # Gateways [share slots and quotas](scaling.md) there. With `false`, each fills every slot and grants every quota.

@@ -155,6 +155,9 @@ def main(
             callback=lambda name: name if name is None else _dns_label(name),
         ),
     ] = None,
+    no_usage: Annotated[
+        bool, _option("no-usage", "The gateways keep no ledger: warn of each Secret that has a budget.")
+    ] = False,
     webhook_port: Annotated[
         int, _option("webhook-port", "The webhook's port, on --metrics-host.", min=1, max=65535)
     ] = 2333,
@@ -207,6 +210,7 @@ def main(
         sidecar=sidecar,
         leader_elect=leader_elect,
         valkey_secret=valkey_secret,
+        has_ledger=not no_usage,
     )
     if valkey_secret in (settings.snapshot_secret, settings.first_key_secret, CERTIFICATE_SECRET):
         raise typer.BadParameter("the operator has another use for that name", param_hint="'--valkey-secret'")

@@ -88,7 +88,9 @@ class Reconciler:
         if self.store.was_changed(secret):  # perhaps by an operator whose watches are ahead of ours
             self.lister.cache.invalidate()
         listing = await self.lister.read()
-        compiled = compile_pool(listing.manifests(), listing.unreadable, pruned=True)
+        compiled = compile_pool(
+            listing.manifests(), listing.unreadable, pruned=True, has_ledger=self._settings.has_ledger
+        )
         snapshot = self.workloads.added_to(compiled.snapshot, secret)
         self._status_writer.puller.resume(lambda: stored_snapshot(secret))
         snapshot = self._status_writer.puller.added_to(snapshot)

@@ -20,6 +20,7 @@ class Settings:
     sidecar: SidecarSettings | None = None  # None: no webhook
     leader_elect: bool = True
     valkey_secret: str | None = None
+    has_ledger: bool = True
 
     @property
     def snapshot_secret(self) -> str:

@@ -155,6 +155,13 @@ def test_the_servers_volumes_are_checked_also_in_an_upgrade(cluster, upgrade_wit
         assert "kind: OllamaEndpoint" in dry_run(cluster, SERVERS, NO_CHATS, f"--set=ollama.storage.{value}")
 
 
+def test_a_volume_for_usage_alone_is_checked_also_in_an_upgrade(upgrade_with_servers):
+    with pytest.raises(
+        CommandError, match=r"For usage, set sessions.storage.storageClass.*usage.enabled=false"
+    ):
+        upgrade_with_servers("--set=usage.enabled=true,ollama.enabled=false")
+
+
 def test_one_free_volume_is_not_enough_for_chats_and_models(cluster):
     with offered(cluster, volume("only")):
         assert "kind: OllamaEndpoint" in dry_run(cluster, SERVERS, NO_CHATS)

@@ -211,6 +211,8 @@ def test_names_that_look_like_numbers_stay_text():
         ({"sessions": {"ttl": "0h"}}, "sessions/ttl"),
         ({"sessions": {"storage": {"size": "1GB"}}}, "sessions/storage/size"),
         ({"sessions": {"database": {"url": "postgresql://db/chats"}}}, "sessions/database"),
+        ({"usage": {"enabled": "true"}}, "usage/enabled"),
+        ({"usage": {"timezone": "+02:00"}}, "usage/timezone"),
         ({"tls": {"serverName": "https://llm.example"}}, "tls/serverName"),
         ({"valkey": {"external": {"url": "valkey://mine"}}}, "valkey/external"),
         ({"service": None}, "missing property 'service'"),

@@ -27,6 +27,11 @@ def test_it_renders_as_it_does_alone(parent):
     assert parent(given, alias="llm", condition="llm.enabled") == render(values)
 
 
+def test_usage_can_be_on_without_chats(parent):
+    values = {"sessions": {"enabled": False}, "usage": {"enabled": True}}
+    assert parent({"corral": values}) == render(values)
+
+
 def test_the_parents_condition_turns_it_off(parent):
     assert parent({"corral": {"enabled": False}}, condition="corral.enabled") == {}
 

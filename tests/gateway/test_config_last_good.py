@@ -146,6 +146,41 @@ def test_a_broken_key_keeps_its_rights_unless_its_value_was_replaced(edited, kep
     assert pool.keys == (before if kept else {"bob": before["bob"]})
 
 
+def team(name="budget", tokens="5"):
+    return secret(name, "api-key", team="ml", tokensPerDay=tokens)
+
+
+@pytest.mark.parametrize(
+    ("edited", "in_use", "tokens"),
+    [
+        ([team(tokens="many")], "budget", 5),
+        ([team(tokens="3"), BAD_ROUTE], "budget", 3),
+        ([team("renamed", "3"), BAD_ROUTE], "renamed", 3),
+        ([team(), team("another", "9")], "budget", 5),
+    ],
+)
+def test_a_broken_file_leaves_a_team_with_a_budget(edited, in_use, tokens, start):
+    pool = start(servers=[GPU], teams=[team()])
+    assert pool.change(teams=edited) == {"teams"}
+    assert (pool.teams["ml"].secret, pool.teams["ml"].budget.per_day) == (in_use, tokens)
+
+
+def test_a_new_team_secret_that_is_broken_refuses_its_keys_until_it_is_mended(start):
+    pool = start(servers=[GPU], keys=[key("ann", tokensPerDay="5")])
+    moved = key("ann", team="ml", expires="1970-01-01")
+    for _ in range(2):
+        assert pool.change(keys=[moved, team(tokens="many")]) == {"keys"}
+        assert (pool.keys["ann"].expires, pool.teams["ml"].broken) == (86_400, True)
+    assert pool.change(keys=[moved, team()]) == set()
+    assert pool.teams["ml"].budget.per_day == 5
+
+
+def test_a_team_secret_with_the_name_of_a_key_leaves_that_key_alone(start):
+    pool = start(servers=[GPU], keys=[key("ann")])
+    assert pool.change(teams=[team("ann")]) == {"teams"}
+    assert pool.keys.keys() == {"ann"}
+
+
 def test_a_second_key_of_the_same_name_does_not_replace_the_first(start):
     pool = start(servers=[GPU], keys=[key("ann")])
     before = pool.keys

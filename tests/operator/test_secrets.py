@@ -101,6 +101,22 @@ def test_a_bad_key_gets_one_event_even_across_a_restart(pool):
     assert "team" in [key.name for key in pool.snapshot().keys]
 
 
+def test_a_budget_with_no_ledger_gets_an_event_and_its_key_is_refused(pool):
+    pool.apply(secret("ml", "api-key", team="ml", tokensPerDay="5"), route("chat", "smol"))
+    pool.apply(secret("ann", "api-key", key="key-of-ann", team="ml"))
+    gateway = pool.gateway()
+    operator = pool.operator(gateway)
+    operator.command += ["--no-usage"]
+    gateway.command += ["--no-usage"]
+    pool.synced(operator.start())
+    (event,) = wait_for(lambda: pool.events("ml"), "an Event")
+    assert (event["type"], event["reason"]) == ("Warning", "NoLedger")
+    assert "usage.enabled" in event["message"]
+    pool.mount()
+    refused = pool.chat(gateway.start(), "chat", key="key-of-ann")
+    assert (refused.status_code, "usage.enabled" in refused.text) == (503, True)
+
+
 def test_a_deleted_key_is_revoked_while_a_finalizer_holds_its_secret(pool):
     pool.start(gateways=0)
     held = '{"metadata": {"finalizers": ["example.com/backup"]}}'

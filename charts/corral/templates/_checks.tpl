@@ -17,8 +17,13 @@ Helm prints a template's name if a lookup in it is forbidden, an error that no t
 {{- define "corral.checkStorage" -}}
 {{- $claims := dict -}}
 {{- with .Values.sessions -}}
-  {{- if and $.Release.IsInstall .enabled (not .database.secretRef.name) .storage.check (not .storage.storageClass) -}}
-    {{- $_ := set $claims "corral-sessions" (dict "values" "sessions" "holds" "chats" "otherwise" "sessions.enabled=false to go without /v1/chat") -}}
+  {{- if and (eq (include "corral.database" $) "volume") .storage.check (not .storage.storageClass) -}}
+    {{- if not .enabled -}}
+      {{- $_ := set $claims "corral-sessions" (dict "values" "sessions" "holds" "usage" "otherwise" "usage.enabled=false to go without usage and budgets") -}}
+    {{- else if $.Release.IsInstall -}}
+      {{- $off := ternary "sessions.enabled=false,usage.enabled=false" "sessions.enabled=false" (eq (toString ($.Values.usage).enabled) "true") -}}
+      {{- $_ := set $claims "corral-sessions" (dict "values" "sessions" "holds" "chats and usage" "otherwise" (printf "%s to go without /v1/chat, usage and budgets" $off)) -}}
+    {{- end -}}
   {{- end -}}
 {{- end -}}
 {{- with .Values.ollama -}}

@@ -2,7 +2,7 @@
 {{- define "corral.gatewayPod" -}}
 {{- $values := .root.Values.gateway -}}
 {{- $sessions := .root.Values.sessions -}}
-{{- $secret := $sessions.database.secretRef -}}
+{{- $database := include "corral.database" .root -}}
 {{- $hasVolume := eq .serves "sessions" -}}
 {{- $tls := .root.Values.tls -}}
 {{- $valkey := .root.Values.valkey -}}
@@ -51,7 +51,7 @@ spec:
         {{- end }}
         {{- if $valkey.enabled }}
         {{- $replicas := ternary $values.autoscaling.minReplicas $values.replicas $values.autoscaling.enabled }}
-        {{- $keepers := ternary 1 0 (and $sessions.enabled (not $secret.name)) }}
+        {{- $keepers := ternary 1 0 (eq $database "volume") }}
         - --replicas={{ add $replicas $keepers | max 1 }}
         {{- end }}
         {{- if $tls.secretName }}
@@ -60,20 +60,27 @@ spec:
         {{- end }}
         {{- if not $sessions.enabled }}
         - --no-sessions
-        {{- else if not (or $hasVolume $secret.name) }}
-        - --sessions-url={{ include "corral.scheme" .root }}://corral-sessions:2330
+        {{- end }}
+        {{- if not (include "corral.keepsUsage" .root) }}
+        - --no-usage
+        {{- else if (.root.Values.usage).timezone }}
+        - {{ printf "--timezone=%s" .root.Values.usage.timezone | quote }}
+        {{- end }}
+        {{- if and (eq $database "volume") (not $hasVolume) }}
+        {{- /* Usage goes where the chats go, unless a flag says otherwise. */}}
+        - --{{ ternary "sessions" "usage" $sessions.enabled }}-url={{ include "corral.scheme" .root }}://corral-sessions:2330
         {{- if $tls.secretName }}
         - --forward-tls-name={{ include "corral.tlsName" .root }}
         {{- if $tls.privateCA }}
         - --forward-ca=/etc/corral-tls/ca.crt
         {{- end }}
         {{- end }}
-        {{- else if $sessions.ttl }}
+        {{- else if and $sessions.enabled $sessions.ttl }}
         - --session-ttl={{ $sessions.ttl }}
         {{- end }}
       {{- $env := list }}
-      {{- if and $sessions.enabled $secret.name }}
-      {{- $env = list (dict "name" "CORRAL_DATABASE" "valueFrom" (dict "secretKeyRef" $secret)) }}
+      {{- if eq $database "postgresql" }}
+      {{- $env = list (dict "name" "CORRAL_DATABASE" "valueFrom" (dict "secretKeyRef" $sessions.database.secretRef)) }}
       {{- end }}
       {{- if include "corral.runsValkey" .root }}
       {{- $env = append $env (include "corral.valkeyPassword" .root | fromYaml) }}

@@ -157,6 +157,19 @@ rules:
 {{- if and .Values.valkey.enabled (not .Values.valkey.external.secretRef.name) }}yes{{ end -}}
 {{- end }}
 
+{{/* Empty for "no". After `helm upgrade --reuse-values` there may be no `usage` at all. */}}
+{{- define "corral.keepsUsage" -}}
+{{- $given := (.Values.usage).enabled -}}
+{{- if kindIs "bool" $given | ternary $given .Values.sessions.enabled }}yes{{ end -}}
+{{- end }}
+
+{{/* Where chats and usage are kept: "volume", "postgresql", or empty if both are off. */}}
+{{- define "corral.database" -}}
+{{- if or .Values.sessions.enabled (include "corral.keepsUsage" .) -}}
+{{- ternary "volume" "postgresql" (empty .Values.sessions.database.secretRef.name) -}}
+{{- end -}}
+{{- end }}
+
 {{/* Not optional: a Pod that started before the operator made it would never get the password. */}}
 {{- define "corral.valkeyPassword" -}}
 {name: VALKEY_PASSWORD, valueFrom: {secretKeyRef: {name: corral-valkey, key: password}}}

@@ -1,4 +1,4 @@
-{{- if .Values.ollama.enabled }}
+{{- if (.Values.ollama).enabled }}
 {{- $ollama := dict "root" . "component" "ollama" "name" "corral-ollama" }}
 {{- $storage := .Values.ollama.storage }}
 {{- $pool := include "corral.ollamaPool" . | fromJson }}

@@ -38,6 +38,9 @@ spec:
             {{- if include "corral.runsValkey" . }}
             - --valkey-secret=corral-valkey
             {{- end }}
+            {{- if not (include "corral.keepsUsage" .) }}
+            - --no-usage
+            {{- end }}
             {{- range without .Values.serviceNamespaces .Release.Namespace }}
             - --service-namespace={{ . }}
             {{- end }}

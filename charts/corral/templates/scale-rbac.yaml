@@ -1,6 +1,6 @@
 {{- /* The operator may set the replicas of these workloads, and see whether an autoscaler does too. */}}
 {{- $targets := .Values.scaleTargets | default list }}
-{{- if .Values.ollama.enabled }}
+{{- if (.Values.ollama).enabled }}
 {{- $targets = append $targets (dict "kind" "StatefulSet" "name" "corral-ollama") }}
 {{- end }}
 {{- $byNamespace := dict }}

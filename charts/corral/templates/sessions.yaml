@@ -1,4 +1,4 @@
-{{- if and .Values.sessions.enabled (not .Values.sessions.database.secretRef.name) }}
+{{- if eq (include "corral.database" .) "volume" }}
 {{- $keeper := dict "root" . "component" "gateway" "serves" "sessions" "name" "corral-sessions" "probePort" "admin" "metricsPort" "2331" }}
 # Not a volumeClaimTemplate, whose size an upgrade could never change.
 apiVersion: v1

@@ -59,7 +59,7 @@ spec:
           expect(401, "not-a-key")
           if key := os.environ.get("KEY", "").strip():
               expect(200, key)
-              {{- if .Values.ollama.enabled }}
+              {{- if (.Values.ollama).enabled }}
               for model in json.loads({{ (include "corral.ollamaPool" . | fromJson).models | toJson | quote }}):
                   body = json.dumps({"model": model["name"]})
                   if call(key, "/api/show", body).status != 200:

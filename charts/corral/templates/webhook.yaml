@@ -1,7 +1,7 @@
 {{- if .Values.sidecar.namespaces }}
 {{- $operator := dict "root" . "component" "operator" "name" "corral-webhook" }}
 {{- $name := include "corral.outsideName" . }}
-{{- range list .Values.gateway .Values.operator .Values.valkey .Values.ollama }}
+{{- range list .Values.gateway .Values.operator .Values.valkey (.Values.ollama | default dict) }}
 {{- if hasKey (.podLabels | default dict) "corral.dev/inject" }}
 {{- fail "podLabels must not have corral.dev/inject: the pool's own Pods would wait for themselves" }}
 {{- end }}

@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from corral_pool.compiler.index import Manifest, Rejected, name_of, namespace_of
-from corral_pool.compiler.keys import read_key_secret
+from corral_pool.compiler.keys import limited_teams, read_key_secret
 from corral_pool.compiler.secrets import BadValue, credential, is_upstream
 from corral_pool.manifests import FileProblem, compile_files
 from corral_pool.manifests.files import UNKNOWN_NAME, ManifestFile
@@ -68,7 +68,7 @@ class LastGoodFiles:
 
 
 class _Merge:
-    """One reload: it applies revocations first, then every changed file that adds no problem."""
+    """One reload: revocations and new teams apply first, then every changed file that adds no problem."""
 
     def __init__(
         self, in_use: _Files, latest: Mapping[str, ManifestFile], duplicates: Collection[_Identity]
@@ -84,6 +84,7 @@ class _Merge:
             name: tuple(_after_revocations(in_use.get(name, ()), file, owners))
             for name, file in latest.items()
         }
+        self._add_new_teams()
         compiled, self._standing = compile_files(self.in_use)
         self.snapshot = compiled.snapshot
 
@@ -94,6 +95,18 @@ class _Merge:
         self.problems |= self._apply_each(self._apply_together(changed))
         for problem in self._standing:
             self.problems.setdefault(problem.file, []).append(problem.text)
+
+    def _add_new_teams(self) -> None:
+        """Puts each team's first Secret in use, even a broken one, as its keys would else have no budget."""
+        secrets = [each for file in self.in_use.values() for each in file if each["kind"] == "Secret"]
+        names = set(map(name_of, secrets))
+        teams = {team for secret in filter(_is_key, secrets) for team in limited_teams(secret)}
+        for name, file in self._latest.items():
+            for secret in filter(_is_key, file.manifests):
+                if name_of(secret) not in names and (new := set(limited_teams(secret)) - teams):
+                    self.in_use[name] += (secret,)
+                    names.add(name_of(secret))
+                    teams |= new
 
     def _apply_together(self, changed: list[str]) -> list[str]:
         """Applies changes at once, as they may need each other. Returns the files that it left out."""

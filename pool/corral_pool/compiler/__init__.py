@@ -60,17 +60,19 @@ def compile_pool(
     unreadable: Mapping[str, str] | None = None,
     *,
     pruned: bool = False,
+    has_ledger: bool = True,
 ) -> Compiled:
     """Compiles both kinds, Secrets, Services, EndpointSlices and Pods, in any order, and skips the rest.
 
     `unreadable` says, by namespace, why its Services are not among the manifests.
     `pruned` says that an API server has dropped misspelt fields. An unknown one is then a newer CRD's,
     perhaps its default, and must not take the resource out of service during an upgrade.
+    `has_ledger` says that the gateways keep usage, which a budget needs.
     """
     index = Index(manifests, unreadable or {})
     endpoints, endpoint_verdicts = _endpoints(index, pruned)
     routes, route_verdicts = _routes(index, pruned)
-    access = compile_keys(index)
+    access = compile_keys(index, has_ledger=has_ledger)
     snapshot = Snapshot(
         endpoints=tuple(sorted(endpoints, key=lambda endpoint: endpoint.name)),
         routes=tuple(sorted(routes, key=lambda route: route.name)),

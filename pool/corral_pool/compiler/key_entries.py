@@ -28,8 +28,8 @@ _YEARS = range(1970, 9999)  # a later one may end in a year that datetime cannot
 _DAY = 86_400
 _HEADER_NAME = re.compile(r"[\w-]{1,64}", re.ASCII)
 _CREDENTIAL_HEADER = re.compile(r"(.*[_-])?(authorization|cookie|key|apikey|token|jwt|secret|password)")
-# A sidecar drops the first two, and the gateway writes the rest into replies or logs.
-_UNFIT_HEADER = re.compile(r"origin|proxy-.*|x-request-id")
+# A gateway that forwards drops or writes these, and a request id would be a new person each time.
+_UNFIT_HEADER = re.compile(r"origin|proxy-.*|via|x-request-id")
 
 
 def _globs(secret: Manifest, entry: str) -> tuple[str, ...] | None:

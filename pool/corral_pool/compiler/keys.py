@@ -31,7 +31,7 @@ class Access:
     verdicts: list[Verdict] = field(default_factory=list)
 
 
-def compile_keys(index: Index) -> Access:
+def compile_keys(index: Index, *, has_ledger: bool) -> Access:
     access = Access()
     owners: dict[str, str] = {}
     blocked: dict[str, Grant] = {}
@@ -50,10 +50,12 @@ def compile_keys(index: Index) -> Access:
             ):
                 blocked.setdefault(account, Grant(name=name, service_account=account, broken=True))
             # Likewise, without its Secret a team has no budget.
-            for team in (each for copy in index.copies("Secret", name) for each in _intended_teams(copy)):
+            for team in (each for copy in index.copies("Secret", name) for each in limited_teams(copy)):
                 access.teams.setdefault(team, Team(name=team, secret=name, broken=True))
         else:
             problems = _add_team(access, read) if isinstance(read, Team) else _add(access, owners, read)
+            if not (problems or has_ledger):
+                problems = _without_ledger(index.only("Secret", name))
         access.verdicts.append(Verdict("Secret", name, problems))
     access.grants |= blocked
     return access
@@ -83,6 +85,16 @@ def _add_team(access: Access, team: Team) -> tuple[Problem, ...]:
         return ()
     message = f"Secret {older.secret} is for the same team, and it is the one that counts"
     return (Problem("Accepted", "DuplicateKey", "data.team", message),)
+
+
+def _without_ledger(secret: Manifest) -> tuple[Problem, ...]:
+    """The problem of a budget that nothing counts. It stays in the snapshot, so that gateways refuse it."""
+    message = "needs a ledger, so its callers get 503; set the chart's usage.enabled=true, or remove it"
+    return tuple(
+        Problem("Accepted", "NoLedger", f"{section_of(secret, entry)}.{entry}", message)
+        for entry in (*_BUDGETS, *_USER_BUDGETS)
+        if entry in _entries(secret)
+    )
 
 
 def read_key_secret(secret: Manifest) -> Key | Grant | Team:
@@ -189,8 +201,8 @@ def _intended_accounts(secret: Manifest) -> list[str]:
     return accounts
 
 
-def _intended_teams(secret: Manifest) -> Iterator[str]:
-    """The team that a broken Secret is meant to limit, through a misspelt entry too."""
+def limited_teams(secret: Manifest) -> Iterator[str]:
+    """The team that a Secret is meant to limit, also if it is broken or an entry is misspelt."""
     entries = _entries(secret)
     if not _looks_like_key(entries) and not entries <= _NO_LIMITS:
         for entry in sorted(entries):
