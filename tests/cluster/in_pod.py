@@ -21,7 +21,8 @@ def call(request):
     connection = http.client.HTTPConnection(url.netloc, timeout=request["timeout"])
     try:
         body = base64.b64decode(request["body"]) or None
-        connection.request(request["method"], url.path, body, request["headers"])
+        target = f"{url.path}?{url.query}" if url.query else url.path
+        connection.request(request["method"], target, body, request["headers"])
         response = connection.getresponse()
         tell(status=response.status, headers={name.lower(): value for name, value in response.getheaders()})
         while chunk := response.read1():

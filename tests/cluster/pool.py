@@ -15,6 +15,7 @@ URL = "http://corral:11434"
 LOCALHOST = "http://localhost:11434"  # a sidecar
 CLIENT_PORT = 2330
 ADMIN_PORT = 2331
+SERVES = "corral.dev/serves"
 
 
 def chat(model="chat", tokens=4, prompt="Tell a very long story about a horse.", **fields):
@@ -112,6 +113,22 @@ class Pool:
 
     def admin_urls(self):
         return [f"http://{pod['status']['podIP']}:{ADMIN_PORT}" for pod in self.pods("gateway")]
+
+    def wait_for_usage(self, caller, **counts):
+        """Waits until a replica, which has to ask the Pod with the ledger, reports these counts."""
+        replica = next(p for p in self.pods("gateway") if p["metadata"]["labels"][SERVES] == "clients")
+        url, seen = f"http://{replica['status']['podIP']}:{ADMIN_PORT}/usage?by=key", []
+
+        def has_arrived():
+            seen[:] = [reply := self.client.request(url, key=self.key)]
+            rows = reply.json()["rows"] if reply.ok else []
+            return any({"key": caller, **counts}.items() <= row.items() for row in rows)
+
+        try:
+            wait_for(has_arrived, f"{counts} in the usage of {caller}", PATIENCE)
+        except TimeoutError as error:
+            error.add_note(f"The last reply: {seen}")
+            raise
 
     def scrape(self, pod):
         """A Pod's samples, found as Prometheus would find them: by its annotations."""

@@ -27,7 +27,8 @@ def test_gateways_join_valkey_and_a_sidecar_chats_over_tls(pool, request, tmp_pa
     with pool.applied(manifests.route("secure", "smol")):
         namespace.wait_for_condition("modelroute", "secure", "Programmed")
         wait_for(lambda: app.request(f"{LOCALHOST}/api/tags").ok, "the sidecar to be let in", PATIENCE)
-        assert app.request(f"{LOCALHOST}/api/chat", chat("secure")).frames()[-1]["done"]
+        last = app.request(f"{LOCALHOST}/api/chat", chat("secure")).frames()[-1]
+        pool.wait_for_usage(f"{namespace.name}/default", completion_tokens=last["eval_count"])
         assert app.request(f"{LOCALHOST}/v1/chat", {"model": "secure", "input": "Hello"}).json()["output"]
     assert pool.request("/api/version").status is None  # plain HTTP
     assert "Succeeded" in namespace.helm("test", "corral")

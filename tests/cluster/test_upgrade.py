@@ -85,6 +85,7 @@ def test_an_upgrade_from_the_earlier_release_fails_no_model_call_and_keeps_what_
         namespace.wait_for_condition(kind, name, "Ready")
     assert pool.request("/api/chat", chat("brief", 50), key=TEAM_KEY).frames()[-1]["eval_count"] == 4
     assert pool.request("/api/chat", chat(), key=TEAM_KEY).status == 404
+    pool.wait_for_usage("team", completion_tokens=4)  # its other calls to new gateways were embeddings
 
     kept = wait_for(
         lambda: (reply := pool.request(path, key=TEAM_KEY)).ok and reply, "the chat", PATIENCE

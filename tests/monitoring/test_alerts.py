@@ -235,6 +235,32 @@ CASES = {
         "",
         [Series("valkey_up", "", 1, 0, pods=(0,)), Series("valkey_up", "", 1, pods=(1,))],
     ),
+    "a key nears the end of a day's budget": (
+        "CorralBudgetNearlyUsed",
+        'key="ann",period="day"',
+        [
+            Series("budget_used_ratio", 'key="ann",period="day"', 0.1, 0.8),
+            Series("budget_used_ratio", 'key="ann",period="month"', 0.79),
+        ],
+    ),
+    "a team is past a month's budget": (
+        "CorralBudgetNearlyUsed",
+        'team="ml",period="month"',
+        [Series("budget_used_ratio", 'team="ml",period="month"', 0.5, 1.1)],
+    ),
+    "one gateway cannot reach the ledger": (
+        "CorralUsageWaiting",
+        "",
+        [
+            Series("usage_unsent_rows", "", 0, 7, pods=(0,)),
+            Series("usage_unsent_rows", "", lambda minute: int(minute % 20 > 15), pods=(1,)),
+        ],
+    ),
+    "a gateway drops usage for one minute": (
+        "CorralUsageLost",
+        "",
+        [Series("usage_dropped_total", "", 0, lambda minute: int(minute == SPELL + 20))],
+    ),
 }
 
 

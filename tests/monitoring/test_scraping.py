@@ -15,7 +15,7 @@ from tests.lab.processes import free_port
 from tests.lab.prometheus import Prometheus, promtool
 from tests.lab.valkey import Valkey
 from tests.monitoring.files import ALERTS, DASHBOARD, RULES, panel_queries
-from tests.operator.harness import QUESTION, Pool, endpoint, route
+from tests.operator.harness import QUESTION, Pool, endpoint, route, secret
 from tests.operator.workloads import rights, scaling_endpoint, workload
 from tests.pool.builders import service
 from tests.telemetry.observing import series as samples_of
@@ -73,8 +73,9 @@ def site(apiserver, tmp_path_factory):
             *rights(),
             route("chat", "smol"),
             route("orphan", "missing"),
-            key("ann"),
-            key("bob"),
+            key("ann", tokensPerDay="1000000"),
+            key("bob", team="ml"),
+            secret("ml", "api-key", team="ml", tokensPerMonth="1000000"),
         )
         gateways = [pool.gateway(), pool.gateway()]
         operator = pool.operator(*gateways).start()

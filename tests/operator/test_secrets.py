@@ -7,8 +7,9 @@ import pytest
 
 from corral_pool.sealing import new_seal_key
 from corral_pool.snapshot import hash_key
+from tests.lab.fake_ollama import FakeOllama
 from tests.lab.processes import wait_for
-from tests.operator.harness import chart_rbac, route, secret
+from tests.operator.harness import chart_rbac, endpoint, route, secret
 
 
 def test_both_keys_are_made_once_and_never_logged(pool):
@@ -102,7 +103,8 @@ def test_a_bad_key_gets_one_event_even_across_a_restart(pool):
 
 
 def test_a_budget_with_no_ledger_gets_an_event_and_its_key_is_refused(pool):
-    pool.apply(secret("ml", "api-key", team="ml", tokensPerDay="5"), route("chat", "smol"))
+    ollama = pool.enter_context(FakeOllama(models=["smol"]))
+    pool.apply(secret("ml", "api-key", team="ml", tokensPerDay="5"), endpoint("gpu", url=ollama.url))
     pool.apply(secret("ann", "api-key", key="key-of-ann", team="ml"))
     gateway = pool.gateway()
     operator = pool.operator(gateway)
@@ -113,7 +115,7 @@ def test_a_budget_with_no_ledger_gets_an_event_and_its_key_is_refused(pool):
     assert (event["type"], event["reason"]) == ("Warning", "NoLedger")
     assert "usage.enabled" in event["message"]
     pool.mount()
-    refused = pool.chat(gateway.start(), "chat", key="key-of-ann")
+    refused = pool.chat(gateway.start(), "smol", key="key-of-ann")
     assert (refused.status_code, "usage.enabled" in refused.text) == (503, True)
 
 

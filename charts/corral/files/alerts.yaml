@@ -182,3 +182,30 @@ groups:
         annotations:
           summary: Valkey is lost to {{ $value }} of the gateways, which serve on without sharing slots and quotas.
           runbook: Check that Valkey runs, then read the gateway's log.
+
+      - alert: CorralBudgetNearlyUsed
+        # Each gateway reports the whole pool's figure.
+        expr: max by (namespace, key, team, period) (corral_budget_used_ratio{namespace=~".*"}) >= 0.8
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            The {{ if $labels.team }}team {{ $labels.team }}{{ else }}key {{ $labels.key }}{{ end }}
+            has used {{ $value | humanizePercentage }} of its budget for the {{ $labels.period }}.
+          runbook: Find who uses it with `corral usage`, and slow them down or raise the budget in its Secret.
+
+      - alert: CorralUsageWaiting
+        expr: sum by (namespace) (corral_usage_unsent_rows{namespace=~".*"}) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The ledger is away, and {{ $value }} rows of usage wait in the gateways' memory.
+          runbook: Read the cause in `corral status`, and bring back `corral-sessions-0` or the database. Restart no gateway until then.
+
+      - alert: CorralUsageLost
+        expr: sum by (namespace) (increase(corral_usage_dropped_total{namespace=~".*"}[30m])) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: A gateway has dropped usage, as the ledger was away and its buffer full.
+          runbook: Bring the ledger back. Reports and budgets miss those requests, whose counts are still in the request log.

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from tests.cluster import manifests
 from tests.cluster.pool import chat
 from tests.lab.processes import CommandError
 
@@ -31,21 +32,26 @@ def test_a_call_without_the_key_is_refused(pool, key):
     assert pool.request("/api/chat", chat(), key=key).status == 401
 
 
-def test_scraped_token_counts_equal_those_of_the_replies(pool):
-    def counts():
-        labels = {"ollama_endpoint": "ollama", "key": "corral-default-key", "source": "reported"}
-        return [pool.total("corral_tokens_total", type=type, **labels) for type in ("prompt", "completion")]
+def test_scraped_token_counts_and_the_ledger_equal_those_of_the_replies(pool):
+    key, prompt, completion = "a-key-that-only-this-test-uses", 0, 0
+    with pool.applied(manifests.secret("counted", "api-key", key=key, tokensPerMonth="1000000")):
+        pool.wait_for_tags(lambda tags: tags.ok, "the new key", key=key)
+        for stream in (True, False, True):
+            last = pool.request("/api/chat", chat(tokens=7, stream=stream), key=key).frames()[-1]
+            prompt += last["prompt_eval_count"]
+            completion += last["eval_count"]
+        body = {"model": "chat", "messages": chat()["messages"], "max_tokens": 5}
+        usage = pool.request("/v1/chat/completions", body, key=key).json()["usage"]
+        prompt += usage["prompt_tokens"]
+        completion += usage["completion_tokens"]
 
-    prompt, completion = counts()
-    for stream in (True, False, True):
-        last = pool.request("/api/chat", chat(tokens=7, stream=stream)).frames()[-1]
-        prompt += last["prompt_eval_count"]
-        completion += last["eval_count"]
-    body = {"model": "chat", "messages": chat()["messages"], "max_tokens": 5}
-    usage = pool.request("/v1/chat/completions", body).json()["usage"]
-
-    assert completion >= 21
-    assert counts() == [prompt + usage["prompt_tokens"], completion + usage["completion_tokens"]]
+        assert completion > 21
+        labels = {"ollama_endpoint": "ollama", "key": "counted", "source": "reported"}
+        scraped = [
+            pool.total("corral_tokens_total", type=type, **labels) for type in ("prompt", "completion")
+        ]
+        assert scraped == [prompt, completion]
+        pool.wait_for_usage("counted", requests=4, prompt_tokens=prompt, completion_tokens=completion)
 
 
 def test_the_operator_can_be_scraped(pool):
