@@ -73,4 +73,5 @@ def test_a_public_certificate_needs_no_ca(monkeypatch):
 def test_flags_that_would_be_refused_are_left_out():
     objects = render({"tls": {"secretName": "tls"}, "sessions": {"enabled": False}})
     assert "--forward" not in str(objects)
-    assert pod(objects, "corral-operator") == pod(render(), "corral-operator")
+    plain = render({"sessions": {"enabled": False}})
+    assert pod(objects, "corral-operator") == pod(plain, "corral-operator")
