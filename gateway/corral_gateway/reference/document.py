@@ -31,7 +31,7 @@ GROUPS = (
     ),
     ("Others", "Relayed to a server that has the route. If none does, the status is 501.", optional.ENTRIES),
     ("Discovery", "What the pool has, told as one Ollama would.", pool.DISCOVERY),
-    ("Usage", "Requests and tokens, from the ledger.", usage.ENTRIES),
+    ("Usage", usage.INTRODUCTION, usage.ENTRIES),
     ("Management", "Changes to the servers' models. Only an admin key makes one.", pool.MANAGEMENT),
 )
 

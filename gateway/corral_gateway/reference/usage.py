@@ -1,4 +1,4 @@
-"""The route that tells a caller what it has used."""
+"""The routes that tell what was used."""
 
 from corral_gateway.reference.entry import JSON, Entry
 from corral_gateway.reference.json_schema import array, choice, integer, named, nullable, record, text
@@ -17,6 +17,15 @@ _BUDGET = named(
             "resets_at": text(format="date-time"),
         }
     ),
+)
+
+# The document is the client port's, so the admin port's route is told in prose.
+INTRODUCTION = (
+    "Requests and tokens, from the ledger. For the whole pool, an admin key reads "
+    "`GET /usage?from=&to=&by=` on the admin port, 2331 by default. `from` and `to` take a date, an RFC 3339 "
+    "time or an age such as `7d`, and cover the last 30 days by default. `by` lists any of `key`, `team`, "
+    "`user`, `model`, `endpoint` and `day`. Each of the reply's `rows` has those fields and `requests`, "
+    "`prompt_tokens` and `completion_tokens`. With `format=csv`, the reply is CSV."
 )
 
 ENTRIES = (
