@@ -31,7 +31,11 @@ tags:
 - name: Discovery
   description: What the pool has, told as one Ollama would.
 - name: Usage
-  description: Requests and tokens, from the ledger.
+  description: Requests and tokens, from the ledger. For the whole pool, an admin key reads `GET /usage?from=&to=&by=`
+    on the admin port, 2331 by default. `from` and `to` take a date, an RFC 3339 time or an age such as `7d`, and
+    cover the last 30 days by default. `by` lists any of `key`, `team`, `user`, `model`, `endpoint` and `day`. Each
+    of the reply's `rows` has those fields and `requests`, `prompt_tokens` and `completion_tokens`. With `format=csv`,
+    the reply is CSV.
 - name: Management
   description: Changes to the servers' models. Only an admin key makes one.
 paths:

@@ -11,7 +11,7 @@ from corral_gateway.api.text import escape_controls
 T = TypeVar("T")
 
 _CONNECT_SECONDS = 5.0
-LEDGER_SECONDS = 120.0  # longer than the gateway waits for its ledger, so that it can name the cause
+LEDGER_SECONDS = 60.0  # longer than the gateway waits for its ledger, so that it can name the cause
 
 
 class CannotRead(Exception):

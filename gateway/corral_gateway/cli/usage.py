@@ -8,9 +8,10 @@ from datetime import datetime
 import msgspec
 
 from corral_gateway.api.text import escape_controls
-from corral_gateway.api.usage.schemas import COUNTS, Usage
+from corral_gateway.api.usage.schemas import Usage
 from corral_gateway.cli.admin_client import LEDGER_SECONDS, connect, read
 from corral_gateway.cli.columns import Cell, lay_out, terminal_width
+from corral_gateway.usage.records import COUNTS
 
 
 def run(url: str, key: str | None, query: Mapping[str, str], *, as_json: bool, as_csv: bool) -> None:

@@ -10,7 +10,6 @@ from pydantic.alias_generators import to_camel
 from corral_gateway.access.budgets import Budget, Spender, budgets_of
 from corral_gateway.access.keys import Caller, Keyring
 from corral_gateway.api.usage.schemas import (
-    COUNTS,
     BudgetUse,
     KeyInfo,
     KeyList,
@@ -22,7 +21,7 @@ from corral_gateway.api.usage.schemas import (
 from corral_gateway.errors import GatewayError
 from corral_gateway.inventory.inventory import Inventory
 from corral_gateway.usage.meter import Meter
-from corral_gateway.usage.records import Query, Row
+from corral_gateway.usage.records import COUNTS, Query, Row
 from corral_pool.names import model_key
 from corral_pool.snapshot import Grant, Key, Snapshot
 
@@ -44,12 +43,12 @@ def _unused_models(inventory: Inventory, rows: Iterable[Row]) -> list[str]:
 
 
 async def own_usage(meter: Meter, caller: Caller) -> OwnUsage:
+    if caller.budgets and meter.needs_sync(caller.budgets, 0):
+        await meter.sync()
     _refuse_if_away(meter)
     spending, now = meter.spending, time.time()
     moment = spending.moment(now)
     start = spending.calendar.start_of(date.fromisoformat(f"{moment.names['month']}-01"))
-    if caller.budgets and meter.needs_sync(caller.budgets, 0):
-        await meter.sync()
     if caller.user and not spending.has_room_for(caller.account, caller.user, now):
         caller = caller.as_user("")
     days = await meter.query(Query(start, int(moment.ends["day"]), ("day",), caller.name, caller.user))
@@ -83,7 +82,7 @@ async def key_list(meter: Meter, keyring: Keyring, snapshot: Snapshot) -> KeyLis
             team.name,
             members[team.name],
             [
-                _budget_use(meter, budget, is_known=keyring.has_budgets)
+                _budget_use(meter, budget)
                 for budget in budgets_of(Spender("team", team.name), team.budget)
             ],
             f"its Secret {team.secret} is invalid, so its keys are refused" if team.broken else "",
@@ -119,7 +118,7 @@ def _key_info(meter: Meter, caller: Caller, source: Key | Grant | None, last_use
 
 def _budget_use(meter: Meter, budget: Budget, *, is_known: bool = True) -> BudgetUse:
     spending, now = meter.spending, time.time()
-    used = spending.used(budget, now) if is_known and meter.ledger is not None else None
+    used = spending.used(budget, now) if is_known and meter.has_totals else None
     left = None if used is None else max(0, budget.tokens - used)
     resets = local_time(spending.moment(now).ends[budget.period], spending.calendar.zone)
     return BudgetUse(budget.spender.kind, budget.period, budget.tokens, used, left, resets)

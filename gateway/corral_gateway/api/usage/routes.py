@@ -1,13 +1,13 @@
 """`/usage` and `/keys` for admins, and `/v1/usage` for each caller."""
 
-import asyncio
 import time
 
 import msgspec
 from fastapi import APIRouter, Request, Response
+from fastapi.responses import StreamingResponse
 
 from corral_gateway.api.dependencies import Exchange
-from corral_gateway.api.usage.export import as_csv
+from corral_gateway.api.usage.export import as_csv, as_json
 from corral_gateway.api.usage.pacing import Pacer
 from corral_gateway.api.usage.question import read_question
 from corral_gateway.api.usage.reports import key_list, own_usage, pool_usage
@@ -28,10 +28,9 @@ def admin_usage_routes(authenticator: Authenticator, meter: Meter, inventory: In
         authenticator.admit_admin(exchange)
         question = read_question(request.query_params.multi_items(), meter.spending.calendar, time.time())
         found = await pool_usage(meter, inventory, question.query)
-        if not question.as_csv:
-            return _json(found)
-        table = await asyncio.to_thread(as_csv, found.by, found.rows)
-        return Response(table, headers=_PRIVATE | _DOWNLOAD, media_type="text/csv")
+        if question.as_csv:
+            return StreamingResponse(as_csv(found), headers=_PRIVATE | _DOWNLOAD, media_type="text/csv")
+        return StreamingResponse(as_json(found), headers=_PRIVATE, media_type="application/json")
 
     @router.get("/keys")
     async def keys(exchange: Exchange) -> Response:

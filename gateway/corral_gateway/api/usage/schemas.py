@@ -8,8 +8,6 @@ from msgspec import Struct, field
 from corral_gateway.access.calendar import Period
 from corral_gateway.usage.records import Row
 
-COUNTS = ("requests", "prompt_tokens", "completion_tokens")
-
 
 def local_time(seconds: float, zone: tzinfo) -> str:
     return datetime.fromtimestamp(int(seconds), zone).isoformat()

@@ -2,7 +2,7 @@
 
 const MOST_ROWS = 50;
 const MOST_PLOTTED_DAYS = 366;
-const PATIENCE_MS = 120_000;
+const PATIENCE_MS = 60_000;
 const DAY_MS = 86_400_000;
 
 const addDays = (day, days) => new Date(Date.parse(day) + days * DAY_MS).toISOString().slice(0, 10);
