@@ -19,16 +19,15 @@ const RANGES = {
 };
 const CUSTOM = "Custom";
 
-// By the first of its fields: a table's title, and what it sums by. Two keys may each have a person of one name.
+// By field: its table's title and first column, and what it sums by. Two keys may each have a person of one name.
 const TABLES = {
-  user: ["People", "user,key"],
-  key: ["Keys", "key"],
-  team: ["Teams", "team"],
-  model: ["Models", "model"],
-  endpoint: ["Endpoints", "endpoint"],
-  day: ["Days", "day"],
+  user: ["People", "Person", "user,key"],
+  day: ["Days", unbroken("Day"), "day"],
+  key: ["Keys", "Key", "key"],
+  team: ["Teams", "Team", "team"],
+  model: ["Models", "Model", "model"],
+  endpoint: ["Endpoints", "Endpoint", "endpoint"],
 };
-const FIELD_NAMES = { user: "Person", key: "Key", team: "Team", model: "Model", endpoint: "Endpoint", day: "Day" };
 const NOTHING = { requests: 0, prompt_tokens: 0, completion_tokens: 0 };
 
 const tokensOf = (row) => row.prompt_tokens + row.completion_tokens;
@@ -47,7 +46,7 @@ const controls = make(
   make("label", make("small", "Range"), preset),
   make("label", make("small", "From"), firstDay),
   make("label", make("small", "To"), lastDay),
-  exportButton(Object.keys(TABLES).toReversed().join(), "Export CSV", "Export CSV, by every field"),
+  exportButton("day,team,key,user,model,endpoint", "Export CSV", "Export CSV, by every field"),
 );
 const notice = withAttributes(make("section#usage-notice.bad"), { role: "alert" });
 const results = make("div#usage-results");
@@ -105,25 +104,24 @@ function dailyPlot(unit, days, parts, ...note) {
   );
 }
 
-function ranking(title, { by, rows }) {
-  const isDays = by[0] === "day";
-  const sorted = isDays ? rows.toReversed() : rows.toSorted((a, b) => tokensOf(b) - tokensOf(a));
+function ranking(title, firstColumn, { by, rows }) {
+  const [field, within] = by;
+  const sorted = field === "day" ? rows.toReversed() : rows.toSorted((a, b) => tokensOf(b) - tokensOf(a));
   const [shown, rest] = [sorted.slice(0, MOST_ROWS), sorted.slice(MOST_ROWS)];
   const top = Math.max(1, ...shown.map(tokensOf));
   const numbers = (row) => [row.requests, row.prompt_tokens, row.completion_tokens, tokensOf(row)].map(count);
-  const summary = (name, some) => [make("span.faint", name), ...by.map(() => ""), ...numbers(sumOf(some))];
+  const summary = (name, some) => [make("span.faint", name), "", ...numbers(sumOf(some))];
   const lines = shown.map((row) => [
-    ...by.map((field) => (row[field] ? make("bdi", row[field]) : make("span.faint", "none"))),
+    make("span", row[field] ? make("bdi", row[field]) : make("span.faint", "none"), within ? make("small", ` ${row[within]}`) : ""),
     bar([["prompt", row.prompt_tokens / top], ["output", row.completion_tokens / top]]),
     ...numbers(row),
   ]);
   if (rest.length) lines.push(summary(`${count(rest.length)} more`, rest));
   lines.push(summary("Total", rows));
-  const names = by.map((field) => (isDays ? unbroken(FIELD_NAMES[field]) : FIELD_NAMES[field]));
   const parts = ["Prompt", "Completion"].map((name) => minor(numeric(name)));
-  const columns = [...names, minor(""), numeric("Requests"), ...parts, numeric("Tokens")];
+  const columns = [firstColumn, minor(""), numeric("Requests"), ...parts, numeric("Tokens")];
   return make(
-    `section#usage-by-${by[0]}.ranking`,
+    `section#usage-by-${field}.ranking`,
     pair(heading(title), exportButton(by.join(), "CSV", `CSV of ${title.toLowerCase()}`)),
     table(title, columns, lines),
   );
@@ -146,7 +144,7 @@ function drawing(found, today) {
       "div.columns",
       dailyPlot("Tokens", days, tokenParts, legend("prompt", "prompt "), legend("output", "completion")),
       dailyPlot("Requests", days, { wait: "requests" }),
-      ...Object.entries(TABLES).map(([field, [title]]) => ranking(title, found[field])),
+      ...Object.entries(TABLES).map(([field, [title, firstColumn]]) => ranking(title, firstColumn, found[field])),
     ),
     unused,
   ];
@@ -155,7 +153,7 @@ function drawing(found, today) {
 // The gateway is well, but has no answer to this question: the range is wrong or too large, or it has no ledger.
 function explainRefusal(error) {
   if (!(error instanceof ApiError && [400, 404].includes(error.status))) throw error;
-  update(notice, `No usage to show: ${error.message}.`);
+  update(notice, `The gateway refuses: ${error.message}.`);
 }
 
 async function readUsage(signal) {
@@ -164,7 +162,7 @@ async function readUsage(signal) {
   if (preset.value !== CUSTOM) [firstDay.value, lastDay.value] = RANGES[preset.value](today);
   const [range, found] = [chosenRange(), {}];
   // One query at a time leaves the ledger room for its writes.
-  for (const [field, [, by]] of Object.entries(TABLES)) found[field] = await ask({ ...range, by });
+  for (const [field, [, , by]] of Object.entries(TABLES)) found[field] = await ask({ ...range, by });
   update(notice);
   update(results, ...drawing(found, today));
 }
