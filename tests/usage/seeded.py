@@ -1,7 +1,6 @@
 """A gateway whose ledger has a past, for the tests of the routes, the commands and the view."""
 
 import asyncio
-
 from contextlib import contextmanager
 from datetime import UTC, date, datetime
 from zoneinfo import ZoneInfo

@@ -81,10 +81,7 @@ async def key_list(meter: Meter, keyring: Keyring, snapshot: Snapshot) -> KeyLis
         TeamInfo(
             team.name,
             members[team.name],
-            [
-                _budget_use(meter, budget)
-                for budget in budgets_of(Spender("team", team.name), team.budget)
-            ],
+            [_budget_use(meter, budget) for budget in budgets_of(Spender("team", team.name), team.budget)],
             f"its Secret {team.secret} is invalid, so its keys are refused" if team.broken else "",
         )
         for team in sorted(snapshot.teams, key=lambda team: team.name)
