@@ -1,4 +1,4 @@
-# Limits for all of Open WebUI's users together; open-webui.yaml has the commands.
+# Budgets for each of Open WebUI's users; open-webui.yaml has the commands.
 apiVersion: v1
 kind: Secret
 metadata:
@@ -6,7 +6,10 @@ metadata:
   labels: {corral.dev/secret: api-key}
 stringData:
   serviceAccount: apps/open-webui
-  # An upload sends a request for each chunk, all at once. Those past this number wait their turn.
-  maxConcurrent: "16"
-  # About 800 kB of English. A larger upload gets 429 if the servers embed it faster than this refills.
-  tokensPerMinute: "200000"
+  # Users take turns, so one's upload does not hold up the others. Only an admin can change a user's email
+  # address, whereas anyone can change their own name.
+  userHeader: X-OpenWebUI-User-Email
+  # Titles, tags and uploads count too. An upload of 700 chunks takes about 150,000 tokens.
+  userTokensPerDay: "1000000"
+  userTokensPerMonth: "10000000"
+  # There is no tokensPerMinute, as all users would share it, and one upload could use it up.

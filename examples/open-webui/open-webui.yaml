@@ -32,6 +32,11 @@ spec:
           env:
             - {name: OLLAMA_BASE_URL, value: "http://127.0.0.1:11434"}
             - {name: ENABLE_OPENAI_API, value: "false"}
+            # Each request names its user, for limits.yaml and `corral usage --by user`.
+            - {name: ENABLE_FORWARD_USER_INFO_HEADERS, value: "true"}
+            # The pool embeds uploads and searches, so it must have this model.
+            - {name: RAG_EMBEDDING_ENGINE, value: ollama}
+            - {name: RAG_EMBEDDING_MODEL, value: nomic-embed-text}
           ports:
             - {name: http, containerPort: 8080}
           readinessProbe:

@@ -84,7 +84,7 @@ def statuses(clients):
 def test_an_upload_from_open_webui_succeeds(burst, chunks, limited):
     limits = yaml.safe_load(EXAMPLE.read_text())["stringData"]
     del limits["serviceAccount"]
-    pool = burst.start(key("webui", **(limits if limited else {})), parallel=1)
+    pool = burst.start(key("webui", **(limits if limited else {})), parallel=1, usage=limited)
     [holder] = burst.queue("webui", ["Keeps the slot until the whole upload waits"])
     clients = [burst.post("webui", "/api/embed", {"model": "m", "input": [CHUNK]}) for _ in range(chunks)]
     burst.expect(1, chunks)

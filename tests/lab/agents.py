@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
-from tests.lab.processes import Command, CommandError, free_port, run
+from tests.lab.processes import Command, CommandError, confined, run
 from tests.lab.tools import aider, node_path, npm_program
 
 
@@ -22,12 +22,9 @@ class Agent:
         (self.home / "project").mkdir(parents=True)
 
     def _run(self, command: Command, env: dict[str, str], prompt: str) -> str:
-        """What it printed, whether or not it succeeded. It sees none of our variables, such as keys."""
-        dead_proxy = f"http://127.0.0.1:{free_port()}"
-        env |= {"HOME": str(self.home), "PATH": node_path(), "NO_PROXY": "127.0.0.1", "no_proxy": "127.0.0.1"}
-        env |= dict.fromkeys(("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"), dead_proxy)
+        """What it printed, whether or not it succeeded."""
         self.asked = True
-        alone = ["env", "-i", *(f"{name}={value}" for name, value in env.items()), *command]
+        alone = confined(command, env | {"HOME": str(self.home), "PATH": node_path()})
         try:
             return run(alone, input=prompt, cwd=self.home / "project", timeout=240)
         except CommandError as error:

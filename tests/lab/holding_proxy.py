@@ -2,7 +2,8 @@
 
 import socket
 import threading
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from socketserver import BaseRequestHandler, ThreadingTCPServer
 
 from tests.lab.processes import free_port
@@ -19,6 +20,7 @@ class HoldingProxy(ThreadingTCPServer):
         port = free_port()
         self.url = f"http://127.0.0.1:{port}"
         self._holds: list[tuple[bytes, threading.Event]] = []
+        self._delays: list[tuple[bytes, threading.Event, list[bytes]]] = []
         self._lock = threading.Lock()
         super().__init__(("127.0.0.1", port), _Connection)
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
@@ -32,6 +34,25 @@ class HoldingProxy(ThreadingTCPServer):
         with self._lock:
             self._holds.append((text.encode(), held))
         return held
+
+    @contextmanager
+    def delaying(self, text: str) -> Iterator[list[bytes]]:
+        """Keeps requests that have `text` from the server until the block ends.
+
+        The list gets all that clients send from now on, also after the block, in the order of arrival.
+        """
+        over, sent = threading.Event(), []
+        self._delays.append((text.encode(), over, sent))
+        try:
+            yield sent
+        finally:
+            over.set()
+
+    def delay(self, data: bytes) -> None:
+        for text, over, sent in self._delays:
+            sent.append(data)
+            if text in data:
+                over.wait()
 
     def take_hold(self, data: bytes) -> tuple[int, threading.Event] | None:
         """If `data` has a whole line to hold after: where that line ends, and the hold's event."""
@@ -58,6 +79,7 @@ class _Connection(BaseRequestHandler):
     def _pass_requests(self, upstream: socket.socket) -> None:
         with suppress(OSError):
             while data := self.request.recv(65536):
+                self.server.delay(data)
                 upstream.sendall(data)
         with suppress(OSError):
             upstream.shutdown(socket.SHUT_RDWR)

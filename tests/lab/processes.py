@@ -97,6 +97,14 @@ def environment(extra: Mapping[str, str] | None = None) -> dict[str, str]:
     return {**kept, "no_proxy": no_proxy, "NO_PROXY": no_proxy, "PYTHONUNBUFFERED": "1", **(extra or {})}
 
 
+def confined(command: Command, env: Mapping[str, str]) -> Command:
+    """The command with none of our variables, such as keys, and with a dead proxy for all but loopback."""
+    proxies = dict.fromkeys(("HTTP_PROXY", "HTTPS_PROXY"), f"http://127.0.0.1:{free_port()}")
+    proxies["NO_PROXY"] = "127.0.0.1"
+    variables = {"PATH": os.defpath, **env, **proxies} | {name.lower(): url for name, url in proxies.items()}
+    return ["env", "-i", *(f"{name}={value}" for name, value in variables.items()), *command]
+
+
 @contextmanager
 def _tethered_group() -> Iterator[int]:
     """A process group that is killed when the block ends, or when we die, even by SIGKILL.
