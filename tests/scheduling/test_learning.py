@@ -101,6 +101,14 @@ def test_short_embeddings_are_sent_ahead_and_long_ones_are_not():
     assert [where(bench.ask(prompt=text(n), max_output=0)) for n in range(2)] == ["a", None]
 
 
+def test_a_persons_embedding_waits_for_two_of_anothers_backlog():
+    bench = warm_bench("a", ahead=3)
+    upload = [bench.ask(max_output=0, person="ann") for _ in range(9)]
+    search = bench.ask(max_output=0, person="bob")
+    bench.done(upload[0])
+    assert [where(ticket) for ticket in (search, *upload[1:])] == ["a", "a"] + [None] * 7
+
+
 @pytest.mark.parametrize("fields", [{"prompt": text(1)}, {"tokens_after": 0}], ids=["long", "part"])
 def test_short_embeddings_that_keep_coming_do_not_starve_one_that_needs_the_slot_free(fields):
     bench = warm_bench("a", ahead=3)

@@ -156,7 +156,9 @@ def _score_ahead(
     queued = sum(slot.remaining(now) for slot in runner.busy)
     longest = max(seconds, *(max(slot.prompt.ends, now) - slot.began for slot in runner.busy))
     is_awaited = any(slot in reserved for slot in runner.busy)  # by an earlier request, which needs it idle
-    if runner.is_full or is_awaited or ticket.tokens_after is not None or longest > _SHORT:
+    # No turn can overtake what is in the server, so a key that names people sends only one ahead.
+    is_full = runner.is_full or (ticket.person is not None and len(runner.busy) > runner.parallel)
+    if is_full or is_awaited or ticket.tokens_after is not None or longest > _SHORT:
         waiting.cost += max(queued - waiting.wait, 0.0)
         return waiting
     return ScoredCandidate(waiting.candidate, delay + queued + seconds, 0.0, runner, None, 0.0, extra=True)
