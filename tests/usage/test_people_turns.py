@@ -64,6 +64,12 @@ def test_a_second_person_goes_next_beside_an_upload():
         assert [ticket.person for ticket in serve(bench, tickets, 2)] == ["up", "ann"]
 
 
+def test_a_second_person_goes_next_at_the_very_start_of_an_upload():
+    bench = warm_bench("a")
+    tickets = [bench.ask(caller="ui", person=person) for person in ("up", "up", "up", "ann")]
+    assert [ticket.person for ticket in serve(bench, tickets, 2)] == ["up", "ann"]
+
+
 def test_inventing_names_takes_nothing_from_another_key():
     bench = warm_bench("a")
     tickets = [bench.ask(caller="ui", person=f"p{number}") for number in range(200)]

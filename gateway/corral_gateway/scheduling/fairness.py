@@ -55,9 +55,10 @@ class People:
     # For each, how many of their requests wait, and the turn of their next.
     waiting: dict[str, tuple[int, float]] = field(default_factory=dict)
 
-    def join(self, person: str, turn: float, seconds: float) -> float:
+    def join(self, person: str, turn: float, seconds: float, *, was_last: bool) -> float:
         """The turn of a request that begins to wait. One that has had a `turn` keeps it."""
-        count, following = self.waiting.get(person, (0, 0.0))
+        # Whoever was served last starts behind the clock, or their backlog would tie with a newcomer.
+        count, following = self.waiting.get(person, (0, self.clock + _LEAST_SECONDS if was_last else 0.0))
         turn = min(turn or math.inf, max(following, self.clock))
         self.waiting[person] = count + 1, max(following, turn + max(seconds, _LEAST_SECONDS))
         return turn

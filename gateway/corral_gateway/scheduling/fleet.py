@@ -105,6 +105,7 @@ class Model:
     capacity: float = 0.0  # requests a second
     waiting: int = 0
     served: int = 0
+    last_person: tuple[str, str] | None = None  # the caller and the person who were served last
     last_streamed: Prompt | None = None  # of the answer that ended last
     draining_until: float = 0.0  # while one of its runners, or one that it is to replace, is left to go idle
     levels: dict[int, PriorityLevel] = field(default_factory=dict)  # by priority

@@ -118,6 +118,8 @@ def grant(ticket: Ticket, scored: ScoredCandidate, now: float) -> Lease:
         reread = max(ticket.seen_before - scored.cached, 0.0) * server_model.speed.seconds(PROMPT)
         slower = slowed * work(ticket, server_model, scored.cached, OUTPUT_WEIGHT)
         server_model.model.regret.add(reread + slower, now)
+    if ticket.person is not None:
+        server_model.model.last_person = ticket.caller, ticket.person
     if ticket.flow is not None:
         lease.charge = Charge.make(ticket.flow, ends - now, now)
         if ticket.person is not None:

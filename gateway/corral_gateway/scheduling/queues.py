@@ -81,7 +81,8 @@ class Queues:
         self.by_ticket[ticket] = queue
         flow = ticket.flow = level.join(ticket.caller)
         if ticket.person is not None:
-            ticket.turn = flow.people.join(ticket.person, ticket.turn, ticket.seconds)
+            was_last = queue.model.last_person == (ticket.caller, ticket.person)
+            ticket.turn = flow.people.join(ticket.person, ticket.turn, ticket.seconds, was_last=was_last)
         insort(queue.by_flow.setdefault(flow, []), ticket, key=_due)
         self._index(ticket)
         _count(queue, flow, 1)
