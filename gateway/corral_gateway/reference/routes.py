@@ -12,7 +12,6 @@ from corral_gateway.api.sessions.choice import declared_default
 from corral_gateway.http.address import address_of
 from corral_gateway.http.authenticator import PATH_KEY, Authenticator
 from corral_gateway.inventory.inventory import Inventory
-from corral_gateway.reference import models
 
 if TYPE_CHECKING:
     from corral_gateway.reference.page import Page
@@ -25,14 +24,15 @@ def reference_routes(
 
     @router.get("/api")  # the authenticator has taken the slash off
     async def page(exchange: Exchange) -> Response:
-        chosen = None
+        page, chosen = await asyncio.to_thread(_page), None
+        from corral_gateway.reference import models  # which the page has loaded
+
         # The page is open to callers who may list nothing, and `exchange.caller` does not tell them apart.
         if caller := authenticator.keyring.identify(exchange.headers, exchange.scope[PATH_KEY]):
             await inventory.details(inventory.served_models_for(caller))
             routes = inventory.snapshot.routes if inventory.snapshot else ()
             default = declared_default(routes, default_model, caller)
             chosen = models.choose(inventory.served_models_for(caller), default)
-        page = await asyncio.to_thread(_page)
         headers = {"Content-Security-Policy": page.policy, "Cache-Control": "no-store"}
         return HTMLResponse(page.render(address_of(exchange), chosen), headers=headers)
 
