@@ -37,7 +37,10 @@ OPEN_USAGE_QUESTIONS = 32  # requests of one key for /v1/usage
 UNSENT_USAGE_ROWS = 50_000
 # How long a stopping gateway waits for a ledger that is away.
 USAGE_DRAIN_SECONDS = 120.0
-USAGE_QUERY_ROWS = 500_000
+USAGE_QUERY_ROWS = 200_000  # which take about 100 MB
+# Between a gateway and the one that keeps its ledger, compressed.
+LEDGER_CALL_BYTES = 4 * MIB
+LEDGER_REPLY_BYTES = 64 * MIB
 
 SNAPSHOT_BYTES = 4 * MIB
 

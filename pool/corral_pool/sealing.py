@@ -1,4 +1,4 @@
-"""Authenticated encryption between the operator and its gateways.
+"""Authenticated encryption between the operator and its gateways, and among the gateways.
 
 A sealed message is one format byte, a nonce, then AES-256-GCM of the deflated content. Its purpose
 is authenticated too, so a message of one kind cannot be replayed as another.
@@ -32,7 +32,7 @@ def new_seal_key() -> bytes:
 
 
 class Seal:
-    """Encrypts and decrypts snapshots, reports and challenges with one pool's key."""
+    """Encrypts and decrypts snapshots, reports, challenges and calls to the ledger with one pool's key."""
 
     def __init__(self, key: bytes) -> None:
         key = key.strip()
@@ -47,7 +47,7 @@ class Seal:
         return Snapshot.model_validate_json(self._open(sealed, b"snapshot"))
 
     def new_challenge(self) -> str:
-        """Makes the proof that a status read is the operator's. The reply opens only with this challenge."""
+        """Makes the proof that a caller has the key. The reply opens only with this challenge."""
         return base64.urlsafe_b64encode(self._seal(b"", b"challenge")).decode()
 
     def check_challenge(self, challenge: str) -> None:
@@ -62,6 +62,18 @@ class Seal:
 
     def open_report(self, sealed: bytes, challenge: str) -> Report:
         return Report.model_validate_json(self._open(sealed, b"report " + challenge.encode()))
+
+    def seal_ledger_call(self, content: bytes, challenge: str) -> bytes:
+        return self._seal(content, b"ledger call " + challenge.encode())
+
+    def open_ledger_call(self, sealed: bytes, challenge: str) -> bytes:
+        return self._open(sealed, b"ledger call " + challenge.encode())
+
+    def seal_ledger_reply(self, content: bytes, challenge: str) -> bytes:
+        return self._seal(content, b"ledger reply " + challenge.encode())
+
+    def open_ledger_reply(self, sealed: bytes, challenge: str) -> bytes:
+        return self._open(sealed, b"ledger reply " + challenge.encode())
 
     def _seal(self, content: bytes, purpose: bytes) -> bytes:
         nonce = secrets.token_bytes(_NONCE_BYTES)

@@ -1,6 +1,7 @@
 """Fixtures that run a test once on SQLite and once on PostgreSQL."""
 
 from contextlib import AsyncExitStack, contextmanager
+from pathlib import Path
 
 import pytest
 
@@ -12,6 +13,7 @@ from corral_gateway.storage.location import locate
 from corral_gateway.storage.threads import Storage
 from tests.lab.postgres import Postgres
 
+FIRST_FORMAT = Path(__file__).parent / "fixtures" / "format-0001.db"
 ODD_TEXT = "nul \0, lone \ud800 and \udfff, halves \ud83d\ude00, 😀, \ufeff\r\n'; DROP TABLE x; -- %s :a \\"
 
 

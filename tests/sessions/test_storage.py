@@ -8,10 +8,12 @@ import stat
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from pathlib import Path
 
 import pytest
+import sqlalchemy as sa
+from alembic import command
 from alembic.autogenerate import compare_metadata
+from alembic.config import Config
 from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 
@@ -20,11 +22,12 @@ from corral_gateway.api.sessions.store import Store
 from corral_gateway.config.settings import CannotStart
 from corral_gateway.errors import GatewayError
 from corral_gateway.storage import migrations, tables
+from corral_gateway.storage.database import Database
 from corral_gateway.storage.threads import Storage
+from corral_gateway.usage.records import Batch
 from tests.lab.processes import run, wait_for
-from tests.sessions.storage import ODD_TEXT, begin, connected, go_on, pair, refused, sql
-
-FIRST_FORMAT = Path(__file__).parent / "fixtures" / "format-0001.db"
+from tests.sessions.storage import FIRST_FORMAT, ODD_TEXT, begin, connected, go_on, pair, refused, sql
+from tests.usage.ledgers import ALWAYS, row
 
 
 async def test_any_text_comes_back_as_it_went_in(store, open_store, url):
@@ -231,8 +234,30 @@ async def test_a_migration_that_fails_is_undone_and_tried_again(store, url):
     assert (await begin(store)).length == 2
 
 
-async def test_a_file_of_the_first_format_opens_whole(open_store, tmp_path):
-    store = open_store(str(shutil.copy(FIRST_FORMAT, tmp_path)))
+def in_first_format(url, folder):
+    """A database with the chats that the first release wrote."""
+    file = shutil.copy(FIRST_FORMAT, folder)
+    if url.startswith("sqlite"):
+        return str(file)
+    with (
+        closing(sqlite3.connect(file)) as old,
+        closing(Database(url)) as new,
+        new.engine.begin() as connection,
+    ):
+        config = Config(attributes={"connection": connection})
+        config.set_main_option("script_location", str(migrations.FOLDER))
+        command.upgrade(config, "0001")
+        for table in (tables.chats, tables.messages, tables.leases):
+            untyped = sa.table(table.name, *(sa.column(column.name) for column in table.c))
+            connection.execute(untyped.insert().values(old.execute(f"SELECT * FROM {table}").fetchall()))
+    return url
+
+
+async def test_a_database_of_the_first_format_opens_whole(open_store, open_ledger, url, tmp_path):
+    url = in_first_format(url, tmp_path)
+    store, ledger = open_store(url), open_ledger(url)
+    await asyncio.gather(store.check(), ledger.exchange(Batch("a", 1, [row(7)])))
+    assert await ledger.query(ALWAYS) == [{"requests": 1, "prompt_tokens": 7, "completion_tokens": 0}]
     chat = Chat(
         "a" * 32, "ann", "Pools", "m:latest", "Be brief", "Asked about pools", 2, 6, 90, 4096, 1, 1.7e9, 1.8e9
     )

@@ -5,8 +5,12 @@ import asyncio
 import pytest
 from typer.testing import CliRunner
 
+from corral_gateway.access.budgets import Spender
 from corral_gateway.cli import app
+from corral_gateway.usage import copy as usage_copy
+from corral_gateway.usage.records import Batch
 from tests.sessions.storage import ODD_TEXT, begin, go_on, pair
+from tests.usage.ledgers import ALWAYS, DAY, HOUR, PERIODS, row, totals_of
 
 
 @pytest.fixture
@@ -54,6 +58,27 @@ async def test_a_second_copy_adds_later_turns_and_overwrites_nothing(open_store,
     assert later == [pair("old"), pair("new"), pair("new"), []]
     continued = await store.get("ann", behind.id)
     assert (continued.title, continued.length, continued.tokens) == ("Renamed", 4, 9)
+
+
+async def test_usage_arrives_once_beside_the_targets_own(open_ledger, file, url, monkeypatch):
+    monkeypatch.setattr(usage_copy, "_ROWS_AT_ONCE", 2)
+    old, new = open_ledger(file), open_ledger(url)
+    earlier = [row(100, HOUR - 86400 * 90, "idle", user=user) for user in (None, "", ODD_TEXT)]
+    await old.exchange(Batch("old", 1, [row(1), *earlier]))
+    cursor = (await new.exchange(Batch("new", 0, [], PERIODS))).cursor
+    assert "added to the usage: 4" in copy(file, url)
+    assert (
+        totals_of(await new.exchange(Batch("new", 0, [], PERIODS, cursor)))[DAY, Spender("key", "app")] == 1
+    )
+    await new.exchange(Batch("new", 1, [row(10)]))
+    await old.exchange(Batch("old", 2, [row(1000)]))
+    for source, target, added in [(file, url, 1), (file, url, 0), (url, file, 1), (file, url, 0)]:
+        assert f"added to the usage: {added}" in copy(source, target)
+    for ledger in (old, new):
+        assert await ledger.query(ALWAYS) == [{"requests": 6, "prompt_tokens": 1311, "completion_tokens": 0}]
+        reading = await ledger.exchange(Batch("reader", 0, [], PERIODS))
+        assert totals_of(reading) == {(period, Spender("key", "app")): 1011 for period in PERIODS}
+        assert await ledger.last_uses() == {"app": HOUR + 1.5, "idle": earlier[0][1].last_at}
 
 
 def test_a_source_that_does_not_exist_is_an_error(url, file, tmp_path):

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import random
+import shutil
 import sqlite3
 from contextlib import ExitStack, closing, contextmanager
 
@@ -14,7 +15,7 @@ from tests.gateway.pools import Pool, endpoint
 from tests.lab.processes import wait_for
 from tests.sessions.chats import path, refusal, said, say
 from tests.sessions.small_disk import SmallDisk
-from tests.sessions.storage import begin, go_on, refused, sql
+from tests.sessions.storage import FIRST_FORMAT, begin, go_on, refused, sql
 
 
 def text(size=12_000):
@@ -191,6 +192,19 @@ def test_a_chat_larger_than_the_reserve_can_be_deleted_on_a_full_disk(disk, serv
     assert len(gateway.http.get(path(chat)).content) > (disk.outside / "chats.db-reserve").stat().st_size
     assert "disk is full" in problem(gateway)
     assert_deleting_makes_room(gateway, [chat])
+
+
+def test_a_full_disk_holds_up_neither_a_migration_nor_the_deletion_after_it(disk, serve_behind):
+    with closing(sqlite3.connect(shutil.copy(FIRST_FORMAT, disk.folder.parent))) as old:
+        old.execute("UPDATE corral_chats SET owner = CAST('(local)' AS BLOB)")
+        old.commit()
+    shutil.copy(disk.folder.parent / FIRST_FORMAT.name, disk.outside / "chats.db")
+    (disk.outside / "chats.db-reserve").write_bytes(bytes(2**19))
+    disk.fill()
+    gateway = serve_behind(disk.enter, disk.folder)
+    assert gateway.chat().is_success  # so that usage wants space too
+    assert gateway.http.delete(f"/v1/sessions/{'a' * 32}").status_code == 200
+    assert gateway.http.get(f"/v1/sessions/{'b' * 32}").is_success
 
 
 def test_deleting_chats_frees_a_file_at_its_size_limit(tmp_path, serve_behind, server):

@@ -6,6 +6,7 @@ from starlette.types import Receive, Scope, Send
 
 from corral_gateway.api.dependencies import Api, no_route
 from corral_gateway.api.discovery import discovery_routes
+from corral_gateway.api.ledger import LedgerRoute
 from corral_gateway.api.management import audit
 from corral_gateway.api.management.routes import management_routes
 from corral_gateway.api.sessions import routes as sessions
@@ -16,6 +17,7 @@ from corral_gateway.http.authenticator import answer_preflight, is_preflight
 from corral_gateway.http.exchange import HttpExchange
 from corral_gateway.http.relay import relay
 from corral_gateway.reference.routes import reference_routes
+from corral_gateway.usage import messages
 from corral_gateway.wire.operations import OPERATIONS
 
 _NO_SUCH_ROUTE = "(other)"
@@ -28,6 +30,9 @@ class ClientApp(Api):
     def __init__(self, gateway: Gateway) -> None:
         super().__init__()
         self._gateway = gateway
+        settings, ledger = gateway.settings, gateway.meter.ledger
+        is_keeper = settings.keeps_usage and settings.under_operator
+        self._ledger_route = LedgerRoute(ledger, gateway.seal) if ledger and is_keeper else None
         routers = _routers(gateway)
         for router in routers:
             self.include_router(router)
@@ -36,6 +41,9 @@ class ClientApp(Api):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         exchange = HttpExchange(scope, receive, send, self._gateway.budget)
+        if exchange.path == messages.PATH and self._ledger_route:
+            await exchange.serve(self._ledger_route.handle)  # not recorded, as a replica calls each second
+            return
         self._gateway.recorder.follow(exchange)
         await exchange.serve(self._handle)
 

@@ -26,9 +26,13 @@ from corral_gateway.telemetry.budgets import BudgetMetrics
 from corral_gateway.telemetry.gauges import ConfigErrors, Gauges
 from corral_gateway.telemetry.recorder import Recorder
 from corral_gateway.upstream.client import Upstream
+from corral_gateway.upstream.connection import Origin
 from corral_gateway.usage.database_ledger import DatabaseLedger
 from corral_gateway.usage.meter import Meter
+from corral_gateway.usage.records import Ledger
+from corral_gateway.usage.remote_ledger import RemoteLedger
 from corral_pool.puller import ModelPuller
+from corral_pool.sealing import Seal
 from corral_pool.snapshot import Snapshot
 
 
@@ -56,8 +60,7 @@ class Gateway:
         self.coordinator = coordinator = _coordinator(settings, scheduler)
         calendar = Calendar(read_timezone(settings.timezone))
         self._storage = storage = Storage(settings.database)
-        ledger = DatabaseLedger(storage) if settings.keeps_usage else None
-        self.meter = meter = Meter(ledger, calendar, lambda: coordinator.replicas)
+        self.meter = meter = Meter(self._ledger(trust), calendar, lambda: coordinator.replicas)
         self.dispatcher = dispatcher = Dispatcher(inventory, scheduler, coordinator, self.budget)
         self.admission = admission = Admission(coordinator, meter, self.budget, lambda: authenticator.keyring)
         self._keep_alive = keep_alive = KeepAlive(ModelControl(upstream))
@@ -94,6 +97,11 @@ class Gateway:
         url = settings.sessions_url
         self.chat_forwarder = Forwarder(url, settings.max_body_bytes, trust) if url else None
 
+    def seal(self) -> Seal:
+        """The pool's seal as it is now. Only a gateway under an operator has one."""
+        assert isinstance(self.source, PushedSource)
+        return self.source.seal
+
     def problems(self) -> Iterator[str]:
         """What is wrong with the gateway's own parts, as sentences for the status."""
         for file, cause in self._config_errors().items():
@@ -118,6 +126,11 @@ class Gateway:
         await self._keep_alive.aclose()
         await self.coordinator.aclose()
         self.recorder.close()
+
+    def _ledger(self, trust: Trust) -> Ledger | None:
+        if url := self.settings.ledger_url:
+            return RemoteLedger(Origin(url, trust.context, trust.name), self.seal)
+        return DatabaseLedger(self._storage) if self.settings.keeps_usage else None
 
     def _config_errors(self) -> Mapping[str, str]:
         return self.source.errors if isinstance(self.source, FileSource) else {}

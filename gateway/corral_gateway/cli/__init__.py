@@ -284,14 +284,15 @@ def copy(
     source: Annotated[str, typer.Argument(metavar="FROM", help="An SQLite file or a postgresql:// URL.")],
     target: Annotated[str, typer.Argument(metavar="TO", help="The same; its tables are made if need be.")],
 ) -> None:
-    """Add to TO the chats and turns that only FROM has. It is safe to run again."""
-    from corral_gateway.api.sessions.copy import copy_chats
+    """Add to TO the chats, turns and usage that only FROM has. It is safe to run again."""
+    from corral_gateway.api.sessions.copy import copy_database
     from corral_gateway.errors import GatewayError
 
     try:
-        copied = copy_chats(source, target)
+        copied = copy_database(source, target)
     except (CannotStart, GatewayError) as error:
         _fail(str(error))
     typer.echo(f"Chats copied: {copied.new}, continued: {copied.continued}, already there: {copied.present}")
+    typer.echo(f"Requests added to the usage: {copied.requests}")
     if copied.left:
         _fail("\n".join(["Not copied:", *copied.left]))

@@ -1,23 +1,20 @@
 """Handing an admitted request to another Corral, and its reply back."""
 
 import logging
-import os
 import secrets
-import socket
 import ssl
 from collections.abc import Iterable
 from urllib.parse import quote, urlsplit
 
 from msgspec import Raw
 
-from corral_gateway import limits
 from corral_gateway.config.settings import Settings
 from corral_gateway.errors import ConnectionLost, GatewayError, Unreachable
 from corral_gateway.http.authenticator import PATH_KEY
 from corral_gateway.http.exchange import IDLE_HEADER, Header, HttpExchange
 from corral_gateway.http.tls import Trust
 from corral_gateway.http.upload import is_upload, streaming_body
-from corral_gateway.upstream.connection import Connection, Origin
+from corral_gateway.upstream.connection import Connection, Origin, why_unreachable
 from corral_gateway.wire.body import number
 
 log = logging.getLogger(__name__)
@@ -96,7 +93,7 @@ class Forwarder:
         except OSError as error:
             # Waiting does not mend a failed handshake, so that one is not for trying again.
             kind = GatewayError if isinstance(error, ssl.SSLError) else Unreachable
-            message = f"{self._name} cannot be reached: {_cause(error)}. {self._advice}"
+            message = f"{self._name} cannot be reached: {why_unreachable(error)}. {self._advice}"
             raise kind(503, message, retry_after=5) from None
         connection.probe_while_silent()
         connection.headers = []
@@ -143,15 +140,3 @@ def _end_to_end(headers: Iterable[Header]) -> list[Header]:
     options = b",".join(value for name, value in lowered if name == b"connection")
     dropped = _HOP_BY_HOP | {option.strip() for option in options.lower().split(b",")}
     return [header for header in lowered if header[0] not in dropped]
-
-
-def _cause(error: OSError) -> str:
-    if isinstance(error, socket.gaierror):
-        return "its name does not resolve"
-    if isinstance(error, ssl.SSLCertVerificationError):
-        return f"TLS failed ({error.verify_message.rstrip('.')}; see --forward-ca and --forward-tls-name)"
-    if isinstance(error, ssl.SSLError):
-        return f"TLS failed ({error.reason})"
-    if isinstance(error, TimeoutError):
-        return f"no connection within {limits.CONNECT_SECONDS:g} s"
-    return os.strerror(error.errno).lower() if error.errno else "no connection"

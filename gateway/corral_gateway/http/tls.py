@@ -50,7 +50,7 @@ def _load_pair(certificate: Path, key: Path) -> ssl.SSLContext:
 
 
 class Trust:
-    """How the gateway at --forward-to or --sessions-url is verified."""
+    """How the gateway at --forward-to, --sessions-url or --usage-url is verified."""
 
     def __init__(self, ca: Path | None = None, name: str | None = None) -> None:
         self.name = name  # None: the URL's host

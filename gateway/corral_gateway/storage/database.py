@@ -5,9 +5,9 @@ import sqlite3
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
@@ -21,6 +21,7 @@ Work = Callable[[sa.Connection, float], T]
 _WAIT = 5  # seconds, for SQLite's lock
 _STATEMENT_SECONDS = 10
 _PAGE_BYTES = 4096
+_ROWS_AT_ONCE = 1000
 _POSTGRES_DISK_FULL = "53100"
 _LIBPQ = {
     "application_name": "corral",
@@ -104,22 +105,23 @@ class Database:
 
     @contextmanager
     def long_read(self) -> Iterator[sa.Connection]:
-        """A reading transaction in which SQLite, too, ends a statement that takes too long."""
-        with self.transaction(write=False) as (connection, _):
-            driver = connection.connection.driver_connection
-            if not isinstance(driver, sqlite3.Connection):
-                yield connection
-                return
+        """A reading transaction whose statements together get the time of one."""
+        with self.transaction(write=False) as (connection, _), ExitStack() as stack:
             deadline = time.monotonic() + _STATEMENT_SECONDS
-            driver.set_progress_handler(lambda: time.monotonic() > deadline, 1_000_000)
+
+            def check(*_: object) -> None:
+                if time.monotonic() > deadline:
+                    raise OSError(f"the query took over {_STATEMENT_SECONDS} s: ask for a shorter time")
+
+            sa.event.listen(connection, "before_execute", check)
+            if isinstance(driver := connection.connection.driver_connection, sqlite3.Connection):
+                driver.set_progress_handler(lambda: time.monotonic() > deadline, 1_000_000)
+                stack.callback(driver.set_progress_handler, None, 0)
             try:
                 yield connection
             except sa.exc.OperationalError:
-                if time.monotonic() > deadline:
-                    raise OSError(f"the query took over {_STATEMENT_SECONDS} s") from None
+                check()
                 raise
-            finally:
-                driver.set_progress_handler(None, 0)
 
     def format(self) -> str | None:
         """The database's format, or None if Corral has never used it. Asking creates nothing."""
@@ -196,8 +198,12 @@ class Database:
 
     @contextmanager
     def _begin(self, write: bool) -> Iterator[tuple[sa.Connection, float]]:
+        began = time.monotonic()
         with self._writing if write else nullcontext(), self.engine.connect() as connection:
             if self._file:
+                # Behind another program's lock, our writers' waits would otherwise add up.
+                seconds = max(_WAIT - (time.monotonic() - began), _WAIT / 10)
+                connection.exec_driver_sql(f"PRAGMA busy_timeout = {round(seconds * 10) * 100}").close()
                 connection.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN")
                 now = time.time()
             else:
@@ -222,9 +228,16 @@ class Database:
         # FULL puts each commit on the disk before it returns.
         for pragma in ("synchronous = FULL", "fullfsync = ON", "foreign_keys = ON", "secure_delete = ON"):
             connection.execute(f"PRAGMA {pragma}")
+        connection.execute("PRAGMA temp_store = MEMORY")  # a Pod has no writable /tmp
         # What waits in the WAL must fit into the reserve, should another program fill the disk.
         connection.execute(f"PRAGMA wal_autocheckpoint = {self.space.reserve_bytes // 2 // _PAGE_BYTES + 1}")
         _switch_to_wal(connection)
+
+
+def in_parts(result: sa.Result[Any]) -> Iterator[Any]:
+    """The rows, fetched a few at a time: a driver keeps the interpreter's lock while it converts them."""
+    for part in result.partitions(_ROWS_AT_ONCE):
+        yield from part
 
 
 def _is_disk_full(error: Exception) -> bool:

@@ -5,6 +5,7 @@ A general client took more CPU than all the rest of a request. This one only sen
 
 import asyncio
 import errno
+import os
 import socket
 import ssl
 from collections.abc import Callable
@@ -263,3 +264,16 @@ class Origin:
         self._idle = [connection for connection in self._idle if not connection.closed]
         loop = asyncio.get_running_loop()
         self._sweeper = loop.call_later(_IDLE_SECONDS / 4, self._sweep) if self._idle else None
+
+
+def why_unreachable(error: OSError) -> str:
+    """Why no connection to another gateway came about."""
+    if isinstance(error, socket.gaierror):
+        return "its name does not resolve"
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return f"TLS failed ({error.verify_message.rstrip('.')}; see --forward-ca and --forward-tls-name)"
+    if isinstance(error, ssl.SSLError):
+        return f"TLS failed ({error.reason})"
+    if isinstance(error, TimeoutError):
+        return f"no connection within {limits.CONNECT_SECONDS:g} s"
+    return os.strerror(error.errno).lower() if error.errno else "no connection"

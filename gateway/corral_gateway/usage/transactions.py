@@ -8,6 +8,7 @@ from corral_gateway.storage.database import Database
 from corral_gateway.storage.failures import Unavailable
 from corral_gateway.usage import reads, writes
 from corral_gateway.usage.records import Batch, Query, Reading, Row
+from corral_gateway.usage.sums import sums
 
 _HEARTBEAT_SECONDS = 10.0
 _PRUNE_SECONDS = 3600.0
@@ -36,7 +37,7 @@ class Transactions:
 
     def query(self, query: Query) -> list[Row]:
         with self._database.long_read() as connection:
-            return reads.sums(connection, query)
+            return sums(connection, query)
 
     def last_uses(self) -> dict[str, float]:
         return self._database.run(lambda connection, _: reads.last_uses(connection), write=False)

@@ -10,21 +10,23 @@ from corral_gateway.config.settings import CannotStart
 from corral_gateway.storage.database import Database
 from corral_gateway.storage.location import locate
 from corral_gateway.storage.tables import chats
+from corral_gateway.usage.copy import copy_usage
 
 _CHATS_AT_ONCE = 50
 
 
 @dataclass
 class Copied:
-    """What a copy did, counted in chats."""
+    """What a copy did, counted in chats but for `requests`."""
 
     new: int = 0
     continued: int = 0
     present: int = 0
+    requests: int = 0  # whose usage was copied
     left: list[str] = field(default_factory=list)  # each names a chat, and why it was not copied
 
 
-def copy_chats(source_url: str, target_url: str) -> Copied:
+def copy_database(source_url: str, target_url: str) -> Copied:
     if not (source_url.strip() and target_url.strip()):
         raise CannotStart("FROM and TO must each name a database")
     copied = Copied()
@@ -35,6 +37,7 @@ def copy_chats(source_url: str, target_url: str) -> Copied:
             with target.transaction(write=True) as begun:
                 for chat, messages in batch:
                     _add(Queries(*begun), chat, messages, copied)
+        copied.requests = copy_usage(source, target)
     return copied
 
 
