@@ -203,8 +203,10 @@ def test_a_full_disk_holds_up_neither_a_migration_nor_the_deletion_after_it(disk
     disk.fill()
     gateway = serve_behind(disk.enter, disk.folder)
     assert gateway.chat().is_success  # so that usage wants space too
-    assert gateway.http.delete(f"/v1/sessions/{'a' * 32}").status_code == 200
-    assert gateway.http.get(f"/v1/sessions/{'b' * 32}").is_success
+    assert [gateway.http.delete(f"/v1/sessions/{'a' * 32}").status_code for _ in range(2)] == [200, 404]
+    disk.empty()
+    wait_for(lambda: gateway.http.get("/v1/usage").is_success, "the ledger to work")
+    assert gateway.http.get(f"{gateway.admin_url}/usage").json()["rows"][0]["requests"] == 1
 
 
 def test_deleting_chats_frees_a_file_at_its_size_limit(tmp_path, serve_behind, server):

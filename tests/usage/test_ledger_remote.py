@@ -181,8 +181,8 @@ def test_a_replica_keeps_its_budget_over_tls_through_a_new_seal_and_a_restart(tm
         body = {"model": "m", "messages": HELLO}
         wait_for(lambda: client.post("/api/chat", json=body).is_success, "an answer")
 
-    def stored():
-        return not replica.metric("corral_usage_unsent_rows")
+    def is_reached():
+        return client.get("/v1/usage").is_success
 
     with (
         keeper,
@@ -191,12 +191,12 @@ def test_a_replica_keeps_its_budget_over_tls_through_a_new_seal_and_a_restart(tm
     ):
         client.put(f"{replica.admin_url}/config", content=SEAL.seal_snapshot(snapshot)).raise_for_status()
         chat()
-        wait_for(stored, "the first usage")
+        wait_for(is_reached, "the keeper")
         (replica.cwd / "seal-key").write_bytes(new_key := new_seal_key())
         replica.wait_for(lambda: "same --seal-key-file" in replica.log(), "the refusal")
         chat()
         (keeper.cwd / "seal-key").write_bytes(new_key)
-        wait_for(stored, "the new seal")
+        wait_for(is_reached, "the new seal")
         keeper.stop(120)
         assert (keeper.returncode, "unfinished" in keeper.log()) == (0, False)
         chat()
