@@ -20,6 +20,8 @@ ResumeOutcome = Literal[
 class GatewayError(Exception):
     """An error for the client. The dialect of its route gives it a shape."""
 
+    kind = ""  # how a server failed, for the request log
+
     def __init__(
         self,
         status: int,
@@ -72,21 +74,31 @@ class PromptTooLong(GatewayError):
 class UpstreamError(GatewayError):
     """The server failed. Another may succeed, as long as the client has had no byte."""
 
+    kind = "server_error"
+
 
 class Unreachable(UpstreamError):
     """The request did not reach the server."""
+
+    kind = "server_unreachable"
 
 
 class ConnectionLost(UpstreamError):
     """The connection to the server ended before the answer did."""
 
+    kind = "connection_lost"
+
 
 class UpstreamTimeout(UpstreamError):
     """The server missed a deadline."""
 
+    kind = "server_timeout"
+
 
 class Unsupported(UpstreamError):
     """The server is sound, but has no such route or model."""
+
+    kind = "server_unsupported"
 
 
 class CannotResume(GatewayError):

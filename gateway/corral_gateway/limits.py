@@ -43,6 +43,8 @@ LEDGER_CALL_BYTES = 4 * MIB
 LEDGER_REPLY_BYTES = 64 * MIB
 
 SNAPSHOT_BYTES = 4 * MIB
+CLIENT_ID_BYTES = 128  # of a client's own X-Request-Id
+FILTER_CHARACTERS = 300  # of a search among the latest requests
 
 
 def held_body_bytes(largest_body: int) -> int:

@@ -111,11 +111,7 @@ class Keyring:
         """The caller, or None when a key is needed and there is none. A wrong key raises."""
         if not self.required:
             return self._keyless  # OpenAI's SDKs insist on sending some key
-        offered = (
-            path_key,
-            headers.get(b"x-api-key"),
-            _from_authorization(headers.get(b"authorization", b"")),
-        )
+        offered = offered_keys(headers, path_key)
         for key in filter(None, offered):
             if caller := self._callers.get(hash_key(key)):
                 return _valid(caller)
@@ -179,6 +175,11 @@ class Keyring:
         parts = {header, header.partition(b" ")[2].strip(), *re.split(rb'[\s,;"]+', header)}
         parts.update(_basic_pair(header))
         return any(hash_key(part) in self._callers or _is_corral_token(part) for part in parts)
+
+
+def offered_keys(headers: Mapping[bytes, bytes], path_key: bytes | None) -> tuple[bytes | None, ...]:
+    """What a request has in each place where a key can be."""
+    return path_key, headers.get(b"x-api-key"), _from_authorization(headers.get(b"authorization", b""))
 
 
 def key_needed() -> GatewayError:

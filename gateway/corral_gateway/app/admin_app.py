@@ -6,8 +6,7 @@ from starlette.types import Receive, Scope, Send
 
 from corral_gateway.api.admin.report import build_report
 from corral_gateway.api.admin.routes import monitoring_routes, status_routes
-from corral_gateway.api.admin.schemas import Status
-from corral_gateway.api.admin.status import build_status
+from corral_gateway.api.admin.status import StatusReader
 from corral_gateway.api.dependencies import Api
 from corral_gateway.api.usage.routes import admin_usage_routes
 from corral_gateway.app.gateway import Gateway
@@ -27,14 +26,24 @@ class AdminApp(Api):
         def report() -> Report:
             return build_report(inventory, dispatcher, gateway.digest)
 
-        def status() -> Status:
-            return build_status(
-                report(), inventory, gateway.admission, dispatcher, recorder, gateway.problems()
-            )
-
+        status = StatusReader(
+            gateway.settings,
+            inventory,
+            gateway.admission,
+            dispatcher,
+            recorder,
+            gateway.coordinator,
+            gateway.meter,
+            report,
+            gateway.problems,
+            is_stopping,
+        )
+        gateway.coordinator.answer_peer = status.answer_peer
         pushed = gateway.source if isinstance(gateway.source, PushedSource) else None
         self.include_router(monitoring_routes(inventory, recorder, gateway.authenticator, is_stopping))
-        self.include_router(status_routes(gateway.authenticator, pushed, report, status, dispatcher.demand))
+        self.include_router(
+            status_routes(gateway.authenticator, pushed, report, status.read, dispatcher.demand)
+        )
         self.include_router(admin_usage_routes(gateway.authenticator, gateway.meter, inventory))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

@@ -44,8 +44,12 @@ class ClientApp(Api):
         if exchange.path == messages.PATH and self._ledger_route:
             await exchange.serve(self._ledger_route.handle)  # not recorded, as a replica calls each second
             return
-        self._gateway.recorder.follow(exchange)
-        await exchange.serve(self._handle)
+        recorder = self._gateway.recorder
+        recorder.follow(exchange)
+        try:
+            await exchange.serve(self._handle)
+        finally:
+            recorder.forget(exchange)
 
     async def _handle(self, exchange: HttpExchange) -> None:
         gateway = self._gateway

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from urllib.parse import quote, unquote, unquote_to_bytes
 
 from corral_gateway import limits
-from corral_gateway.access.keys import ANONYMOUS, LOCAL, TOKEN_NAME, Keyring, key_needed
+from corral_gateway.access.keys import ANONYMOUS, LOCAL, TOKEN_NAME, Keyring, key_needed, offered_keys
 from corral_gateway.access.origins import host_name, is_local_host, is_local_origin, matches
 from corral_gateway.config.settings import Settings, is_loopback
 from corral_gateway.errors import GatewayError
@@ -26,6 +26,8 @@ PATH_KEY = "corral.path_key"
 # Clients call the first two to find out whether there is an Ollama at all. The rest is the reference.
 OPEN_PATHS = frozenset({"/", "/api/version", "/api", "/api/openapi.yaml"})
 _KEY_PREFIX = re.compile(rb"/k/([^/]+)(.*)")
+_CLIENT_ID = re.compile(rb"[!-~]{1,%d}" % limits.CLIENT_ID_BYTES)
+_SHORTEST_SECRET = 8  # SDKs send shorter words in place of a key, and short ids are in any key by chance
 _PASSED_ON = {b"authorization", b"anthropic-version", b"anthropic-beta", b"openai-beta", b"traceparent"}
 
 
@@ -75,6 +77,8 @@ class Authenticator:
     def admit(self, exchange: HttpExchange) -> None:
         """Sets the client's caller, its path without a key, and the headers that may go upstream."""
         path_key = None if exchange.path in OPERATIONS else _clean_path(exchange)
+        if (own_id := exchange.headers.get(b"x-request-id")) and self._may_log(own_id, exchange, path_key):
+            exchange.client_id = own_id.decode()
         origin_allowed = self._allow_origin(exchange)
         caller = self.keyring.identify(exchange.headers, path_key)
         # A web page cannot borrow a key, so with one the Host and Origin rules add nothing.
@@ -99,6 +103,16 @@ class Authenticator:
             )
             if not is_our_key and value.isascii() and not self.keyring.holds_key(value):
                 exchange.upstream_headers[name.decode()] = value.decode()
+
+    def _may_log(self, client_id: bytes, exchange: HttpExchange, path_key: bytes | None) -> bool:
+        """Whether an id is plain, is none of our keys, and neither holds nor is part of a key beside it."""
+        if not _CLIENT_ID.fullmatch(client_id) or self.keyring.holds_key(client_id):
+            return False
+        for key in filter(None, offered_keys(exchange.headers, path_key)):
+            shorter, longer = sorted((key, client_id), key=len)
+            if shorter in longer and (len(shorter) >= _SHORTEST_SECRET or self.keyring.holds_key(shorter)):
+                return False
+        return True
 
     def _allow_origin(self, exchange: HttpExchange) -> bool:
         """Whether the Origin, if any, may call. If so, the reply gets its CORS headers."""

@@ -19,7 +19,7 @@ from corral_gateway.http.uvicorn_transport import STATE_KEY, ClientTransport
 from corral_gateway.wire.operations import dialect_of
 
 if TYPE_CHECKING:  # a sidecar does not load the inference core
-    from corral_gateway.inference.job import Outcome, Trace
+    from corral_gateway.inference.job import Outcome, Placement, Trace
 
 log = logging.getLogger(__name__)
 
@@ -44,11 +44,14 @@ class HttpExchange:
         "between_frames",
         "caller",
         "challenge",
+        "client_id",
         "headers",
         "id",
+        "model",
         "on_end",
         "outcomes",
         "path",
+        "placement",
         "receive",
         "reply_headers",
         "route",
@@ -74,13 +77,17 @@ class HttpExchange:
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
         self.caller = NOBODY  # until the authenticator knows better
         self.upstream_headers: dict[str, str] = {}  # the headers that a server may see
-        # The id is our own, since a client's would put its text into logs.
+        # The id is our own, since a client's need not be unique.
         self.id = b"%s-%x" % (_PROCESS, next(_requests))
+        self.client_id = ""  # the X-Request-Id that it came with, if that is fit for the log
         self.reply_headers: list[Header] = [(b"x-request-id", self.id)]
         self.challenge = b"Bearer"  # sent with a 401
         self.status = 0  # as sent; 0 until the reply has begun
         self.between_frames = False  # the reply is a stream that an error frame could end now
         self.outcomes: list[Outcome] = []  # of the jobs that ran for this request
+        # Of the job that is under way, if any. It has no placement while it waits.
+        self.model = ""
+        self.placement: Placement | None = None
         self.trace: Trace | None = None
         # Told once, with no await after the last byte, so that a scrape after the reply includes it.
         self.on_end: Callable[[HttpExchange, GatewayError | None], None] | None = None

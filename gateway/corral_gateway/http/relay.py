@@ -4,6 +4,7 @@ from corral_gateway.access.quota import Balance, rate_headers
 from corral_gateway.http.exchange import Header, HttpExchange
 from corral_gateway.inference.core import Inference
 from corral_gateway.inference.job import Outcome, Placement, Sink, timeouts_of
+from corral_gateway.inventory.catalog import ServedModel
 from corral_gateway.wire.dialect import Operation
 from corral_pool.snapshot import Limits
 
@@ -21,7 +22,14 @@ class ExchangeSink(Sink):
         ]
         self._exchange.reply_headers = others + rate_headers(limits, balance)
 
+    def waiting(self, served_model: ServedModel) -> None:
+        self._exchange.model, self._exchange.placement = served_model.name, None
+
+    def placed(self, placement: Placement) -> None:
+        self._exchange.placement = placement
+
     def finish(self, outcome: Outcome) -> None:
+        self._exchange.model, self._exchange.placement = "", None
         self._exchange.outcomes.append(outcome)
 
 
@@ -46,7 +54,7 @@ class _StreamSink(ExchangeSink):
         await self._exchange.write(frames)
 
     def finish(self, outcome: Outcome) -> None:
-        self._exchange.outcomes.append(outcome)
+        super().finish(outcome)
         if outcome.placement and not self._exchange.status:
             self._exchange.reply_headers += _placement_headers(outcome.placement)
 

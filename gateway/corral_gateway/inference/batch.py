@@ -14,7 +14,7 @@ from corral_gateway import limits
 from corral_gateway.errors import GatewayError
 from corral_gateway.inference import quarantine
 from corral_gateway.inference.dispatcher import Dispatcher
-from corral_gateway.inference.job import Job, Outcome, Part, Sink
+from corral_gateway.inference.job import Job, Outcome, Part, Placement, Sink
 from corral_gateway.inference.part_sizes import FEWEST_TOKENS, next_part
 from corral_gateway.inference.plans import JobTicket, targets_of
 from corral_gateway.inference.routing import common_source
@@ -56,13 +56,13 @@ class _PartSink(Sink):
         self._operation, self._changed = operation, changed
         self.span = start, end  # of the batch's texts
         self.is_alone = False  # no other part ran when it began
-        self.is_placed = False
+        self.placement: Placement | None = None
         self.reply: batches.PartReply | None = None
         self.size = 0
         self.outcome: Outcome | None = None
 
-    def placed(self) -> None:
-        self.is_placed = True
+    def placed(self, placement: Placement) -> None:
+        self.placement = placement
         self._changed.set()
 
     def check(self, body: bytes) -> None:
@@ -100,6 +100,7 @@ class Batch:
                 self._changed.clear()
                 for task in [task for task in self._running if task.done()]:
                     self._end_part(task, run)
+                self._show_progress(run)
                 if not (self._unsent or self._running):
                     await self._confirm_source(inventory)
         finally:
@@ -107,10 +108,17 @@ class Batch:
         replies = [sink.reply for sink in sorted(self._answered, key=attrgetter("span")) if sink.reply]
         return batches.joined(run.job.operation, replies, monotonic() - began)
 
+    def _show_progress(self, run: Run) -> None:
+        """Tells the batch's sink where one of its parts runs, or that none does."""
+        if placement := next((sink.placement for sink in self._running.values() if sink.placement), None):
+            run.sink.placed(placement)
+        else:
+            run.sink.waiting(run.job.served_model)
+
     def _start_part(self, run_part: Callable[[Job, Sink], Awaitable[Outcome]]) -> None:
         """Starts the next part, if there is one and a server is left for it."""
         job, running = self._ticket.job, self._running
-        may_wait = not running or (self._has_room and all(sink.is_placed for sink in running.values()))
+        may_wait = not running or (self._has_room and all(sink.placement for sink in running.values()))
         if not (self._unsent and may_wait):
             return
         tokens, servers = next_part(self._unsent_tokens, self._dispatcher.preferred(self._ticket))

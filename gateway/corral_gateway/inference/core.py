@@ -83,6 +83,7 @@ class Inference:
     async def run(self, job: Job, sink: Sink) -> Outcome:
         """Runs the job to its end. A GatewayError is part of the outcome. Cancel this to stop the model."""
         run = Run(job, sink, Deadline(self._watchdog))
+        sink.waiting(job.served_model)
         try:
             tail = await (self._unload(run) if job.operation.unloads(job.request) else self._generate(run))
             if (budgets := job.caller.budgets) and not job.part and self._meter.needs_sync(budgets, 0):
@@ -176,6 +177,7 @@ class Inference:
 
     async def _lease(self, run: Run, ticket: JobTicket) -> Lease | None:
         """Waits for a slot within the route's queue timeout. None if the job is denied one."""
+        run.sink.waiting(ticket.served_model)
         try:
             with run.deadline.waiting(timeouts_of(ticket.served_model).queue - ticket.waited):
                 return await self._dispatcher.lease(ticket)
@@ -199,7 +201,7 @@ class Inference:
         run.attempt = attempt = Attempt(job, ticket.served_model, placement, run.sink, run.deadline, start)
         if run.resumption is not None:
             run.resumption.check_place(placement)
-        run.sink.placed()
+        run.sink.placed(placement)
         limit = min(timeouts.first_byte, lease.patience) if job.request.stream else timeouts.plain_reply
         with run.deadline.calling(server, limit):
             if lease.unload is not None:

@@ -74,6 +74,17 @@ def ending_of(error: GatewayError, lease: Lease, *, background: bool) -> Ending:
     return Ending.FAILED if is_refused_load else ending
 
 
+def kind_of(error: UpstreamError) -> str:
+    """How the server failed, in a word of ours, as its own text may quote the prompt."""
+    if type(error) is not UpstreamError:
+        return error.kind
+    if _NO_MEMORY.search(servers_words(error.message)):
+        return "server_out_of_memory"
+    if is_crash(error.message):
+        return "server_crashed"
+    return "server_busy" if error.status in (429, 503) else error.kind
+
+
 def is_crash(message: str) -> bool:
     return _CRASH.search(servers_words(message)) is not None
 

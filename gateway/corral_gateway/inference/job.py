@@ -90,6 +90,7 @@ class Outcome(Struct, frozen=True):
     first_byte: float | None
     ended: float
     durations: tuple[float, float, float] | None  # the server's own seconds to load, to read and to write
+    load: float | None = None  # the first of those, for an embedding, of which a server tells no other
     parts: "tuple[Outcome, ...]" = ()  # of a batch that was split, which the other fields sum up
     resumes: tuple[Resume, ...] = ()
 
@@ -100,7 +101,10 @@ class Sink:
     def show_balance(self, limits: Limits, balance: Balance) -> None:
         """What is left of the caller's quota, whether or not that was enough."""
 
-    def placed(self) -> None:
+    def waiting(self, served_model: ServedModel) -> None:
+        """The job waits for its caller's turn or for a slot, at its start or again."""
+
+    def placed(self, placement: Placement) -> None:
         """The job has a slot, for its first attempt or another."""
 
     def check(self, body: bytes) -> None:

@@ -99,7 +99,9 @@ class Recovery:
         if job.trace is not None:
             job.trace.failed(error.status)
         message = f"server {target.server.title} failed: {error.detached().message}"
-        return GatewayError(error.status, message, retry_after=error.retry_after)
+        described = GatewayError(error.status, message, retry_after=error.retry_after)
+        described.kind = failures.kind_of(error)
+        return described
 
     def _after_wait_in_server(self, run: Run, ticket: JobTicket, lease: Lease) -> None:
         """Queues a job again that went beyond the known slots, and may only have waited behind another."""

@@ -97,6 +97,7 @@ class Run:
             attempt.first_byte if attempt else None,
             monotonic(),
             reply.usage.durations if reply else None,
+            reply.usage.load if reply else None,
         )
         if resumption is not None:
             outcome = replace(outcome, first_byte=resumption.first_byte, resumes=resumption.resumes)

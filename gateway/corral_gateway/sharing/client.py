@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import secrets
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from importlib.resources import files
 
 import msgspec
@@ -17,6 +17,8 @@ from corral_gateway.sharing.peer_messages import Heartbeat, PeerMessage, SlotAcq
 HEARTBEAT_TTL = 3.0
 # Valkey answers within a millisecond. Requests wait for it, so past this we do without.
 CALL_TIMEOUT = 0.5
+# With a gateway's name after it, the channel on which that gateway takes questions.
+QUESTIONS = b"corral:questions:"
 
 # A model on a server, its slots, how many we hold and request, whether we queue, and the server if we load.
 SlotRow = tuple[str, int, int, int, bool, str | bool]
@@ -48,7 +50,8 @@ class ValkeyClient:
         if not (options.get("host") or options.get("path")):
             raise ValueError("the URL names no host")
         self._password: str = options.get("password", "")
-        self._name = secrets.token_hex(8)
+        self.name = secrets.token_hex(8)
+        self.on_question: Callable[[bytes], None] = lambda message: None
         self._epoch = 0
         self._script = ""
 
@@ -58,10 +61,12 @@ class ValkeyClient:
         self._epoch += 1
         self._commands, self._subscription = pool.make_connection(), pool.make_connection()
         try:
-            with _as_unavailable(self._password):
+            with as_unavailable(self._password):
                 async with asyncio.timeout(4 * CALL_TIMEOUT):
-                    await self._subscription.send_command("SUBSCRIBE", f"corral:news:{self._name}")
-                    await self._subscription.read_response()
+                    channels = f"corral:news:{self.name}", QUESTIONS + self.name.encode()
+                    await self._subscription.send_command("SUBSCRIBE", *channels)
+                    for _ in channels:
+                        await self._subscription.read_response()
                     script = files(__package__).joinpath("exchange.lua").read_text()
                     await self._commands.send_command("SCRIPT", "LOAD", script)
                     self._script = await self._commands.read_response()
@@ -80,14 +85,14 @@ class ValkeyClient:
         """Runs exchange.lua. Gives the number of gateways, the slots granted, and the balances."""
         encode = msgspec.json.encode
         words = (
-            self._name,
+            self.name,
             b"%012d" % self._epoch,
             ttl,
             encode(slots),
             encode(quotas),
             msgspec.msgpack.encode(message),
         )
-        with _as_unavailable(self._password):
+        with as_unavailable(self._password):
             await self._commands.send_command("EVALSHA", self._script, 0, *words)
             gateways, granted, balances = await self._commands.read_response()
         return gateways, _numbers(granted), [Balance(*row) for row in _balances.decode(balances)]
@@ -97,8 +102,12 @@ class ValkeyClient:
     ) -> AsyncIterator[tuple[bytes, list[SlotAcquired], list[SlotReleased], Heartbeat | None]]:
         """Yields each peer's message: its name, the slots that it got and released, and its heartbeat."""
         while True:
-            with _as_unavailable(self._password):
-                sender, granted, payload = (await self._subscription.read_response())[2].split(b" ", 2)
+            with as_unavailable(self._password):
+                _, channel, data = await self._subscription.read_response()
+            if channel.startswith(QUESTIONS):
+                self.on_question(data)
+                continue
+            sender, granted, payload = data.split(b" ", 2)
             try:
                 message = _message.decode(payload)
             except msgspec.DecodeError:  # from another release; the counts still hold
@@ -113,7 +122,7 @@ def _numbers(text: bytes) -> list[int]:
 
 
 @contextlib.contextmanager
-def _as_unavailable(password: str) -> Iterator[None]:
+def as_unavailable(password: str) -> Iterator[None]:
     try:
         yield
     except AuthenticationError:

@@ -2,8 +2,9 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from time import monotonic
+from typing import NamedTuple
 
 from corral_gateway.access.quota import Account, Balance
 from corral_gateway.scheduling.speed import Timing
@@ -11,6 +12,13 @@ from corral_gateway.scheduling.ticket import Ending, Ticket
 from corral_pool.snapshot import Limits
 
 _SWEEP_SECONDS = 2.0
+
+
+class Answers(NamedTuple):
+    """What came of a question to the other gateways."""
+
+    peers: int  # how many there are
+    bodies: list[bytes]  # of those that answered
 
 
 class LocalCoordinator:
@@ -27,6 +35,8 @@ class LocalCoordinator:
         self.on_decided: Callable[[Iterable[Ticket]], None] = lambda tickets: None
         # Told when a key may have room again for another reason than the end of a request of ours.
         self.on_room: Callable[[], None] = lambda: None
+        # Answers another gateway's `ask_peers`. It raises ValueError for a question that it cannot read.
+        self.answer_peer: Callable[[bytes], Awaitable[bytes]] | None = None
         self._accounts: defaultdict[str, Account] = defaultdict(Account)
 
     async def run(self) -> None:
@@ -38,6 +48,10 @@ class LocalCoordinator:
 
     async def aclose(self) -> None:
         """Cleans up, after `run` has ended."""
+
+    async def ask_peers(self, question: bytes) -> Answers | None:
+        """Asks the other gateways, and waits a moment for them. None if they cannot be asked."""
+        return None
 
     async def confirm(self, ticket: Ticket) -> bool:
         """Confirms the ticket's lease. If not, the ticket is waiting again, or has been decided anew."""

@@ -23,9 +23,10 @@ from corral_gateway.sharing.client import (
     ValkeyUnavailable,
 )
 from corral_gateway.sharing.ledger import QuotaLedger
-from corral_gateway.sharing.local import LocalCoordinator
+from corral_gateway.sharing.local import Answers, LocalCoordinator
 from corral_gateway.sharing.mirror import PeerMirror
 from corral_gateway.sharing.peer_messages import Heartbeat, PeerMessage, SwapClaim
+from corral_gateway.sharing.questions import Questions
 from corral_gateway.sharing.slots import Slots
 from corral_pool.snapshot import Limits
 
@@ -48,6 +49,8 @@ class ValkeyCoordinator(LocalCoordinator):
         super().__init__()
         self.split = self.replicas = replicas
         self._client = ValkeyClient(url)
+        self._client.on_question = self._answer
+        self._questions = Questions(url, self._client.name)
         self._scheduler = scheduler
         self._mirror = PeerMirror(scheduler)
         self._slots = Slots()
@@ -81,11 +84,21 @@ class ValkeyCoordinator(LocalCoordinator):
 
     async def aclose(self) -> None:
         """Sends the charges that are still owed, and deregisters this gateway."""
+        await self._questions.aclose()
         if self._problem is None and self._counted_at > -math.inf:
             with contextlib.suppress(ValkeyUnavailable, TimeoutError):
                 async with asyncio.timeout(4 * CALL_TIMEOUT), self._client.connected():
                     rows = self._ledger.rows(self._ledger.unsent, monotonic())
                     await self._client.exchange([], rows, PeerMessage([], [], Heartbeat([], [])), ttl=0)
+
+    async def ask_peers(self, question: bytes) -> Answers | None:
+        if not self.connected:
+            return None
+        return await self._questions.ask(question) if self.replicas > 1 else Answers(0, [])
+
+    def _answer(self, message: bytes) -> None:
+        if self.answer_peer is not None:
+            self._questions.answer(message, self.answer_peer)
 
     async def confirm(self, ticket: Ticket) -> bool:
         assert ticket.lease is not None

@@ -1,4 +1,4 @@
-"""What is kept of one request. Of the client's text it holds only the name of an unknown model."""
+"""What is kept of one request. The client's text in it is its own id, its person, and an unknown model."""
 
 import time
 
@@ -7,6 +7,7 @@ import msgspec
 from corral_gateway.errors import Aborted, GatewayError, UnknownModel, UpstreamError
 from corral_gateway.http.exchange import HttpExchange
 from corral_gateway.inference.job import Outcome, Resume
+from corral_gateway.wire.operations import OPERATIONS
 from corral_pool.resources.errors import shown
 from corral_pool.snapshot import hash_key
 
@@ -44,6 +45,10 @@ class Entry(msgspec.Struct, gc=False):
     path: str
     status: int  # how it ended, which for a stream may differ from the status sent
     method: str = "POST"
+    client_id: str = ""
+    team: str = ""
+    user: str | None = None  # the client's text, so never a label
+    error: str = ""  # its kind, in our own words
     refusal: str = ""  # why the gateway itself turned it away
     route: str = ""
     model: str = ""  # the one that ran
@@ -62,6 +67,7 @@ class Entry(msgspec.Struct, gc=False):
     load_ms: int | None = None
     prompt_ms: int | None = None
     output_ms: int | None = None
+    server_ms: int | None = None  # all of the last attempt, also where the three above cannot be told
     first_token_ms: int | None = None
     total_ms: int = 0
 
@@ -76,6 +82,9 @@ def entry_for(exchange: HttpExchange, error: GatewayError | None, now: float) ->
         exchange.route,
         status,
         exchange.scope["method"],
+        exchange.client_id,
+        exchange.caller.team,
+        exchange.caller.user,
     )
     entry.total_ms = int(1000 * (now - exchange.began))
     for outcome in outcomes:
@@ -92,7 +101,9 @@ def entry_for(exchange: HttpExchange, error: GatewayError | None, now: float) ->
     if outcomes:
         _describe_job(entry, outcomes[-1])
     if error is not None:
-        entry.refusal = _refusal(error, outcomes[-1] if outcomes else None)
+        last = outcomes[-1] if outcomes else None
+        entry.refusal = _refusal(error, last)
+        entry.error = "refused" if entry.refusal else _error_kind(error, last)
     # A client that is set up wrongly may send its key as the name.
     if isinstance(error, UnknownModel) and hash_key(error.model.encode()) != exchange.caller.key_hash:
         entry.unknown_model = shown(error.model)
@@ -114,6 +125,7 @@ def _describe_job(entry: Entry, outcome: Outcome) -> None:
     entry.model, entry.reason = placement.target.label, placement.reason
     entry.endpoint, entry.server = server.endpoint.name, server.config.name
     entry.context, entry.truncated = placement.context, placement.truncated
+    entry.server_ms = int(1000 * _seconds_on_servers(outcome))
     if outcome.first_byte is not None:
         if outcome.first_byte >= placement.at:  # else the stream began on an earlier server
             # With no word from the server, a load counts as part of the prompt's time.
@@ -121,6 +133,33 @@ def _describe_job(entry: Entry, outcome: Outcome) -> None:
         entry.output_ms = int(1000 * (outcome.ended - outcome.first_byte))
     if outcome.durations:
         entry.load_ms, entry.prompt_ms, entry.output_ms = [int(1000 * part) for part in outcome.durations]
+    elif outcome.error is None and (operation := OPERATIONS.get(entry.path)) and operation.embeds:
+        # An embedding has no output, so what is not the load is the reading of its texts.
+        loads = [part.load for part in outcome.parts or [outcome] if part.load is not None]
+        entry.load_ms = min(int(1000 * max(loads)), entry.server_ms) if loads else None
+        entry.prompt_ms = entry.server_ms - (entry.load_ms or 0)
+
+
+def _seconds_on_servers(outcome: Outcome) -> float:
+    """How long the last attempt took. For a split batch, how long any of its parts ran."""
+    if not outcome.parts:
+        return outcome.ended - outcome.placement.at if outcome.placement else 0.0
+    seconds = counted_until = 0.0
+    for began, ended in sorted((part.placement.at, part.ended) for part in outcome.parts if part.placement):
+        seconds += max(0.0, ended - max(began, counted_until))
+        counted_until = max(counted_until, ended)
+    return seconds
+
+
+def _error_kind(error: GatewayError, last: Outcome | None) -> str:
+    """What ended a request that the gateway did not refuse. docs/logs.md explains each kind."""
+    if isinstance(error, Aborted):
+        return "shutdown" if error.status == 503 else "client_left"
+    if error.kind:
+        return error.kind
+    if last and last.placement and last.error:
+        return "server_rejected" if error.status < 500 else "server_error"
+    return "gateway_error"
 
 
 def _refusal(error: GatewayError, last: Outcome | None) -> str:

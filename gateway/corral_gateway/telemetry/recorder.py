@@ -2,7 +2,6 @@
 
 import itertools
 import os
-from collections import deque
 from collections.abc import Iterable, Iterator
 from functools import partial
 from time import monotonic
@@ -17,16 +16,15 @@ from corral_gateway.http.exchange import HttpExchange
 from corral_gateway.inventory.catalog import Target
 from corral_gateway.inventory.inventory import Inventory
 from corral_gateway.telemetry.counters import Counters
-from corral_gateway.telemetry.entry import Entry, entry_for
+from corral_gateway.telemetry.entry import entry_for
 from corral_gateway.telemetry.history import History
 from corral_gateway.telemetry.request_log import RequestLog
+from corral_gateway.telemetry.requests import Requests, asks_for_model
 from corral_gateway.telemetry.tracing import open_tracer
-from corral_gateway.wire.operations import OPERATIONS, TURN_PATHS
 
 if TYPE_CHECKING:  # the SDK is loaded only if traces are on
     from corral_gateway.telemetry.spans import RequestTrace
 
-_LATEST = 100
 # Callers times models times endpoints. Past this, a series begins with its first request.
 _MOST_ZEROS = 2000
 
@@ -35,7 +33,7 @@ class Recorder:
     def __init__(self, inventory: Inventory, gauges: Iterable[Collector], *, request_log: bool) -> None:
         self.counters = Counters()
         # These two are for the status page, and leave out requests that ask for no model's work.
-        self.latest: deque[Entry] = deque(maxlen=_LATEST)
+        self.requests = Requests()
         self.history = History()
         self._tracer = open_tracer(os.environ)
         self._inventory = inventory
@@ -46,12 +44,16 @@ class Recorder:
             self._registry.register(collector)
 
     def follow(self, exchange: HttpExchange) -> None:
-        """Has the request recorded when it ends."""
+        """Has the request listed while it runs, and recorded when it ends. `forget` must follow."""
+        self.requests.open[exchange] = None
         if self._tracer is None:
             exchange.on_end = self._record
         else:
             exchange.trace = trace = self._tracer.begin(exchange)
             exchange.on_end = partial(self._record, trace=trace)
+
+    def forget(self, exchange: HttpExchange) -> None:
+        del self.requests.open[exchange]
 
     def scrape(self, callers: Iterable[Caller]) -> bytes:
         uses = {
@@ -79,8 +81,8 @@ class Recorder:
         now = monotonic()
         entry = entry_for(exchange, error, now)
         self.counters.ended(entry, exchange.outcomes, exchange.began, now)
-        if exchange.outcomes or entry.path in OPERATIONS or entry.path in TURN_PATHS:
-            self.latest.append(entry)
+        if asks_for_model(exchange):
+            self.requests.add(entry)
             self.history.add(entry, now)
         if self._log:
             self._log.add(entry)

@@ -109,6 +109,8 @@ class OllamaReply(Reply):
             usage.report_nanoseconds(
                 line.total_duration, line.load_duration, line.prompt_eval_duration, line.eval_duration
             )
+        elif line.load_duration:
+            usage.report_load(line.load_duration)
         return line
 
 

@@ -115,6 +115,7 @@ class Usage:
         "completion",
         "durations",
         "estimated_completion",
+        "load",
         "pieces",
         "prompt",
         "total_duration",
@@ -125,6 +126,7 @@ class Usage:
         self.completion: int | None = None
         self.cached: int | None = None  # of the prompt's tokens
         self.durations: tuple[float, float, float] | None = None  # seconds to load, to read and to write
+        self.load: float | None = None  # seconds, of an embedding, which has no `durations`
         self.total_duration: float | None = None  # seconds, with any wait inside the server
         self.pieces = 0
         self.estimated_completion = 0
@@ -161,6 +163,10 @@ class Usage:
             self.total_duration = total / 1e9 or None
             if prompt:
                 self.durations = load / 1e9, prompt / 1e9, output / 1e9
+
+    def report_load(self, nanoseconds: int) -> None:
+        if 0 < nanoseconds < _MOST_NANOSECONDS:
+            self.load = nanoseconds / 1e9
 
     def fills(self, context: int) -> bool:
         """Whether the server's counts have met the end of this context."""

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from corral_gateway.api.admin.schemas import QueueStatus, ServerStatus
 from corral_gateway.inventory.inventory import Inventory
-from corral_gateway.telemetry.history import Step
 from corral_pool.report import Report
 from corral_pool.snapshot import Endpoint
 
@@ -20,9 +19,8 @@ def find_problems(
     report: Report,
     servers: Sequence[ServerStatus],
     queues: Sequence[QueueStatus],
-    steps: Sequence[Step],
 ) -> Iterator[str]:
-    """The problems, worst first. Things with one cause share a sentence, so a large outage stays short."""
+    """One replica's problems, worst first. Those with one cause share a sentence, to keep an outage short."""
     if (snapshot := inventory.snapshot) is None:
         yield "The gateway has no config yet"
         return
@@ -31,7 +29,7 @@ def find_problems(
         yield "The pool has no endpoints"
     yield from _unhealthy(servers)
     if empty := [e.name for e in snapshot.endpoints if not (e.servers or _may_be_empty(e))]:
-        yield f"Endpoints with no servers: {_some(empty)}"
+        yield f"Endpoints with no servers: {some_of(empty)}"
     unserved = {
         served_model.name
         for served_model in inventory.catalog.values()
@@ -39,18 +37,15 @@ def find_problems(
         and not (served_model.may_sleep or served_model.on_demand)
     }
     if unserved:
-        yield f"No server can run: {_some(sorted(unserved))}"
+        yield f"No server can run: {some_of(sorted(unserved))}"
     if missing := sorted({model for route in report.routes for model in route.missing}):
-        yield f"Routes name models that no server has: {_some(missing)}"
-    if failures := sum(step.failures for step in steps):
-        requests = sum(step.requests.total() for step in steps)
-        yield f"{failures:,} of {requests:,} requests failed in the last 5 minutes"
-    for queue in queues:
+        yield f"Routes name models that no server has: {some_of(missing)}"
+    for queue in sorted(queues, key=lambda queue: -queue.longest_wait_ms):
         if queue.longest_wait_ms >= _LONG_WAIT_MS or queue.waiting >= _NEARLY_FULL * queue.limit:
             seconds = queue.longest_wait_ms // 1000
             yield f"Queue {queue.name}: {queue.waiting} of {queue.limit} waiting, for up to {seconds} s"
     if report.mixed_digests:
-        yield f"Servers hold different content for: {_some(report.mixed_digests)}"
+        yield f"Servers hold different content for: {some_of(report.mixed_digests)}"
 
 
 def _may_be_empty(endpoint: Endpoint) -> bool:
@@ -67,9 +62,9 @@ def _unhealthy(servers: Sequence[ServerStatus]) -> Iterator[str]:
         if len(titles) == 1:
             yield f"{titles[0]} is {state}: {cause}"
         else:
-            yield f"{len(titles)} servers are {state} ({cause}): {_some(titles)}"
+            yield f"{len(titles)} servers are {state} ({cause}): {some_of(titles)}"
 
 
-def _some(names: Sequence[str]) -> str:
+def some_of(names: Sequence[str]) -> str:
     more = len(names) - _MOST_NAMES
     return ", ".join(names[:_MOST_NAMES]) + (f" and {more} more" if more > 0 else "")

@@ -1,7 +1,7 @@
 """The admin port's routes: metrics, health, the status and its page, and the operator's push."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from corral_gateway import limits
 from corral_gateway.api.admin.page import status_page
-from corral_gateway.api.admin.schemas import Status
+from corral_gateway.api.admin.schemas import Question, Status
 from corral_gateway.api.dependencies import Exchange
 from corral_gateway.config.pushed import PushedSource, StaleSnapshot
 from corral_gateway.errors import GatewayError
@@ -59,7 +59,7 @@ def status_routes(
     authenticator: Authenticator,
     pushed: PushedSource | None,
     report: Callable[[], Report],
-    status: Callable[[], Status],
+    status: Callable[[Question], Awaitable[Status]],
     demand: DemandMeter,
 ) -> APIRouter:
     """The routes for admins, who show a key, and for the operator, who shows the seal."""
@@ -80,7 +80,7 @@ def status_routes(
         return HTMLResponse(html, headers=headers | _PRIVATE)
 
     @router.get("/status")
-    async def get_status(request: Request, exchange: Exchange, wait: _Wait = 0) -> Response:
+    async def get_status(request: Request, exchange: Exchange, wait: _Wait = 0, find: str = "") -> Response:
         if challenge := request.headers.get(CHALLENGE_HEADER):
             with sealed() as source:
                 source.seal.check_challenge(challenge)
@@ -89,7 +89,10 @@ def status_routes(
                 whole = report().model_copy(update={"demand": demand.report()})
                 return Response(source.seal.seal_report(whole, challenge))
         authenticator.admit_admin(exchange)
-        return Response(status().model_dump_json(), headers=_PRIVATE, media_type="application/json")
+        if len(find) > limits.FILTER_CHARACTERS:
+            raise GatewayError(400, f"a filter can have at most {limits.FILTER_CHARACTERS} characters")
+        found = await status(Question(find=find))
+        return Response(found.model_dump_json(), headers=_PRIVATE, media_type="application/json")
 
     @router.put("/config", status_code=204)
     async def put_config(exchange: Exchange) -> None:

@@ -6,6 +6,9 @@ from pydantic import BaseModel, Field
 
 from corral_pool.report import Report, ServerReport
 
+MOST_LISTED = 100  # of the running requests, and of the latest
+MOST_SLOW = 3
+
 # A server's states, worst first. `asleep` is down, on an optional endpoint.
 State = Literal["down", "degraded", "probing", "draining", "asleep", "up"]
 # Where a number comes from. `assumed` is what Corral takes for that kind of model or server.
@@ -67,11 +70,26 @@ class ResumeStatus(BaseModel, from_attributes=True):
     why_not: str
 
 
-class RequestStatus(BaseModel, from_attributes=True):
-    time: float
+class _Request(BaseModel, from_attributes=True):
     id: str
     caller: str
+    client_id: str = ""
+    team: str = ""
+    user: str | None = None
+    replica: str = ""
+
+
+class RunningStatus(_Request):
+    model: str
+    phase: str
+    server: str
+    age_ms: int
+
+
+class RequestStatus(_Request):
+    time: float
     status: int
+    error: str = ""
     refusal: str
     route: str
     model: str
@@ -88,18 +106,59 @@ class RequestStatus(BaseModel, from_attributes=True):
     load_ms: int | None
     prompt_ms: int | None
     output_ms: int | None
+    server_ms: int | None = None
     first_token_ms: int | None
     total_ms: int
 
 
-class Status(Report):
-    replica: str
+class Question(BaseModel):
+    """What one replica asks of the others. Two releases read it during an upgrade, as they do the answer."""
+
+    find: str = ""
+
+
+class StepTotals(BaseModel, from_attributes=True):
+    output_tokens: float
+    first_tokens: int
+    first_token_ms: int
+    worst_first_token_ms: int
+
+
+class ReplicaActivity(BaseModel):
+    """What one replica has seen, in a form that adds up. It is the answer to a `Question`."""
+
+    host: str
+    port: int
+    problems: list[str]
+    queues: list[QueueStatus]
+    callers: list[CallerStatus]
+    steps: list[StepTotals]  # oldest first
+    failures: int
+    slowest: list[RequestStatus]
+    running: list[RunningStatus]
+    running_count: int
+    latest: list[RequestStatus]
+
+
+class Activity(BaseModel):
+    """What the replicas have seen together."""
+
+    replicas: list[str] = Field(default=[])  # those that answered
     problems: list[str]  # worst first
-    servers: list[ServerStatus]  # type: ignore[assignment]  # worst first
-    gaps: list[ModelGap] = Field(default=[])  # a default, as `corral status` may read an older gateway
     queues: list[QueueStatus]  # those in which requests wait
     # These three cover the last five minutes.
     callers: list[CallerStatus]  # most tokens first
     plots: Plots
     slowest: list[RequestStatus]
+    # These three are of the requests that match `find`.
+    running: list[RunningStatus] = Field(default=[])  # oldest first
+    running_count: int = 0
     latest: list[RequestStatus]  # newest first
+
+
+class Status(Report, Activity):
+    replica: str  # the one that was asked
+    whole_pool: bool = False
+    coverage: str = "Only this replica is shown"
+    servers: list[ServerStatus]  # type: ignore[assignment]  # worst first
+    gaps: list[ModelGap] = Field(default=[])  # a default, as `corral status` may read an older gateway

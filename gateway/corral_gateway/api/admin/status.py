@@ -1,135 +1,121 @@
-"""Gathers what the status page and `corral status` show."""
+"""Gathers what the status page and `corral status` show, from this replica and from the others."""
 
-import re
+import contextlib
 import socket
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from time import monotonic
-from typing import get_args
+
+from pydantic import ValidationError
 
 from corral_gateway.api.admin.gaps import find_gaps
+from corral_gateway.api.admin.merging import coverage, merge
 from corral_gateway.api.admin.problems import find_problems
 from corral_gateway.api.admin.schemas import (
+    MOST_LISTED,
+    MOST_SLOW,
     CallerStatus,
-    Plots,
+    Question,
     QueueStatus,
+    ReplicaActivity,
     RequestStatus,
+    RunningStatus,
     ServerStatus,
-    Slots,
-    Source,
-    State,
     Status,
+    StepTotals,
 )
+from corral_gateway.api.admin.servers import server_statuses
+from corral_gateway.config.settings import Settings
 from corral_gateway.inference.admission import Admission
 from corral_gateway.inference.dispatcher import Dispatcher
 from corral_gateway.inference.plans import JobTicket, queue_limit, queue_name
 from corral_gateway.inventory.inventory import Inventory
-from corral_gateway.inventory.servers import LiveServer
-from corral_gateway.scheduling.scheduler import Scheduler
-from corral_gateway.telemetry.history import STEP, Step
+from corral_gateway.sharing.local import LocalCoordinator
+from corral_gateway.telemetry.history import Step
 from corral_gateway.telemetry.recorder import Recorder
-from corral_pool.report import Report, ServerReport
-
-_SLOWEST = 3
-
-
-def build_status(
-    report: Report,
-    inventory: Inventory,
-    admission: Admission,
-    dispatcher: Dispatcher,
-    recorder: Recorder,
-    own_problems: Iterable[str],
-) -> Status:
-    scheduler, now = dispatcher.scheduler, monotonic()
-    steps = recorder.history.steps(now)
-    servers = [
-        _server(server, reported, scheduler, inventory.listings_of(server))
-        for server, reported in zip(inventory.servers, report.servers, strict=True)
-    ]
-    servers.sort(key=_worst_first)
-    waiting = [*admission.waiting(), *dispatcher.waiting()]
-    queues = _queues(waiting, now)
-    slowest = sorted((step.slowest for step in steps if step.slowest), key=lambda entry: -entry.total_ms)
-    return Status(
-        **dict(report, servers=servers),
-        replica=socket.gethostname(),
-        problems=[*find_problems(inventory, own_problems, report, servers, queues, steps)],
-        gaps=find_gaps(inventory.servers, inventory.snapshot.routes if inventory.snapshot else ()),
-        queues=queues,
-        callers=_callers(steps, waiting),
-        plots=_plots(steps[:-1]),
-        slowest=[*map(RequestStatus.model_validate, slowest[:_SLOWEST])],
-        latest=[*map(RequestStatus.model_validate, reversed(recorder.latest))],
-    )
+from corral_gateway.telemetry.requests import RequestFilter
+from corral_gateway.usage.meter import Meter
+from corral_pool.report import Report
 
 
-def _server(
-    server: LiveServer, reported: ServerReport, scheduler: Scheduler, listings: Sequence[LiveServer]
-) -> ServerStatus:
-    slots = _slots(server, scheduler, listings)
-    status = ServerStatus(**dict(reported), state=_state(server, reported), slots=slots)
-    if declared := min(filter(None, (each.endpoint.max_loaded_models for each in listings)), default=None):
-        status.models_fit, status.models_fit_source = declared, "declared"
-    elif (host := scheduler.hosts.get(server.host_name)) and host.fits:
-        status.models_fit, status.models_fit_source = host.fits, "learned"
-    return status
+@dataclass(frozen=True)
+class StatusReader:
+    settings: Settings
+    inventory: Inventory
+    admission: Admission
+    dispatcher: Dispatcher
+    recorder: Recorder
+    coordinator: LocalCoordinator
+    meter: Meter
+    report: Callable[[], Report]
+    own_problems: Callable[[], Iterable[str]]
+    is_stopping: Callable[[], bool]
 
-
-def _worst_first(server: ServerStatus) -> tuple[int, str]:
-    """Orders by state and then by name, with gpu-2 before gpu-10."""
-    name = re.sub(r"\d+", lambda digits: digits[0].zfill(9), f"{server.endpoint} {server.name}")
-    return get_args(State).index(server.state), name
-
-
-def _state(server: LiveServer, reported: ServerReport) -> State:
-    if reported.health == "unknown":
-        return "probing"
-    if server.drains or server.config.terminating:
-        return "draining"
-    if reported.health == "down":
-        return "asleep" if server.endpoint.optional else "down"
-    return "degraded" if reported.degraded else "up"
-
-
-def _slots(server: LiveServer, scheduler: Scheduler, listings: Sequence[LiveServer]) -> list[Slots]:
-    if server.same_as:
-        return []
-    # An OpenAI-style server holds all that it lists.
-    loaded = server.loaded if server.endpoint.protocol == "Ollama" else server.models
-    found: dict[str, Slots] = {}
-    # Names that share weights share their slots. The one that the server calls loaded stands for them.
-    for key, model in sorted(server.models.items(), key=lambda item: item[0] not in loaded):
-        server_model = scheduler.find_server_model(server.title, model.weights)
-        runner = server_model.host.runners.get(server_model.model) if server_model else None
-        if model.weights in found or not (runner or key in loaded):
-            continue
-        given = server_model.slots.declared if server_model else server.endpoint.parallel_on(server.config)
-        found[model.weights] = Slots(
-            model=model.listed,
-            busy=len(runner.busy) if runner else 0,
-            total=server_model.parallel if server_model else given or 1,
-            loading=runner is not None and runner.loading_since is not None and key not in loaded,
-            total_source=_slots_source(listings, given),
-            slowdown=round(server_model.speed.slowdown, 2) if server_model else None,
-            prompts_kept=runner.prompts_kept if runner else None,
+    async def read(self, question: Question) -> Status:
+        """The servers and routes as this replica sees them, and the activity of all that answer."""
+        inventory, settings = self.inventory, self.settings
+        answers = await self.coordinator.ask_peers(question.model_dump_json().encode())
+        report, servers = self._servers()
+        gaps = find_gaps(inventory.servers, inventory.snapshot.routes if inventory.snapshot else ())
+        replicas = [await self._activity(question, report, servers)]
+        for body in answers.bodies if answers else ():
+            with contextlib.suppress(ValidationError):  # it counts as no answer
+                replicas.append(ReplicaActivity.model_validate_json(body))
+        is_whole, sentence = coverage(
+            len(replicas),
+            max(1 + answers.peers if answers else 1, self.meter.readers),
+            has_valkey=settings.valkey is not None,
+            reached_valkey=answers is not None,
+            may_have_peers=bool(settings.sessions_url) or settings.under_operator,
         )
-    return sorted(found.values(), key=lambda slots: (-slots.busy, slots.model))
+        return Status(
+            **dict(report, servers=servers),
+            **dict(merge(replicas)),
+            replica=replicas[0].host,
+            whole_pool=is_whole,
+            coverage=sentence,
+            gaps=gaps,
+        )
 
+    async def answer_peer(self, question: bytes) -> bytes:
+        activity = await self._activity(Question.model_validate_json(question), *self._servers())
+        return activity.model_dump_json().encode()
 
-def _slots_source(listings: Sequence[LiveServer], given: int | None) -> Source:
-    """`given` is the number that the scheduler was told."""
-    if given is None:
-        return "learned"
-    declared = (server.endpoint.parallel or server.config.parallel for server in listings)
-    return "declared" if given in declared else "assumed"
+    def _servers(self) -> tuple[Report, list[ServerStatus]]:
+        report = self.report()
+        return report, server_statuses(self.inventory, self.dispatcher.scheduler, report)
+
+    async def _activity(
+        self, question: Question, report: Report, servers: Sequence[ServerStatus]
+    ) -> ReplicaActivity:
+        wanted, requests = RequestFilter(question.find), self.recorder.requests
+        latest = await requests.latest(wanted, MOST_LISTED)
+        running = await requests.running(wanted, monotonic())
+        now, waiting = monotonic(), [*self.admission.waiting(), *self.dispatcher.waiting()]
+        steps, queues = self.recorder.history.steps(now), _queues(waiting, now)
+        slowest = sorted((step.slowest for step in steps if step.slowest), key=lambda entry: -entry.total_ms)
+        problems = find_problems(self.inventory, self.own_problems(), report, servers, queues)
+        return ReplicaActivity(
+            host=socket.gethostname(),
+            port=self.settings.port,
+            problems=["Shutting down", *problems] if self.is_stopping() else [*problems],
+            queues=queues,
+            callers=_callers(steps, waiting),
+            steps=[*map(StepTotals.model_validate, steps[:-1])],
+            failures=sum(step.failures for step in steps),
+            slowest=[*map(RequestStatus.model_validate, slowest[:MOST_SLOW])],
+            running=[*map(RunningStatus.model_validate, running[:MOST_LISTED])],
+            running_count=len(running),
+            latest=[*map(RequestStatus.model_validate, latest)],
+        )
 
 
 def _queues(waiting: list[JobTicket], now: float) -> list[QueueStatus]:
     by_name: defaultdict[str, list[JobTicket]] = defaultdict(list)
     for ticket in waiting:
         by_name[queue_name(ticket.served_model)].append(ticket)
-    queues = [
+    return [
         QueueStatus(
             name=name,
             waiting=len(tickets),
@@ -138,7 +124,6 @@ def _queues(waiting: list[JobTicket], now: float) -> list[QueueStatus]:
         )
         for name, tickets in by_name.items()
     ]
-    return sorted(queues, key=lambda queue: -queue.longest_wait_ms)
 
 
 def _callers(steps: list[Step], tickets: list[JobTicket]) -> list[CallerStatus]:
@@ -150,14 +135,5 @@ def _callers(steps: list[Step], tickets: list[JobTicket]) -> list[CallerStatus]:
     waiting = Counter(ticket.job.caller.name for ticket in tickets)
     return [
         CallerStatus(name=name, requests=requests[name], tokens=tokens[name], waiting=waiting[name])
-        for name in sorted(requests.keys() | waiting.keys(), key=lambda name: (-tokens[name], name))
+        for name in requests.keys() | waiting.keys()
     ]
-
-
-def _plots(steps: list[Step]) -> Plots:
-    return Plots(
-        step_seconds=STEP,
-        tokens_per_second=[round(step.output_tokens / STEP, 1) for step in steps],
-        mean_first_token_ms=[s.first_token_ms // s.first_tokens if s.first_tokens else None for s in steps],
-        worst_first_token_ms=[s.worst_first_token_ms if s.first_tokens else None for s in steps],
-    )
