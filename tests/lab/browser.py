@@ -17,6 +17,7 @@ def browser(workdir: Path, width: int = 1280, height: int = 900) -> Iterator[web
     prefix = install("firefox")
     options = webdriver.FirefoxOptions()
     options.binary_location = str(prefix / "bin/FirefoxApp/firefox")
+    options.enable_bidi = True  # for phone(), as a window cannot be made that narrow
     for argument in ("-headless", f"--width={width}", f"--height={height}"):
         options.add_argument(argument)
     environment = {
@@ -54,6 +55,17 @@ def sign_in(driver: webdriver.Firefox, key: str) -> None:
     """Types a key into the form of the open status page."""
     wait_for(lambda: texts(driver, "#sign-in"), "the key form")
     driver.find_element("id", "admin-key").send_keys(key + webdriver.Keys.ENTER)
+
+
+@contextmanager
+def phone(driver: webdriver.Firefox) -> Iterator[None]:
+    """Makes the page as wide as a phone's screen for a while."""
+    context = driver.current_window_handle
+    driver.browsing_context.set_viewport(context=context, viewport={"width": 390, "height": 844})
+    try:
+        yield
+    finally:
+        driver.browsing_context.set_viewport(context=context, viewport=None)
 
 
 def fetched(driver: webdriver.Firefox) -> list[str]:

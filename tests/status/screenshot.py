@@ -20,12 +20,16 @@ SCRIPTS = {
     MODELS[0]: Script(tokens=40, delay=0.2, pause=0.03),
     MODELS[1]: Script(tokens=60, delay=0.9, pause=0.05),
 }
-CLIENTS = [("open-webui", "chat")] * 3 + [("ci-review", "code")] * 4 + [("support-bot", "chat")]
+CLIENTS = [
+    *(("open-webui", person, "chat") for person in ("ana", "ben", "chen")),
+    *[("ci-review", "", "code")] * 4,
+    ("support-bot", "", "chat"),
+]
 
 
-def _call(pool, caller, model, until):
+def _call(pool, caller, person, model, until):
     while time.monotonic() < until:
-        pool.chat(model, headers=bearer(caller), stream=True)
+        pool.chat(model, headers=bearer(caller) | {"X-User": person}, stream=True)
         time.sleep(random.uniform(0, 2))
 
 
@@ -43,7 +47,9 @@ def main():
         ]
         manifests = [
             *(endpoint(f"simulated-{n}", server, parallel=2) for n, server in enumerate(servers, 1)),
-            *(key(name) for name in dict(CLIENTS)),
+            key("open-webui", userHeader="X-User"),
+            key("ci-review", team="platform"),
+            key("support-bot"),
             key("on-call", admin="true"),
             route("chat", MODELS[0]),
             route("code", MODELS[1]),
@@ -51,8 +57,8 @@ def main():
         pool = stack.enter_context(Pool(home / "pool", manifests))
         until = time.monotonic() + options.seconds
         threads = stack.enter_context(ThreadPoolExecutor(len(CLIENTS)))
-        for caller, model in CLIENTS:
-            threads.submit(_call, pool, caller, model, until + 2)
+        for client in CLIENTS:
+            threads.submit(_call, pool, *client, until + 2)
         driver = stack.enter_context(browser(home))
         driver.get(pool.admin_url)
         sign_in(driver, key_of("on-call"))

@@ -45,8 +45,9 @@ def test_a_marker_sent_as_prompt_key_and_model_shows_nowhere(pool, fake, collect
         ("", {"Authorization": f"Bearer {MARKER}"}),
         (f"/k/{MARKER}", {}),
     ]
-    noise = dict.fromkeys(("User-Agent", "X-Request-Id", "traceparent"), MARKER) | {
-        "tracestate": f"a={MARKER}"
+    noise = dict.fromkeys(("User-Agent", "traceparent"), MARKER) | {
+        "X-Request-Id": KEY,
+        "tracestate": f"a={MARKER}",
     }
     replies = []
     for prefix, headers in ways:

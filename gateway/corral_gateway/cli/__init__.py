@@ -229,12 +229,15 @@ def status(
     admin_key: _AdminKey = None,
     watch: Annotated[bool, typer.Option("--watch", "-w", help="Refresh every 2 seconds.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, one line for each reading.")] = False,
+    find: Annotated[
+        str, typer.Option(help="List only the requests with this id, caller, person, model or status.")
+    ] = "",
 ) -> None:
-    """Show one gateway's problems, servers, callers and latest requests."""
+    """Show the pool's problems, servers, callers, and running and latest requests."""
     from corral_gateway.cli.status import run
 
     with _asking_gateway():
-        run(admin_url, admin_key, watch=watch, as_json=as_json)
+        run(admin_url, admin_key, find, watch=watch, as_json=as_json)
 
 
 @app.command()

@@ -12,6 +12,7 @@ from corral_gateway.api.admin.schemas import (
     ModelGap,
     RequestStatus,
     ResumeStatus,
+    RunningStatus,
     ServerStatus,
     Slots,
     Status,
@@ -22,14 +23,18 @@ _BLOCKS = "▁▂▃▄▅▆▇█"
 _STYLES = {"up": "green", "degraded": "bold yellow", "down": "bold red"}
 _MOST_ROWS = 10
 _MOST_MODELS = 4
-_WIDE = 130  # columns that a request needs to fit on one line
+_WIDE = 150  # columns that a request needs to fit on one line
+_NARROW = 72  # below this, a request's times go under each other
+# In a narrow terminal the other columns give way, so no number or id is cut.
+_UNBROKEN = {"Tokens", "Requests", "Waiting", "Limit", "Longest wait", "Servers up", "Id", "Ended, id", "Age"}
+_UNBROKEN |= {"Wait", "Load", "Prompt", "Output", "Total", "Times"}
 
 
 def view(status: Status, width: int) -> RenderableType:
     plots = status.plots
     states = Counter(server.state for server in status.servers)
     return Group(
-        _text(f"One replica, {status.replica}: requests through other gateways are not shown", "dim"),
+        _text(f"{status.coverage}; asked {status.replica}", "dim" if status.whole_pool else "bold yellow"),
         *([_text(f"! {text}", "bold red") for text in status.problems] or [_text("No problems", "green")]),
         "",
         _text(f"Output tokens a second, up to {max(plots.tokens_per_second):,.0f}", "bold"),
@@ -58,6 +63,11 @@ def view(status: Status, width: int) -> RenderableType:
             ["Route", "Servers up", "Missing models"],
             ([route.name, route.servers, ", ".join(route.missing)] for route in status.routes),
         ),
+        _table(
+            f"Running requests, {status.running_count:,}",
+            ["Id", "Caller, model", "Doing", "Age"],
+            map(_running, status.running[:_MOST_ROWS]),
+        ),
         _requests("Latest requests", status.latest[:_MOST_ROWS], width),
     )
 
@@ -70,7 +80,7 @@ def _text(value: object, style: str = "") -> Text:
 def _table(title: str, names: Sequence[str], rows: Iterable[Sequence[object]]) -> RenderableType:
     table = Table(box=None, header_style="dim", pad_edge=False, collapse_padding=True)
     for name in names:
-        table.add_column(name, overflow="fold")
+        table.add_column(name, overflow="fold", no_wrap=name in _UNBROKEN)
     for row in rows:
         table.add_row(*map(_text, row))
     return Group("", _text(title, "bold"), table if table.rows else _text("None", "dim"))
@@ -114,24 +124,41 @@ def _model(slots: Slots) -> str:
 
 def _requests(title: str, requests: Iterable[RequestStatus], width: int) -> RenderableType:
     def cell(*parts: str) -> Text:
-        return Text(" " if width >= _WIDE else "\n").join(map(_text, parts))
+        return Text(" " if width >= _WIDE else "\n").join(map(_text, filter(None, parts)))
 
     def place(r: RequestStatus) -> Text:
-        return cell(
-            f"{r.endpoint}/{r.server}" if r.endpoint else "-", r.refusal.replace("_", " ") or r.reason
-        )
+        lines = [cell(f"{r.endpoint}/{r.server}" if r.endpoint else "-", r.reason)]
+        if cause := r.refusal or r.error:
+            lines.append(_text(cause.replace("_", " "), "red"))
+        if r.server_ms is not None and r.prompt_ms is None and r.output_ms is None:
+            lines.append(_text(f"on server {_duration(r.server_ms)}"))
+        return Text("\n").join([*lines, *map(_resume, r.resumes)])
 
-    names = ["Ended", "Caller, model", "Server, reason", "Wait", "Load", "Prompt", "Output", "Total"]
+    def times(r: RequestStatus) -> Sequence[object]:
+        spent = [*map(_duration, (r.wait_ms, r.load_ms, r.prompt_ms, r.output_ms, r.total_ms))]
+        return spent if width >= _NARROW else [cell(*map("{} {}".format, parts, spent))]
+
+    parts = ["Wait", "Load", "Prompt", "Output", "Total"]
+    names = ["Ended, id", "Caller, model", "Server, reason", *(parts if width >= _NARROW else ["Times"])]
     rows = (
         [
-            cell(time.strftime("%H:%M:%S", time.localtime(r.time)), str(r.status)),
-            cell(r.caller, r.model or r.unknown_model),
-            Text("\n").join([place(r), *map(_resume, r.resumes)]),
-            *map(_duration, (r.wait_ms, r.load_ms, r.prompt_ms, r.output_ms, r.total_ms)),
+            cell(f"{time.strftime('%H:%M:%S', time.localtime(r.time))} {r.status}", r.id),
+            cell(_caller(r), r.model or r.unknown_model),
+            place(r),
+            *times(r),
         ]
         for r in requests
     )
     return _table(title, names, rows)
+
+
+def _running(request: RunningStatus) -> list[object]:
+    doing = f"{request.phase} on {request.server}" if request.server else request.phase
+    return [request.id, f"{_caller(request)} {request.model}", doing, _duration(request.age_ms)]
+
+
+def _caller(request: RequestStatus | RunningStatus) -> str:
+    return f"{request.caller} for {request.user}" if request.user else request.caller
 
 
 def _resume(resume: ResumeStatus) -> Text:

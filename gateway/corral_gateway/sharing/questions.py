@@ -49,7 +49,7 @@ class Questions:
             async with self._valkey.pubsub() as inbox, asyncio.timeout(_PATIENCE_SECONDS):
                 await inbox.subscribe(_ANSWERS + token)
                 await inbox.parse_response()  # from this confirmation on, no answer is missed
-                peers, listening = await self._valkey.execute_command(  # type: ignore[no-untyped-call]
+                peers, listening = await self._valkey.execute_command(
                     "EVAL", _ASK, 0, QUESTIONS, self._own_name, token + b" " + question
                 )
                 answers = Answers(peers, [])

@@ -24,6 +24,7 @@ _CAUSES = {
     501: "not_found",
     503: "unavailable",
 }
+_ABORTS = {408: "client_stalled", 503: "shutdown"}
 
 
 class ResumeEntry(msgspec.Struct, gc=False):
@@ -125,7 +126,8 @@ def _describe_job(entry: Entry, outcome: Outcome) -> None:
     entry.model, entry.reason = placement.target.label, placement.reason
     entry.endpoint, entry.server = server.endpoint.name, server.config.name
     entry.context, entry.truncated = placement.context, placement.truncated
-    entry.server_ms = int(1000 * _seconds_on_servers(outcome))
+    # A job that failed may have waited again after its last attempt.
+    entry.server_ms = min(int(1000 * _seconds_on_servers(outcome)), max(0, entry.total_ms - entry.wait_ms))
     if outcome.first_byte is not None:
         if outcome.first_byte >= placement.at:  # else the stream began on an earlier server
             # With no word from the server, a load counts as part of the prompt's time.
@@ -154,7 +156,7 @@ def _seconds_on_servers(outcome: Outcome) -> float:
 def _error_kind(error: GatewayError, last: Outcome | None) -> str:
     """What ended a request that the gateway did not refuse. docs/logs.md explains each kind."""
     if isinstance(error, Aborted):
-        return "shutdown" if error.status == 503 else "client_left"
+        return _ABORTS.get(error.status, "client_left")
     if error.kind:
         return error.kind
     if last and last.placement and last.error:

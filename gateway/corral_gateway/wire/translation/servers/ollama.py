@@ -165,6 +165,7 @@ class _Embeddings(msgspec.Struct):
     embeddings: list[Raw] = []
     prompt_eval_count: Count | None = None
     error: Any = None
+    load_duration: int = 0
 
 
 _embeddings = msgspec.json.Decoder(_Embeddings)
@@ -176,4 +177,5 @@ class _EmbedReply(VectorReply):
         if reply.error is not None:
             self.failure = error_text(reply.error)
         self.usage.prompt = reply.prompt_eval_count
+        self.usage.report_load(reply.load_duration)
         return reply.embeddings

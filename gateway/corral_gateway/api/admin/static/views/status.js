@@ -1,8 +1,8 @@
 // The Status view: what `/status` returns, section by section.
 
-const PARTS = ["wait", "load", "prompt", "output"];
 const MOST_MODELS = 4;
 const FEW_SERVERS = 12;
+const TYPING_MS = 250;
 
 function problems(found) {
   if (!found.length) return [make("strong.good", "No problems")];
@@ -85,51 +85,116 @@ function routes(all) {
   return [heading("Routes"), table("Routes", ["Route", "Missing models", numeric("Servers up")], rows, "No routes")];
 }
 
-function resumeNote({ outcome, source, target, pause_ms, why_not }) {
-  if (!target) return make("small.resume.bad", `stopped on ${source}, not resumed: ${why_not || outcome.replaceAll("_", " ")}`);
-  return make("small.resume", `${outcome} from ${source} on ${target} after ${duration(pause_ms)}`);
+const PARTS = { wait: "Wait", load: "Load", prompt: "Prompt", output: "Output", unsplit: "On server" };
+
+const spaced = (word) => word.replaceAll("_", " ");
+const note = (spec, text) => (text ? make(`small.note${spec}`, text) : "");
+const serverOf = (request) => (request.endpoint ? `${request.endpoint}/${request.server}` : "");
+
+// A phone has room for few columns, so this one also takes the model and the server there.
+function callerCell({ caller, team, user }, model, server) {
+  const name = team ? `${caller} (${team})` : caller || "–";
+  return make("div.caller", name, note(".person", user), note(".phone", model), note(".phone", server));
 }
 
-function requestRow(request) {
-  const times = PARTS.map((part) => request[`${part}_ms`]);
+function idCell({ id, client_id, replica }) {
+  return make("span", titled(`On ${replica}`, make("code.id.unbroken", id)), note(".client-id", client_id));
+}
+
+function resumeNote({ outcome, source, target, pause_ms, why_not }) {
+  if (!target) return note(".resume.bad", `stopped on ${source}, not resumed: ${why_not || spaced(outcome)}`);
+  return note(".resume", `${outcome} from ${source} on ${target} after ${duration(pause_ms)}`);
+}
+
+// The time of each of PARTS. The last stands for the three before it where the server does not tell them apart.
+function partsOf({ wait_ms, load_ms, prompt_ms, output_ms, server_ms }) {
+  return [wait_ms, load_ms, prompt_ms, output_ms, prompt_ms === null && output_ms === null ? server_ms : null];
+}
+
+function endedRow(request) {
+  const [times, model] = [partsOf(request), request.model || request.unknown_model];
   const longest = Math.max(...times);
-  const server = request.endpoint ? `${request.endpoint}/${request.server}` : "–";
-  const why = request.refusal.replaceAll("_", " ") || request.reason;
+  const why = request.attempts > 1 ? `${request.reason}, try ${request.attempts}` : request.reason;
+  const status = make(request.status < 400 ? "span.unbroken" : "span.unbroken.bad", request.status);
+  const longestPart = longest ? Object.values(PARTS)[times.indexOf(longest)].toLowerCase() : "";
   return [
-    titled(request.id, make("span", clock(1000 * request.time))),
-    request.caller,
-    request.model || request.unknown_model || "–",
-    make("span", server, ...request.resumes.flatMap((resume) => ["\n", resumeNote(resume)])),
-    request.attempts > 1 ? `${why}, try ${request.attempts}` : why,
-    make(request.status < 400 ? "span" : "span.bad", request.status),
-    bar(PARTS.map((part, index) => [part, times[index] / (request.total_ms || 1)])),
+    clock(1000 * request.time),
+    make("span", idCell(request), note(".phone", clock(1000 * request.time))),
+    callerCell(request, model, serverOf(request)),
+    make("span", model || "–", note("", [serverOf(request), why].filter(Boolean).join(" · ")), ...request.resumes.map(resumeNote)),
+    make("span", status, note(".error", spaced(request.refusal || request.error))),
+    bar(Object.keys(PARTS).map((part, index) => [part, times[index] / (request.total_ms || 1)])),
     ...times.map((ms) => make(ms && ms === longest ? "strong" : "span.faint", duration(ms))),
-    duration(request.total_ms),
+    make("span", duration(request.total_ms), note(".phone", longestPart)),
     (request.estimated ? "~" : "") + count(request.prompt_tokens + request.completion_tokens),
   ];
 }
 
-const requests = (title, note) => (all) => {
-  const parts = PARTS.map((part) => legend(part, part[0].toUpperCase() + part.slice(1)));
-  const columns = ["Ended", "Caller", "Model", "Server", "Reason", "Status", "", ...[...parts, "Total", "Tokens"].map(numeric)];
-  return [heading(title, note), table(title, columns, all.map(requestRow), "No requests")];
-};
+function endedTable(label, requests, whenEmpty) {
+  const parts = Object.entries(PARTS).map(([kind, name]) => minor(numeric(legend(kind, name))));
+  const first = [minor(unbroken("Ended")), "Id", "Caller", minor("Model and server"), "Status", minor("")];
+  return table(label, [...first, ...parts, numeric("Total"), minor(numeric("Tokens"))], requests.map(endedRow), whenEmpty);
+}
 
-// By the id of its section: the field that it shows, and how.
-const SECTIONS = {
-  problems: ["problems", problems],
-  speed: ["plots", speed],
-  "first-token": ["plots", firstToken],
-  callers: ["callers", callers],
-  slowest: ["slowest", requests("Slow requests", "last 5 minutes")],
-  servers: ["servers", servers],
-  gaps: ["gaps", gaps],
-  queues: ["queues", queues],
-  routes: ["routes", routes],
-  latest: ["latest", requests("Latest requests", "")],
-};
+function runningTable(label, requests, whenEmpty) {
+  const rows = requests.map((request) => [
+    idCell(request),
+    callerCell(request, request.model, request.server),
+    request.model || "–",
+    request.server || "–",
+    request.phase,
+    duration(request.age_ms),
+  ]);
+  return table(label, ["Id", "Caller", minor("Model"), minor("Server"), unbroken("Doing"), numeric("Age")], rows, whenEmpty);
+}
+
+const filter = withAttributes(make("input#filter"), {
+  type: "search",
+  maxlength: 300,
+  placeholder: "Id, caller, person, model or status",
+  autocomplete: "off",
+});
+let typing;
+filter.addEventListener("input", () => {
+  clearTimeout(typing);
+  typing = setTimeout(refresh, TYPING_MS);
+});
+
+function slowest(status) {
+  return [heading("Slow requests", "last 5 minutes"), endedTable("Slow requests", status.slowest, "No requests")];
+}
+
+function running({ running: listed, running_count: all }, isFiltered) {
+  const number = all > listed.length ? `the oldest ${listed.length} of ${count(all)}` : count(all);
+  return [heading("Running requests", number), runningTable("Running requests", listed, isFiltered ? "None matches" : "None")];
+}
+
+function latest(status, isFiltered) {
+  const whenEmpty = isFiltered ? "None matches among the last 10,000" : "No requests";
+  return [heading("Latest requests", isFiltered ? "that match" : ""), endedTable("Latest requests", status.latest, whenEmpty)];
+}
+
+// Rows of requests move at each reading, which would take away the id that someone is copying.
+function updateUnlessSelected(section, nodes) {
+  const selection = getSelection();
+  const isPaused = !selection.isCollapsed && selection.containsNode(section, true);
+  if (!isPaused) update(section, ...nodes);
+  else if (!section.querySelector(".paused")) section.querySelector("h2")?.append(make("small.paused", "paused while text is selected"));
+}
+
+function show(status, isFiltered) {
+  const scope = `asked ${status.replica} · config ${status.revision} · ${clock(Date.now())}`;
+  const coverage = titled(status.replicas.join("\n"), make(status.whole_pool ? "span" : "span.partial", status.coverage));
+  update(byId("scope"), coverage, ` · ${scope}`);
+  update(byId("speed"), ...speed(status.plots));
+  update(byId("first-token"), ...firstToken(status.plots));
+  for (const [id, draw] of Object.entries({ problems, callers, servers, gaps, queues, routes })) update(byId(id), ...draw(status[id]));
+  for (const [id, draw] of Object.entries({ slowest, running, latest })) updateUnlessSelected(byId(id), draw(status, isFiltered));
+  document.title = status.problems.length ? `(${status.problems.length}) Corral` : "Corral";
+}
+
 const section = (id) => make(`section#${id}`);
-const columns = (...ids) => make("div.columns", ...ids.map(section));
+const sideBySide = (...ids) => make("div.columns", ...ids.map(section));
 
 addView({
   name: "status",
@@ -137,16 +202,16 @@ addView({
   nodes: [
     make("p#scope.faint"),
     section("problems"),
-    columns("speed", "first-token", "callers"),
+    sideBySide("speed", "first-token", "callers"),
     ...["slowest", "servers", "gaps"].map(section),
-    columns("queues", "routes"),
-    section("latest"),
+    sideBySide("queues", "routes"),
+    make("label#find", "Find a request", filter),
+    ...["running", "latest"].map(section),
   ],
   everyMs: 2000,
   async read(signal) {
-    const status = await (await api("status", { signal })).json();
-    for (const [id, [field, draw]] of Object.entries(SECTIONS)) update(byId(id), ...draw(status[field]));
-    update(byId("scope"), `One replica, ${status.replica} · config ${status.revision} · ${clock(Date.now())}`);
-    document.title = status.problems.length ? `(${status.problems.length}) Corral` : "Corral";
+    const find = filter.value.trim();
+    const reply = await api("status", { params: find ? { find } : {}, signal });
+    show(await reply.json(), Boolean(find));
   },
 });
