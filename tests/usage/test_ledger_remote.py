@@ -11,6 +11,7 @@ import pytest
 
 from corral_gateway import limits
 from corral_gateway.access.budgets import Spender
+from corral_gateway.config.settings import CannotStart, Settings
 from corral_gateway.upstream.connection import Origin
 from corral_gateway.usage import messages
 from corral_gateway.usage.messages import Call, Head
@@ -208,3 +209,11 @@ def test_a_replica_keeps_its_budget_over_tls_through_a_new_seal_and_a_restart(tm
         (3,)
     ]
     assert not (replica.cwd / "data").exists()
+
+
+@pytest.mark.parametrize(
+    "url", ["keeper:2330", "http://keeper:99999", "http://keeper:port", "http://keeper/a"]
+)
+def test_a_bad_address_stops_the_start(url, tmp_path):
+    with pytest.raises(CannotStart, match="--usage-url takes a gateway's address"):
+        Settings(seal_key_file=tmp_path, usage_url=url)

@@ -29,7 +29,7 @@ class LedgerRoute:
             call = open_call(seal, challenge, await exchange.read_body(limits.LEDGER_CALL_BYTES))
         except SealError as error:
             raise GatewayError(403, str(error)) from None
-        except ValueError:
+        except (ValueError, msgspec.ValidationError):
             call = Call(time.time())  # which asks for nothing that this release knows
         try:
             head, items = await self._answer(call)

@@ -95,7 +95,7 @@ class Settings:
     def _check_stores(self) -> None:
         urls = {"--sessions-url": self.sessions_url, "--usage-url": self.usage_url}
         for flag, url in [(flag, url) for flag, url in urls.items() if url] or [("", "")]:
-            if url and not re.fullmatch(r"https?://[^/\s@?#]+/?", url):
+            if url and not _is_address(url):
                 raise CannotStart(f"{flag} takes a gateway's address, such as http://chats:2330")
             self._check_tls(flag, url)
         if self.no_sessions and self.sessions_url:
@@ -133,8 +133,7 @@ class Settings:
             )
 
     def _check_forwarding(self, url: str) -> None:
-        address = re.fullmatch(r"https?://(?:[\w.-]+|\[[\da-fA-F:.]+\])(?::(\d{1,5}))?/?", url)
-        if not address or int(address[1] or 0) > 65535:
+        if not _is_address(url):
             raise CannotStart("--forward-to takes a gateway's address, such as http://corral.llm:11434")
         for name in _FOR_A_POOL:
             if getattr(self, name) != getattr(Settings, name):
@@ -161,6 +160,11 @@ class Settings:
     @property
     def under_operator(self) -> bool:
         return self.seal_key_file is not None
+
+
+def _is_address(url: str) -> bool:
+    address = re.fullmatch(r"https?://(?:[\w.-]+|\[[\da-fA-F:.]+\])(?::(\d{1,5}))?/?", url)
+    return address is not None and int(address[1] or 0) <= 65535
 
 
 def is_loopback(host: str) -> bool:

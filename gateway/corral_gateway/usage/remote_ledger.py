@@ -65,7 +65,7 @@ class RemoteLedger:
             raise self._unavailable("ended the call with no answer") from None
         except SealError:
             raise self._unavailable("gave a reply that was not sealed for this call") from None
-        except ValueError:
+        except (ValueError, msgspec.ValidationError):
             raise self._unavailable("gave a reply that this release cannot read") from None
         if head.status != 200:
             raise GatewayError(head.status, head.error, retry_after=2 if head.status == 503 else None)
