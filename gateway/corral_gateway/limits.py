@@ -35,8 +35,8 @@ PEOPLE_PER_KEY = 10_000  # in a calendar month
 OPEN_USAGE_QUESTIONS = 32  # requests of one key for /v1/usage
 # While the ledger is away. A row is one hour of one person, model and endpoint.
 UNSENT_USAGE_ROWS = 50_000
-# How long a stopping gateway waits for a ledger that is away.
-USAGE_DRAIN_SECONDS = 120.0
+# A stopping gateway waits for the ledger for the rest of its grace, within these bounds.
+USAGE_DRAIN_SECONDS = 8.0, 120.0
 USAGE_QUERY_ROWS = 200_000  # which take about 100 MB
 # Between a gateway and the one that keeps its ledger, compressed.
 LEDGER_CALL_BYTES = 4 * MIB

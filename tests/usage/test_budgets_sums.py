@@ -9,8 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from corral_gateway import limits
-from corral_gateway.access.budgets import Budget, Spender, Spending
+from corral_gateway.access.budgets import Budget, Spender
 from corral_gateway.access.calendar import Calendar
+from corral_gateway.access.keys import Caller
+from corral_gateway.access.spending import Spending
 from corral_gateway.errors import GatewayError
 
 NOON = datetime(2027, 1, 30, 12, tzinfo=UTC).timestamp()
@@ -22,30 +24,29 @@ class Replica:
     """Follows the rules of the meter and of admission, with a ledger that answers at once."""
 
     def __init__(self, ledger, replicas, budget):
-        self.ledger, self.budgets, self.unsent = ledger, [budget], 0
+        self.ledger, self.caller, self.unsent = ledger, Caller("ann", budgets=(budget,)), 0
         self.spending = Spending(Calendar(UTC))
         self.spending.replicas = replicas
         self.sync(NOON)
 
     def sync(self, now):
         self.ledger[DAY] += self.unsent
-        self.spending.add_unsent([(DAY, ANN)], -self.unsent)
+        self.spending.sent([(DAY, ANN)], self.unsent)
         self.unsent = 0
         self.spending.read([(DAY, ANN, self.ledger[DAY])], now, is_whole=False)
 
     def serve(self, tokens, now, is_away):
         """Returns the status, or None for a request that would wait."""
-        if not is_away and self.spending.needs_ledger(self.budgets, tokens, now):
+        if not is_away and self.spending.needs_ledger(self.caller, tokens, now):
             self.sync(now)
         try:
-            self.spending.check(self.budgets, now, is_away=is_away)
+            if self.spending.check(self.caller, now, is_away=is_away):
+                return None
         except GatewayError as error:
             return error.status
-        if self.spending.blocker(self.budgets, now):
-            return None
         self.unsent += tokens
-        self.spending.add_unsent([(DAY, ANN)], tokens)
-        if not is_away and self.spending.needs_ledger(self.budgets, 0, now):
+        self.spending.of(self.caller, now).spend(tokens)
+        if not is_away and self.spending.needs_ledger(self.caller, 0, now):
             self.sync(now)
         return 200
 
@@ -91,13 +92,12 @@ def test_while_the_ledger_is_away_each_replica_keeps_to_its_share(count, limit, 
 
 
 def test_open_requests_hold_back_others_but_never_the_only_one():
-    spending, budgets = Spending(Calendar(UTC)), [Budget(ANN, "day", 100)]
-    assert spending.blocker(budgets, NOON) is None
-    spending.reserve(budgets, 5000)
-    assert spending.blocker(budgets, NOON) == ANN
-    spending.check(budgets, NOON, is_away=False)
-    spending.reserve(budgets, -5000)
-    assert spending.blocker(budgets, NOON) is None
+    spending, caller = Spending(Calendar(UTC)), Caller("ann", budgets=(Budget(ANN, "day", 100),))
+    assert spending.check(caller, NOON, is_away=False) is None
+    spending.of(caller, NOON).reserve(5000)
+    assert spending.check(caller, NOON, is_away=False) == ANN
+    spending.of(caller, NOON).reserve(-5000)
+    assert spending.check(caller, NOON, is_away=False) is None
 
 
 def test_a_refusal_names_the_budget_that_resets_last_and_is_over_by_then():
@@ -109,26 +109,24 @@ def test_a_refusal_names_the_budget_that_resets_last_and_is_over_by_then():
         ([daily, monthly], r"team ml .* \(tokensPerMonth\); it resets at 2027-02-01T00:00:00\+05:30"),
     ):
         with pytest.raises(GatewayError, match=words) as refusal:
-            spending.check(budgets, NOON, is_away=False)
+            spending.check(caller := Caller("ann", team="ml", budgets=budgets), NOON, is_away=False)
     resets = NOON + refusal.value.retry_after
     with pytest.raises(GatewayError, match="team ml"):
-        spending.check([daily, monthly], resets - 1, is_away=False)
-    spending.check([daily, monthly], resets, is_away=False)
+        spending.check(caller, resets - 1, is_away=False)
+    spending.check(caller, resets, is_away=False)
 
 
 def test_past_the_bound_new_names_share_a_person_until_the_next_month(monkeypatch):
     monkeypatch.setattr(limits, "PEOPLE_PER_KEY", 2)
     spending = Spending(Calendar(UTC))
     spending.read([(MONTH, Spender("user", "ui", "stored"), 5)], NOON, is_whole=True)
-    assert [spending.person("ui", name, NOON) for name in ("a", "b", "stored", "a")] == [
-        "a",
-        "",
-        "stored",
-        "a",
-    ]
-    assert spending.person("other", "b", NOON) == "b"
-    assert spending.person("ui", "b", NOON + 86400) == ""
-    assert spending.person("ui", "b", NOON + 2 * 86400) == "b"
+
+    def person(name, now=NOON, key="ui"):
+        return spending.of(Caller(key, user_header=b"x-user").as_user(name), now).caller.user
+
+    assert [*map(person, ("a", "b", "stored", "a"))] == ["a", "", "stored", "a"]
+    assert person("b", key="other") == "b"
+    assert [person("b", NOON + days * 86400) for days in (1, 2)] == ["", "b"]
 
 
 ZONES = [

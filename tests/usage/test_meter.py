@@ -71,7 +71,7 @@ def test_usage_counts_once_in_the_ledger_and_in_budgets_whatever_fails(events):
                     ledger.fault = event
                 assert meter.spending.used(BUDGET, time.time()) == used
         ledger.fault = None
-        await meter.drain(0, lambda: False)
+        await meter.drain(60, lambda: False)
         assert ledger.tokens() == used
 
     asyncio.run(check())

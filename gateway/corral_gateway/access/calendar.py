@@ -14,6 +14,7 @@ class Moment:
     """The hour, the day and the month that a time lies in."""
 
     hour: int  # its start
+    until: int  # before this, nothing here changes
     names: dict[Period, str]  # such as 2027-01-31 and 2027-01
     ends: dict[Period, float]
 
@@ -37,6 +38,7 @@ class Calendar:
         next_month = (day.replace(day=1) + timedelta(days=31)).replace(day=1)
         return Moment(
             seconds - 60 * local.minute,
+            seconds + _QUARTER_HOUR,
             {"day": day.isoformat(), "month": day.isoformat()[:7]},
             {"day": self.start_of(day + timedelta(days=1)), "month": self.start_of(next_month)},
         )

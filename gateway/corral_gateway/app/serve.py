@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import gc
+from time import monotonic
 
 from corral_gateway import limits
 from corral_gateway.app.admin_app import AdminApp
@@ -53,6 +54,7 @@ async def _serve(settings: Settings) -> None:
             for task in background:
                 task.cancel()
             await asyncio.wait(background)
-            patience = min(settings.shutdown_grace, limits.USAGE_DRAIN_SECONDS)
+            least, most = limits.USAGE_DRAIN_SECONDS
+            patience = min(max(clients.grace_ends - monotonic(), least), most)
             await gateway.meter.drain(patience, lambda: clients.force_exit)
             admin.should_exit = True

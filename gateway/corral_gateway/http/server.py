@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import functools
 import logging
+import math
 import signal
 import socket
 import ssl
@@ -62,6 +63,7 @@ class Server(uvicorn.Server):
         super().__init__(config)
         self._longest_wait = delay + grace
         self._tls = tls
+        self.grace_ends = math.inf  # by the monotonic clock, once it is stopping
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         if (tls := self._tls) is None:
@@ -89,7 +91,7 @@ class Server(uvicorn.Server):
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         """Replaces uvicorn's own limit, which would not wait for cancelled requests to tell their clients."""
-        state = self.server_state
+        state, self.grace_ends = self.server_state, monotonic() + self._longest_wait
         if state.tasks:
             log.info("Stopping. Open requests: %d. A second signal ends them now", len(state.tasks))
         closing = asyncio.create_task(super().shutdown(sockets))

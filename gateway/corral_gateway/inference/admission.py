@@ -8,12 +8,13 @@ import asyncio
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from time import monotonic
+from time import monotonic, time
 from typing import TypeVar
 
 from corral_gateway.access.body_budget import BodyBudget, HeldBody
 from corral_gateway.access.keys import Caller, Keyring
 from corral_gateway.access.quota import Habits, may_wait, over_limit, reservation
+from corral_gateway.access.spending import Tallies
 from corral_gateway.access.turns import Person, Turns
 from corral_gateway.errors import GatewayError
 from corral_gateway.inference import failures
@@ -36,6 +37,7 @@ class Reservation:
     caller: Caller
     prompt: int  # estimated tokens
     answer: int
+    tallies: Tallies | None = None  # where those are set aside, if it has budgets
     from_rate: int = 0  # the tokens taken from `tokensPerMinute`
     refundable: int = 0  # those of them that it may never use: all until it has had a slot, then its answer's
     started: bool = False
@@ -72,14 +74,16 @@ class Admission:
     async def admit(self, run: Run, ticket: JobTicket) -> Reservation | None:
         """Waits for the job's turn, or raises its refusal. `settle` must follow. None if it has no limits."""
         caller = run.job.caller
-        if caller.budgets:
-            await self._check_budgets(caller, int(ticket.tokens) + self._likely_answer(caller, ticket))
-        if ticket.caller not in self._waiters:
-            if caller.limits is None and not caller.budgets:
-                return None
-            is_blocked = caller.budgets and self._meter.blocker(caller.budgets)
-            if not is_blocked and (reserved := await self._reserve(run, ticket, caller, None)):
-                return reserved
+        if caller.limits is None and not caller.budgets and ticket.caller not in self._waiters:
+            return None
+        answer = int(min(longest_answer(ticket), self._habits[ticket.caller].answer))
+        if caller.budgets and self._meter.needs_sync(caller, int(ticket.tokens) + answer):
+            await self._read_ledger(caller)
+        must_wait = (caller.budgets and self._meter.check(caller)) or ticket.caller in self._waiters
+        if not must_wait and await self._reserve(
+            run, reserved := Reservation(caller, int(ticket.tokens), answer), None
+        ):
+            return reserved
         if run.job.trace is not None:
             run.job.trace.waiting()
         ticket.arrived, waiter = monotonic(), _Waiter(ticket)
@@ -90,23 +94,28 @@ class Admission:
                 self._budget.waiting(body, run.job.size, ticket.arrived),
                 run.deadline.waiting(timeouts_of(ticket.served_model).queue, _OVERDUE),
             ):
-                return await self._wait(run, waiter)
+                return await self._wait(run, waiter, answer)
         finally:
             self._leave(waiter)
             run.waited = ticket.waited = monotonic() - ticket.arrived
 
     async def start(self, reserved: Reservation, ticket: JobTicket) -> None:
         """Notes that the job is about to run. Raises if a budget has run out while it waited."""
-        if ticket.waited and reserved.caller.budgets:
-            await self._check_budgets(reserved.caller, 0)
+        if ticket.waited and reserved.tallies:
+            if self._meter.needs_sync(reserved.caller, 0):
+                await self._read_ledger(reserved.caller)
+            self._meter.check(reserved.caller)
         reserved.started = True
-        self._set_refundable(reserved, min(reserved.answer, reserved.from_rate))
+        if reserved.from_rate:
+            self._set_refundable(reserved, min(reserved.answer, reserved.from_rate))
 
     def settle(self, reserved: Reservation, used: Tokens | None) -> None:
         """Gives the job's place to the next, and replaces its reservation with what was used."""
         caller, account = reserved.caller, reserved.caller.account
-        self._set_refundable(reserved, 0)
-        self._release_budgets(reserved)
+        if reserved.tallies:
+            reserved.tallies.reserve(-reserved.prompt - reserved.answer)
+            if caller.team and self._waiters:  # its other keys may have waited for these tokens
+                self._wake_each_first()
         _add(self._open, (account, caller.user), -1)
         if used and used.completion:
             self._habits[account].answered(used.completion)
@@ -114,6 +123,7 @@ class Admission:
             turns.closed(caller.user, is_busy=(account, caller.user) in self._open)
             self._wake_first(account)
         if caller.limits is not None:
+            self._set_refundable(reserved, 0)
             tokens = used.prompt + used.completion if used else 0
             self._coordinator.settle(account, caller.limits, tokens - reserved.from_rate)
 
@@ -136,7 +146,7 @@ class Admission:
             lengths[name] += length
         return lengths
 
-    async def _wait(self, run: Run, waiter: _Waiter) -> Reservation | None:
+    async def _wait(self, run: Run, waiter: _Waiter, answer: int) -> Reservation | None:
         job, ticket = run.job, waiter.ticket
         while not waiter.evicted:
             waiter.woken.clear()
@@ -150,49 +160,43 @@ class Admission:
             if waiter is self._waiters[ticket.caller].first:
                 if caller.limits is None and not caller.budgets:
                     return None
-                if self._has_budget(caller) and (
-                    reserved := await self._reserve(run, ticket, caller, ticket.arrived)
-                ):
+                reserved = Reservation(caller, int(ticket.tokens), answer)
+                if self._has_budget(caller) and await self._reserve(run, reserved, ticket.arrived):
                     return reserved
             await waiter.woken.wait()
         raise _too_many()
 
-    async def _check_budgets(self, caller: Caller, tokens: int) -> None:
-        if self._meter.needs_sync(caller.budgets, tokens):
-            self._meter.check_spent(caller.budgets)  # so that refusals cost the ledger nothing
-            await self._meter.sync()
-        self._meter.check(caller.budgets)
+    async def _read_ledger(self, caller: Caller) -> None:
+        # No reading could change a 429, so refusals cost the ledger nothing.
+        self._meter.spending.check(caller, time(), is_away=False)
+        await self._meter.sync()
 
     def _has_budget(self, caller: Caller) -> bool:
         """Whether the first waiter's budgets have room. If only its person's lacks it, the others pass."""
         if not caller.budgets:
             return True
-        self._meter.check(caller.budgets)
-        if (blocker := self._meter.blocker(caller.budgets)) and blocker.kind == "user":
+        if (blocker := self._meter.check(caller)) and blocker.kind == "user":
             self._waiters[caller.account].skip(caller.user)
             self._wake_first(caller.account)
         return blocker is None
 
-    async def _reserve(
-        self, run: Run, ticket: JobTicket, caller: Caller, since: float | None
-    ) -> Reservation | None:
-        """Takes a place and an estimate from the caller's quota, or raises 429. None if the job must wait."""
-        reserved = Reservation(caller, int(ticket.tokens), self._likely_answer(caller, ticket))
-        # The budgets come first, as other jobs are judged while this one waits for Valkey.
-        self._meter.spending.reserve(caller.budgets, reserved.prompt + reserved.answer)
-        is_admitted = False
+    async def _reserve(self, run: Run, reserved: Reservation, since: float | None) -> bool:
+        """Takes a place and an estimate from the quota, or raises 429. False if the job must wait."""
+        caller, is_admitted = reserved.caller, False
+        if caller.budgets:  # first, as other jobs are judged while this one waits for Valkey
+            reserved.tallies = self._meter.spending.of(caller, time())
+            reserved.tallies.reserve(reserved.prompt + reserved.answer)
         try:
             is_admitted = caller.limits is None or await self._take_quota(run, reserved, caller.limits, since)
         finally:
-            if not is_admitted:
-                self._meter.spending.reserve(caller.budgets, -reserved.prompt - reserved.answer)
-        if not is_admitted:
-            return None
-        _add(self._open, (caller.account, caller.user), 1)
-        if turns := self._waiters.get(caller.account):
-            turns.opened(caller.user)
-            self._wake_first(caller.account)
-        return reserved
+            if reserved.tallies and not is_admitted:
+                reserved.tallies.reserve(-reserved.prompt - reserved.answer)
+        if is_admitted:
+            _add(self._open, (account := caller.account, caller.user), 1)
+            if turns := self._waiters.get(account):
+                turns.opened(caller.user)
+                self._wake_first(account)
+        return is_admitted
 
     async def _take_quota(self, run: Run, reserved: Reservation, limits: Limits, since: float | None) -> bool:
         account, coordinator = reserved.caller.account, self._coordinator
@@ -213,19 +217,10 @@ class Admission:
         self._set_refundable(reserved, taken)
         return True
 
-    def _likely_answer(self, caller: Caller, ticket: JobTicket) -> int:
-        return int(min(longest_answer(ticket), self._habits[caller.account].answer))
-
     def _set_refundable(self, reserved: Reservation, tokens: int) -> None:
         if tokens != reserved.refundable:
             _add(self._refundable, reserved.caller.account, tokens - reserved.refundable)
             reserved.refundable = tokens
-
-    def _release_budgets(self, reserved: Reservation) -> None:
-        if budgets := reserved.caller.budgets:
-            self._meter.spending.reserve(budgets, -reserved.prompt - reserved.answer)
-            if reserved.caller.team:  # whose other keys may have waited for these tokens
-                self._wake_each_first()
 
     def _join(self, waiter: _Waiter) -> None:
         ticket = waiter.ticket

@@ -5,7 +5,7 @@
 """
 
 from collections.abc import Callable, Mapping
-from time import monotonic
+from time import monotonic, time
 
 from corral_gateway.access.keys import Caller, Keyring
 from corral_gateway.errors import Aborted, GatewayError, UpstreamError
@@ -75,9 +75,11 @@ class Inference:
     ) -> Job:
         """Parses a request and finds its model. Raises a GatewayError if the caller cannot have that."""
         # A slow upload, or an agent's earlier steps, may have outlasted the key.
-        caller = self._meter.within_bound(self._keyring().renewed(caller))
+        caller = self._keyring().renewed(caller)
         request = operation.read(body, content_type)
         served_model = await self._inventory.find(request.model, caller)
+        if caller.user:
+            caller = self._meter.spending.of(caller, time()).caller
         return Job(operation, request, served_model, caller, len(body), upstream_headers, trace)
 
     async def run(self, job: Job, sink: Sink) -> Outcome:
@@ -86,7 +88,7 @@ class Inference:
         sink.waiting(job.served_model)
         try:
             tail = await (self._unload(run) if job.operation.unloads(job.request) else self._generate(run))
-            if (budgets := job.caller.budgets) and not job.part and self._meter.needs_sync(budgets, 0):
+            if job.caller.budgets and not job.part and self._meter.needs_sync(job.caller, 0):
                 await (
                     self._meter.sync()
                 )  # or the client's next request could find a replica that lacks this one

@@ -6,14 +6,15 @@ import itertools
 import logging
 import secrets
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 
 import msgspec
 
 from corral_gateway import limits
-from corral_gateway.access.budgets import Budget, Spender, Spending
+from corral_gateway.access.budgets import Spender
 from corral_gateway.access.calendar import Calendar
 from corral_gateway.access.keys import Caller
+from corral_gateway.access.spending import Spending
 from corral_gateway.errors import GatewayError
 from corral_gateway.usage.records import Batch, Counts, Ledger, Query, Row, Use
 
@@ -51,8 +52,9 @@ class Meter:
 
     @property
     def is_away(self) -> bool:
-        is_late = self._began is not None and time.monotonic() - self._began > _PATIENCE_SECONDS
-        return self.problem is not None or (is_late and self._has_tried)
+        if self._began is None or self.problem is not None:
+            return self.problem is not None
+        return self._has_tried and time.monotonic() - self._began > _PATIENCE_SECONDS
 
     @property
     def has_totals(self) -> bool:
@@ -69,22 +71,17 @@ class Meter:
             self._wanted.set()
         self._needs_totals = needs_totals
 
-    def within_bound(self, caller: Caller) -> Caller:
-        """The caller, as the shared person if its key has named too many this month."""
-        if not caller.user or self.spending.person(caller.account, caller.user, time.time()):
-            return caller
-        return caller.as_user("")
-
     def record(
         self, caller: Caller, model: str, endpoint: str, requests: int, prompt: int, completion: int
     ) -> None:
         if self.ledger is None:
             return
         now = time.time()
-        moment = self.spending.moment(now)
+        tallies = self.spending.of(caller, now)
+        tallies.spend(prompt + completion)
+        caller, moment = tallies.caller, tallies.moment
         day = moment.names["day"]
         use = Use(moment.hour, day, caller.name, caller.account, caller.team, caller.user, model, endpoint)
-        self.spending.add_unsent(use.counters(), prompt + completion)
         if (counts := self._buffer.get(use)) is None:
             if len(self._buffer) >= limits.UNSENT_USAGE_ROWS:
                 self.dropped_requests += requests
@@ -95,9 +92,9 @@ class Meter:
         counts.completion_tokens += completion
         counts.last_at = now
 
-    def needs_sync(self, budgets: Iterable[Budget], tokens: int) -> bool:
-        """Whether the budgets can be judged only after a `sync`, for a request of this size."""
-        return not self._has_tried or self.spending.needs_ledger(budgets, tokens, time.time())
+    def needs_sync(self, caller: Caller, tokens: int) -> bool:
+        """Whether the caller's budgets can be judged only after a `sync`, for a request of this size."""
+        return not self._has_tried or self.spending.needs_ledger(caller, tokens, time.time())
 
     async def sync(self) -> None:
         """Sends what is gathered, and reads the totals. It returns without that if the ledger is away."""
@@ -110,18 +107,11 @@ class Meter:
             async with asyncio.timeout(_PATIENCE_SECONDS if self._has_tried else None):
                 await next_round.wait()
 
-    def check_spent(self, budgets: Iterable[Budget]) -> None:
-        """Raises 429 for a budget that is known to be used up, which no later reading could change."""
-        self.spending.check(budgets, time.time(), is_away=False)
-
-    def check(self, budgets: Iterable[Budget]) -> None:
-        """Raises the refusal of a request under these budgets, if it has one."""
+    def check(self, caller: Caller) -> Spender | None:
+        """Raises the refusal under the caller's budgets, or returns a spender that it must wait for."""
         if self.ledger is None:
             raise GatewayError(503, f"this key has a budget, but {NO_LEDGER}")
-        self.spending.check(budgets, time.time(), is_away=self.is_away)
-
-    def blocker(self, budgets: Iterable[Budget]) -> Spender | None:
-        return self.spending.blocker(budgets, time.time())
+        return self.spending.check(caller, time.time(), is_away=self.is_away)
 
     async def query(self, query: Query) -> list[Row]:
         return await (await self._synced_ledger()).query(query)
@@ -158,16 +148,17 @@ class Meter:
     async def drain(self, seconds: float, is_cut_short: Callable[[], bool]) -> None:
         """Sends the rest, after `run` has ended. What the ledger has not taken by then goes to the log."""
         # A ledger that never worked is set up wrongly, and would only hold up every stop.
-        deadline = time.monotonic() + (seconds if self._has_answered else 0)
-        self._needs_totals = False
+        self._needs_totals, may_retry = False, self._has_answered
         if self.unsent_rows and self.is_away:
             log.info("Waiting for the ledger to take the last usage. A second signal ends this")
-        while self.ledger is not None and (self.unsent_rows or self._periods):
-            await self._exchange(self.ledger, is_last=True)
-            if self.problem is not None:
-                if not self.unsent_rows or time.monotonic() > deadline or is_cut_short():
-                    break
-                await asyncio.sleep(_INTERVAL_SECONDS / 4)
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while self.ledger is not None and (self.unsent_rows or self._periods):
+                    await self._exchange(self.ledger, is_last=True)
+                    if self.problem is not None:
+                        if not (self.unsent_rows and may_retry) or is_cut_short():
+                            break
+                        await asyncio.sleep(_INTERVAL_SECONDS / 4)
         for use, counts in [*self._sending, *self._buffer.items()]:
             fields = msgspec.structs.asdict(use) | msgspec.structs.asdict(counts)
             log.error("The ledger has not confirmed this usage: %s", msgspec.json.encode(fields).decode())
@@ -196,7 +187,7 @@ class Meter:
         else:
             self._set_problem(None)
             for use, counts in self._sending:
-                self.spending.add_unsent(use.counters(), -counts.tokens)
+                self.spending.sent(use.counters(), counts.tokens)
             self._sending, self._periods, self._cursor = [], periods, reading.cursor
             self._has_answered, self.readers = True, reading.readers if periods else 0
             self.spending.read(reading.totals, time.time(), is_whole=reading.is_whole)

@@ -43,14 +43,13 @@ def _unused_models(inventory: Inventory, rows: Iterable[Row]) -> list[str]:
 
 
 async def own_usage(meter: Meter, caller: Caller) -> OwnUsage:
-    if caller.budgets and meter.needs_sync(caller.budgets, 0):
+    if caller.budgets and meter.needs_sync(caller, 0):
         await meter.sync()
     _refuse_if_away(meter)
     spending, now = meter.spending, time.time()
     moment = spending.moment(now)
     start = spending.calendar.start_of(date.fromisoformat(f"{moment.names['month']}-01"))
-    if caller.user and not spending.has_room_for(caller.account, caller.user, now):
-        caller = caller.as_user("")
+    caller = spending.counted_as(caller, now)
     days = await meter.query(Query(start, int(moment.ends["day"]), ("day",), caller.name, caller.user))
     today = _sums([row for row in days if row["day"] == moment.names["day"]])
     budgets = [_budget_use(meter, budget) for budget in caller.budgets]
