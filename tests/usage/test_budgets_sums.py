@@ -74,10 +74,10 @@ def test_no_request_begins_past_a_budget_and_none_is_refused_before_it(count, li
             now, before = now + pause, now
             for replica in replicas if int(now) != int(before) else ():
                 replica.sync(now)
-    for second in range(1, 7):
+    for second in range(1, 9):
         for replica in replicas:
             replica.sync(now + second)
-    assert replicas[0].serve(1, now + 6, is_away=False) == (200 if used < limit else 429)
+    assert replicas[0].serve(1, now + 8, is_away=False) == (200 if used < limit else 429)
 
 
 @given(st.integers(1, 5), st.integers(1000, 100_000), st.integers(0, 200), st.integers(100, 900))
@@ -89,6 +89,12 @@ def test_while_the_ledger_is_away_each_replica_keeps_to_its_share(count, limit, 
             used += tokens
         assert status in (429, 503)
     assert limit / 2 <= used < limit + count * count * tokens
+    # The first to find the ledger again must leave the others their shares, which they have yet to report.
+    replicas[0].spending.reconnected(NOON + 9)
+    replicas[0].sync(NOON + 9)
+    while replicas[0].serve(tokens, NOON + 9, is_away=False) == 200:
+        used += tokens
+    assert used < limit + count * count * tokens
 
 
 def test_open_requests_hold_back_others_but_never_the_only_one():

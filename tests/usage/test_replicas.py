@@ -85,7 +85,7 @@ class Site(ExitStack):
                 elif reply.status_code == 429:
                     self.refused.add((name, gateway))
                 else:
-                    assert (name, reply.status_code) == ("database", 503), reply.text
+                    assert name != "free" and "has used its share" in reply.text, reply.text
 
     def wait_for_answers(self, name, *gateways):
         seen = len(self.replies)

@@ -3,7 +3,7 @@
 Replicas learn of each other's spending only through the ledger, about a second late. So each may spend only
 an allowance unreported: half of its share of what is left. A request that could pass the allowance reads the
 ledger before it runs, and reports before it ends. The others' allowances are held back until they must have
-reported.
+reported. So are their whole shares after an outage of the ledger, or a start that may have followed one.
 """
 
 import math
@@ -18,7 +18,7 @@ from corral_gateway.access.calendar import Calendar, Moment
 from corral_gateway.access.keys import Caller
 from corral_gateway.errors import GatewayError
 
-_REPORT_SECONDS = 3.0  # within this, a replica has reported what it spent, and has read what others did
+_REPORT_SECONDS = 5.0  # within this, a replica has reported what it spent, and has read what others did
 _MARGIN = 2048  # tokens by which a request may exceed its estimate and stay within the allowance
 _MOST_CALLERS = 4096  # whose tallies are kept at hand
 
@@ -74,6 +74,7 @@ class Spending:
         self._by_caller: dict[Caller, Tallies] = {}
         self._people: Counter[str] = Counter()  # by account: the names that it has used this month
         self._moment: Moment | None = None
+        self._reconnected_at = -math.inf
 
     def moment(self, now: float) -> Moment:
         """The current day and month. It drops the tallies of those that are over."""
@@ -117,6 +118,10 @@ class Spending:
         for period, spender in counters:
             if period in self._tallies:
                 self._tally(period, spender).unsent -= tokens
+
+    def reconnected(self, now: float) -> None:
+        """Notes that the ledger answers for the first time, or again."""
+        self._reconnected_at = now
 
     def read(self, totals: Iterable[tuple[str, Spender, int]], now: float, *, is_whole: bool) -> None:
         """Takes the ledger's totals."""
@@ -169,8 +174,9 @@ class Spending:
 
     def _safe(self, budget: Budget, tally: _Tally, now: float) -> float:
         """What the ledger shows as left, less what the other replicas may have spent unreported."""
-        unseen = (self.replicas - 1) * self._allowance(budget.tokens - tally.known_to_all(now))
-        return budget.tokens - tally.recorded - unseen
+        left = budget.tokens - tally.known_to_all(now)
+        each = left / self.replicas if now < self._reconnected_at + _REPORT_SECONDS else self._allowance(left)
+        return budget.tokens - tally.recorded - (self.replicas - 1) * each
 
     def _tally(self, period: str, spender: Spender) -> _Tally:
         tallies = self._tallies[period]

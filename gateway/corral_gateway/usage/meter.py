@@ -185,6 +185,8 @@ class Meter:
         except GatewayError as error:
             self._set_problem(error.message)
         else:
+            if self.is_away or not self._has_tried:
+                self.spending.reconnected(time.time())
             self._set_problem(None)
             for use, counts in self._sending:
                 self.spending.sent(use.counters(), counts.tokens)
