@@ -31,12 +31,14 @@ class GatewayError(Exception):
         body: bytes | None = None,
         content_type: bytes | None = None,
         cause: str = "",
+        kind: str = "",
     ) -> None:
         super().__init__(message)
         self.status = status
         self.message = message
         self.retry_after = retry_after
         self.cause = cause  # the label in metrics, where the status does not tell
+        self.kind = kind or self.kind
         self.body = body  # a server's own error, kept when it is in the client's dialect
         self.content_type = content_type  # of the reply, if it is not the dialect's
 

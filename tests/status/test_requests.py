@@ -1,13 +1,19 @@
 """What is kept of requests, and finding them."""
 
 import asyncio
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from corral_gateway.telemetry.entry import Entry, ResumeEntry
 from corral_gateway.telemetry.requests import KEPT, RequestFilter, Requests
-from tests.gateway.pools import bearer, endpoint, key, key_of
+from corral_pool.snapshot import Key, hash_key
+from tests.gateway.pools import PushedPool, bearer, endpoint, key, key_of, route
+from tests.gateway.test_batches import MODEL, TEXTS, embed
+from tests.lab.embedder import Embedder
 from tests.lab.fake_ollama import Script
+from tests.lab.processes import wait_for
 from tests.telemetry.observing import logged
 
 ENTRY = Entry(
@@ -75,3 +81,46 @@ def test_the_log_has_the_person_the_clients_id_and_the_kind_of_error_and_never_a
     assert '"ann"' not in pool.metrics()
     too_long = pool.http.get(f"{pool.admin_url}/status", params={"find": "x" * 301}, headers=bearer("boss"))
     assert (too_long.status_code, "at most 300" in too_long.text) == (400, True)
+
+
+def test_a_stream_that_ends_badly_says_how(fake, serve):
+    scripts = {f"{ending}:latest": Script(ending=ending) for ending in ("cut", "error", "hang")}
+    servers = [fake(models=[name], loaded=[name], script=script) for name, script in scripts.items()]
+    impatient = route("impatient", "hang", timeouts={"idle": "1s"})
+    pool = serve(*(endpoint(f"s{n}", server) for n, server in enumerate(servers)), impatient)
+    with pool.stream("hang") as reply:
+        next(reply.iter_lines())
+    logged(pool, 1)
+    for model in ("cut", "error", "impatient"):
+        pool.chat(model, format="json")  # which cannot be resumed
+    kinds = [line["error"] for line in logged(pool, 4)]
+    assert kinds == ["client_left", "connection_lost", "server_error", "server_timeout"]
+
+
+def test_a_split_batch_is_one_running_request_and_shows_its_time_on_the_servers(fake, serve):
+    gate = threading.Event()
+    works = [Embedder(gate=gate, seconds_per_call=0.1) for _ in "ab"]
+    servers = [fake(models=[MODEL], loaded=[MODEL], intercept=work) for work in works]
+    pool = serve(*map(endpoint, "ab", servers))
+
+    def running():
+        return pool.http.get(f"{pool.admin_url}/status").json()["running"]
+
+    with ThreadPoolExecutor() as threads:
+        try:
+            call = threads.submit(embed, pool, TEXTS)
+            wait_for(lambda: all(work.open for work in works), "a part on each server")
+            [batch] = running()
+        finally:
+            gate.set()
+    assert (batch["id"], batch["phase"]) == (call.result().headers["x-request-id"], "running")
+    [line] = logged(pool, 1)
+    assert 90 <= line["prompt_ms"] == line["server_ms"] <= line["total_ms"]
+    assert running() == []
+
+
+def test_under_an_operator_and_without_valkey_it_does_not_claim_the_whole_pool(tmp_path):
+    with PushedPool(tmp_path) as pool:
+        pool.push(keys=[Key(name="boss", sha256=hash_key(key_of("boss").encode()), admin=True)])
+        status = pool.http.get(f"{pool.admin_url}/status", headers=bearer("boss")).json()
+    assert (status["whole_pool"], "without --valkey" in status["coverage"]) == (False, True)

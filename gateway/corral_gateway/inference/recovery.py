@@ -99,9 +99,9 @@ class Recovery:
         if job.trace is not None:
             job.trace.failed(error.status)
         message = f"server {target.server.title} failed: {error.detached().message}"
-        described = GatewayError(error.status, message, retry_after=error.retry_after)
-        described.kind = failures.kind_of(error)
-        return described
+        return GatewayError(
+            error.status, message, retry_after=error.retry_after, kind=failures.kind_of(error)
+        )
 
     def _after_wait_in_server(self, run: Run, ticket: JobTicket, lease: Lease) -> None:
         """Queues a job again that went beyond the known slots, and may only have waited behind another."""

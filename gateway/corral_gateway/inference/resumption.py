@@ -56,10 +56,10 @@ class Resumption:
             raise error
         pause, self._paused_at = monotonic() - self._paused_at, None
         self.resumes += (Resume(outcome, self.streamed.placement.target, None, pause, why),)
-        if self._failure is None:
+        if (failure := self._failure) is None:
             return self.reply.release(self._last_frame)
-        message = f"{self._failure.message}; the answer was not resumed, as {why}"
-        raise GatewayError(self._failure.status, message, retry_after=self._failure.retry_after)
+        message = f"{failure.message}; the answer was not resumed, as {why}"
+        raise GatewayError(failure.status, message, retry_after=failure.retry_after, kind=failure.kind)
 
     def close(self, attempt: Attempt | None) -> None:
         """Takes the end of the job, which may have been cancelled in a pause."""
