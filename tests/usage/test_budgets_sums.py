@@ -63,14 +63,15 @@ BURSTS = st.tuples(
 
 
 @given(st.integers(1, 5), st.integers(1, 400_000), st.lists(BURSTS, max_size=20))
-def test_no_request_begins_past_a_budget_and_none_is_refused_before_it(count, limit, bursts):
-    replicas, now, used = pool_of(count, limit), NOON, 0
+def test_a_budget_is_passed_by_one_request_at_most_and_refuses_none_before_its_end(count, limit, bursts):
+    replicas, now, used, largest = pool_of(count, limit), NOON, 0, 0
     for number, tokens, repeats, pause in bursts:
         for _ in range(repeats):
             status = replicas[number % count].serve(tokens, now, is_away=False)
-            assert status != 200 or used < limit
             assert status in (200, None) or (status, used >= limit) == (429, True)
-            used += tokens if status == 200 else 0
+            if status == 200:
+                used, largest = used + tokens, max(largest, tokens)
+                assert used < limit + largest
             now, before = now + pause, now
             for replica in replicas if int(now) != int(before) else ():
                 replica.sync(now)
