@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from corral_gateway.access.body_budget import BodyBudget, HeldBody
 from corral_gateway.access.calendar import Calendar
 from corral_gateway.access.keys import Keyring
+from corral_gateway.errors import GatewayError
 from corral_gateway.inference.admission import Admission
 from corral_gateway.inference.deadline import Deadline, Watchdog
 from corral_gateway.inference.job import Sink
@@ -56,6 +57,36 @@ class OneKey:
         finally:
             self.running.remove(asyncio.current_task())
             self.admission.settle(reserved, None)
+
+
+class DistantCoordinator(LocalCoordinator):
+    """Like Valkey's, it lets other jobs run before it answers."""
+
+    async def admit(self, *args):
+        await asyncio.sleep(0)
+        return await super().admit(*args)
+
+
+async def test_one_retry_after_lets_only_one_of_a_burst_in_on_credit(monkeypatch):
+    for module in ("inference.admission", "sharing.local"):
+        monkeypatch.setattr(f"corral_gateway.{module}.monotonic", lambda: now)
+    now, key = 0.0, Key(name="ann", sha256="0", limits=Limits(tokens_per_minute=1000))
+    keyring, meter = Keyring([key], required=True, keyless=None), Meter(None, Calendar(UTC), lambda: 1)
+    admission = Admission(DistantCoordinator(), meter, BodyBudget(2**30), lambda: keyring)
+    run = SimpleNamespace(job=SimpleNamespace(caller=keyring.callers[0]), sink=Sink())
+
+    async def ask(tokens):
+        ticket = SimpleNamespace(caller="ann", served_model=MODEL, tokens=tokens, max_output=0, waited=0)
+        try:
+            await admission.start(await admission.admit(run, ticket), ticket)
+        except GatewayError as error:
+            return error.retry_after
+        return 0
+
+    assert [await ask(1000), await ask(900)] == [0, 54]
+    now = 54.0
+    assert await ask(300) == 0
+    assert (await asyncio.gather(*(ask(900) for _ in range(5)))).count(0) == 1
 
 
 async def settle():

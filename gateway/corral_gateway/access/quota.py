@@ -41,10 +41,11 @@ class Habits:
     one that comes back when it was told to therefore gets in on credit.
     """
 
-    __slots__ = ("_promised", "_promised_at", "answer")
+    __slots__ = ("_promised", "_promised_at", "answer", "is_claimed")
 
     def __init__(self) -> None:
         self.answer: float = _FIRST_ANSWER
+        self.is_claimed = False  # a request is asking for the credit, which no other may then have
         self._promised, self._promised_at = 0, -math.inf
 
     def answered(self, tokens: int) -> None:
@@ -55,7 +56,8 @@ class Habits:
             self._promised, self._promised_at = tokens, now + retry_after
 
     def is_promised(self, tokens: int, now: float) -> bool:
-        return self._is_like_promised(tokens) and 0 <= now - self._promised_at <= _PROMISE_SECONDS
+        is_due = 0 <= now - self._promised_at <= _PROMISE_SECONDS
+        return is_due and self._is_like_promised(tokens) and not self.is_claimed
 
     def admitted(self, tokens: int) -> None:
         if self._is_like_promised(tokens):

@@ -203,7 +203,11 @@ class Admission:
         habits, tokens = self._habits[account], reservation(limits, reserved.prompt, reserved.answer)
         balance, taken = await coordinator.admit(account, limits, tokens, since), tokens
         if not (balance.admitted or balance.full) and habits.is_promised(tokens, monotonic()):
-            balance, taken = await coordinator.admit(account, limits, 0, since), 0
+            habits.is_claimed = True
+            try:
+                balance, taken = await coordinator.admit(account, limits, 0, since), 0
+            finally:
+                habits.is_claimed = False
         replicas = coordinator.split
         if not balance.admitted and may_wait(limits, balance, tokens, self._refundable[account], replicas):
             return False
