@@ -7,7 +7,6 @@ import json
 import re
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from datetime import UTC, datetime
 from types import SimpleNamespace
 
 import pytest
@@ -22,6 +21,7 @@ from tests.lab.ollama import Ollama
 from tests.lab.open_webui import OpenWebUI, answer_of
 from tests.lab.processes import run, wait_for
 from tests.lab.tools import ROOT
+from tests.usage.seeded import AT_NOON
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 
@@ -68,9 +68,7 @@ def lab(tmp_path_factory):
             key("open-webui", **LIMITS),
             key("boss", admin="true"),
         ]
-        # It is about noon there, so no budget resets during the tests.
-        zone = f"Etc/GMT{datetime.now(UTC).hour - 12:+d}"
-        pool = exits.enter_context(Pool(workdir, manifests, "--timezone", zone, usage=True))
+        pool = exits.enter_context(Pool(workdir, manifests, *AT_NOON, usage=True))
         (workdir / "token").write_text(key_of("open-webui"))
         sidecar = exits.enter_context(Sidecar(workdir, pool.url, "--token-file", "token"))
         webui = exits.enter_context(

@@ -14,6 +14,7 @@ from tests.lab.fake_ollama import FakeOllama
 
 # It is about noon there, so no day ends during the tests.
 ZONE = ZoneInfo(f"Etc/GMT{datetime.now(UTC).hour - 12:+d}")
+AT_NOON = ("--timezone", str(ZONE))
 MARKUP = "<img src=x onerror=document.title=1>[/red]\x1b[2J\u202e"
 FORMULA = "=1+1"
 KEYS = [
@@ -47,7 +48,7 @@ def seeded_pool(workdir, rows=(*MARCH, *CROWD)):
     asyncio.run(_store(url, [*rows]))
     with FakeOllama(models=["m:latest", "big:latest", "idle:latest"]) as server:
         manifests = [endpoint("a", server), route("chat", "m"), *KEYS]
-        with Pool(workdir, manifests, "--database", url, "--no-sessions", "--timezone", str(ZONE)) as pool:
+        with Pool(workdir, manifests, "--database", url, "--no-sessions", *AT_NOON) as pool:
             yield pool
 
 

@@ -16,6 +16,7 @@ from tests.lab.fake_ollama import FakeOllama
 from tests.lab.postgres import Postgres
 from tests.lab.processes import free_port, wait_for
 from tests.lab.valkey import Valkey
+from tests.usage.seeded import AT_NOON
 
 pytestmark = pytest.mark.slow
 
@@ -48,7 +49,7 @@ class Site(ExitStack):
         (self.home / "seal-key").write_bytes(seal_key := new_seal_key())
         (self.home / "snapshot").write_bytes(Seal(seal_key).seal_snapshot(snapshot))
         shared = ["--seal-key-file", "seal-key", "--snapshot-file", "snapshot", "--no-sessions"]
-        shared += ["--valkey", self.valkey.url, "--replicas", "3"]
+        shared += ["--valkey", self.valkey.url, "--replicas", "3", *AT_NOON]
         if self.kind == "keeper":
             self.database = Gateway(self.home, *shared, port=free_port())
             others = [Gateway(self.home, *shared, "--usage-url", self.database.url) for _ in range(2)]
