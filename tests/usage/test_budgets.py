@@ -12,10 +12,11 @@ from corral_gateway.access.keys import Keyring
 from corral_gateway.errors import GatewayError
 from corral_pool.snapshot import Key, Team, hash_key
 from tests.gateway import raw
-from tests.gateway.pools import bearer, endpoint, key, secret
+from tests.gateway.pools import HELLO, bearer, endpoint, key, key_of, secret
 from tests.lab.corral import Sidecar
 from tests.lab.fake_ollama import Script
 from tests.lab.processes import wait_for
+from tests.usage.seeded import AT_NOON
 
 TOKENS = 14  # of each of the fake's answers
 BOSS = key("boss", admin="true")
@@ -45,6 +46,7 @@ def test_each_kind_of_budget_refuses_only_its_own_also_after_a_restart(fake, ser
         secret("ml-limits", "api-key", team="ml", tokensPerMonth=str(2 * TOKENS)),
         key("ui", userHeader="X-User", userTokensPerMonth=str(TOKENS)),
         usage=True,
+        args=AT_NOON,
     )
     # A key with no `userHeader` names nobody.
     first = [person("ann", "solo"), person("bob", "solo"), bearer("one"), bearer("two")]
@@ -80,7 +82,8 @@ def test_many_first_requests_at_once_stop_at_the_budget(fake, serve, parallel, b
     """With one slot, the answers are longer than was reserved, so requests are refused from the queue."""
     gate = threading.Event()
     server = fake(loaded=["m:latest"], script=Script(tokens=3 if parallel > 1 else 1000, gate=gate))
-    pool = serve(endpoint("a", server, parallel=parallel), key("ann", tokensPerMonth=str(budget)), usage=True)
+    manifests = endpoint("a", server, parallel=parallel), key("ann", tokensPerMonth=str(budget))
+    pool = serve(*manifests, usage=True, args=AT_NOON)
     options = {"num_predict": -1 if parallel > 1 else 5}
     with ThreadPoolExecutor(20) as threads:
         try:
@@ -119,7 +122,9 @@ def test_a_person_near_the_end_of_their_budget_holds_up_nobody_and_a_hang_up_fre
     gate = threading.Event()
     server = fake(models=["m:latest", "slow:latest"], scripts={"slow:latest": Script(gate=gate)})
     place = endpoint("a", server, parallel=4, maxLoadedModels=2)
-    pool = serve(place, BOSS, key("ui", userHeader="x-user", userTokensPerMonth="100"), usage=True)
+    pool = serve(
+        place, BOSS, key("ui", userHeader="x-user", userTokensPerMonth="100"), usage=True, args=AT_NOON
+    )
     with ThreadPoolExecutor(1) as threads, ExitStack() as stack:
         stack.callback(gate.set)
         with pool.stream("slow", headers=person("ann")):
@@ -128,6 +133,27 @@ def test_a_person_near_the_end_of_their_budget_holds_up_nobody_and_a_hang_up_fre
             assert statuses(pool, person("bob")) == [200]
         assert second.result().status_code == 200
     assert [row[:2] for row in usage(pool, "user")] == [("ann", 2), ("bob", 1)]
+
+
+def test_no_sdk_sleeps_until_a_budget_resets_and_chats_are_refused_too(fake, serve, monkeypatch):
+    import anthropic
+    import openai
+
+    manifests = endpoint("a", fake(loaded=["m:latest"])), key("ann", tokensPerDay="1")
+    pool = serve(*manifests, sessions=True, args=AT_NOON)
+    assert statuses(pool, bearer("ann")) == [200]
+    for path in ("/v1/chat", "/v1/agent/run"):
+        reply = pool.http.post(path, json={"model": "m", "input": "Hello"}, headers=bearer("ann"))
+        assert (reply.status_code, reply.headers["x-should-retry"]) == (429, "false")
+    with (
+        anthropic.Anthropic(base_url=pool.url, api_key=key_of("ann")) as claude,
+        openai.OpenAI(base_url=f"{pool.url}/v1", api_key=key_of("ann")) as gpt,
+        monkeypatch.context() as patch,
+    ):
+        patch.setattr("time.sleep", lambda seconds: pytest.fail(f"it waits {seconds} s"))
+        for create in (claude.messages.create, gpt.chat.completions.create):
+            with pytest.raises((anthropic.RateLimitError, openai.RateLimitError), match="tokensPerDay"):
+                create(model="m", messages=HELLO, max_tokens=5)
 
 
 def test_a_batch_that_is_split_counts_once_with_all_its_tokens(fake, serve):

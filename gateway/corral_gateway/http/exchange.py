@@ -202,6 +202,8 @@ class HttpExchange:
             headers = [] if error.retry_after is None else [(b"retry-after", b"%d" % error.retry_after)]
             if error.status == 401:
                 headers.append((b"www-authenticate", self.challenge))
+            elif error.cause == "over_budget":  # or Anthropic's SDK would sleep until the reset, in silence
+                headers.append((b"x-should-retry", b"false"))
             body = error.body if error.body and error.content_type else dialect.error_reply(error, self.id)
             await self.reply(error.status, error.content_type or dialect.json_type, body, headers)
 
