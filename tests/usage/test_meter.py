@@ -5,7 +5,6 @@ import sqlite3
 import time
 from collections import Counter
 from contextlib import asynccontextmanager, closing
-from datetime import UTC
 
 from hypothesis import given
 from hypothesis import strategies as st
@@ -19,6 +18,7 @@ from corral_gateway.usage.meter import Meter
 from corral_gateway.usage.records import Reading
 from tests.gateway.pools import bearer, endpoint
 from tests.lab.processes import wait_for
+from tests.usage.seeded import ZONE
 from tests.usage.test_budgets import BOSS, usage
 
 BUDGET = Budget(Spender("key", "ann"), "month", 10**6)
@@ -46,7 +46,7 @@ class FailingLedger:
 
 @asynccontextmanager
 async def running(ledger):
-    meter = Meter(ledger, Calendar(UTC), lambda: 1)
+    meter = Meter(ledger, Calendar(ZONE), lambda: 1)
     task = asyncio.create_task(meter.run())
     meter.follow(needs_totals=True)
     await meter.sync()
@@ -59,17 +59,18 @@ async def running(ledger):
 def test_usage_counts_once_in_the_ledger_and_in_budgets_whatever_fails(events):
     async def check():
         ledger, used = FailingLedger(), 0
-        async with running(ledger) as meter:
-            for event in events:
-                if event in ("a", "b"):
-                    meter.record(Caller("ann"), event, "gpu", 1, 3, 4)
-                    used += 7
-                elif event == "exchange":
-                    await meter._exchange(ledger)
-                    assert meter.is_away == bool(ledger.fault)
-                else:
-                    ledger.fault = event
-                assert meter.spending.used(BUDGET, time.time()) == used
+        meter = Meter(ledger, Calendar(ZONE), lambda: 1)
+        meter.follow(needs_totals=True)
+        for event in ["exchange", *events]:
+            if event in ("a", "b"):
+                meter.record(Caller("ann"), event, "gpu", 1, 3, 4)
+                used += 7
+            elif event == "exchange":
+                await meter._exchange(ledger)
+                assert meter.is_away == bool(ledger.fault)
+            else:
+                ledger.fault = event
+            assert meter.spending.used(BUDGET, time.time()) == used
         ledger.fault = None
         await meter.drain(60, lambda: False)
         assert ledger.tokens() == used
@@ -90,6 +91,18 @@ async def test_the_buffer_is_bounded_and_what_is_lost_is_said(monkeypatch, caplo
     assert len([*meter.problems(has_budgets=True)]) == 2
     await meter.drain(60, lambda: True)
     assert caplog.text.count("has not confirmed") == 3
+
+
+async def test_an_outage_is_seen_to_end_although_the_last_budget_was_removed_during_it():
+    ledger, has_run = FailingLedger(), asyncio.Event()
+    async with running(ledger) as meter:
+        ledger.fault = "before"
+        await meter.sync()
+        assert meter.is_away
+        meter.follow(needs_totals=False)
+        ledger.fault, meter.on_room = None, has_run.set
+        await has_run.wait()
+        assert not meter.is_away
 
 
 def test_usage_is_stored_unasked_and_a_stop_waits_for_a_locked_database(fake, serve, tmp_path):

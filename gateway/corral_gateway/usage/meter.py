@@ -137,7 +137,7 @@ class Meter:
                     await self._wanted.wait()
             self._wanted.clear()
             this_round, self._next_round = self._next_round, None
-            if self._needs_totals or self.unsent_rows:
+            if self._needs_totals or self.unsent_rows or self.problem:
                 await self._exchange(self.ledger)
             if len(self._buffer) >= _BATCH_ROWS and self.problem is None:
                 self._wanted.set()
@@ -149,7 +149,7 @@ class Meter:
         """Sends the rest, after `run` has ended. What the ledger has not taken by then goes to the log."""
         # A ledger that never worked is set up wrongly, and would only hold up every stop.
         self._needs_totals, may_retry = False, self._has_answered
-        if self.unsent_rows and self.is_away:
+        if self.unsent_rows and self.is_away and may_retry:
             log.info("Waiting for the ledger to take the last usage. A second signal ends this")
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
