@@ -124,7 +124,9 @@ class ChatModels:
 
 def _without_body(error: GatewayError) -> GatewayError:
     """A job's error without the server's own body, which is in the dialect of /api/chat."""
-    return GatewayError(error.status, error.message, retry_after=error.retry_after, cause=error.cause)
+    return GatewayError(
+        error.status, error.message, retry_after=error.retry_after, cause=error.cause, kind=error.kind
+    )
 
 
 def to_wire(messages: Sequence[Message]) -> list[dict[str, Any]]:
