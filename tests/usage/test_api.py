@@ -68,13 +68,18 @@ def test_only_an_admin_reads_the_pool(pool, path):
 
 def test_each_caller_sees_only_its_own_usage_even_past_its_budget(pool):
     def own(headers):
-        return pool.http.get("/v1/usage", headers=headers).raise_for_status().json()
+        def read():  # a ledger that is slow counts as away
+            reply = pool.http.get("/v1/usage", headers=headers)
+            return reply.status_code != 503 and reply.raise_for_status().json()
+
+        return wait_for(read, "the ledger")
 
     answers = [pool.chat("chat", headers=person("eve"), stream=False).json() for _ in range(2)]
     assert pool.chat(headers=person("eve")).status_code == 429
     prompt, completion = (sum(each[name] for each in answers) for name in ("prompt_eval_count", "eval_count"))
     tomorrow = (datetime.now(ZONE) + timedelta(days=1)).replace(hour=0, minute=0, second=0, microsecond=0)
 
+    wait_for(lambda: own(person("eve"))["today"]["requests"] >= 2, "her usage")
     eve = own(person("eve"))
     assert (eve["key"], eve["team"], eve["user"]) == ("webui", "lab", "eve")
     assert eve["today"] == eve["this_month"] == sums(2, prompt, completion)
@@ -141,6 +146,7 @@ def test_the_command_says_what_is_wrong(pool, args, error):
 
 def test_the_key_list_has_limits_use_and_expiry_and_no_key(pool):
     assert pool.chat(headers=bearer("app")).status_code == 200
+    wait_for(lambda: admin(pool, "keys").json()["keys"][0]["last_used_at"], "its use to be stored")
     said = corral(pool, "key", "list", "--json").stdout
     keys = {each["name"]: each for each in json.loads(said)["keys"]}
     assert [*keys] == ["app", "boss", "old", "webui"]

@@ -26,9 +26,15 @@ def person(name, of="ui"):
     return bearer(of) | {"x-user": name}
 
 
-def usage(pool, by):
-    reply = pool.http.get(f"{pool.admin_url}/usage", params={"by": by, "from": "2d"}, headers=bearer("boss"))
-    return [tuple(row.values()) for row in reply.raise_for_status().json()["rows"]]
+def usage(pool, by, requests):
+    """The rows, once they hold this many requests. A slow ledger answers before it has the latest."""
+
+    def rows():
+        query = {"by": by, "from": "2d"}
+        found = pool.http.get(f"{pool.admin_url}/usage", params=query, headers=bearer("boss")).json()["rows"]
+        return sum(row["requests"] for row in found) >= requests and found
+
+    return [tuple(row.values()) for row in wait_for(rows, "the usage")]
 
 
 def statuses(pool, *headers):
@@ -66,7 +72,7 @@ def test_each_kind_of_budget_refuses_only_its_own_also_after_a_restart(fake, ser
     assert pool.metric("corral_refusals_total", cause="over_budget") == 8
     assert pool.metric("corral_budget_used_ratio", key="solo", period="month") == 1
     assert pool.metric("corral_budget_used_ratio", team="ml", period="month") == 1
-    assert [row[:4] for row in usage(pool, "key,team,user")] == [
+    assert [row[:4] for row in usage(pool, "key,team,user", 9)] == [
         ("boss", "", "", 1),
         ("one", "ml", "", 1),
         ("solo", "", "", 2),
@@ -132,7 +138,7 @@ def test_a_person_near_the_end_of_their_budget_holds_up_nobody_and_a_hang_up_fre
             wait_for(lambda: pool.metric("corral_queue_depth") == 1, "her second request to wait")
             assert statuses(pool, person("bob")) == [200]
         assert second.result().status_code == 200
-    assert [row[:2] for row in usage(pool, "user")] == [("ann", 2), ("bob", 1)]
+    assert [row[:2] for row in usage(pool, "user", 3)] == [("ann", 2), ("bob", 1)]
 
 
 def test_no_sdk_sleeps_until_a_budget_resets_and_chats_are_refused_too(fake, serve, monkeypatch):
@@ -162,7 +168,7 @@ def test_a_batch_that_is_split_counts_once_with_all_its_tokens(fake, serve):
     body = {"model": "m", "input": [f"text {number} " * 100 for number in range(400)]}
     reply = pool.http.post("/api/embed", json=body, headers=bearer("boss")).raise_for_status().json()
     assert sum(len(server.seen) for server in servers) > 1
-    assert usage(pool, "model") == [("m:latest", 1, reply["prompt_eval_count"], 0)]
+    assert usage(pool, "model", 1) == [("m:latest", 1, reply["prompt_eval_count"], 0)]
 
 
 def test_a_budget_with_no_ledger_is_refused_and_named_in_the_status(fake, serve):

@@ -113,7 +113,7 @@ def test_usage_is_stored_unasked_and_a_stop_waits_for_a_locked_database(fake, se
         return database.execute("SELECT sum(requests) FROM corral_usage").fetchone()[0]
 
     assert pool.chat(headers=bearer("boss")).status_code == 200
-    assert usage(pool, "key") == [("boss", 1, 11, 3)]
+    assert usage(pool, "key", 1) == [("boss", 1, 11, 3)]
     with closing(sqlite3.connect(file, timeout=60, isolation_level=None)) as database:
         assert pool.chat(headers=bearer("boss")).status_code == 200
         wait_for(lambda: stored() == 2, "the batch to be sent unasked")

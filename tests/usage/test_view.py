@@ -62,6 +62,7 @@ def test_it_shows_a_range_by_day_and_by_each_field_and_exports_it(view, pool, wo
     today = datetime.now(ZONE).date()
     wait_for_range(view, today - timedelta(days=29), today)
     pool.chat(headers=bearer("app")).raise_for_status()
+    wait_for(lambda: pool.http.get(f"{pool.admin_url}/usage", headers=bearer("boss")).json()["rows"], "usage")
     Select(view.find_element("id", "usage-range")).select_by_visible_text("Today")
     wait_for_range(view, today, today)
     assert [(row[0], row[-1]) for row in rows(view, "key")] == [("app", "14"), ("Total", "14")]
