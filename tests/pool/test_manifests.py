@@ -1,4 +1,6 @@
 import json
+import re
+import unicodedata
 
 import pytest
 import yaml
@@ -135,6 +137,78 @@ def test_a_bad_endpoint_flag_is_named():
 )
 def test_a_typo_never_makes_a_resource_vanish_in_silence(right, wrong, problem, load):
     assert load(TEXT.replace(right, wrong, 1)).problems[0].startswith(f"pool.yaml: {problem}")
+
+
+TYPED = """\
+apiVersion: corral.dev/v1alpha1
+kind: OllamaEndpoint
+metadata:
+  name: gpu
+  labels: {site: own}
+spec:
+  url: "http://gpu:11434"
+  parallel: 2
+---
+apiVersion: corral.dev/v1alpha1
+kind: ModelRoute
+metadata: {name: chat}
+spec:
+  backends:
+    - model: "smol"
+---
+apiVersion: v1
+kind: Secret
+metadata:
+  name: me
+  labels:
+    corral.dev/secret: api-key
+stringData:
+  key: "hunter2"
+  maxConcurrent: "8"
+"""
+
+
+def full_width(text):
+    return "".join(chr(ord(letter) + 0xFEE0) for letter in text)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "paste", "cause"),
+    [
+        (" +", lambda text: "\u00a0" * len(text), "no-break"),
+        (" ", lambda text: "\u3000", "special space"),
+        ("(?m)^ +", lambda text: "\t", "a tab"),
+        ("(?m)^(?=apiV)|\\Z", lambda text: "```yaml\n", "code fence"),
+        (r"\A", lambda text: "~~~\n# a pool\n", "code fence"),
+        ('".*"', lambda text: f"\u201c{text[1:-1]}\u201d", "curly quote"),
+        (r"[\w./]+", lambda text: f"{text}\u200b", "invisible"),
+        (r"[\w./]+", full_width, "full-width"),
+        (":", full_width, "full-width"),
+        ("-+", lambda text: "\u2013", "dash"),
+    ],
+)
+def test_what_pasting_leaves_is_named_wherever_it_is(pattern, paste, cause, load):
+    assert load(TYPED).problems == []
+    for found in re.finditer(pattern, TYPED):
+        pasted = TYPED[: found.start()] + paste(found[0]) + TYPED[found.end() :]
+        problems = "\n".join(load(pasted).problems)
+        assert cause in problems, pasted
+        assert "hunter2" not in unicodedata.normalize("NFKC", problems)
+
+
+def test_a_syntax_error_points_at_the_character_in_utf_16_too(load):
+    [problem] = load(TYPED.replace("kind: O", "kind:\u00a0O").encode("utf-16")).problems
+    assert problem.endswith("line 2, column 6 has a no-break or other special space; type a plain space")
+
+
+def test_free_text_keeps_its_typography(load):
+    text, stop = "Say \u201chi\u201d\u00a0\u2013 twice", ["<\uff5cend\uff5c>", "\u201d"]
+    chat = route("chat", agent={"systemPrompt": text}, options={"stop": stop})
+    chat["spec"]["backends"] = [{"model": "/\u6a21\u578b\uff081\uff09.gguf"}]
+    written = f"# {text}\n{yaml.safe_dump(chat, allow_unicode=True)}"
+    assert (load(written).problems, load(written).snapshot) == ([], compile_pool([chat]).snapshot)
+    [problem] = load(yaml.safe_dump(route(options={"stop": ["\u201cEND\u201d"]}))).problems
+    assert "spec.options.stop[0]: has a curly quote" in problem
 
 
 ALIAS_BOMB = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(30))

@@ -9,9 +9,10 @@ from typing import Any
 
 from corral_pool.compiler.index import Index, Manifest, Rejected, labels_of, name_of, section
 from corral_pool.compiler.key_entries import ENTRIES, NAMESPACE, SERVICE_ACCOUNT
-from corral_pool.compiler.secrets import BadValue, is_upstream, section_of, text_of
+from corral_pool.compiler.secrets import BadValue, fault_of, is_upstream, section_of, text_of
 from corral_pool.resources import KEY_SECRET, SECRET_LABEL, UPSTREAM_SECRET
 from corral_pool.resources.errors import closest, unknown_field
+from corral_pool.resources.lookalikes import with_cause
 from corral_pool.snapshot import Grant, Key, Limits, Team, TokenBudget
 from corral_pool.verdicts import Problem, Verdict
 
@@ -100,7 +101,7 @@ def _without_ledger(secret: Manifest) -> tuple[Problem, ...]:
 def read_key_secret(secret: Manifest) -> Key | Grant | Team:
     if labels_of(secret)[SECRET_LABEL] != KEY_SECRET:
         message = f"{SECRET_LABEL} must be {KEY_SECRET} or {UPSTREAM_SECRET}"
-        raise Rejected(_invalid("metadata.labels", message))
+        raise Rejected(_invalid("metadata.labels", with_cause(message, labels_of(secret)[SECRET_LABEL])))
     entries = _entries(secret)
     faults = _mismatches(entries)
     values: dict[str, Any] = {}
@@ -111,7 +112,7 @@ def read_key_secret(secret: Manifest) -> Key | Grant | Team:
                 if "serviceAccount" in entries and entry in ("key", "previousKey", "admin") and values[entry]:
                     raise BadValue("cannot go with serviceAccount; give it a Secret of its own")
             except BadValue as error:
-                faults[entry] = str(error)
+                faults[entry] = fault_of(secret, entry, error)
     problems = _unknown_entries(secret)
     problems += [_invalid(f"{section_of(secret, e)}.{e}", faults[e]) for e in ENTRIES if e in faults]
     if problems:
@@ -219,7 +220,7 @@ def _unknown_entries(secret: Manifest) -> list[Problem]:
     problems = []
     for home in ("data", "stringData"):
         if not isinstance(secret.get(home), Mapping | None):
-            problems.append(_invalid(home, "must be a mapping of fields"))
+            problems.append(_invalid(home, with_cause("must be a mapping of fields", secret[home])))
         for name, value in sorted(section(secret, home).items(), key=lambda entry: str(entry[0])):
             if name in ENTRIES:
                 continue

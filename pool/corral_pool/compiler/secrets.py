@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from corral_pool.compiler.index import Index, Manifest, labels_of, section, unresolved
 from corral_pool.resources import SECRET_LABEL, UPSTREAM_SECRET, SecretRef
+from corral_pool.resources.lookalikes import with_cause
 
 _LONGEST_CREDENTIAL = 8000  # with its header's name, inside the 8 KiB line that proxies allow
 _LONGEST_CA = 64 * 1024  # each endpoint's copy is in the snapshot, which must fit in one Secret
@@ -46,7 +47,7 @@ def _upstream_entry(
     try:
         return read(copies[0], reference.key)
     except BadValue as error:
-        message = f"entry {reference.key} of Secret {name} {error}"
+        message = f"entry {reference.key} of Secret {name} {fault_of(copies[0], reference.key, error)}"
         raise unresolved("InvalidSecret", f"{field}.key", message) from None
 
 
@@ -54,6 +55,10 @@ def section_of(secret: Manifest, entry: str) -> str:
     """Whether an entry is, or belongs, in `data` or `stringData`. As in Kubernetes, stringData wins."""
     in_data = entry in section(secret, "data") or "stringData" not in secret
     return "data" if in_data and entry not in section(secret, "stringData") else "stringData"
+
+
+def fault_of(secret: Manifest, entry: str, error: BadValue) -> str:
+    return with_cause(str(error), section(secret, section_of(secret, entry)).get(entry))
 
 
 def text_of(secret: Manifest, entry: str) -> str | None:

@@ -8,7 +8,9 @@ from typing import Any
 
 import yaml
 
+from corral_pool.manifests.pasted import cause_of_syntax_error
 from corral_pool.resources.errors import shown
+from corral_pool.resources.lookalikes import lookalike_in
 
 MAX_FILE_BYTES = 16 * 2**20
 MAX_DEPTH = 100
@@ -62,9 +64,12 @@ def read_documents(path: Path) -> list[Any]:
     except yaml.MarkedYAMLError as error:
         start = error.context_mark
         context = f" ({error.context} from line {start.line + 1})" if error.context and start else ""
-        advice = "; indent with spaces, and quote text that starts with @, ` or %"
-        context += advice if "cannot start any token" in str(error.problem) else ""
-        raise _at(error.problem_mark, f"not valid YAML: {error.problem}{context}") from None
+        advice = ""
+        if error.problem_mark and (cause := cause_of_syntax_error(content, error.problem_mark.line)):
+            advice = f"; {cause}"
+        elif "cannot start any token" in str(error.problem):
+            advice = "; quote text that starts with @, ` or %"
+        raise _at(error.problem_mark, f"not valid YAML: {error.problem}{context}{advice}") from None
 
 
 def _at(mark: Any, message: str) -> InvalidFile:
@@ -85,7 +90,8 @@ class _Value:
     def add(self, child: "_Value", event: yaml.Event) -> None:
         if self.is_mapping and self.children % 2 == 0 and isinstance(event, yaml.ScalarEvent):
             if event.value in self.keys:
-                advice = "remove one, or put --- between resources"
+                cause = lookalike_in(event.value)
+                advice = f"it has {cause}" if cause else "remove one, or put --- between resources"
                 raise _at(event.start_mark, f"duplicate key {shown(event.value)}; {advice}")
             self.keys.add(event.value)
         self.children += 1

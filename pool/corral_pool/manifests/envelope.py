@@ -6,8 +6,10 @@ They keep a typo in `kind`, `apiVersion` or `metadata` from making a resource va
 from collections.abc import Iterator, Mapping, Sequence
 
 from corral_pool.compiler.index import Manifest, is_pool_input, labels_of, section
+from corral_pool.manifests.pasted import silent_faults
 from corral_pool.resources import API_VERSION, ENDPOINT_KIND, GROUP, ROUTE_KIND, SECRET_LABEL
 from corral_pool.resources.errors import closest, shown, unknown_field
+from corral_pool.resources.lookalikes import with_cause
 
 _KINDS = (ENDPOINT_KIND, ROUTE_KIND)
 _RESOURCE_FIELDS = ("apiVersion", "kind", "metadata", "spec", "status")
@@ -34,8 +36,11 @@ _NEAR = 0.85  # similar enough to be a typo, and not another project's name
 
 def envelope_faults(manifest: Manifest) -> Iterator[str]:
     """The faults around a manifest's spec, each as "field: message"."""
+    if pasted := list(silent_faults(manifest)):
+        yield from pasted
+        return
     if missing := [name for name in ("apiVersion", "kind") if not isinstance(manifest.get(name), str)]:
-        yield from (f"{name}: is required, as a string" for name in missing)
+        yield from (with_cause(f"{name}: is required, as a string", manifest) for name in missing)
         return
     version, kind = manifest["apiVersion"], manifest["kind"]
     group = version.partition("/")[0]
@@ -64,9 +69,9 @@ def _field_faults(manifest: Manifest, known: Sequence[str]) -> Iterator[str]:
                 label = shown(name) if fields[name] is not None or closest(name, names, _NEAR) else "?"
                 yield f"{prefix}{label}: {unknown_field(name, names)}"
     if not isinstance(manifest.get("metadata"), Mapping | None):
-        yield "metadata: must be a mapping of fields"
+        yield with_cause("metadata: must be a mapping of fields", manifest["metadata"])
     if not isinstance(metadata.get("labels"), Mapping | None):
-        yield "metadata.labels: must be a mapping of fields"
+        yield with_cause("metadata.labels: must be a mapping of fields", metadata["labels"])
 
 
 def _label_faults(secret: Manifest) -> Iterator[str]:

@@ -9,6 +9,7 @@ from corral_pool.compiler.index import Manifest, is_pool_input, name_of
 from corral_pool.manifests.documents import InvalidFile, read_documents
 from corral_pool.manifests.envelope import envelope_faults
 from corral_pool.resources.errors import shown
+from corral_pool.resources.lookalikes import with_cause
 
 GATEWAY_CONFIG = "config.json"  # often beside the manifests, and not one of them
 UNKNOWN_NAME = ""
@@ -88,7 +89,7 @@ def from_documents(documents: Iterable[object]) -> ManifestFile:
 def _resources(document: object, position: str) -> Iterator[tuple[Manifest, list[str]]]:
     """The document, or each item if it is a list, with the faults of its envelope."""
     if not isinstance(document, Mapping):
-        yield {}, [f"{position}: must be a resource, with apiVersion and kind"]
+        yield {}, [with_cause(f"{position}: must be a resource, with apiVersion and kind", document)]
         return
     kind, name = document.get("kind"), name_of(document)
     if kind == "List" or ("items" in document and not name):  # kubectl, too, knows a list by its items

@@ -7,6 +7,7 @@ from typing import Any, get_args
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
+from corral_pool.resources.lookalikes import lookalike_in, with_cause
 from corral_pool.verdicts import Problem
 
 _LONGEST_QUOTE = 80
@@ -44,6 +45,8 @@ def closest(word: object, choices: Iterable[str], cutoff: float = 0.6) -> str | 
 
 
 def unknown_field(name: object, known: Sequence[str]) -> str:
+    if cause := lookalike_in(name):
+        return f"unknown field; its name or indentation has {cause}"
     guess = closest(name, known)
     return "unknown field; " + (f"did you mean {guess}?" if guess else f"the fields are {', '.join(known)}")
 
@@ -68,7 +71,8 @@ def _message(detail: ErrorDetails, model: type[BaseModel]) -> str:
         *parents, name = detail["loc"]
         return unknown_field(name, _fields_at(model, parents))
     wording = _WORDING.get(detail["type"])
-    return wording.format(**detail.get("ctx", {})) if wording else detail["msg"]
+    message = wording.format(**detail.get("ctx", {})) if wording else detail["msg"]
+    return message if detail["type"] == "string_too_long" else with_cause(message, detail["input"])
 
 
 def _fields_at(model: type[BaseModel], location: Sequence[int | str]) -> list[str]:
