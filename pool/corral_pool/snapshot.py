@@ -82,6 +82,10 @@ class Endpoint(_Frozen):
     def scales_to_zero(self) -> bool:
         return self.scale is not None and self.scale.min == 0
 
+    def counts_as_ready(self, server: Server) -> bool:
+        """Whether a Pod is ready, or a failed pull explains why not: it then serves the other models."""
+        return server.ready or any(model.problem for model in self.models)
+
     def auth_header(self, clients_authorization: str | None = None) -> dict[str, str]:
         """The header with the credential for a server: the client's if it is to be forwarded, else ours."""
         if self.forward_client and clients_authorization is not None:

@@ -138,7 +138,7 @@ class LiveServer:
     @property
     def is_last_resort(self) -> bool:
         """Whether its Pod is not ready, and no model that cannot be pulled explains that."""
-        return not (self.config.ready or any(model.problem for model in self.endpoint.models))
+        return not self.endpoint.counts_as_ready(self.config)
 
     @property
     def drains(self) -> bool:

@@ -47,9 +47,7 @@ def observe(
     order = removal_order(endpoint, replicas)
     up = {report.name for report in up_servers(endpoint, readings)}
     staying = [each for each in endpoint.servers if not each.terminating and each not in order.surplus]
-    # A model that cannot be pulled keeps a Pod unready, though it serves the rest.
-    excused = any(model.problem for model in endpoint.models)
-    serving = [server for server in staying if server.name in up and (server.ready or excused)]
+    serving = [server for server in staying if server.name in up and endpoint.counts_as_ready(server)]
     victim = None
     if order.victim:
         is_confirmed = all(_confirms(reading, endpoint.name, order.victim.name) for reading in readings)
