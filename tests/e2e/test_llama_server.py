@@ -11,6 +11,7 @@ import pytest
 from tests.gateway.pools import Pool, endpoint, lines, route
 from tests.lab.llama_server import LlamaServer
 from tests.lab.processes import run
+from tests.lab.templates import jinja_template
 from tests.lab.tools import program
 
 PROMPT = "Name three animals that live on a farm."
@@ -25,17 +26,7 @@ WEATHER = {
     },
 }
 # llama.cpp learns from the template how a model marks its thinking and its tool calls.
-TEMPLATE = """\
-{% if tools %}{{ '<|im_start|>system\\nFunctions:' }}
-{%- for tool in tools %} {{ tool.function.name }}{% endfor %}{{ '<|im_end|>\\n' }}{% endif %}
-{%- for message in messages %}{{ '<|im_start|>' + message.role + '\\n' }}
-{%- if message.reasoning_content %}<think>{{ message.reasoning_content }}</think>{% endif %}
-{{- message.content or '' }}
-{%- for call in message.tool_calls or [] -%}
-<call>{"name": "{{ call.function.name }}", "arguments": {{ call.function.arguments | tojson }}}</call>
-{%- endfor %}{{ '<|im_end|>\\n' }}{% endfor %}
-{%- if add_generation_prompt %}{{ '<|im_start|>assistant\\n' }}
-{%- if enable_thinking %}<think>{% endif %}{% endif %}"""
+TEMPLATE = jinja_template("{%- if enable_thinking %}<think>{% endif %}")
 
 
 @pytest.fixture(scope="module")

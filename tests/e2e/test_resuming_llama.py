@@ -17,19 +17,10 @@ from tests.gateway.pools import Pool, endpoint, route
 from tests.lab.fake_engine import CLOSE, FakeEngine
 from tests.lab.fake_ollama import FakeOllama
 from tests.lab.llama_server import LlamaServer
+from tests.lab.templates import jinja_template
 
 # As Qwen3's does, it writes an empty thought where thinking is off. With `bare` it does not.
-TEMPLATE = """\
-{% if tools %}{{ '<|im_start|>system\\nFunctions:' }}
-{%- for tool in tools %} {{ tool.function.name }}{% endfor %}{{ '<|im_end|>\\n' }}{% endif %}
-{%- for message in messages %}{{ '<|im_start|>' + message.role + '\\n' }}
-{%- if message.reasoning_content %}<think>{{ message.reasoning_content }}</think>{% endif %}
-{{- message.content or '' }}
-{%- for call in message.tool_calls or [] -%}
-<call>{"name": "{{ call.function.name }}", "arguments": {{ call.function.arguments | tojson }}}</call>
-{%- endfor %}{{ '<|im_end|>\\n' }}{% endfor %}
-{%- if add_generation_prompt %}{{ '<|im_start|>assistant\\n' }}
-{%- if enable_thinking %}<think>{% elif not bare %}<think></think>{% endif %}{% endif %}"""
+TEMPLATE = jinja_template("{%- if enable_thinking %}<think>{% elif not bare %}<think></think>{% endif %}")
 # The model is sure of each token of these answers, so a colder cache does not change them.
 COUNTING = "1, 2, 3, 4, 5, 6, 7, 8, 9"
 ASK = {"role": "user", "content": "Count."}

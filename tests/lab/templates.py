@@ -51,6 +51,24 @@ TEMPLATES = {
 }
 
 
+_JINJA_TURNS = """\
+{% if tools %}{{ '<|im_start|>system\\nFunctions:' }}
+{%- for tool in tools %} {{ tool.function.name }}{% endfor %}{{ '<|im_end|>\\n' }}{% endif %}
+{%- for message in messages %}{{ '<|im_start|>' + message.role + '\\n' }}
+{%- if message.reasoning_content %}<think>{{ message.reasoning_content }}</think>{% endif %}
+{{- message.content or '' }}
+{%- for call in message.tool_calls or [] -%}
+<call>{"name": "{{ call.function.name }}", "arguments": {{ call.function.arguments | tojson }}}</call>
+{%- endfor %}{{ '<|im_end|>\\n' }}{% endfor %}
+{%- if add_generation_prompt %}{{ '<|im_start|>assistant\\n' }}
+"""
+
+
+def jinja_template(opening: str) -> str:
+    """A template for llama.cpp, with tools and thinking. `opening` starts the assistant's new turn."""
+    return _JINJA_TURNS + opening + "{% endif %}"
+
+
 def create(server: Ollama, name: str, source: str = "smol", **recipe: object) -> None:
     """Creates one of `TEMPLATES`, or a model with these fields of /api/create, such as `parser`.
 
