@@ -7,7 +7,6 @@ from benchmarks.common.canned import LAST_CHUNK, MODEL, compact, http_chunk, str
 
 Json = dict[str, Any]
 MARK = b"~"  # once in each token and nowhere else, so tokens can be counted without parsing
-_WORD = "word" + MARK.decode()
 _EVENTS = stream_head(b"text/event-stream")
 
 
@@ -33,12 +32,12 @@ def _ollama(token: Json, nothing: Json) -> Replies:
     )
 
 
-def _openai() -> Replies:
+def _openai(word: str) -> Replies:
     def chunk(**fields: object) -> bytes:
         return http_chunk(b"data: %s\n\n" % compact(head | {"object": "chat.completion.chunk"} | fields))
 
     head = {"id": "chatcmpl-1", "created": 1767225600, "model": MODEL, "system_fingerprint": "fp_ollama"}
-    token = {"role": "assistant", "content": _WORD}
+    token = {"role": "assistant", "content": word}
     usage = {"prompt_tokens": 200, "completion_tokens": 16, "total_tokens": 216}
     choice = {"index": 0, "message": token, "finish_reason": "stop"}
     return Replies(
@@ -52,18 +51,18 @@ def _openai() -> Replies:
     )
 
 
-def _anthropic() -> Replies:
+def _anthropic(word: str) -> Replies:
     def event(kind: str, **fields: object) -> bytes:
         return http_chunk(b"event: %s\ndata: %s\n\n" % (kind.encode(), compact({"type": kind} | fields)))
 
     usage = {"input_tokens": 200, "output_tokens": 16}
     head = {"id": "msg_1", "type": "message", "role": "assistant", "model": MODEL, "usage": usage}
     return Replies(
-        whole_reply(head | {"content": [{"type": "text", "text": _WORD}], "stop_reason": "end_turn"}),
+        whole_reply(head | {"content": [{"type": "text", "text": word}], "stop_reason": "end_turn"}),
         _EVENTS
         + event("message_start", message=head | {"content": []})
         + event("content_block_start", index=0, content_block={"type": "text", "text": ""}),
-        event("content_block_delta", index=0, delta={"type": "text_delta", "text": _WORD}),
+        event("content_block_delta", index=0, delta={"type": "text_delta", "text": word}),
         event("content_block_stop", index=0)
         + event("message_delta", delta={"stop_reason": "end_turn"}, usage=usage)
         + event("message_stop")
@@ -71,9 +70,15 @@ def _anthropic() -> Replies:
     )
 
 
-REPLIES = {
-    b"/api/chat": _ollama(*({"message": {"role": "assistant", "content": text}} for text in (_WORD, ""))),
-    b"/api/generate": _ollama({"response": _WORD}, {"response": ""}),
-    b"/v1/chat/completions": _openai(),
-    b"/v1/messages": _anthropic(),
-}
+def replies_with(token: str) -> dict[bytes, Replies]:
+    """By path, the replies of a model that only ever says this."""
+    word = token + MARK.decode()
+    return {
+        b"/api/chat": _ollama(*({"message": {"role": "assistant", "content": text}} for text in (word, ""))),
+        b"/api/generate": _ollama({"response": word}, {"response": ""}),
+        b"/v1/chat/completions": _openai(word),
+        b"/v1/messages": _anthropic(word),
+    }
+
+
+REPLIES = replies_with("word")

@@ -1,5 +1,6 @@
 """Options and tables."""
 
+import fnmatch
 import shutil
 from argparse import ArgumentParser, ArgumentTypeError
 from collections.abc import Collection, Iterable, Sequence
@@ -7,15 +8,15 @@ from pathlib import Path
 
 
 def add_names(parser: ArgumentParser, flag: str, known: Collection[str]) -> None:
-    """An option that picks some of `known`, separated by commas. The default is all of them."""
+    """An option that picks some of `known`, by names or patterns with commas between. The default is all."""
 
     def names(text: str) -> list[str]:
         picked = text.split(",")
-        if unknown := [name for name in picked if name not in known]:
+        if unknown := [name for name in picked if not fnmatch.filter(known, name)]:
             raise ArgumentTypeError(f"{unknown[0]!r} is not one of {', '.join(known)}")
-        return [name for name in known if name in picked]
+        return [name for name in known if any(fnmatch.fnmatch(name, each) for each in picked)]
 
-    parser.add_argument(flag, type=names, default=list(known), metavar="NAMES", help=",".join(known))
+    parser.add_argument(flag, type=names, default=list(known), metavar="NAMES", help=", ".join(known))
 
 
 def add_peer(parser: ArgumentParser) -> None:

@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import httpx
-import psutil
 
 from tests.lab.corral import Gateway
 from tests.lab.ollama import Ollama
-from tests.lab.processes import Process, wait_for
+from tests.lab.processes import wait_for
 
 
 def plain_corral(workdir: Path, servers: Sequence[str], *flags: str) -> Gateway:
@@ -21,11 +20,6 @@ def sharing(gateways: Sequence[Gateway]) -> Sequence[Gateway]:
     """The same gateways, once each has joined its Valkey."""
     wait_for(lambda: all(gateway.metric("corral_valkey_up") for gateway in gateways), "Valkey to be joined")
     return gateways
-
-
-def process_tree(process: Process) -> list[psutil.Process]:
-    root = psutil.Process(process.pid)
-    return [root, *root.children(recursive=True)]
 
 
 def load(url: str, model: str) -> None:

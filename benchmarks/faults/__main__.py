@@ -18,9 +18,10 @@ import psutil
 from aiohttp import ClientSession
 
 from benchmarks.common.chat import Outcome, Turn, chat, session
+from benchmarks.common.cost import process_tree
 from benchmarks.common.nginx import Nginx
 from benchmarks.common.report import add_names, positive, print_table
-from benchmarks.common.servers import plain_corral, process_tree
+from benchmarks.common.servers import plain_corral
 from tests.lab.corral import Gateway
 from tests.lab.ollama import Ollama
 from tests.lab.templates import STORY, prompt_for

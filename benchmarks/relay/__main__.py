@@ -1,7 +1,6 @@
 """CPU, added latency and memory of Corral and its peers, in front of a canned server. Needs Linux."""
 
 import asyncio
-import resource
 from argparse import ArgumentParser, Namespace
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
@@ -14,6 +13,7 @@ from tempfile import TemporaryDirectory
 import uvloop
 
 from benchmarks.common.canned_server import canned_server
+from benchmarks.common.cost import raise_open_files
 from benchmarks.common.report import add_names, add_peer, positive, print_table
 from benchmarks.relay.contestants import CONTESTANTS, CorralOnValkey, Relay, corral
 from benchmarks.relay.flows import COMMON, FLOWS, Flow
@@ -118,8 +118,7 @@ def main() -> None:
     options = parser.parse_args()
     if options.peer:
         options.only.append(PEER)
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    raise_open_files()
     with TemporaryDirectory() as folder, ExitStack() as stack:
         report(uvloop.run(compete(options, Path(folder), stack)), options.only)
 

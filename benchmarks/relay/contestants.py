@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Protocol
 
+from benchmarks.common import manifests
 from benchmarks.common.canned import OPENAI_MODEL
 from benchmarks.common.nginx import Nginx
 from benchmarks.common.packages import command
@@ -16,18 +17,12 @@ from tests.lab.corral import COMMANDS, Gateway
 from tests.lab.processes import Process, answers, free_port
 from tests.lab.valkey import Valkey
 
-_METERED_KEY = {
-    "apiVersion": "v1",
-    "kind": "Secret",
-    "metadata": {"name": "front-end", "labels": {"corral.dev/secret": "api-key"}},
-    "stringData": {
-        "key": KEY,
-        "team": "research",
-        "tokensPerMonth": str(10**12),
-        "userHeader": USER_HEADER,
-        "userTokensPerDay": str(10**12),
-    },
-}
+
+def metered_key(secret: str = KEY) -> object:
+    """A front end's key: it has a team, a budget, and people with budgets of their own."""
+    plenty = str(10**12)
+    limits = {"tokensPerMonth": plenty, "userTokensPerDay": plenty}
+    return manifests.key("front-end", secret, team="research", userHeader=USER_HEADER, **limits)
 
 
 class Relay(Protocol):
@@ -42,18 +37,12 @@ class Relay(Protocol):
 def corral(
     workdir: Path, upstream: str, *flags: str, command: Path = COMMANDS / "corral", is_metered: bool = False
 ) -> Gateway:
-    """With `is_metered`, the key has a team, a budget, and people with budgets of their own."""
     endpoints = [
-        {
-            "apiVersion": "corral.dev/v1alpha1",
-            "kind": "OllamaEndpoint",
-            "metadata": {"name": protocol.lower()},
-            "spec": {"url": upstream, "protocol": protocol, "parallel": 1024},
-        }
+        manifests.endpoint(protocol.lower(), upstream, protocol=protocol, parallel=1024)
         for protocol in ("Ollama", "OpenAI")
     ]
-    keys, env = ([_METERED_KEY], {}) if is_metered else ([], {"OLLAMA_AGENT_TOKEN": KEY})
-    (workdir / "pool.json").write_text("\n---\n".join(map(json.dumps, [*endpoints, *keys])))
+    keys, env = ([metered_key()], {}) if is_metered else ([], {"OLLAMA_AGENT_TOKEN": KEY})
+    (workdir / "pool.json").write_text(manifests.dump([*endpoints, *keys]))
     return Gateway(workdir, "-f", "pool.json", *flags, env=env, command=command)
 
 

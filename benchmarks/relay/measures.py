@@ -8,8 +8,7 @@ from dataclasses import dataclass, field
 from itertools import count
 from statistics import quantiles
 
-import psutil
-
+from benchmarks.common.cost import cpu_seconds, rss_mib
 from benchmarks.common.replies import Replies
 from benchmarks.relay.client import Connection, connections
 from benchmarks.relay.contestants import CorralOnValkey, Relay
@@ -17,20 +16,6 @@ from benchmarks.relay.flows import COMMON, Flow
 from tests.lab.processes import Process
 
 Figures = dict[str, float]
-
-
-def _tree(relay: Relay | Process) -> list[psutil.Process]:
-    root = psutil.Process(relay.pid)
-    return [root, *root.children(recursive=True)]
-
-
-def cpu_seconds(relay: Relay | Process) -> float:
-    """User and system time, from Linux's CPU clock of each process: /proc counts only in steps of 10 ms."""
-    return sum(time.clock_gettime(~process.pid << 3 | 2) for process in _tree(relay))
-
-
-def rss_mib(relay: Relay) -> float:
-    return float(sum(process.memory_info().rss for process in _tree(relay)) / 2**20)
 
 
 async def _settled_rss_mib(relay: Relay) -> float:
@@ -61,7 +46,7 @@ async def call_times(relay: Relay, requests: int, flow: Flow = COMMON) -> None:
         await _call_while(clients, lambda: next(sent) < requests)
 
 
-async def _arrival(clients: list[Connection], tokens: int) -> None:
+async def arrival(clients: list[Connection], tokens: int) -> None:
     for client in clients:
         while client.tokens < tokens:
             if client.reply.done():
@@ -102,7 +87,7 @@ class Bench:
 
     async def chunks(self, relay: Relay, flow: Flow) -> Figures:
         """A stream gets its next chunk only once the last has arrived, so none can be merged."""
-        async with self._open_streams(relay, 200, flow) as clients:
+        async with self.open_streams(relay.port, 200, flow) as clients:
             before, end, rounds = cpu_seconds(relay), time.monotonic() + self.seconds, 0
             while time.monotonic() < end:
                 for index, (transport, replies) in enumerate(self.streams):
@@ -110,7 +95,7 @@ class Bench:
                     if index % 4 == 3:  # at most 4,000 chunks a second
                         await asyncio.sleep(0.001)
                 rounds += 1
-                await _arrival(clients, 1 + rounds)
+                await arrival(clients, 1 + rounds)
             seconds = (cpu_seconds(relay) - before) / (rounds * len(clients))
             return {f"CPU per chunk, µs: {flow.label}": seconds * 1e6}
 
@@ -129,7 +114,7 @@ class Bench:
         return {f"Added latency at p{p}, µs": (total[p - 1] - base[p - 1]) * 1e6 for p in (50, 99)}
 
     async def memory(self, relay: Relay) -> Figures:
-        async with self._open_streams(relay, 1000):
+        async with self.open_streams(relay.port, 1000):
             return {"RSS with 1,000 open streams, MiB": rss_mib(relay)}
 
     async def growth(self, relay: Relay) -> Figures:
@@ -140,13 +125,13 @@ class Bench:
         return figures
 
     @asynccontextmanager
-    async def _open_streams(
-        self, relay: Relay, number: int, flow: Flow = COMMON
+    async def open_streams(
+        self, port: int, number: int, flow: Flow = COMMON
     ) -> AsyncIterator[list[Connection]]:
         """Streams that have each had a first token. Afterwards they are ended, and checked."""
-        async with connections(relay.port, number, flow) as clients:
+        async with connections(port, number, flow) as clients:
             answers = [client.send(stream=True) for client in clients]
-            await _arrival(clients, 1)
+            await arrival(clients, 1)
             yield clients
             while self.streams:
                 transport, replies = self.streams.pop()

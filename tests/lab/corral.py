@@ -75,12 +75,17 @@ class Sidecar(Process):
     """`corral serve --forward-to`. Starting waits until it listens."""
 
     def __init__(
-        self, workdir: Path, to: str, *args: str | Path, env: Mapping[str, str] | None = None
+        self,
+        workdir: Path,
+        to: str,
+        *args: str | Path,
+        env: Mapping[str, str] | None = None,
+        command: Path = COMMANDS / "corral",
     ) -> None:
         self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}"
-        command = [COMMANDS / "corral", "serve", "--port", str(self.port), "--forward-to", to]
-        super().__init__([*command, *args], workdir / f"sidecar-{self.port}.log", env, cwd=workdir)
+        serve = [command, "serve", "--port", str(self.port), "--forward-to", to]
+        super().__init__([*serve, *args], workdir / f"sidecar-{self.port}.log", env, cwd=workdir)
 
     def ready(self) -> bool:
         return "Forwarding " in self.log()

@@ -1,0 +1,1 @@
+"""What each feature costs the gateway through each interface, and how long it stalls other streams."""
