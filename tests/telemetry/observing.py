@@ -16,6 +16,11 @@ def series(process):
     return {(s.name, frozenset(s.labels.items())): s.value for family in families for s in family.samples}
 
 
+def collected(collector):
+    text = "".join(piece for family in collector.collect() for piece in family.text())
+    return [sample for family in text_string_to_metric_families(text) for sample in family.samples]
+
+
 def logged(gateway, count):
     """The request log, once it has this many lines."""
 

@@ -11,7 +11,7 @@ from corral_gateway.telemetry.entry import Entry
 from tests.gateway.pools import bearer, endpoint, key
 from tests.lab.processes import wait_for
 from tests.sessions.chats import Counting, events, said, say
-from tests.telemetry.observing import logged, series
+from tests.telemetry.observing import collected, logged, series
 
 
 def _status(pool, headers=None):
@@ -122,7 +122,7 @@ def test_a_service_accounts_series_go_after_a_day_without_a_request():
 
     def callers(now):
         counters.drop_idle_service_accounts(now)
-        return {s.labels["key"] for family in counters.collect() for s in family.samples if "key" in s.labels}
+        return {sample.labels["key"] for sample in collected(counters) if "key" in sample.labels}
 
     for name, now in (("apps/old", 0), ("apps/new", 0), ("apps/new", 80_000)):
         counters.ended(Entry(0, "id", name, "/api/tags", 200), [], now, now)

@@ -13,7 +13,7 @@ from tests.gateway.pools import HELLO, bearer, endpoint, key, route
 from tests.lab.fake_ollama import Script
 from tests.lab.processes import wait_for
 from tests.lab.tools import ROOT
-from tests.telemetry.observing import logged
+from tests.telemetry.observing import collected, logged
 
 
 def test_the_line_agrees_with_a_real_reply_and_with_the_manual(serve, fake, ollama):
@@ -87,6 +87,6 @@ async def test_lines_that_nobody_reads_are_dropped_and_counted(monkeypatch):
             for _ in range(count):
                 log.add(Entry(0, "id", "ann", "/api/chat", 200))
             await asyncio.sleep(0.3)
-        assert next(log.collect()).samples[0].value == 7
+        assert collected(log)[0].value == 7
         assert all(reader.readline().endswith(b"}\n") for _ in range(40_000))
         log.close()

@@ -13,7 +13,7 @@ from corral_gateway.telemetry.entry import Entry
 from corral_gateway.telemetry.request_log import RequestLog
 from tests.gateway.pools import Pool, endpoint
 from tests.lab.processes import wait_for
-from tests.telemetry.observing import logged
+from tests.telemetry.observing import collected, logged
 
 DROPPED = "corral_request_log_dropped_total"
 
@@ -75,7 +75,7 @@ def add(log, count):
 
 
 def dropped(log):
-    return next(log.collect()).samples[0].value
+    return collected(log)[0].value
 
 
 async def test_a_full_pipe_that_does_not_block_loses_nothing(log_to):

@@ -9,6 +9,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from corral_gateway.errors import GatewayError
 from corral_gateway.http.exchange import HttpExchange
 
+PRIVATE_HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 _SCOPE_KEY = "corral.exchange"
 
 

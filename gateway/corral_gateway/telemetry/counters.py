@@ -3,15 +3,11 @@
 They are plain numbers until a scrape: prometheus-client's own take a lock and check labels at each use.
 """
 
-import itertools
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import get_args
-
-from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily, Metric
-from prometheus_client.registry import Collector
 
 from corral_gateway.access.keys import ANONYMOUS
 from corral_gateway.config import open_files
@@ -19,11 +15,10 @@ from corral_gateway.errors import ResumeOutcome
 from corral_gateway.inference.job import Outcome
 from corral_gateway.inventory.catalog import Target
 from corral_gateway.telemetry.entry import Entry
+from corral_gateway.telemetry.families import SECONDS, Family, counter, histogram
 
-_SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0,
-            30.0, 60.0, 120.0, 300.0, 600.0, 900.0, 1800.0, 3600.0)  # fmt: skip
-_BOUNDS = [*map(str, _SECONDS), "+Inf"]
-_WHERE = ["model", "ollama_endpoint"]
+_WHERE = ("model", "ollama_endpoint")
+_NO_RESUMES = {(outcome,): 0 for outcome in get_args(ResumeOutcome)}
 _SOURCES = ("reported", "estimated")
 _SERVICE_ACCOUNT_SECONDS = 24 * 3600
 _CAUSES = (
@@ -47,11 +42,11 @@ _CAUSES = (
 
 @dataclass(slots=True)
 class _Histogram:
-    counts: list[int] = field(default_factory=lambda: [0] * len(_BOUNDS))
+    counts: list[int] = field(default_factory=lambda: [0] * (len(SECONDS) + 1))
     total: float = 0.0
 
     def observe(self, seconds: float) -> None:
-        self.counts[bisect_left(_SECONDS, seconds)] += 1
+        self.counts[bisect_left(SECONDS, seconds)] += 1
         self.total += seconds
 
 
@@ -61,8 +56,8 @@ class _Row:
 
     requests: Counter[tuple[str, str, int]] = field(default_factory=Counter)  # by key, path and status
     tokens: Counter[tuple[str, str, str]] = field(default_factory=Counter)  # by key, type and source
-    reasons: Counter[str] = field(default_factory=Counter)
-    resumes: Counter[str] = field(default_factory=Counter)  # by outcome
+    reasons: Counter[tuple[str]] = field(default_factory=Counter)
+    resumes: Counter[tuple[str]] = field(default_factory=Counter)  # by outcome
     retries: int = 0
     loads: int = 0
     growths: int = 0
@@ -74,7 +69,7 @@ class _Row:
     duration: _Histogram = field(default_factory=_Histogram)
 
 
-class Counters(Collector):
+class Counters:
     def __init__(self) -> None:
         self._rows: defaultdict[tuple[str, str], _Row] = defaultdict(_Row)
         self._refusals = Counter(dict.fromkeys(_CAUSES, 0))
@@ -138,12 +133,12 @@ class Counters(Collector):
         for target in outcome.retried:
             self._row(target.label, target.server.endpoint.name).retries += 1
         for resume in outcome.resumes:
-            self._row(resume.source.label, resume.source.server.endpoint.name).resumes[resume.outcome] += 1
+            self._row(resume.source.label, resume.source.server.endpoint.name).resumes[(resume.outcome,)] += 1
         if (placement := outcome.placement) is None:
             return
         row = row or self._row(placement.target.label, placement.target.server.endpoint.name)
         if placement.reason:
-            row.reasons[placement.reason] += 1
+            row.reasons[(placement.reason,)] += 1
         if (tokens := outcome.tokens) is None:
             return
         row.truncated += placement.truncated and not is_part
@@ -175,62 +170,45 @@ class Counters(Collector):
         # An endpoint that was removed while a request ran still counts, but must not get its series back.
         return self._rows[model, endpoint if endpoint in self._endpoints else ""]
 
-    def collect(self) -> Iterator[Metric]:
-        def counter(name: str, text: str, *labels: str) -> CounterMetricFamily:
-            return CounterMetricFamily(name, text, labels=[*_WHERE, *labels])
-
-        tokens = counter("corral_tokens", "Tokens used.", "key", "type", "source")
-        requests = counter("corral_requests", "Requests, by how they ended.", "key", "path", "status")
-        reasons = counter("corral_placements", "Requests, by why their server was chosen.", "reason")
-        retries = counter("corral_retries", "Requests that moved on after failing here.")
-        resumes = counter("corral_resumes", "Streams that stopped short here, by what came next.", "outcome")
-        loads = counter("corral_model_loads", "Loads that this gateway caused.")
-        growths = counter("corral_context_growths", "Loads with a larger context than the usual one.")
-        truncated = counter("corral_truncated", "Prompts that were cut, as was asked for.")
-        prefix = counter(
-            "corral_prefix_tokens",
-            "Prompt tokens, by whether they were cached: as the server reports, or else as expected.",
-            "result",
+    def collect(self) -> Iterator[Family]:
+        tokens = counter("tokens", "Tokens used.", *_WHERE, "key", "type", "source")
+        requests = counter("requests", "Requests, by how they ended.", *_WHERE, "key", "path", "status")
+        reasons = counter("placements", "Requests, by why their server was chosen.", *_WHERE, "reason")
+        retries = counter("retries", "Requests that moved on after failing here.", *_WHERE)
+        resumes = counter(
+            "resumes", "Streams that stopped short here, by what came next.", *_WHERE, "outcome"
         )
-        wait, first_token, duration = (
-            HistogramMetricFamily(f"corral_{name}_seconds", text, labels=_WHERE)
-            for name, text in (
-                ("queue_wait", "How long a request waited for its key's turn and a slot."),
-                ("time_to_first_token", "From a streamed request's arrival to its first chunk."),
-                ("request_duration", "From a request's arrival to its end."),
-            )
-        )
-        for where, row in self._rows.items():
-            for labels, count in row.tokens.items():
-                tokens.add_metric([*where, *labels], count)
-            for (key, path, status), count in row.requests.items():
-                requests.add_metric([*where, key, path, str(status)], count)
-            for reason, count in row.reasons.items():
-                reasons.add_metric([*where, reason], count)
-            if where[1]:
-                retries.add_metric(where, row.retries)
-                loads.add_metric(where, row.loads)
-                growths.add_metric(where, row.growths)
-                truncated.add_metric(where, row.truncated)
+        loads = counter("model_loads", "Loads that this gateway caused.", *_WHERE)
+        growths = counter("context_growths", "Loads with a larger context than the usual one.", *_WHERE)
+        truncated = counter("truncated", "Prompts that were cut, as was asked for.", *_WHERE)
+        text = "Prompt tokens, by whether they were cached: as the server reports, or else as expected."
+        prefix = counter("prefix_tokens", text, *_WHERE, "result")
+        wait = histogram("queue_wait", "How long a request waited for its key's turn and a slot.", *_WHERE)
+        text = "From a streamed request's arrival to its first chunk."
+        first_token = histogram("time_to_first_token", text, *_WHERE)
+        duration = histogram("request_duration", "From a request's arrival to its end.", *_WHERE)
+        for (model, endpoint), row in self._rows.items():
+            tokens.add_each(row.tokens, model, endpoint)
+            if endpoint:
+                retries.add(row.retries, model, endpoint)
+                loads.add(row.loads, model, endpoint)
+                growths.add(row.growths, model, endpoint)
+                truncated.add(row.truncated, model, endpoint)
+            if row.requests:
+                requests.add_each(row.requests, model, endpoint)
+            if row.reasons:
+                reasons.add_each(row.reasons, model, endpoint)
             # Stops are rare, so each outcome begins at 0, and `increase()` sees its first.
-            if row.resumes or (where[1] and any(row.first_token.counts)):
-                for outcome in get_args(ResumeOutcome):
-                    resumes.add_metric([*where, outcome], row.resumes[outcome])
+            if row.resumes or (endpoint and any(row.first_token.counts)):
+                resumes.add_each(_NO_RESUMES | row.resumes, model, endpoint)
             if row.placed_tokens:
-                prefix.add_metric([*where, "hit"], row.cached_tokens)
-                prefix.add_metric([*where, "miss"], row.placed_tokens - row.cached_tokens)
-            for family, histogram in (
-                (wait, row.wait),
-                (first_token, row.first_token),
-                (duration, row.duration),
-            ):
-                if any(histogram.counts):
-                    buckets = [*zip(_BOUNDS, itertools.accumulate(histogram.counts), strict=True)]
-                    family.add_metric(where, buckets, histogram.total)
-        refusals = CounterMetricFamily(
-            "corral_refusals", "Requests that the gateway turned away.", labels=["cause"]
-        )
+                prefix.add(row.cached_tokens, model, endpoint, "hit")
+                prefix.add(row.placed_tokens - row.cached_tokens, model, endpoint, "miss")
+            for family, seen in ((wait, row.wait), (first_token, row.first_token), (duration, row.duration)):
+                if any(seen.counts):
+                    family.add(seen.counts, seen.total, model, endpoint)
+        refusals = counter("refusals", "Requests that the gateway turned away.", "cause")
         for cause, count in self._refusals.items():
-            refusals.add_metric([cause], count)
+            refusals.add(count, cause)
         yield from (tokens, requests, reasons, retries, resumes, loads, growths, truncated, prefix)
         yield from (wait, first_token, duration, refusals)

@@ -9,10 +9,9 @@ import threading
 from collections.abc import Iterator
 
 import msgspec
-from prometheus_client.core import CounterMetricFamily, Metric
-from prometheus_client.registry import Collector
 
 from corral_gateway.telemetry.entry import Entry
+from corral_gateway.telemetry.families import Family, counter
 
 _BATCH_SECONDS = 0.2
 _MOST_UNWRITTEN_BYTES = 8 << 20
@@ -20,7 +19,7 @@ _MOST_UNWRITTEN_BYTES = 8 << 20
 _encoder = msgspec.json.Encoder()
 
 
-class RequestLog(Collector):
+class RequestLog:
     """Writes the lines from a thread, so that a slow or broken output costs lines and not requests."""
 
     def __init__(self) -> None:
@@ -37,11 +36,9 @@ class RequestLog(Collector):
             asyncio.get_running_loop().call_later(_BATCH_SECONDS, self._flush)
         self._entries.append(entry)
 
-    def collect(self) -> Iterator[Metric]:
+    def collect(self) -> Iterator[Family]:
         text = "Log lines lost because nothing read standard output, or writing to it failed."
-        yield CounterMetricFamily(
-            "corral_request_log_dropped", text, self._overflowed_lines + self._failed_lines
-        )
+        yield counter("request_log_dropped", text).add(self._overflowed_lines + self._failed_lines)
 
     def close(self) -> None:
         self._flush()

@@ -1,6 +1,5 @@
 """The requests that run now and the latest that have ended, and finding some among them."""
 
-import asyncio
 from collections import deque
 from typing import Literal
 
@@ -8,11 +7,11 @@ import msgspec
 from msgspec.structs import astuple
 
 from corral_gateway.http.exchange import HttpExchange
+from corral_gateway.slices import in_slices
 from corral_gateway.telemetry.entry import Entry
 from corral_gateway.wire.operations import OPERATIONS, TURN_PATHS
 
 KEPT = 10_000
-_SEARCHED_AT_ONCE = 500  # about 2 ms
 
 # docs/status.md explains each.
 Phase = Literal["preparing", "waiting", "running", "finishing"]
@@ -72,25 +71,21 @@ class Requests:
     async def latest(self, wanted: RequestFilter, most: int) -> list[Entry]:
         """The newest that match, newest first. Other tasks run during a long search."""
         found: list[Entry] = []
-        for number, packed in enumerate([*reversed(self._ended)], 1):
+        async for packed in in_slices([*reversed(self._ended)]):
             if wanted.matches(entry := _unpack(packed)):
                 found.append(entry)
                 if len(found) == most:
                     break
-            if number % _SEARCHED_AT_ONCE == 0:
-                await asyncio.sleep(0)
         return found
 
     async def running(self, wanted: RequestFilter, now: float) -> list[OpenRequest]:
         """Those that match, oldest first."""
         found: list[OpenRequest] = []
-        for number, exchange in enumerate([*self.open], 1):
+        async for exchange in in_slices([*self.open]):
             # With no `on_end` it has been recorded, or is forwarded to a gateway that lists it.
             is_listed = exchange.on_end and (exchange.model or asks_for_model(exchange))
             if is_listed and wanted.matches(request := _open_request(exchange, now)):
                 found.append(request)
-            if number % _SEARCHED_AT_ONCE == 0:
-                await asyncio.sleep(0)
         return found
 
 

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from corral_gateway import limits
 from corral_gateway.api.admin.page import status_page
 from corral_gateway.api.admin.schemas import Question, Status
-from corral_gateway.api.dependencies import Exchange
+from corral_gateway.api.dependencies import PRIVATE_HEADERS, Exchange
 from corral_gateway.config.pushed import PushedSource, StaleSnapshot
 from corral_gateway.errors import GatewayError
 from corral_gateway.http.authenticator import Authenticator
@@ -22,7 +22,6 @@ from corral_gateway.telemetry.recorder import Recorder
 from corral_pool.report import Report
 from corral_pool.sealing import CHALLENGE_HEADER, SealError
 
-_PRIVATE = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 _Wait = Annotated[float, Query(ge=0, le=5)]  # seconds for which the operator's read may wait for new demand
 
 
@@ -50,7 +49,7 @@ def monitoring_routes(
 
     @router.get("/metrics")
     async def metrics() -> Response:
-        return Response(recorder.scrape(authenticator.keyring.callers), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+        return Response(await recorder.scrape(authenticator.keyring), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     return router
 
@@ -77,7 +76,7 @@ def status_routes(
     @router.get("/")
     async def page() -> Response:
         html, headers = status_page()
-        return HTMLResponse(html, headers=headers | _PRIVATE)
+        return HTMLResponse(html, headers=headers | PRIVATE_HEADERS)
 
     @router.get("/status")
     async def get_status(request: Request, exchange: Exchange, wait: _Wait = 0, find: str = "") -> Response:
@@ -92,7 +91,7 @@ def status_routes(
         if len(find) > limits.FILTER_CHARACTERS:
             raise GatewayError(400, f"a filter can have at most {limits.FILTER_CHARACTERS} characters")
         found = await status(Question(find=find))
-        return Response(found.model_dump_json(), headers=_PRIVATE, media_type="application/json")
+        return Response(found.model_dump_json(), headers=PRIVATE_HEADERS, media_type="application/json")
 
     @router.put("/config", status_code=204)
     async def put_config(exchange: Exchange) -> None:

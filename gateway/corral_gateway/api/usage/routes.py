@@ -6,7 +6,7 @@ import msgspec
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import StreamingResponse
 
-from corral_gateway.api.dependencies import Exchange
+from corral_gateway.api.dependencies import PRIVATE_HEADERS, Exchange
 from corral_gateway.api.usage.export import as_csv, as_json
 from corral_gateway.api.usage.pacing import Pacer
 from corral_gateway.api.usage.question import read_question
@@ -16,7 +16,6 @@ from corral_gateway.inventory.inventory import Inventory
 from corral_gateway.usage.meter import Meter
 from corral_pool.snapshot import Snapshot
 
-_PRIVATE = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 _DOWNLOAD = {"Content-Disposition": 'attachment; filename="usage.csv"'}
 
 
@@ -29,8 +28,10 @@ def admin_usage_routes(authenticator: Authenticator, meter: Meter, inventory: In
         question = read_question(request.query_params.multi_items(), meter.spending.calendar, time.time())
         found = await pool_usage(meter, inventory, question.query)
         if question.as_csv:
-            return StreamingResponse(as_csv(found), headers=_PRIVATE | _DOWNLOAD, media_type="text/csv")
-        return StreamingResponse(as_json(found), headers=_PRIVATE, media_type="application/json")
+            return StreamingResponse(
+                as_csv(found), headers=PRIVATE_HEADERS | _DOWNLOAD, media_type="text/csv"
+            )
+        return StreamingResponse(as_json(found), headers=PRIVATE_HEADERS, media_type="application/json")
 
     @router.get("/keys")
     async def keys(exchange: Exchange) -> Response:
@@ -52,4 +53,4 @@ def own_usage_routes(meter: Meter) -> APIRouter:
 
 
 def _json(reply: msgspec.Struct) -> Response:
-    return Response(msgspec.json.encode(reply), headers=_PRIVATE, media_type="application/json")
+    return Response(msgspec.json.encode(reply), headers=PRIVATE_HEADERS, media_type="application/json")
