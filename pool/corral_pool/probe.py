@@ -5,9 +5,9 @@ import errno
 import hashlib
 import socket
 import ssl
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
 import httpx2
 import msgspec
@@ -116,18 +116,47 @@ def server_client(
     endpoint: Endpoint, server: Server, clients_authorization: str | None = None
 ) -> httpx2.AsyncClient:
     """An HTTP client for one server, so that cookies never cross. It has no timeout and no redirects."""
+    # Plain HTTP gets a context that trusts nothing, which spares loading the roots.
+    is_plain = server.url.startswith("http://")
     return httpx2.AsyncClient(
         base_url=server.url,
         headers=endpoint.auth_header(clients_authorization),
-        verify=tls_context(endpoint.ca),
+        verify=ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT) if is_plain else tls_context(endpoint.ca),
         trust_env=False,
         timeout=None,
     )
 
 
-def probe_for(endpoint: Endpoint, server: Server) -> "Probe":
-    http = server_client(endpoint, server)
-    return OpenAIProbe(http, server.versioned) if endpoint.protocol == "OpenAI" else Probe(http)
+class ProbeTransport(Protocol):
+    """Carries the calls to one server, with its credential. It uses no proxy and follows no redirect."""
+
+    async def call(self, path: str, body: bytes, take: Callable[[bytes], None]) -> int:
+        """Posts JSON, or with no body gets. Returns the status, and gives `take` the content of a 200."""
+
+    async def aclose(self) -> None: ...
+
+
+class ClientTransport:
+    """The `ProbeTransport` on a `server_client`."""
+
+    def __init__(self, http: httpx2.AsyncClient) -> None:
+        self._http = http
+
+    async def call(self, path: str, body: bytes, take: Callable[[bytes], None]) -> int:
+        method, headers = ("POST", {"content-type": "application/json"}) if body else ("GET", {})
+        async with self._http.stream(method, path, content=body or None, headers=headers) as reply:
+            if reply.status_code == 200:
+                async for chunk in reply.aiter_bytes():
+                    take(chunk)
+            return reply.status_code
+
+    async def aclose(self) -> None:
+        await self._http.aclose()
+
+
+def probe_for(endpoint: Endpoint, server: Server, transport: ProbeTransport | None = None) -> "Probe":
+    transport = transport or ClientTransport(server_client(endpoint, server))
+    return OpenAIProbe(transport, server.versioned) if endpoint.protocol == "OpenAI" else Probe(transport)
 
 
 class Probe:
@@ -135,11 +164,11 @@ class Probe:
 
     api_root: str | None = None  # what follows the URL in place of /v1, once a listing has shown it
 
-    def __init__(self, http: httpx2.AsyncClient) -> None:
-        self._http = http
+    def __init__(self, transport: ProbeTransport) -> None:
+        self._transport = transport
 
     async def aclose(self) -> None:
-        await self._http.aclose()
+        await self._transport.aclose()
 
     async def ping(self) -> None:
         """Checks that the server answers, with a call that no load holds up."""
@@ -159,26 +188,23 @@ class Probe:
         return (await self._request("/api/ps", _Listing, limit=LOADED_TIMEOUT)).models or []
 
     async def show(self, model: str, *, verbose: bool = False) -> dict[str, msgspec.Raw]:
-        body = {"model": model, "verbose": verbose}
+        body = msgspec.json.encode({"model": model, "verbose": verbose})
         # It reads the weights' header from disk.
         return await self._request("/api/show", dict[str, msgspec.Raw], body, 5 * TIMEOUT)
 
-    async def _request(
-        self, path: str, shape: type[T], body: Entry | None = None, limit: float = TIMEOUT
-    ) -> T:
+    async def _request(self, path: str, shape: type[T], body: bytes = b"", limit: float = TIMEOUT) -> T:
         content = bytearray()
+
+        def take(chunk: bytes) -> None:
+            content.extend(chunk)
+            if len(content) > MAX_REPLY_BYTES:
+                raise ProbeFailed(f"{path} answered more than {MAX_REPLY_BYTES >> 20} MiB")
+
         try:
-            async with (
-                asyncio.timeout(limit),
-                self._http.stream("POST" if body else "GET", path, json=body) as reply,
-            ):
-                if reply.status_code != 200:
-                    kind = ProbeRefused if reply.status_code in (401, 403) else ProbeFailed
-                    raise kind(f"{path} answered {reply.status_code}")
-                async for chunk in reply.aiter_bytes():
-                    content += chunk
-                    if len(content) > MAX_REPLY_BYTES:
-                        raise ProbeFailed(f"{path} answered more than {MAX_REPLY_BYTES >> 20} MiB")
+            async with asyncio.timeout(limit):
+                status = await self._transport.call(path, body, take)
+            if status != 200:
+                raise (ProbeRefused if status in (401, 403) else ProbeFailed)(f"{path} answered {status}")
             return msgspec.json.decode(bytes(content), type=shape)
         except TimeoutError:
             raise NoAnswer(f"no answer within {limit:g} s") from None
@@ -193,8 +219,8 @@ class Probe:
 class OpenAIProbe(Probe):
     """Probes an OpenAI server through /v1/models, and answers in Ollama's terms."""
 
-    def __init__(self, http: httpx2.AsyncClient, versioned: bool) -> None:
-        super().__init__(http)
+    def __init__(self, transport: ProbeTransport, versioned: bool) -> None:
+        super().__init__(transport)
         self.api_root = None if versioned else "/v1"
         self._listed: dict[str, _OpenAIModel] = {}
 

@@ -10,7 +10,7 @@ from corral_pool.details import digest_of
 from corral_pool.model_notes import ModelNotes, ServerState
 from corral_pool.names import model_key
 from corral_pool.note_keeper import NoteKeeper
-from corral_pool.probe import Probe, ProbeFailed, ProbeRefused, server_client
+from corral_pool.probe import ClientTransport, Probe, ProbeFailed, ProbeRefused, server_client
 from corral_pool.pulls import Pull, PullTracker
 from corral_pool.snapshot import DeclaredModel, Endpoint, Server, Snapshot
 from corral_pool.store import Store, StoreFailed
@@ -176,7 +176,7 @@ class _ServerPuller:
                 self._wake.clear()
                 pause = POLL_SECONDS
                 try:
-                    if await self._pull_next(Probe(http), Store(http)):
+                    if await self._pull_next(Probe(ClientTransport(http)), Store(http)):
                         continue
                 except ProbeFailed as failure:  # the gateways report a server that is down
                     now = asyncio.get_running_loop().time()

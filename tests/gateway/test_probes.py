@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 from corral_gateway.inventory import entries, watcher
 from corral_gateway.inventory.servers import LiveServer
+from corral_gateway.upstream.probing import watchers_probe
 from corral_pool.snapshot import Endpoint, Server
 from tests.gateway.pools import endpoint, lines, route, served_by
 from tests.lab.fake_ollama import Runners
@@ -40,7 +41,8 @@ async def watching(server, protocol="Ollama"):
     """A watcher after its first round. Its `states` has the server's health after each."""
     states = []
     live = LiveServer(Endpoint(name="a", protocol=protocol), Server(name="a", url=server.url))
-    watch = watcher.Watcher(live, lambda live, of_models: of_models or states.append(live.probed))
+    probe = watchers_probe(live.endpoint, live.config)
+    watch = watcher.Watcher(live, probe, lambda live, of_models: of_models or states.append(live.probed))
     watch.states = states
     try:
         await watch.first_round

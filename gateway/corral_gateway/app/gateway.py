@@ -27,6 +27,7 @@ from corral_gateway.telemetry.gauges import ConfigErrors, Gauges
 from corral_gateway.telemetry.recorder import Recorder
 from corral_gateway.upstream.client import Upstream
 from corral_gateway.upstream.connection import Origin
+from corral_gateway.upstream.probing import watchers_probe
 from corral_gateway.usage.database_ledger import DatabaseLedger
 from corral_gateway.usage.meter import Meter
 from corral_gateway.usage.records import Ledger
@@ -55,7 +56,7 @@ class Gateway:
         trust = Trust(settings.forward_ca, settings.forward_tls_name)
         scheduler, upstream = Scheduler(), Upstream()
         self.authenticator = authenticator = Authenticator(settings)
-        self.inventory = inventory = Inventory()
+        self.inventory = inventory = Inventory(watchers_probe)
         self.budget = BodyBudget(limits.held_body_bytes(settings.max_body_bytes))
         self.coordinator = coordinator = _coordinator(settings, scheduler)
         calendar = Calendar(read_timezone(settings.timezone))

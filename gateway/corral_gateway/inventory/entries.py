@@ -24,8 +24,10 @@ def stored_models(
     """The models on disk. Each keeps its details, which are marked as old if its content has changed."""
     models = {}
     for name, entries in listed.items():
-        if not is_derived(name):
-            first, digests, known = entries[0], frozenset(map(_digest, entries)), earlier.get(name)
+        if (known := earlier.get(name)) and entries == [known.entry] and not known.other_digests:
+            models[name] = known
+        elif not is_derived(name):
+            first, digests = entries[0], frozenset(map(_digest, entries))
             show, others = known.show if known else None, digests - {_digest(first)}
             is_old = known is not None and (known.show_is_old or known.digests != digests)
             models[name] = StoredModel(first["name"], _digest(first), first, show, others, is_old)

@@ -10,7 +10,7 @@ from corral_gateway.inventory.expected import placeholders
 from corral_gateway.inventory.servers import LiveServer, StoredModel
 from corral_gateway.inventory.watcher import Watcher
 from corral_pool.names import InvalidModelName, best_wildcard, is_wildcard, model_key, normal_name
-from corral_pool.probe import TIMEOUT
+from corral_pool.probe import TIMEOUT, Probe
 from corral_pool.shared_servers import shared_servers
 from corral_pool.snapshot import Endpoint, Server, Snapshot
 
@@ -18,7 +18,8 @@ from corral_pool.snapshot import Endpoint, Server, Snapshot
 class Inventory:
     """The pool's servers as last probed, and the models that they serve."""
 
-    def __init__(self) -> None:
+    def __init__(self, probe_for: Callable[[Endpoint, Server], Probe]) -> None:
+        self._probe_for = probe_for
         self.snapshot: Snapshot | None = None
         # Called after each probe with whether the models changed, and with no server for a new snapshot.
         self.on_change: Callable[[LiveServer | None, bool], None] = lambda server, models_changed: None
@@ -190,7 +191,7 @@ class Inventory:
         return any(server.health == "up" for server in self.servers_of(endpoint))
 
     def _watch(self, server: LiveServer) -> Watcher:
-        watcher = Watcher(server, self._probed)
+        watcher = Watcher(server, self._probe_for(server.endpoint, server.config), self._probed)
         self._tasks.add(watcher.task)
         watcher.task.add_done_callback(self._tasks.discard)
         return watcher

@@ -12,7 +12,7 @@ from corral_gateway.inventory import entries
 from corral_gateway.inventory.derived import Leftovers, is_derived
 from corral_gateway.inventory.servers import LiveServer
 from corral_gateway.limits import DETAILS_SECONDS
-from corral_pool.probe import TIMEOUT, NoAnswer, ProbeFailed, ProbeRefused, Untrusted, probe_for
+from corral_pool.probe import TIMEOUT, NoAnswer, Probe, ProbeFailed, ProbeRefused, Untrusted
 
 log = logging.getLogger(__name__)
 
@@ -27,9 +27,9 @@ _SHOW_BACKOFF = 30.0
 class Watcher:
     """The probe loop of one server. It calls `changed(server, models_changed)` after every probe."""
 
-    def __init__(self, server: LiveServer, changed: Callable[[LiveServer, bool], None]) -> None:
+    def __init__(self, server: LiveServer, probe: Probe, changed: Callable[[LiveServer, bool], None]) -> None:
         self.server = server
-        self.probe = probe_for(server.endpoint, server.config)
+        self.probe = probe
         self._changed = changed
         self._wake = asyncio.Event()
         self._next_round: asyncio.Future[None] = asyncio.get_running_loop().create_future()
@@ -90,14 +90,23 @@ class Watcher:
                     log.exception("Probing %s failed unexpectedly", self.server.title)
                 finally:
                     this_round.set_result(None)
-                await asyncio.sleep(_SHORTEST_PAUSE)
-                with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(self._wake.wait(), INTERVAL - _SHORTEST_PAUSE)
+                await self._pause()
         finally:
             self._next_round.set_result(None)
             for task in filter(None, (self._asking, self._deleting, self._showing)):
                 task.cancel()
             await self.probe.aclose()
+
+    async def _pause(self) -> None:
+        """Waits until the next round is due or asked for."""
+        loop = asyncio.get_running_loop()
+        earliest, due = loop.time() + _SHORTEST_PAUSE, loop.call_later(INTERVAL, self._wake.set)
+        try:
+            await self._wake.wait()
+        finally:
+            due.cancel()
+        if (left := earliest - loop.time()) > 0:
+            await asyncio.sleep(left)
 
     async def _probe_once(self) -> None:
         server, earlier = self.server, self._showing

@@ -207,13 +207,21 @@ class Connection(asyncio.Protocol):
 class Origin:
     """One server's address, and its idle connections."""
 
-    def __init__(self, url: str, trust: Callable[[], ssl.SSLContext], tls_name: str | None = None) -> None:
+    def __init__(
+        self,
+        url: str,
+        trust: Callable[[], ssl.SSLContext],
+        tls_name: str | None = None,
+        *,
+        share_of_files: float = open_files.SERVERS_UP_TO,
+    ) -> None:
         """`trust` verifies the server, if the URL is https: under `tls_name`, or else its host."""
         parts = urlsplit(url)
         self._host = parts.hostname or ""
         self._trust = trust if parts.scheme == "https" else None
         self._tls_name = tls_name or self._host
         self._port = parts.port or (443 if self._trust else 80)
+        self._share_of_files = share_of_files
         self._idle: list[Connection] = []
         self._sweeper: asyncio.TimerHandle | None = None
         self.prefix = quote(parts.path, safe="/%:@!$&'()*+,;=")
@@ -239,7 +247,7 @@ class Origin:
         async with asyncio.timeout(limits.CONNECT_SECONDS):
             addresses = await loop.getaddrinfo(self._host, self._port, type=socket.SOCK_STREAM)
             sock = await aiohappyeyeballs.start_connection(addresses, happy_eyeballs_delay=0.25)
-            if open_files.share_in_use(sock.fileno()) >= open_files.SERVERS_UP_TO:
+            if open_files.share_in_use(sock.fileno()) >= self._share_of_files:
                 sock.close()
                 raise open_files.exhausted()
             _, connection = await loop.create_connection(

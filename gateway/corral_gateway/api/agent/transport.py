@@ -2,16 +2,13 @@
 
 import ssl
 from collections.abc import AsyncIterator
-from functools import cache
 
 import httpx2
 
 from corral_gateway.api.agent import limits
 
-
-@cache
-def _tls_context() -> ssl.SSLContext:
-    return ssl.create_default_context()
+# Loading the roots is slow, and this module is imported on a thread.
+_TLS_CONTEXT = ssl.create_default_context()
 
 
 class McpHttpClient(httpx2.AsyncClient):
@@ -21,7 +18,7 @@ class McpHttpClient(httpx2.AsyncClient):
         super().__init__(
             # A small compressed reply can be a huge one.
             headers={"Accept-Encoding": "identity"} | ({"Authorization": f"Bearer {token}"} if token else {}),
-            verify=_tls_context(),
+            verify=_TLS_CONTEXT,
             trust_env=False,
             max_redirects=0,
             timeout=None,  # the callers have deadlines
