@@ -2,10 +2,10 @@
 
 import pytest
 
-from corral_gateway.inventory.catalog import lacking_servers
+from corral_gateway.inventory.lacking import backend_gaps, lacking_servers
 from corral_gateway.inventory.servers import LiveServer, StoredModel
 from corral_pool.names import model_key
-from corral_pool.snapshot import Backend, Endpoint, Requirement, Server
+from corral_pool.snapshot import Backend, Endpoint, Requirement, Route, Server
 
 
 def server(name, *models, probed="up", **endpoint):
@@ -13,8 +13,8 @@ def server(name, *models, probed="up", **endpoint):
     return LiveServer(Endpoint(name=name, **endpoint), Server(name="s", url=name), probed, models=stored)
 
 
-def lacking(servers, backend=None):
-    found = lacking_servers(servers, backend)
+def lacking(servers):
+    found = lacking_servers(servers)
     return [(model, [each.endpoint.name for each in without]) for model, without in found.items()]
 
 
@@ -41,6 +41,16 @@ def test_a_backend_compares_its_model_on_the_servers_that_it_selects():
     gpu = {"labels": {"gpu": "yes"}}
     servers = [server("a", "one", "two", **gpu), server("b", **gpu), server("c", "three")]
     selector = (Requirement(key="gpu", operator="Exists"),)
-    assert lacking(servers, Backend(model="one", selector=selector)) == [("one:latest", ["b"])]
-    assert lacking(servers, Backend(model="one")) == [("one:latest", ["b", "c"])]
-    assert lacking(servers, Backend(model="three", selector=selector)) == []
+    backends = (
+        Backend(model="three", selector=selector, priority=1),
+        Backend(model="one", selector=selector),
+        Backend(model="one"),
+        Backend(model="two", weight=0),
+    )
+    gaps = backend_gaps([Route(name="r", names=("r",), backends=backends)], servers)["r"]
+    found = [(gap.model, [s.title for s in gap.having], [s.title for s in gap.lacking]) for gap in gaps]
+    assert found == [
+        ("one", ["a/s"], ["b/s"]),
+        ("one", ["a/s"], ["b/s", "c/s"]),
+        ("three", [], ["a/s", "b/s"]),
+    ]

@@ -14,6 +14,7 @@ from corral_gateway.inference.dispatcher import Dispatcher
 from corral_gateway.inventory import listings
 from corral_gateway.inventory.catalog import ServedModel
 from corral_gateway.inventory.inventory import Inventory
+from corral_gateway.slices import in_slices
 from corral_gateway.wire import anthropic, ollama, openai
 from corral_gateway.wire.body import encode, get, named_model, read_fields
 from corral_gateway.wire.dialect import Dialect
@@ -33,6 +34,11 @@ def discovery_routes(inventory: Inventory, dispatcher: Dispatcher, settings: Set
             raise UnknownModel(model)
         return served_model
 
+    def current_context(model: str) -> int | None:
+        """Looks the name up again, as servers may leave while a long listing is made."""
+        served_model = inventory.lookup(model)
+        return dispatcher.context_of(served_model) if served_model else None
+
     @router.api_route("/", methods=["GET", "HEAD"])
     async def root() -> Response:
         return PlainTextResponse("Ollama is running")
@@ -45,9 +51,9 @@ def discovery_routes(inventory: Inventory, dispatcher: Dispatcher, settings: Set
 
     @router.api_route("/api/tags", methods=["GET", "HEAD"])
     async def tags(exchange: Exchange) -> Response:
-        return json_response(
-            {"models": listings.tags(inventory.served_models_for(exchange.caller), dispatcher.context_of)}
-        )
+        served_models = listings.newest_first(inventory.served_models_for(exchange.caller))
+        entries = [listings.tag(each, current_context) async for each in in_slices(served_models)]
+        return json_response({"models": entries})
 
     @router.get("/api/ps")
     async def running(exchange: Exchange) -> Response:

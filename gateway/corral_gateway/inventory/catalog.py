@@ -176,38 +176,13 @@ def guessed_model(model: str, servers: Iterable[LiveServer]) -> ServedModel | No
 def mixed_digests(models: Iterable[tuple[LiveServer, StoredModel]]) -> list[str]:
     """The models whose content differs between these servers."""
     copies = defaultdict(list)
-    for server, model in models:
-        if server.is_ollama:
-            copies[model_key(model.name)].append(model)
+    for name, digests in {(model.listed, model.digests) for server, model in models if server.is_ollama}:
+        copies[model_key(name)].append((name, digests))
     return sorted(
-        min(model.listed for model in found)
+        min(name for name, _ in found)
         for found in copies.values()
-        if not frozenset.intersection(*(model.digests for model in found))
+        if not frozenset.intersection(*(digests for _, digests in found))
     )
-
-
-def lacking_servers(
-    servers: Iterable[LiveServer], backend: Backend | None = None
-) -> dict[str, list[LiveServer]]:
-    """For each model that only some of these servers have, by listed name: those that lack it. Sorted.
-
-    Only Ollama servers that are up and not draining are compared: no other can be filled by a pull, and
-    what a server that is down has is not known. `backend` narrows it to its model and its selector.
-    """
-    by_host: dict[str, LiveServer] = {}
-    for server in sorted(servers, key=lambda server: server.title):
-        if server.is_ollama and server.takes_requests and (not backend or backend.selects(server.endpoint)):
-            by_host.setdefault(server.host_name, server)
-    peers = by_host.values()
-    only = model_key(backend.model) if backend else None
-    names = {
-        key: server.models[key].listed
-        for server in reversed(peers)  # the first server's spelling wins
-        for key in (server.models if only is None else (only,))
-        if key in server.models
-    }
-    lacking = {names[key]: [server for server in peers if key not in server.models] for key in sorted(names)}
-    return {model: found for model, found in lacking.items() if found}
 
 
 def _targets(backend: Backend, holders: Iterable[LiveServer]) -> tuple[Target, ...]:

@@ -16,31 +16,29 @@ DEFAULT_OLLAMA_VERSION = "0.24.0"
 
 def lowest_version(servers: Iterable[LiveServer]) -> str:
     """The pool's lowest Ollama version: clients choose features by it, so it must hold on any server."""
-    known = [server.release for server in servers if server.release]
+    known = [release for server in servers if (release := server.release)]
     return ".".join(map(str, min(known))) if known else DEFAULT_OLLAMA_VERSION
 
 
 def representative(served_model: ServedModel) -> Target:
     """The target that describes a served model: of its first backend, if possible up and with details."""
     targets = served_model.choices[0] if served_model.choices else served_model.described_by[:1]
+    if not targets[0].model.lacks_details and targets[0].server.health == "up":
+        return targets[0]  # which spares a look at each server of a large pool
     return min(targets, key=lambda target: (target.model.lacks_details, target.server.health != "up"))
 
 
-def tags(
-    served_models: Iterable[ServedModel], context_of: Callable[[ServedModel], int | None]
-) -> list[dict[str, Any]]:
-    entries = []
-    for served_model in newest_first(served_models):
-        entry = _named(representative(served_model).model.entry, served_model)
-        details = entry.get("details")
-        if (
-            isinstance(details, dict)
-            and "context_length" in details
-            and (context := context_of(served_model))
-        ):
-            entry["details"] = details | {"context_length": context}
-        entries.append(entry)
-    return entries
+def tag(served_model: ServedModel, context_of: Callable[[str], int | None]) -> dict[str, Any]:
+    """A model's entry in /api/tags."""
+    entry = _named(representative(served_model).model.entry, served_model)
+    details = entry.get("details")
+    if (
+        isinstance(details, dict)
+        and "context_length" in details
+        and (context := context_of(served_model.name))
+    ):
+        entry["details"] = details | {"context_length": context}
+    return entry
 
 
 def newest_first(served_models: Iterable[ServedModel]) -> list[ServedModel]:

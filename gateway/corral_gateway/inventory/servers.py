@@ -177,6 +177,6 @@ class LiveServer:
         """Its name in the scheduler, which is one for all the endpoints that have it."""
         return self.same_as or self.title
 
-    @property
+    @cached_property
     def title(self) -> str:
         return f"{self.endpoint.name}/{self.config.name}"

@@ -1,23 +1,23 @@
 """The models that some servers have and others lack, with the pull that mends each gap. Pure."""
 
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from corral_gateway.api.admin.schemas import ModelGap
-from corral_gateway.inventory.catalog import lacking_servers
+from corral_gateway.inventory.lacking import backend_gaps, comparable, lacking_servers, once_each
 from corral_gateway.inventory.servers import LiveServer
 from corral_pool.snapshot import Route
 
 
-def find_gaps(servers: Iterable[LiveServer], routes: Iterable[Route]) -> list[ModelGap]:
+def find_gaps(servers: Iterable[LiveServer], routes: Sequence[Route]) -> list[ModelGap]:
     """Compares the servers that each backend selects, and those that serve models by their own names."""
     own = [server for server in servers if not server.endpoint.forward_client]  # pulls pass the others over
+    by_route = backend_gaps(routes, comparable(own))
     found = [
-        (model, lacking, route.names[0])
+        (gap.listed, once_each(gap.lacking), route.names[0])
         for route in routes
-        for backend in route.backends
-        if backend.weight and route.names
-        for model, lacking in lacking_servers(own, backend).items()
+        for gap in by_route[route.name]
+        if gap.having and route.names
     ]
     public = [server for server in own if not server.endpoint.routes_only]
     found += [(model, lacking, model) for model, lacking in lacking_servers(public).items()]

@@ -1,36 +1,31 @@
 """Builds the report that the operator reads: the state of each server and route."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cache
+from collections.abc import Iterable, Mapping
 
 from corral_gateway.inference.dispatcher import Dispatcher
-from corral_gateway.inventory.catalog import ServedModel, lacking_servers, mixed_digests
+from corral_gateway.inventory.catalog import ServedModel, mixed_digests
 from corral_gateway.inventory.inventory import Inventory
+from corral_gateway.inventory.lacking import BackendGap, backend_gaps, comparable, lacking_servers, once_each
 from corral_gateway.inventory.servers import LiveServer
 from corral_gateway.scheduling.scheduler import Scheduler
 from corral_pool.names import model_key
 from corral_pool.report import MOST_LISTED, LackingModel, Report, RouteReport, ServerReport
-from corral_pool.snapshot import Backend, Requirement, Route, Snapshot
-
-_Lacking = Mapping[str, Sequence[LiveServer]]
+from corral_pool.snapshot import Route, Snapshot
 
 
 def build_report(inventory: Inventory, dispatcher: Dispatcher, digest: str) -> Report:
     if (snapshot := inventory.snapshot) is None:
         return Report()
     servers = [*inventory.servers]
-
-    @cache  # many routes have the same backend
-    def lacking(model: str, selector: tuple[Requirement, ...]) -> _Lacking:
-        return lacking_servers(servers, Backend(model=model, selector=selector))
-
+    gaps = backend_gaps(snapshot.routes, comparable(servers))
     return Report(
         revision=snapshot.revision,
         digest=digest,
         servers=[_server(server, dispatcher) for server in inventory.servers],
         routes=[
-            _route(route, inventory.catalog[model_key(route.names[0])], lacking) for route in snapshot.routes
+            _route(route, inventory.catalog[model_key(route.names[0])], gaps[route.name])
+            for route in snapshot.routes
         ],
         mixed_digests=mixed_digests((s, model) for s in inventory.servers for model in s.models.values()),
         lacking_by_endpoint=_lacking_by_endpoint(servers),
@@ -88,14 +83,12 @@ def _bounded(lacking: Mapping[str, Iterable[str]]) -> list[LackingModel]:
     ]
 
 
-def _route(
-    route: Route, served_model: ServedModel, lacking: Callable[[str, tuple[Requirement, ...]], _Lacking]
-) -> RouteReport:
+def _route(route: Route, served_model: ServedModel, gaps: Iterable[BackendGap]) -> RouteReport:
     found = served_model.model_keys | served_model.on_demand
     without: dict[str, set[str]] = defaultdict(set)
-    for backend in (choice[0].backend for choice in served_model.choices):
-        for model, servers in lacking(backend.model, backend.selector).items():
-            without[model].update(server.title for server in servers)
+    for gap in gaps:
+        if gap.having:
+            without[gap.listed].update(server.title for server in once_each(gap.lacking))
     draining = (s for s in served_model.servers if s.endpoint.drain and s.health == "up")
     return RouteReport(
         name=route.name,

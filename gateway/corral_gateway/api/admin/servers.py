@@ -10,6 +10,8 @@ from corral_gateway.inventory.servers import LiveServer
 from corral_gateway.scheduling.scheduler import Scheduler
 from corral_pool.report import Report, ServerReport
 
+_STATES = get_args(State)
+
 
 def server_statuses(inventory: Inventory, scheduler: Scheduler, report: Report) -> list[ServerStatus]:
     """Worst first."""
@@ -24,7 +26,7 @@ def _server(
     server: LiveServer, reported: ServerReport, scheduler: Scheduler, listings: Sequence[LiveServer]
 ) -> ServerStatus:
     slots = _slots(server, scheduler, listings)
-    status = ServerStatus(**dict(reported), state=_state(server, reported), slots=slots)
+    status = ServerStatus(**vars(reported), state=_state(server, reported), slots=slots)
     if declared := min(filter(None, (each.endpoint.max_loaded_models for each in listings)), default=None):
         status.models_fit, status.models_fit_source = declared, "declared"
     elif (host := scheduler.hosts.get(server.host_name)) and host.fits:
@@ -35,7 +37,7 @@ def _server(
 def _worst_first(server: ServerStatus) -> tuple[int, str]:
     """Orders by state and then by name, with gpu-2 before gpu-10."""
     name = re.sub(r"\d+", lambda digits: digits[0].zfill(9), f"{server.endpoint} {server.name}")
-    return get_args(State).index(server.state), name
+    return _STATES.index(server.state), name
 
 
 def _state(server: LiveServer, reported: ServerReport) -> State:

@@ -1,5 +1,6 @@
 """Gathers what the status page and `corral status` show, from this replica and from the others."""
 
+import asyncio
 import contextlib
 import socket
 from collections import Counter, defaultdict
@@ -57,11 +58,14 @@ class StatusReader:
         inventory, settings = self.inventory, self.settings
         answers = await self.coordinator.ask_peers(question.model_dump_json().encode())
         report, servers = self._servers()
+        await asyncio.sleep(0)  # in a large pool, each of these steps takes milliseconds
         gaps = find_gaps(inventory.servers, inventory.snapshot.routes if inventory.snapshot else ())
+        await asyncio.sleep(0)
         replicas = [await self._activity(question, report, servers)]
         for body in answers.bodies if answers else ():
             with contextlib.suppress(ValidationError):  # it counts as no answer
                 replicas.append(ReplicaActivity.model_validate_json(body))
+        await asyncio.sleep(0)
         is_whole, sentence = coverage(
             len(replicas),
             max(1 + answers.peers if answers else 1, self.meter.readers),

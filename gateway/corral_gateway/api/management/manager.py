@@ -125,7 +125,7 @@ class ModelManager:
         servers = await self._servers()
         # A route's models are not updated: one that was created here may be another in a registry.
         route = scope.route_with_name(name, self._routes)
-        gaps = scope.route_gaps(route, servers) if route else {}
+        gaps = scope.route_pull_targets(route, servers) if route else {}
         if route and scope.route_named(name, self._routes):
             wanted = [backend.model for backend in route.backends if backend.weight]
             if wanted and not gaps and not self._inventory.catalog[name].choices:

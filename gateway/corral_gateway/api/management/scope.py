@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
+from corral_gateway.inventory.lacking import backend_gaps
 from corral_gateway.inventory.servers import LiveServer
 from corral_pool.names import model_key
 from corral_pool.snapshot import Route
@@ -31,17 +32,16 @@ def routes_using(name: str, servers: Sequence[LiveServer], routes: Iterable[Rout
     )
 
 
-def route_gaps(route: Route, servers: Sequence[LiveServer]) -> dict[str, list[LiveServer]]:
+def route_pull_targets(route: Route, servers: Sequence[LiveServer]) -> dict[str, list[LiveServer]]:
     """For each model of the route, by priority: the servers that would run it, but lack it."""
     gaps: dict[str, dict[LiveServer, None]] = {}
     spellings: dict[str, str] = {}
-    for backend in sorted(route.backends, key=lambda backend: backend.priority):
-        name = model_key(backend.model)
-        selected = [server for server in servers if backend.selects(server.endpoint)]
-        if backend.weight and not only_on_openai(name, selected):
-            for server in _prefer_own(name, _ollamas(selected)):
+    for gap in backend_gaps([route], servers)[route.name]:
+        name = model_key(gap.model)
+        if not only_on_openai(name, gap.having):
+            for server in _prefer_own(name, _ollamas([*gap.having, *gap.lacking])):
                 if name not in server.models and not server.unlisted:
-                    gaps.setdefault(spellings.setdefault(name, backend.model), {})[server] = None
+                    gaps.setdefault(spellings.setdefault(name, gap.model), {})[server] = None
     return {model: [*lacking] for model, lacking in gaps.items()}
 
 
