@@ -47,7 +47,7 @@ def test_joined_parts_equal_the_reply_to_the_whole(operation, texts, cuts, style
     assert batches.is_list(operation, request)
     unparsed = batches.texts_of(request)
     for start, end in pairwise([0, *sorted(cut for cut in cuts if cut < len(texts)), len(texts)]):
-        part = batches.part_of(request, unparsed[start:end])
+        part = batches.part_of(operation, request, unparsed[start:end])
         sent = json.loads(batches.encode(part.fields))
         assert sent == {"model": "m", "input": texts[start:end], "dimensions": 3}
         body = json.dumps(answer(operation, sent["input"], order), **style).encode()

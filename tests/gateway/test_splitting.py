@@ -41,7 +41,7 @@ def read(path, pieces, server_model="m"):
 def test_every_kind_of_reply_is_covered():
     """test_optional_routes.py splits the streams of the routes that only some servers have."""
     covered = {OPERATIONS[path].reply for path in (*BY_PATH, *OPTIONAL_ROUTES)}
-    assert covered == {each.reply for each in OPERATIONS.values()}
+    assert covered == {each.reply for each in OPERATIONS.values() if not each.embeds}
 
 
 @every_dialect

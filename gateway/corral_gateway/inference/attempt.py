@@ -10,6 +10,7 @@ from corral_gateway.errors import ConnectionLost, GatewayError
 from corral_gateway.inference.deadline import Deadline
 from corral_gateway.inference.job import Job, Placement, Sink, timeouts_of
 from corral_gateway.inference.keep_alive import WARM_SECONDS
+from corral_gateway.inference.offload import offload
 from corral_gateway.inventory.catalog import ServedModel, Target
 from corral_gateway.inventory.servers import StoredModel
 from corral_gateway.upstream.client import Upstream, UpstreamResponse
@@ -29,6 +30,11 @@ def _keep_alive(job: Job, served_model: ServedModel, target: Target) -> float | 
         # The client's own value could unload a warm model.
         return seconds if seconds and not 0 < seconds < WARM_SECONDS else WARM_SECONDS
     return seconds
+
+
+def unloads(job: Job, keep_alive: float | None) -> bool:
+    """Whether the job's `keep_alive` is 0: the one that is given here, or else the client's."""
+    return operations.asks_to_unload(job.operation, job.request) if keep_alive is None else keep_alive == 0
 
 
 def _model_format(model: StoredModel) -> ModelFormat:
@@ -76,11 +82,9 @@ class Attempt:
     @property
     def unloads(self) -> bool:
         """Whether the server is told to unload the model once it has answered."""
-        if self.keep_alive is None:
-            is_zero = operations.asks_to_unload(self._job.operation, self._job.request)
-        else:
-            is_zero = self.keep_alive == 0
-        return is_zero and self.placement.target.server.endpoint.protocol == "Ollama"
+        return (
+            unloads(self._job, self.keep_alive) and self.placement.target.server.endpoint.protocol == "Ollama"
+        )
 
     async def run(
         self,
@@ -103,7 +107,7 @@ class Attempt:
             raise GatewayError(400, f'"{request.model}" does not support {needs}')
         self._to = self._destination(num_ctx, cut)
         if self._continues is None:
-            outbound = operations.outbound(operation, request, self._to)
+            outbound = await offload(job.size, operations.outbound, operation, request, self._to)
         else:
             outbound = await self._continuation(self._continues, upstream, headers)
         if isinstance(outbound, bytes):
@@ -127,11 +131,15 @@ class Attempt:
             if request.stream and response.streams:
                 (self._continues or reply).context = None if cut else self.placement.context
                 return await self._pump(response, reply, on_first_byte)
-            body = reply.plain(await response.read_all(limits.UPSTREAM_REPLY_BYTES))
-            self._sink.check(body)
-            return body
+            body = await response.read_all(limits.UPSTREAM_REPLY_BYTES)
+            return await offload(len(body), self._read_plain, reply, body)
         finally:
             response.close()
+
+    def _read_plain(self, reply: Reply, body: bytes) -> bytes:
+        body = reply.plain(body)
+        self._sink.check(body)
+        return body
 
     def cut_answer(self, reply: Reply) -> CutAnswer:
         """What `reply` has read, as the start of this attempt's answer. Raises CannotResume."""
@@ -148,7 +156,8 @@ class Attempt:
         async def ask(path: str, fields: Fields) -> bytes:
             return await upstream.call(target.server, path, encode(fields), headers, names)
 
-        outbound = await self.cut_answer(reply).continuation(ask)
+        answer = await offload(self._job.size, self.cut_answer, reply)
+        outbound = await answer.continuation(ask)
         if isinstance(outbound, bytes):
             self.first_byte = monotonic()
         return outbound

@@ -13,40 +13,44 @@ from msgspec.structs import replace
 from corral_gateway import limits
 from corral_gateway.errors import GatewayError
 from corral_gateway.inference import quarantine
+from corral_gateway.inference.attempt import unloads
 from corral_gateway.inference.dispatcher import Dispatcher
 from corral_gateway.inference.job import Job, Outcome, Part, Placement, Sink
+from corral_gateway.inference.offload import offload
 from corral_gateway.inference.part_sizes import FEWEST_TOKENS, next_part
 from corral_gateway.inference.plans import JobTicket, targets_of
 from corral_gateway.inference.routing import common_source
 from corral_gateway.inference.run import Run
 from corral_gateway.inventory.inventory import Inventory
 from corral_gateway.inventory.servers import LiveServer
-from corral_gateway.wire import batches, operations
-from corral_gateway.wire.dialect import Operation
+from corral_gateway.wire import batches
+from corral_gateway.wire.dialect import Operation, ParsedRequest
 
 _NO_ROOM = ("queue_full", "queue_timeout")
 
 
-def split(ticket: JobTicket, dispatcher: Dispatcher) -> "Batch | None":
+async def split(ticket: JobTicket, dispatcher: Dispatcher) -> "Batch | None":
     """The job as a batch of parts. None if it is better sent whole, or must be."""
     job, tokens = ticket.job, ticket.tokens
-    if tokens < 2 * FEWEST_TOKENS or not batches.is_list(job.operation, job.request) or _unloads(job):
+    if tokens < 2 * FEWEST_TOKENS or not batches.is_list(job.operation, job.request):
         return None
+    route = job.served_model.route
+    if unloads(job, route.keep_alive if route else None):
+        return None  # each part would unload the model
     if next_part(tokens, dispatcher.preferred(ticket)).tokens >= tokens:
         return None
     source = common_source(targets_of(ticket.plan))
-    if source is None or len(texts := batches.texts_of(job.request)) < 2:
+    if source is None:
+        return None
+    texts, digest = await offload(job.size, _read_texts, job.request)
+    if len(texts) < 2:
         return None
     ticket.source = source
-    return Batch(ticket, Part(source, quarantine.digest(job.request.prompt)), texts, dispatcher)
+    return Batch(ticket, Part(source, digest), texts, dispatcher)
 
 
-def _unloads(job: Job) -> bool:
-    """Whether the model is to be unloaded after the request, and so would be after each part."""
-    route = job.served_model.route
-    if route and route.keep_alive is not None:
-        return route.keep_alive == 0
-    return operations.asks_to_unload(job.operation, job.request)
+def _read_texts(request: ParsedRequest) -> tuple[list[Raw], bytes]:
+    return batches.texts_of(request), quarantine.digest(request.prompt)
 
 
 class _PartSink(Sink):
@@ -106,7 +110,9 @@ class Batch:
         finally:
             await self._cancel_parts(run)
         replies = [sink.reply for sink in sorted(self._answered, key=attrgetter("span")) if sink.reply]
-        return batches.joined(run.job.operation, replies, monotonic() - began)
+        return await offload(
+            self._reply_bytes, batches.joined, run.job.operation, replies, monotonic() - began
+        )
 
     def _show_progress(self, run: Run) -> None:
         """Tells the batch's sink where one of its parts runs, or that none does."""
@@ -129,7 +135,7 @@ class Batch:
         sink.is_alone = not running
         part = replace(
             job,
-            request=batches.part_of(job.request, self._texts[start:end]),
+            request=batches.part_of(job.operation, job.request, self._texts[start:end]),
             trace=job.trace and job.trace.branch(),
             part=replace(self._part, tokens_after=self._unsent_tokens),
         )

@@ -18,6 +18,7 @@ from corral_gateway.inference.dispatcher import Dispatcher
 from corral_gateway.inference.job import Job, Outcome, Placement, Sink, Tokens, Trace, timeouts_of
 from corral_gateway.inference.keep_alive import LINGER_SECONDS, KeepAlive
 from corral_gateway.inference.model_control import ModelControl
+from corral_gateway.inference.offload import offload
 from corral_gateway.inference.plans import JobTicket, candidate_of
 from corral_gateway.inference.quarantine import Quarantine
 from corral_gateway.inference.recovery import Recovery
@@ -76,7 +77,7 @@ class Inference:
         """Parses a request and finds its model. Raises a GatewayError if the caller cannot have that."""
         # A slow upload, or an agent's earlier steps, may have outlasted the key.
         caller = self._keyring().renewed(caller)
-        request = operation.read(body, content_type)
+        request = await offload(len(body), operation.read, body, content_type)
         served_model = await self._inventory.find(request.model, caller)
         if caller.user:
             caller = self._meter.spending.of(caller, time()).caller
@@ -106,7 +107,11 @@ class Inference:
         self._quarantine.check(ticket, monotonic())
         reserved = None if job.part else await self._admission.admit(run, ticket)
         try:
-            if job.operation.embeds and not job.part and (parts := batch.split(ticket, self._dispatcher)):
+            if (
+                job.operation.embeds
+                and not job.part
+                and (parts := await batch.split(ticket, self._dispatcher))
+            ):
                 if reserved:
                     await self._admission.start(reserved, ticket)
                 return await parts.run(run, self.run, self._inventory)

@@ -25,7 +25,6 @@ from corral_gateway.scheduling.scheduler import TICK, Scheduler
 from corral_gateway.scheduling.speed import Timing
 from corral_gateway.scheduling.ticket import Denial, Ending, Lease, Plan, Ticket
 from corral_gateway.sharing.local import LocalCoordinator
-from corral_gateway.wire.usage import estimate_tokens
 
 _NO_PLAN = Plan("", ())
 _PROBE_WAIT = 0.5  # a newer Ollama's /api/ps can block while another model loads
@@ -57,7 +56,7 @@ class Dispatcher:
     def ticket_for(self, job: Job) -> JobTicket:
         prompt, embeds, caller = job.request.prompt, job.operation.embeds, job.caller
         load_options, max_output = job.operation.requirements(job.request)
-        tokens, max_output = estimate_tokens(prompt), max_output if prompt and not embeds else 0
+        tokens, max_output = job.request.tokens, max_output if prompt and not embeds else 0
         ticket = JobTicket(
             _NO_PLAN,
             Prefix(b"" if embeds else prompt),
@@ -73,7 +72,7 @@ class Dispatcher:
             served_model=job.served_model,
             load_options=load_options,
         )
-        ticket.context = fit.with_answer(fit.prompt_tokens(job, tokens), longest_answer(ticket))
+        ticket.context = fit.with_answer(job.request.context_tokens, longest_answer(ticket))
         if job.part is not None:
             ticket.source, ticket.tokens_after = job.part.source, job.part.tokens_after
         return ticket

@@ -3,7 +3,6 @@
 from msgspec import Raw
 
 from corral_gateway.errors import PromptTooLong
-from corral_gateway.inference.job import Job
 from corral_gateway.inference.metering import longest_answer
 from corral_gateway.inference.plans import JobTicket, candidate_of
 from corral_gateway.scheduling.contexts import FIRST_STEP
@@ -11,28 +10,14 @@ from corral_gateway.scheduling.ticket import Lease
 from corral_gateway.wire import ollama
 from corral_gateway.wire.dialect import Cut
 from corral_gateway.wire.overflow import Overflow
-from corral_gateway.wire.usage import estimate_tokens, longest_input, with_digits
 
-# Ollama's defaults below this are not looked for, nor is a smaller prompt estimated with care.
+# Ollama's defaults below this are not looked for.
 SMALLEST_CONTEXT = 512
 # Each refusal leads to a larger context. This ends the tries if the pool keeps changing meanwhile.
 _MOST_REFUSALS = 16
 MOST_CUTS = 4  # each keeps half as much as the one before
 _PROMPT_SHARE = 3 / 4  # of a context; the rest is for the answer
 _TRUE, _FALSE, _AUTO = Raw(b"true"), Raw(b"false"), Raw(b'"auto"')
-
-
-def prompt_tokens(job: Job, estimate: int) -> int:
-    """The estimated tokens that one context must hold. It only saves tries: the server has the last word."""
-    prompt = job.request.prompt
-    if len(prompt) < SMALLEST_CONTEXT // 2:
-        return estimate
-    if job.operation.embeds:
-        return longest_input(prompt)
-    tokens = with_digits(prompt, estimate)
-    if job.operation is ollama.GENERATE and (numbers := bytes(job.request.fields.get("context", b""))):
-        tokens += numbers.count(b",") - with_digits(numbers, estimate_tokens(numbers))  # each is one token
-    return max(tokens, 0)
 
 
 def with_answer(tokens: int, max_output: float) -> int:
@@ -104,4 +89,4 @@ class Refusals:
         return PromptTooLong(max(self.tokens or self._estimate(ticket, limit), limit + 1), limit)
 
     def _estimate(self, ticket: JobTicket, refused_by: int) -> int:
-        return max(prompt_tokens(ticket.job, int(ticket.tokens)), refused_by + 1)
+        return max(ticket.job.request.context_tokens, refused_by + 1)

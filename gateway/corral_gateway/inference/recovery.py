@@ -183,7 +183,7 @@ class Recovery:
             return obstacle.detached()
         ticket.resumes = True
         written = run.reply.usage.estimated_completion if run.reply else 0
-        ticket.context = max(ticket.context, fit.prompt_tokens(run.job, int(ticket.tokens)) + written + 1)
+        ticket.context = max(ticket.context, run.job.request.context_tokens + written + 1)
         return None
 
     def _count_loss(self, run: Run, target: Target) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import io
 import re
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
@@ -65,13 +66,15 @@ class UpstreamResponse:
     async def read_all(self, limit: int) -> bytes:
         if (whole := self._connection.read_whole()) is not None:
             return whole
-        parts, size = [], 0
-        while data := await self.read():
-            parts.append(data)
-            size += len(data)
-            if size > limit:
-                raise UpstreamError(502, f"its reply is larger than {limit >> 20} MiB")
-        return b"".join(parts)
+        body = io.BytesIO()  # which gives its content away without a copy
+
+        def take(data: bytes) -> bool:
+            body.write(data)
+            return body.tell() <= limit
+
+        if await self.pipe(take):
+            raise UpstreamError(502, f"its reply is larger than {limit >> 20} MiB")
+        return body.getvalue()
 
     async def finish(self) -> None:
         """After the end marker, waits a moment for the end of the HTTP message, to keep the connection."""

@@ -10,7 +10,6 @@ from corral_gateway.wire.attribution import without_attribution
 from corral_gateway.wire.body import Fields, encode, get
 from corral_gateway.wire.dialect import Count, Dialect, EventReply, Operation, ParsedRequest, error_text
 from corral_gateway.wire.frames import named_event
-from corral_gateway.wire.usage import estimate_tokens
 
 _ERROR_TYPES = {
     400: "invalid_request_error",
@@ -156,4 +155,4 @@ def token_count(request: ParsedRequest) -> dict[str, int]:
     """The answer to `count_tokens`. It is an estimate: Ollama has no way to count without running."""
     if not get(request.fields, "messages", list[Raw]):
         raise GatewayError(400, "messages is required")
-    return {"input_tokens": estimate_tokens(request.prompt)}
+    return {"input_tokens": request.tokens}

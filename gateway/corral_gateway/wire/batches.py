@@ -9,6 +9,8 @@ from corral_gateway.errors import UpstreamError
 from corral_gateway.wire import ollama, openai
 from corral_gateway.wire.body import Fields, decode_object, encode
 from corral_gateway.wire.dialect import Operation, ParsedRequest
+from corral_gateway.wire.envelope import Envelope, filled
+from corral_gateway.wire.slices import encode_large
 from corral_gateway.wire.texts import first_texts
 
 _list = msgspec.json.Decoder(list[Raw]).decode
@@ -30,15 +32,15 @@ def texts_of(request: ParsedRequest) -> list[Raw]:
     return texts if {memoryview(text)[0] for text in texts} in ({ord('"')}, {ord("[")}) else []
 
 
-def part_of(request: ParsedRequest, texts: list[Raw]) -> ParsedRequest:
+def part_of(operation: Operation, request: ParsedRequest, texts: list[Raw]) -> ParsedRequest:
     """The same request for only these texts."""
-    prompt = encode(texts)
-    return ParsedRequest(request.fields | {"input": Raw(prompt)}, request.model, False, prompt)
+    return operation.request_of(request.fields | {"input": Raw(encode(texts))}, request.model, False)
 
 
 class PartReply(msgspec.Struct, frozen=True):
     """The reply to one part, in the client's dialect."""
 
+    envelope: Envelope
     fields: Fields
     vectors: list[Any]  # in the order of the texts: Raw for Ollama, and the entries of `data` for OpenAI
     counts: dict[str, int]  # Ollama's numbers, or those of OpenAI's `usage`
@@ -47,7 +49,7 @@ class PartReply(msgspec.Struct, frozen=True):
 def read_part(operation: Operation, body: bytes, texts: int) -> PartReply:
     """Raises an UpstreamError unless the reply has a vector for each text, as a gap would shift the rest."""
     try:
-        reply = (_read_ollama if operation is ollama.EMBED else _read_openai)(decode_object(body))
+        reply = (_read_ollama if operation is ollama.EMBED else _read_openai)(Envelope(body))
     except (ValueError, KeyError):
         raise UpstreamError(502, "it sent a malformed reply") from None
     if len(reply.vectors) != texts:
@@ -57,6 +59,13 @@ def read_part(operation: Operation, body: bytes, texts: int) -> PartReply:
 
 def joined(operation: Operation, parts: list[PartReply], seconds: float) -> bytes:
     """The reply to the whole batch, which took this long, from those of its parts in order."""
+    json = encode_large(
+        _joined_fields(operation, parts, seconds), sum(len(part.envelope.json) for part in parts)
+    )
+    return filled(json, {key: vector for part in parts for key, vector in part.envelope.vectors.items()})
+
+
+def _joined_fields(operation: Operation, parts: list[PartReply], seconds: float) -> Fields:
     vectors = [vector for part in parts for vector in part.vectors]
     counts: dict[str, int] = {}
     for part in parts:
@@ -69,22 +78,26 @@ def joined(operation: Operation, parts: list[PartReply], seconds: float) -> byte
             counts["total_duration"] = int(seconds * 1e9)
         if "load_duration" in counts:
             counts["load_duration"] = max(part.counts.get("load_duration", 0) for part in parts)
-        return encode(fields | {"embeddings": vectors} | counts)
+        return fields | {"embeddings": vectors} | counts
     data = [entry | {"index": index} for index, entry in enumerate(vectors)]
     usage = {"usage": (_usage(fields.get("usage", b"null")) or {}) | counts} if counts else {}
-    return encode(fields | {"data": data} | usage)
+    return fields | {"data": data} | usage
 
 
-def _read_ollama(fields: Fields) -> PartReply:
+def _read_ollama(envelope: Envelope) -> PartReply:
+    fields = decode_object(envelope.json)
     names = (name for name in ("total_duration", "load_duration", "prompt_eval_count") if name in fields)
-    return PartReply(fields, _list(fields["embeddings"]), {name: _integer(fields[name]) for name in names})
+    return PartReply(
+        envelope, fields, _list(fields["embeddings"]), {name: _integer(fields[name]) for name in names}
+    )
 
 
-def _read_openai(fields: Fields) -> PartReply:
+def _read_openai(envelope: Envelope) -> PartReply:
+    fields = decode_object(envelope.json)
     entries = _entries(fields["data"])
     by_index = {
         _integer(entry["index"]) if "index" in entry else at: entry for at, entry in enumerate(entries)
     }
     usage = _usage(fields.get("usage", b"null")) or {}
     counts = {name: count for name, count in usage.items() if type(count) is int}
-    return PartReply(fields, [by_index[index] for index in range(len(entries))], counts)
+    return PartReply(envelope, fields, [by_index[index] for index in range(len(entries))], counts)

@@ -4,8 +4,10 @@ The body that goes upstream is always written anew from these fields. So whateve
 case and duplicates, the server sees exactly the model that we checked.
 """
 
+import codecs
 import itertools
 import re
+import threading
 from typing import Any, TypeVar
 
 import msgspec
@@ -13,6 +15,7 @@ from msgspec import Raw
 
 from corral_gateway import limits
 from corral_gateway.errors import GatewayError
+from corral_gateway.wire.slices import SLICE_BYTES, slices
 
 T = TypeVar("T")
 Fields = dict[str, Any]  # Raw where it is the client's, plain values where we set one
@@ -31,6 +34,7 @@ NULL = Raw(b"null")
 _ESCAPE = re.compile(rb"(\\ud[89ab]\w\w\\ud[c-f]\w\w|\\\\)|\\ud[89a-f]\w\w", re.IGNORECASE)
 # msgspec's error for a value that has more text after it.
 TRAILING_CHARACTERS = re.compile(r"trailing characters \(byte (\d+)\)")
+_ESCAPED_MARK = re.compile(rb'\\[\\"]')
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 _DEPTH_STEP = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 
@@ -39,15 +43,17 @@ encode = msgspec.json.Encoder().encode
 decode_object = msgspec.json.Decoder(dict[str, Raw]).decode
 
 
+_fields_left = threading.local()  # a large body is read on a thread
+
+
 class _Key:
     """A JSON key that is equal only to itself, so that decoding keeps duplicates, in order."""
 
     __slots__ = ("text",)
-    left = 0
 
     def __init__(self, _: type, text: str) -> None:
-        _Key.left -= 1
-        if _Key.left < 0:
+        _fields_left.count -= 1
+        if _fields_left.count < 0:
             raise GatewayError(400, f"the request body has more than {limits.BODY_FIELDS} fields")
         self.text = text
 
@@ -60,8 +66,8 @@ def read_fields(body: bytes) -> Fields:
     if not body or body.isspace():
         raise GatewayError(400, "missing request body")
     if not body.isascii():
-        body = body.decode("utf-8-sig", "replace").encode()
-    if body.count(b"[") + body.count(b"{") > limits.BODY_NESTING:
+        body = _as_utf8(body)
+    if len(body) > SLICE_BYTES or body.count(b"[") + body.count(b"{") > limits.BODY_NESTING:
         _check_nesting(body)
     fields: Fields = {}
     for key, value in _decode(body).items():
@@ -119,7 +125,7 @@ def without_half_pairs(json: bytes) -> bytes:
 def _decode(body: bytes) -> dict[_Key, Raw]:
     """Decodes a body as Go does: it takes half a surrogate pair, and ignores what follows the object."""
     while True:
-        _Key.left = limits.BODY_FIELDS
+        _fields_left.count = limits.BODY_FIELDS
         try:
             return _decoder.decode(body)
         except msgspec.DecodeError as error:
@@ -132,17 +138,34 @@ def _decode(body: bytes) -> dict[_Key, Raw]:
             body = repaired
 
 
+def _as_utf8(body: bytes) -> bytes:
+    """The body with no byte order mark, and with U+FFFD for what is not UTF-8."""
+    body = body.removeprefix(codecs.BOM_UTF8)
+    try:
+        for _ in codecs.iterdecode(slices(body), "utf-8"):
+            pass
+    except UnicodeDecodeError:
+        return b"".join(map(str.encode, codecs.iterdecode(slices(body), "utf-8", "replace")))
+    return body
+
+
 def _check_nesting(body: bytes) -> None:
-    # Only quotes and brackets are left, and two quotes side by side change nothing.
-    marks = (
-        body.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE).replace(b'""', b"")
-    )
-    too_many = f"the request body has more than {limits.BODY_CONTAINERS:,} objects and arrays"
-    if marks.count(b'"') > 4 * limits.BODY_CONTAINERS:
-        raise GatewayError(400, too_many)
-    brackets = b"".join(marks.split(b'"')[::2])
-    if len(brackets) > 2 * limits.BODY_CONTAINERS:
-        raise GatewayError(400, too_many)
-    steps = memoryview(brackets.translate(_DEPTH_STEP)).cast("b")
-    if max(itertools.accumulate(steps), default=0) > limits.BODY_NESTING:
-        raise GatewayError(400, f"the request body is nested deeper than {limits.BODY_NESTING} levels")
+    depth = brackets = 0
+    in_string, escape = False, b""
+    for piece in slices(body):
+        if in_string and b'"' not in piece and not piece.endswith(b"\\"):
+            escape = b""
+            continue
+        piece = _ESCAPED_MARK.sub(b"", escape + piece)
+        escape = b"\\" if piece.endswith(b"\\") else b""
+        # Only quotes and brackets are left, and two quotes side by side change nothing.
+        between_quotes = piece.translate(None, _NOT_STRUCTURE).replace(b'""', b"").split(b'"')
+        steps = b"".join(between_quotes[in_string::2]).translate(_DEPTH_STEP)
+        in_string ^= len(between_quotes) % 2 == 0
+        brackets += len(steps)
+        if brackets > 2 * limits.BODY_CONTAINERS:
+            message = f"the request body has more than {limits.BODY_CONTAINERS:,} objects and arrays"
+            raise GatewayError(400, message)
+        if max(itertools.accumulate(memoryview(steps).cast("b"), initial=depth)) > limits.BODY_NESTING:
+            raise GatewayError(400, f"the request body is nested deeper than {limits.BODY_NESTING} levels")
+        depth += 2 * steps.count(1) - len(steps)

@@ -20,9 +20,10 @@ from corral_gateway.wire.frames import (
     event_name,
     named_event,
 )
+from corral_gateway.wire.slices import concatenated, encode_large
 from corral_gateway.wire.tidying import tidied
 from corral_gateway.wire.transcript import Transcript
-from corral_gateway.wire.usage import Usage
+from corral_gateway.wire.usage import Usage, estimate_tokens, longest_input, with_digits
 from corral_pool.snapshot import Options, Protocol
 
 # A token count, within the range that a metric can hold.
@@ -34,6 +35,7 @@ Requirements = tuple[tuple[tuple[str, float], ...], float]
 # Sampling options that OpenAI lacks, but that llama.cpp and vLLM mostly take under Ollama's names.
 EXTRA_SAMPLING = ("top_k", "min_p", "typical_p", "repeat_penalty", "repeat_last_n")
 
+_SHORT_PROMPT_BYTES = 256  # any context holds a shorter one, whatever its tokens are
 _OTHER_LIMIT_FIELDS = ("max_completion_tokens", "n_predict")  # some servers prefer these to max_tokens
 _MODEL_FIELD = re.compile(rb'"model": ?"[^"\\]*(?:\\.[^"\\]*)*"')
 _EMPTY = (Raw(b"null"), Raw(b'""'), Raw(b"[]"))
@@ -61,6 +63,12 @@ class ParsedRequest:
     model: str  # as the client spelled it
     stream: bool
     prompt: bytes  # the JSON of all that the model will read, in the order it will read it
+    # Estimates: of the prompt, and of the most that one context may have to hold of it.
+    tokens: int = field(init=False)
+    context_tokens: int = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.tokens = self.context_tokens = estimate_tokens(self.prompt)
 
 
 @dataclass(frozen=True, slots=True)
@@ -246,8 +254,16 @@ class Operation:
         if not model:
             raise GatewayError(self.no_model_status, "model is required")
         stream = False if self.embeds else get(fields, "stream", bool)
-        prompt = self._prompt(fields)
-        return ParsedRequest(fields, model, self.streams_by_default if stream is None else stream, prompt)
+        return self.request_of(fields, model, self.streams_by_default if stream is None else stream)
+
+    def request_of(self, fields: Fields, model: str, stream: bool) -> ParsedRequest:
+        request = ParsedRequest(fields, model, stream, self._prompt(fields))
+        if len(request.prompt) >= _SHORT_PROMPT_BYTES:
+            request.context_tokens = self.context_tokens(request)
+        return request
+
+    def context_tokens(self, request: ParsedRequest) -> int:
+        return longest_input(request.prompt) if self.embeds else with_digits(request.prompt, request.tokens)
 
     def read_fields(self, body: bytes) -> Fields:
         return read_fields(body)
@@ -258,7 +274,7 @@ class Operation:
             if (part := fields.get(name)) is not None and part not in _EMPTY:
                 # Only their key tells images from text.
                 parts += (b'"images":', part) if name == "images" else (part,)
-        return b"".join(parts)
+        return concatenated(parts)
 
     def outbound(self, request: ParsedRequest, to: Destination) -> Outbound:
         """The request for a server that speaks this dialect."""
@@ -267,7 +283,7 @@ class Operation:
         else:
             model = echoed = to.name_on_ollama(request)
         fields = self.upstream_fields(request, to) | {"model": model}
-        return Outbound(self.path, encode(fields), self.reply(request, echoed))
+        return Outbound(self.path, encode_large(fields, len(request.prompt)), self.reply(request, echoed))
 
     def upstream_fields(self, request: ParsedRequest, to: Destination) -> Fields:
         fields = tidied(request.fields)

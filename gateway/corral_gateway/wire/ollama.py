@@ -19,7 +19,9 @@ from corral_gateway.wire.dialect import (
     error_text,
     max_output,
 )
+from corral_gateway.wire.envelope import around_vectors
 from corral_gateway.wire.ollama_controls import with_controls
+from corral_gateway.wire.usage import estimate_tokens, with_digits
 from corral_pool.duration import GO_UNITS, parse_duration
 
 # The options that are fixed when a model is loaded, so that a request with other values reloads it.
@@ -114,6 +116,11 @@ class OllamaReply(Reply):
         return line
 
 
+class _EmbedReply(OllamaReply):
+    def read_plain(self, body: bytes) -> bytes:
+        return around_vectors(body, super().read_plain)
+
+
 class _Native(Operation):
     def upstream_fields(self, request: ParsedRequest, to: Destination) -> Fields:
         return request.fields if self.unloads(request) else with_controls(self.path, request.fields, to)
@@ -131,6 +138,16 @@ class _Native(Operation):
 class _Generation(_Native):
     def unloads(self, request: ParsedRequest) -> bool:
         return not request.prompt and is_zero_duration(request.fields.get("keep_alive", b""))
+
+
+class _Generate(_Generation):
+    def context_tokens(self, request: ParsedRequest) -> int:
+        tokens = super().context_tokens(request)
+        if numbers := bytes(request.fields.get("context", b"")):
+            tokens += numbers.count(b",") - with_digits(
+                numbers, estimate_tokens(numbers)
+            )  # each is one token
+        return max(tokens, 0)
 
 
 def is_zero_duration(written: bytes | Raw) -> bool:
@@ -151,7 +168,7 @@ CHAT = _Generation(
     prompt_fields=("tools", "messages"),
     streams_by_default=True,
 )
-GENERATE = _Generation(
+GENERATE = _Generate(
     path="/api/generate",
     dialect=DIALECT,
     reply=OllamaReply,
@@ -162,7 +179,7 @@ GENERATE = _Generation(
 EMBED = _Native(
     path="/api/embed",
     dialect=DIALECT,
-    reply=OllamaReply,
+    reply=_EmbedReply,
     prompt_fields=("input",),
     embeds=True,
     no_model_status=404,

@@ -5,6 +5,7 @@ from typing import Any
 from corral_gateway.errors import GatewayError, PromptTooLong
 from corral_gateway.wire.body import Fields, decode_object, encode, get, get_struct
 from corral_gateway.wire.dialect import Destination, Dialect, Operation, ParsedRequest
+from corral_gateway.wire.envelope import around_vectors
 from corral_gateway.wire.openai_chunks import Chunk, ChunkReader
 
 _ERROR_TYPES = {
@@ -73,6 +74,11 @@ class OpenAIReply(ChunkReader):
         return self.rename_in_object(body)
 
 
+class _EmbeddingsReply(OpenAIReply):
+    def read_plain(self, body: bytes) -> bytes:
+        return around_vectors(body, super().read_plain)
+
+
 def _has_only_empty_choices(chunk: Chunk) -> bool:
     return bool(chunk.choices) and not any(choice.output() for choice in chunk.choices or ())
 
@@ -108,7 +114,7 @@ COMPLETIONS = _Completion(
 EMBEDDINGS = Operation(
     path="/v1/embeddings",
     dialect=DIALECT,
-    reply=OpenAIReply,
+    reply=_EmbeddingsReply,
     prompt_fields=("input",),
     embeds=True,
     no_model_status=404,

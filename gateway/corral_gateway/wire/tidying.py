@@ -5,7 +5,8 @@ import contextlib
 import msgspec
 from msgspec import Raw
 
-from corral_gateway.wire.body import NULL, Fields, decode_object, encode
+from corral_gateway.wire.body import NULL, Fields, decode_object
+from corral_gateway.wire.slices import abridged, encode_large
 
 # The lists and objects that are the API's own. A null inside a schema or a call's arguments is data.
 _ENVELOPES = frozenset(("messages", "input", "tools", "tool_calls", "function", "response_format"))
@@ -37,7 +38,7 @@ def tidied(fields: Fields) -> Fields:
         with contextlib.suppress(ValueError):  # which the server will explain
             *earlier, last = _list.decode(messages)
             if earlier and _is_placeholder(_message.decode(last)):
-                fields["messages"] = Raw(encode(earlier))
+                fields["messages"] = Raw(encode_large(earlier, len(messages)))
     return fields
 
 
@@ -55,8 +56,10 @@ def _without_nulls(fields: Fields, depth: int) -> Fields:
 
 
 def _inner(value: Raw, depth: int) -> Raw:
-    if depth < 0 or b"null" not in (written := bytes(value)):
+    if depth < 0 or b"null" not in (written := abridged(value)):
         return value
     if written.startswith(b"["):
-        return Raw(encode([_inner(item, depth - 1) for item in _list.decode(value)]))
-    return Raw(encode(_without_nulls(decode_object(value), depth))) if written.startswith(b"{") else value
+        return Raw(encode_large([_inner(item, depth - 1) for item in _list.decode(value)], len(value)))
+    if written.startswith(b"{"):
+        return Raw(encode_large(_without_nulls(decode_object(value), depth), len(value)))
+    return value

@@ -1,9 +1,12 @@
 """How many tokens a request used: the server's count, or else an estimate. This is the only estimator."""
 
+import re
+
 import msgspec
 
 from corral_gateway.wire import attachments
 from corral_gateway.wire.body import TRAILING_CHARACTERS
+from corral_gateway.wire.slices import OMISSION, SLICE_BYTES, abridged, slices
 from corral_gateway.wire.texts import first_texts
 
 BYTES_PER_TOKEN = 4
@@ -14,10 +17,11 @@ _LONGEST_TOKEN = 12  # bytes
 _REPEAT_LIMIT = 30
 _MOST_NANOSECONDS = 24 * 3600 * 10**9
 
-# A \uXXXX escape is 3 bytes of UTF-8, less one for each of these that it starts with. The table
-# merges the hex digits that make no difference.
-_HEX_RANGES = bytes.maketrans(b"234567" + b"9abcef" + b"ABCEFD", b"111111" + b"888888" + b"88888d")
-_SHORTER_ESCAPES = (rb"\u00", rb"\u01", rb"\u000", rb"\u001", rb"\ud8", rb"\udd")
+_LONGEST_ESCAPE = 12  # bytes, of a surrogate pair
+_UNICODE_ESCAPE = re.compile(rb"\\u")
+_OMITTED_BYTES = SLICE_BYTES - len(OMISSION)
+
+_decode_text = msgspec.json.Decoder(str).decode
 
 
 def text_tokens(text: str) -> int:
@@ -31,7 +35,7 @@ def estimate_tokens(prompt: bytes) -> int:
     Neither escapes nor white space between JSON's tokens change it. An attachment counts as a fixed amount.
     """
     size = attached = 0
-    for value in _compact_values(prompt):
+    for value in _compact_values(abridged(prompt)):
         size += _unescaped_size(value)
         if value.startswith(b"[{") and value.find(b"[", 1) > 0:  # each attachment is in an inner list
             found = attachments.in_messages(value.lower())  # as Ollama matches keys without case
@@ -50,9 +54,9 @@ def with_digits(prompt: bytes, estimate: int) -> int:
     # The digits of attachments and of \uXXXX escapes are not text.
     if 2 * BYTES_PER_TOKEN * estimate < len(prompt):
         return estimate
-    digits = len(prompt) - len(prompt.translate(None, b"0123456789"))
-    if b"\\" in prompt:
-        digits = max(digits - 4 * prompt.count(b"\\u"), 0)
+    digits = (
+        max(sum(map(_digits, slices(prompt))), 0) if len(prompt) > SLICE_BYTES else max(_digits(prompt), 0)
+    )
     return estimate + digits - _tokens(digits)
 
 
@@ -63,6 +67,11 @@ def longest_input(inputs: bytes) -> int:
     except ValueError:
         longest = inputs
     return with_digits(longest, estimate_tokens(longest))
+
+
+def _digits(json: bytes) -> int:
+    digits = len(json) - len(json.translate(None, b"0123456789"))
+    return digits - 4 * len(_UNICODE_ESCAPE.findall(json)) if b"\\" in json else digits
 
 
 def _tokens(size: int) -> int:
@@ -95,14 +104,26 @@ def _compact_values(prompt: bytes) -> list[bytes]:
 
 
 def _unescaped_size(json: bytes) -> int:
-    """The size of JSON with each escape as UTF-8. Decoding it could take five times its memory."""
-    if json.find(b"\\") < 0:
-        return len(json)
-    json = json.replace(b"\\\\", b"_")
-    size = len(json) - json.count(b"\\")
-    if escapes := json.count(b"\\u"):
-        size -= 2 * escapes + sum(map(json.translate(_HEX_RANGES).count, _SHORTER_ESCAPES))
+    """The size of compact JSON with each escape as UTF-8, and with what `abridged` has left out."""
+    size = json.count(OMISSION) * _OMITTED_BYTES if len(json) >= len(OMISSION) else 0
+    if b"\\" not in json:
+        return size + len(json)
+    start = 0
+    while start < len(json):
+        read, unescaped = _unescape_start(json[start : start + SLICE_BYTES])
+        start, size = start + read, size + unescaped
     return size
+
+
+def _unescape_start(piece: bytes) -> tuple[int, int]:
+    """The size of the piece up to its last whole character, as written and as UTF-8."""
+    text = piece.replace(b'"', b"/")  # so that all of it is the inside of one string
+    for end in range(len(text), max(len(text) - _LONGEST_ESCAPE, 0), -1):
+        try:
+            return end, _utf8_size(_decode_text(b'"%s"' % text[:end]))
+        except ValueError:
+            continue
+    return len(piece), len(piece)
 
 
 class Usage:

@@ -141,6 +141,8 @@ class AnswerWriter(ABC):
 class VectorWriter(ABC):
     """Writes embeddings in a client's dialect."""
 
+    reads_numbers = False  # otherwise it only copies each vector, and may be given a placeholder
+
     @abstractmethod
     def vectors(self, vectors: list[Raw], prompt_tokens: int | None) -> bytes:
         """Takes each vector as a JSON list of numbers."""

@@ -12,6 +12,7 @@ from msgspec import Raw, inspect
 from corral_gateway import limits
 from corral_gateway.errors import GatewayError
 from corral_gateway.wire.body import NULL, Fields, decode_object, encode, get, without_half_pairs
+from corral_gateway.wire.slices import concatenated, encode_large
 from corral_gateway.wire.translation.canonical import NO_TEXT, Text
 
 T = TypeVar("T")
@@ -21,6 +22,7 @@ _DATA_URL = re.compile(rb'"data:(image\\?/(jpe?g|png|webp|gif))?;base64,')
 _MOST_LOGPROBS = 20
 
 decode_list = msgspec.json.Decoder(list[Raw]).decode
+decode_vector = msgspec.json.Decoder(list[float]).decode
 _with_every_digit = msgspec.json.Decoder(float_hook=Raw)
 decode_text = msgspec.json.Decoder(str).decode
 
@@ -43,7 +45,7 @@ class Reader(Generic[T]):
             try:
                 return self._decode(given)
             except msgspec.ValidationError:
-                return self._decode(encode(_tidied(Raw(given), self._type)))
+                return self._decode(encode_large(_tidied(Raw(given), self._type), len(given)))
         except msgspec.ValidationError as error:
             raise invalid(field, str(error)) from None
 
@@ -142,7 +144,7 @@ def image_in_url(url: Raw, field: str) -> Text:
     """The base64 of a data URL. No other URL is fetched, by Corral or by a server."""
     view = memoryview(text(url, field))
     if found := _DATA_URL.match(view):
-        return Raw(b'"' + view[found.end() :])
+        return Raw(concatenated([b'"', view[found.end() :]]))
     if bytes(view[:5]) == b'"http':
         raise invalid(field, "image URLs are not supported; send the image as a base64 data URL")
     raise invalid(field, "invalid image input: expected a base64 data URL of a PNG, JPEG, GIF or WebP")

@@ -9,7 +9,6 @@ from corral_gateway.wire.frames import named_event
 from corral_gateway.wire.openai_chunks import Logprob
 from corral_gateway.wire.translation.canonical import Answer, AnswerWriter, Ending, ToolCall
 from corral_gateway.wire.translation.values import new_id, reported
-from corral_gateway.wire.usage import estimate_tokens
 
 _STOP_REASONS = {"length": "max_tokens", "content_filter": "refusal"}
 _DELTA = (
@@ -26,7 +25,7 @@ class MessageWriter(AnswerWriter):
     dialect = anthropic.DIALECT
 
     def __init__(self, request: ParsedRequest) -> None:
-        self._model, self._prompt = request.model, request.prompt
+        self._model, self._estimate = request.model, request.tokens
         self._blocks = 0
         self._open = ""  # the type of the block that is being written
         self._delta = b""  # the start of that block's deltas
@@ -96,7 +95,7 @@ class MessageWriter(AnswerWriter):
 
     def _usage(self, ending: Ending) -> Fields:
         """The counts. Until the server has given one, the prompt's is an estimate."""
-        prompt = estimate_tokens(self._prompt) if ending.prompt_tokens is None else ending.prompt_tokens
+        prompt = self._estimate if ending.prompt_tokens is None else ending.prompt_tokens
         return reported(
             input_tokens=max(prompt - (ending.cached_tokens or 0), 0),
             cache_read_input_tokens=ending.cached_tokens,

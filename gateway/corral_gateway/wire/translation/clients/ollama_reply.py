@@ -9,6 +9,7 @@ from msgspec import Raw
 from corral_gateway.wire import ollama
 from corral_gateway.wire.body import Fields, encode
 from corral_gateway.wire.openai_chunks import Logprob
+from corral_gateway.wire.slices import encode_large
 from corral_gateway.wire.translation.canonical import Answer, AnswerWriter, Ending, ToolCall, VectorWriter
 from corral_gateway.wire.translation.values import present, reported
 
@@ -91,7 +92,8 @@ class EmbedWriter(VectorWriter):
         self._model = model
 
     def vectors(self, vectors: list[Raw], prompt_tokens: int | None) -> bytes:
-        return encode(reported(model=self._model, embeddings=vectors, prompt_eval_count=prompt_tokens))
+        fields = reported(model=self._model, embeddings=vectors, prompt_eval_count=prompt_tokens)
+        return encode_large(fields, sum(map(len, vectors)))
 
 
 class LegacyEmbedWriter(VectorWriter):

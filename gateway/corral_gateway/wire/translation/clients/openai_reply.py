@@ -5,18 +5,17 @@ import struct
 import time
 from collections.abc import Sequence
 
-import msgspec
 from msgspec import Raw
 
 from corral_gateway.wire import openai
 from corral_gateway.wire.body import Fields, encode
 from corral_gateway.wire.openai_chunks import Logprob
+from corral_gateway.wire.slices import encode_large
 from corral_gateway.wire.translation.canonical import Answer, AnswerWriter, Ending, ToolCall, VectorWriter
-from corral_gateway.wire.translation.values import new_id, present
+from corral_gateway.wire.translation.values import decode_vector, new_id, present
 
 _HEAD = b'{"id":"%s","object":"%s","created":%d,"model":%s,"system_fingerprint":"fp_ollama","choices":['
 _NO_USAGE = b',"usage":{"prompt_tokens":0,"completion_tokens":0,"total_tokens":0}'
-_vector = msgspec.json.Decoder(list[float])
 
 
 class _ChoiceWriter(AnswerWriter):
@@ -146,24 +145,27 @@ class CompletionWriter(_ChoiceWriter):
 
 class EmbeddingsWriter(VectorWriter):
     def __init__(self, model: str, *, as_base64: bool) -> None:
-        self._model, self._as_base64 = model, as_base64
+        self._model, self.reads_numbers = model, as_base64
 
     def vectors(self, vectors: list[Raw], prompt_tokens: int | None) -> bytes:
-        data = [
+        data: list[Fields] = [
             {
                 "object": "embedding",
-                "embedding": _packed(vector) if self._as_base64 else vector,
+                "embedding": _packed(vector) if self.reads_numbers else vector,
                 "index": index,
             }
             for index, vector in enumerate(vectors)
         ]
         usage = {"prompt_tokens": prompt_tokens or 0, "total_tokens": prompt_tokens or 0}
-        return encode({"object": "list", "data": data, "model": self._model, "usage": usage})
+        return encode_large(
+            {"object": "list", "data": data, "model": self._model, "usage": usage},
+            sum(len(entry["embedding"]) for entry in data),
+        )
 
 
 def _packed(vector: Raw) -> Raw:
     """The vector as a JSON string: base64 of little-endian float32."""
-    numbers = _vector.decode(vector)
+    numbers = decode_vector(vector)
     try:
         return Raw(b'"%s"' % base64.b64encode(struct.pack(f"<{len(numbers)}f", *numbers)))
     except OverflowError:

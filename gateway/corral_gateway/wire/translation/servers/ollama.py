@@ -6,11 +6,13 @@ import msgspec
 from msgspec import Raw
 
 from corral_gateway.wire import ollama
-from corral_gateway.wire.body import Fields, encode
+from corral_gateway.wire.body import Fields
 from corral_gateway.wire.dialect import Count, Destination, Outbound, ParsedRequest, error_text
+from corral_gateway.wire.envelope import Envelope
 from corral_gateway.wire.ollama import Line, OllamaReply
 from corral_gateway.wire.ollama_controls import with_controls
 from corral_gateway.wire.openai_chunks import Logprob
+from corral_gateway.wire.slices import encode_large
 from corral_gateway.wire.translation.canonical import (
     NO_TEXT,
     Answer,
@@ -67,7 +69,9 @@ def embed(request: ParsedRequest, to: Destination, embedding: Embedding, writer:
 
 
 def _body(path: str, fields: Fields, request: ParsedRequest, to: Destination) -> bytes:
-    return encode(with_controls(path, {"model": to.name_on_ollama(request), **fields}, to))
+    return encode_large(
+        with_controls(path, {"model": to.name_on_ollama(request), **fields}, to), len(request.prompt)
+    )
 
 
 def _messages(messages: list[Message]) -> list[Fields]:
@@ -172,8 +176,8 @@ _embeddings = msgspec.json.Decoder(_Embeddings)
 
 
 class _EmbedReply(VectorReply):
-    def read_vectors(self, body: bytes) -> list[Raw]:
-        reply = _embeddings.decode(body)
+    def read_vectors(self, envelope: Envelope) -> list[Raw]:
+        reply = _embeddings.decode(envelope.json)
         if reply.error is not None:
             self.failure = error_text(reply.error)
         self.usage.prompt = reply.prompt_eval_count

@@ -6,6 +6,7 @@ from corral_gateway.errors import GatewayError
 from corral_gateway.wire import openai
 from corral_gateway.wire.body import NULL, Fields, decode_object, encode
 from corral_gateway.wire.dialect import Destination, Outbound, ParsedRequest
+from corral_gateway.wire.slices import encode_large
 from corral_gateway.wire.translation.canonical import (
     ANY_JSON,
     NO_TEXT,
@@ -69,7 +70,7 @@ def generate(
         body |= {"logprobs": True, "top_logprobs": max(generation.top_logprobs, 1)}
     prefill = decode_text(messages[-1].content) if messages and messages[-1].role == "assistant" else ""
     reply = CompletionReply(request, writer, generation.top_logprobs, prefill)
-    return Outbound(openai.CHAT.path, encode(body), reply)
+    return Outbound(openai.CHAT.path, encode_large(body, len(request.prompt)), reply)
 
 
 def embed(request: ParsedRequest, to: Destination, embedding: Embedding, writer: VectorWriter) -> Outbound:

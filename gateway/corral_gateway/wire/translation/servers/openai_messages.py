@@ -3,12 +3,14 @@
 import base64
 import itertools
 import re
+import string
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Sequence
 
 from msgspec import Raw
 
 from corral_gateway.wire.body import Fields, encode
+from corral_gateway.wire.slices import concatenated, slices
 from corral_gateway.wire.translation.canonical import NO_TEXT, Message, Text
 from corral_gateway.wire.translation.values import decode_text, invalid, joined
 
@@ -17,7 +19,7 @@ _SIGNATURES = re.compile(
     rb"|(?P<wav>RIFF....WAVE)|(?P<mp3>ID3|\xff[\xf2\xf3\xfa\xfb])",
     re.DOTALL,
 )
-_BASE64 = re.compile(rb"[A-Za-z0-9+/]*+={0,2}")
+_BASE64 = (string.ascii_letters + string.digits + "+/").encode()
 
 
 class _OpenCalls:
@@ -108,17 +110,19 @@ def _content(text: Text, media: Sequence[Text]) -> Text | list[Fields]:
 
 def _media_part(item: Text) -> Fields:
     """An image or a sound, whose type its first bytes show."""
-    data = bytes(memoryview(item)[1:-1])
-    if b"\\" in data:
-        data = encode(decode_text(item).replace("\r", "").replace("\n", ""))[1:-1]
-    if len(data) % 4 or not _BASE64.fullmatch(data):
+    data = memoryview(item)[1:-1]
+    if any(b"\\" in piece for piece in slices(data)):
+        data = memoryview(encode(decode_text(item).replace("\r", "").replace("\n", "")))[1:-1]
+    padding = len(end := bytes(data[-2:])) - len(end.rstrip(b"="))
+    if len(data) % 4 or any(piece.translate(None, _BASE64) for piece in slices(data[: len(data) - padding])):
         raise invalid("images", "an image is not base64")
     if (signature := _SIGNATURES.match(base64.b64decode(data[:16]))) is None or not signature.lastgroup:
         raise invalid("images", "an image is not PNG, JPEG, GIF or WebP, nor a WAV or MP3 sound")
     kind = signature.lastgroup
     if kind in ("wav", "mp3"):
-        return {"type": "input_audio", "input_audio": {"data": Raw(b'"%s"' % data), "format": kind}}
-    return {
-        "type": "image_url",
-        "image_url": {"url": Raw(b'"data:image/%s;base64,%s"' % (kind.encode(), data))},
-    }
+        return {
+            "type": "input_audio",
+            "input_audio": {"data": Raw(concatenated([b'"', data, b'"'])), "format": kind},
+        }
+    url = Raw(concatenated([b'"data:image/%s;base64,' % kind.encode(), data, b'"']))
+    return {"type": "image_url", "image_url": {"url": url}}

@@ -11,6 +11,7 @@ from corral_gateway import limits
 from corral_gateway.errors import UpstreamError
 from corral_gateway.wire.body import encode
 from corral_gateway.wire.dialect import ParsedRequest, error_text
+from corral_gateway.wire.envelope import Envelope
 from corral_gateway.wire.openai_chunks import (
     Chunk,
     ChunkReader,
@@ -29,7 +30,7 @@ from corral_gateway.wire.translation.canonical import (
     VectorWriter,
 )
 from corral_gateway.wire.translation.servers.vectors import VectorReply
-from corral_gateway.wire.translation.values import parse_arguments
+from corral_gateway.wire.translation.values import decode_vector, parse_arguments
 
 _CALL_OVERHEAD = 64  # bytes counted for each call, so that endless empty calls reach the limit too
 
@@ -165,7 +166,7 @@ class CompletionReply(ChunkReader):
 
 
 class _Vector(msgspec.Struct):
-    embedding: list[float]
+    embedding: Raw
     index: int = 0
 
 
@@ -185,20 +186,21 @@ class EmbeddingsReply(VectorReply):
         # The vectors are cut here, as Ollama cuts them: llama.cpp ignores `dimensions`.
         self._dimensions = max(embedding.dimensions or 0, 0) or None
 
-    def read_vectors(self, body: bytes) -> list[Raw]:
-        reply = _embeddings.decode(body)
+    def read_vectors(self, envelope: Envelope) -> list[Raw]:
+        reply = _embeddings.decode(envelope.json)
         if reply.error is not None:
             self.failure = error_text(reply.error)
         elif len(reply.data) != self._inputs:
             self.failure = f"it sent {len(reply.data)} vectors for {self._inputs} inputs"
         if reply.usage and reply.usage.prompt_tokens:
             self.usage.prompt = reply.usage.prompt_tokens
-        vectors = (item.embedding[: self._dimensions] for item in sorted(reply.data, key=lambda v: v.index))
-        return [Raw(encode(_unit(vector) if self._normalised else vector)) for vector in vectors]
+        return [self._fitted(item.embedding, envelope) for item in sorted(reply.data, key=lambda v: v.index)]
 
-
-def _unit(vector: list[float]) -> list[float]:
-    length = math.hypot(*vector)
-    if length == 0 or math.isclose(length, 1, abs_tol=1e-6):
-        return vector
-    return [value / length for value in vector]
+    def _fitted(self, vector: Raw, envelope: Envelope) -> Raw:
+        """The vector cut and normalised as asked. One that needs neither stays as the server wrote it."""
+        given = decode_vector(envelope.original(vector))
+        numbers = given[: self._dimensions] if self._dimensions else given
+        length = math.hypot(*numbers) if self._normalised else 0
+        if length and not math.isclose(length, 1, abs_tol=1e-6):
+            return Raw(encode([number / length for number in numbers]))
+        return vector if len(numbers) == len(given) else Raw(encode(numbers))
