@@ -38,6 +38,7 @@ class Call:
     key: str = KEY
     tokens: int = 1  # of the server's stream
     steps: int = 0  # of an agent
+    texts: int = 1  # of a batch
     requests: int = 0  # the fewest that must reach the servers
 
 
@@ -86,7 +87,7 @@ def embedding(path: str, model: str, texts: list[str], upstream: Upstream, in_ba
 
     encoding = {"encoding_format": "base64"} if in_base64 else {}
     body = msgspec.json.encode({"model": model, "input": [NUMBER, *texts], **encoding})
-    return Call(path, check, body, requests=1)
+    return Call(path, check, body, texts=len(texts) + 1, requests=1)
 
 
 def reading(path: str, word: str, times: int = 1, port: Port = "client", key: str = KEY) -> Call:

@@ -145,7 +145,7 @@ FAMILIES = {
             "tags": _reading("/api/tags", '"model-'),
             "ps": _reading("/api/ps", '"fleet:latest"'),
             "models": _reading("/v1/models", '"model-'),
-            "status": _reading("/status", '"fleet-', 1, "admin"),
+            "status": _reading("/status", '"state"', 1, "admin"),
             "find": _reading("/status?find=person-1", '"person-1', 0, "admin"),
             "usage": _reading("/usage?by=user,model", '"person-', PEOPLE_PER_SERVER, "admin"),
             "own-usage": _reading("/v1/usage", '"requests"', key=METERED_KEY),

@@ -2,6 +2,7 @@
 
 import asyncio
 import io
+import json
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -39,7 +40,7 @@ class Site:
     async def send(self, call: Call, person: int = 0) -> None:
         """Raises WrongReply unless the reply passes the call's check."""
         upstream, before = self.upstream, self.upstream.requests
-        upstream.tokens, upstream.steps = call.tokens, call.steps
+        upstream.tokens, upstream.steps, upstream.texts = call.tokens, call.steps, call.texts
         body = call.body.replace(NUMBER.encode(), b"%010d" % next(_numbers), 1)
         headers = {"Authorization": f"Bearer {call.key}", USER_HEADER: f"person-{person}"}
         async with self.http.request(
@@ -84,7 +85,7 @@ def _key(number: int) -> str:
 
 def write_pool(workdir: Path, upstream: Upstream) -> None:
     """Writes the manifests that every gateway reads, and rereads when they change."""
-    keys = [manifests.key(f"key-{n}", _key(n)) for n in range(int(upstream.fleet_size * KEYS_PER_SERVER))]
+    keys = [manifests.key(f"key-{n}", _key(n)) for n in range(int(upstream.pool_size * KEYS_PER_SERVER))]
     (workdir / "new.json").write_text(manifests.dump([*upstream.resources, metered_key(METERED_KEY), *keys]))
     (workdir / "new.json").replace(workdir / "pool.json")
 
@@ -101,17 +102,22 @@ async def corral_site(
     return Site(name, http, upstream, programs, ports)
 
 
+def _all_are_up(health: bytes) -> bool:
+    servers = json.loads(health)["servers"]
+    return bool(servers["up"] == servers["total"])
+
+
 async def grow_pool(sites: Sequence[Site], servers: int, prompt: Prompt, workdir: Path) -> None:
     """Adds servers and keys while the gateways run. Then each key and each person has a chat."""
     upstream = sites[0].upstream
-    await upstream.grow_fleet(servers)
+    await upstream.grow(servers)
     write_pool(workdir, upstream)
     chat, people = generation("/api/chat", FLEET_MODEL, prompt), servers * PEOPLE_PER_SERVER
     chats = [(replace(chat, key=_key(n)), 0) for n in range(int(servers * KEYS_PER_SERVER))]
     chats += [(replace(chat, key=METERED_KEY), person) for person in range(people)]
     for site in sites:
         await site.wait_for(replace(chat, key=_key(int(servers * KEYS_PER_SERVER) - 1)))
-        await site.wait_for(reading("/v1/health", '"ok"'))
+        await site.wait_for(Call("/v1/health", _all_are_up))
         for start in range(0, len(chats), servers):  # many at once, so that they spread over the servers
             await asyncio.gather(*(site.send(*each) for each in chats[start : start + servers]))
         await site.wait_for(reading("/usage?by=user", '"person-', people, "admin"))

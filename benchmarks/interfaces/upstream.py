@@ -20,7 +20,8 @@ from tests.lab.processes import free_port
 EMBEDDER, SPREAD_EMBEDDER, CUT_MODEL, FLEET_MODEL = "embedder", "spread-embedder", "cut", "fleet"
 CHAT_ALIAS, EMBEDDER_ALIAS, AGENT = "chat-alias", "embedder-alias", "agent"
 DIMENSIONS = 768
-_SECONDS_PER_TEXT = 0.0005  # of a server that shares a batch, as one that takes no time would get all of it
+# A batch is split only if it would take one server some time, so those that share one are this slow.
+_SECONDS_PER_TEXT, _LEAST_BATCH_SECONDS = 0.0003, 0.5
 _MODELS_PER_SERVER = 10
 
 _replies_with = cache(replies_with)
@@ -38,9 +39,10 @@ class Upstream:
     def __init__(self, inputs: Inputs, stack: ExitStack) -> None:
         self._inputs, self._stack = inputs, stack
         self.resources: list[object] = []
-        self.fleet_size = 0
+        self.pool_size = self._servers = 0
         self.tokens = 1  # of each stream from now on
         self.steps = 0  # the tools that an agent calls before it answers
+        self.texts = 1  # of a whole batch
         self.requests = 0  # so far, without probes
         self._vectors = inputs.vectors(61, DIMENSIONS)
         self._encoded = {
@@ -66,12 +68,12 @@ class Upstream:
         ]
         return url
 
-    async def grow_fleet(self, servers: int) -> None:
-        """Adds servers that share one model, and that each store a few of 50 others."""
-        for number in range(self.fleet_size, servers):
+    async def grow(self, size: int) -> None:
+        """Adds at least one server, up to that size. The new ones share a model, and store a few of 50 others."""
+        for number in range(self._servers, max(size, self._servers + 1)):
             others = [f"model-{(number + 7 * n) % 50}" for n in range(_MODELS_PER_SERVER - 1)]
             await self._add(FLEET_MODEL, self._answer, others, parallel=1)
-        self.fleet_size = servers
+        self.pool_size = size
 
     def vector_of(self, text: str) -> list[float]:
         return self._vectors[len(text) % len(self._vectors)]
@@ -85,7 +87,8 @@ class Upstream:
         probes = probe_replies(models, ["embedding"]) if EMBEDDER in model else probe_replies(models)
         self._stack.callback((await listen(port, count, probes)).close)
         url = f"http://127.0.0.1:{port}"
-        self.resources.append(manifests.endpoint(f"{model}-{len(self.resources)}", url, parallel=parallel))
+        self._servers += 1
+        self.resources.append(manifests.endpoint(f"{model}-{self._servers}", url, parallel=parallel))
         return url
 
     def _stream(self, path: bytes, tokens: int) -> bytes:
@@ -110,9 +113,7 @@ class Upstream:
         tokens = sum(map(len, request.input)) // 4
         reply: dict[str, object]
         if path == b"/api/embed":
-            took = int(len(vectors) * _SECONDS_PER_TEXT * 1e9)
-            reply = {"model": request.model, "embeddings": vectors}
-            reply |= {"total_duration": took + 1, "load_duration": 1, "prompt_eval_count": tokens}
+            reply = {"model": request.model, "embeddings": vectors, "prompt_eval_count": tokens}
         else:
             data = [{"object": "embedding", "embedding": v, "index": n} for n, v in enumerate(vectors)]
             usage = {"prompt_tokens": tokens, "total_tokens": tokens}
@@ -121,7 +122,7 @@ class Upstream:
 
     def _embed_slowly(self, transport: asyncio.Transport, path: bytes, body: bytearray) -> None:
         request = msgspec.json.decode(body, type=_Embedding)
-        seconds = len(request.input) * _SECONDS_PER_TEXT
+        seconds = len(request.input) * max(_SECONDS_PER_TEXT, _LEAST_BATCH_SECONDS / self.texts)
         asyncio.get_running_loop().call_later(seconds, transport.write, self._embeddings(path, request))
 
     def _cut(self, transport: asyncio.Transport, path: bytes, body: bytearray) -> None:
