@@ -8,7 +8,7 @@ import httpx
 import pytest
 
 from tests.lab.corral import Gateway
-from tests.lab.processes import run
+from tests.lab.processes import run, wait_for
 from tests.lab.tools import ROOT
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]  # pip may have to download every dependency
@@ -39,6 +39,14 @@ def git_url(repository, workdir):
     return f"git+{repository.as_uri()}"
 
 
+def missing_files(repository, site_packages):
+    """The packages' files that were not installed, such as a page's scripts, a migration or the Lua file."""
+    files = [file for file in repository.glob("*/corral_*/**/*") if file.is_file()]
+    assert {".js", ".css", ".html", ".lua"} <= {file.suffix for file in files}
+    installed = (site_packages.joinpath(*file.relative_to(repository).parts[1:]) for file in files)
+    return [file for file in installed if not file.is_file()]
+
+
 @pytest.mark.skipif(not (ROOT / ".git").exists(), reason="needs a git checkout")
 @pytest.mark.parametrize("source", [wheel, git_url])
 def test_an_installed_corral_serves_a_chat(source, repository, ollama, tmp_path):
@@ -51,6 +59,7 @@ def test_an_installed_corral_serves_a_chat(source, repository, ollama, tmp_path)
 
     location = run([python, "-c", "import corral_gateway; print(corral_gateway.__file__)"], cwd=tmp_path)
     assert Path(location.strip()).is_relative_to(venv)
+    assert not missing_files(repository, Path(location.strip()).parent.parent)
     assert "namespace" in run([venv / "bin/corral-operator", "--help"], cwd=tmp_path)
 
     with Gateway(tmp_path, "--endpoint", ollama.url, command=venv / "bin/corral") as gateway:
@@ -64,4 +73,7 @@ def test_an_installed_corral_serves_a_chat(source, repository, ollama, tmp_path)
         assert reply.status_code == 200, reply.text
         assert reply.json()["message"]["content"]
         assert gateway.url in gateway.log()
+        # A listing of chats shows that the migrations ran.
+        listing = f"{gateway.url}/v1/sessions"
+        wait_for(lambda: httpx.get(listing, timeout=60, trust_env=False).is_success, "the chat store", 120)
     shutil.rmtree(venv)  # pytest keeps the folders of its last runs, and this one is large
