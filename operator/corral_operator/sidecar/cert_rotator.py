@@ -20,6 +20,7 @@ from corral_operator.sidecar_settings import CERTIFICATE_SECRET, WEBHOOK_SERVICE
 
 _API = "/apis/admissionregistration.k8s.io/v1"
 _CHECK_SECONDS = 1.0  # labelled Pods are refused for as long as a caBundle stays wiped
+_VALIDATING_SECONDS = 10.0  # no Pod is refused while that webhook fails
 
 logger = logging.getLogger(__name__)
 
@@ -33,6 +34,8 @@ class CertRotator:
         self._validating = f"{_API}/validatingwebhookconfigurations/{settings.webhook_configuration}"
         self._service_host = f"{WEBHOOK_SERVICE}.{settings.pool}.svc"
         self._rotation = Rotation()
+        self._validated: tuple[str, Certificate] | None = None  # as of the last check of that webhook
+        self._validated_at = 0.0
         self.tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
 
     async def run(self, ready: asyncio.Event) -> None:
@@ -60,7 +63,15 @@ class CertRotator:
         if self._rotation.trusted(stored, time.monotonic()):
             self._serve(stored)
         # This one comes last, since Pods get their sidecar without it.
-        await self._keep_bundles(self._validating, await self._kube.request("GET", self._validating), stored)
+        await self._check_validating(configuration["metadata"]["resourceVersion"], stored)
+
+    async def _check_validating(self, mutating_version: str, stored: Certificate) -> None:
+        """Checks it when the mutating configuration or the certificate changes, and on a slower timer."""
+        state, now = (mutating_version, stored), time.monotonic()
+        if state != self._validated or now - self._validated_at >= _VALIDATING_SECONDS:
+            configuration = await self._kube.request("GET", self._validating)
+            await self._keep_bundles(self._validating, configuration, stored)
+            self._validated, self._validated_at = state, now
 
     async def _keep_bundles(self, path: str, configuration: Manifest, stored: Certificate) -> None:
         if self._update_bundles(_clients(configuration), stored):
