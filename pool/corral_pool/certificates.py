@@ -1,4 +1,4 @@
-"""Reads the PEM certificates of a file."""
+"""Reads the PEM certificates of a file or a Secret."""
 
 import re
 import ssl
@@ -11,17 +11,28 @@ _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[A-Za-z0-9+/=\s]+-----EN
 
 
 def read_certificates(path: Path) -> str:
-    """The PEM certificates alone, without comments or a private key that shares their file."""
+    """A file's PEM certificates. Raises OSError or ValueError."""
     with path.open("rb") as file:
         content = file.read(_LARGEST_BUNDLE + 1)
     if len(content) > _LARGEST_BUNDLE:
         raise ValueError(f"{path} is over 1 MiB")
+    try:
+        return certificates_in(content)
+    except ValueError as error:
+        raise ValueError(f"{path} {error}") from None
+
+
+def certificates_in(content: bytes) -> str:
+    """The PEM certificates alone: `ssl` refuses non-ASCII comments, and a private key must not travel.
+
+    The text of its ValueError finishes a sentence that starts with the content's name.
+    """
     blocks = _CERTIFICATE.findall(content)
-    damaged = ValueError(f"{path} holds a certificate that is damaged or cut short")
+    damaged = ValueError("holds a certificate that is damaged or cut short")
     if len(blocks) != content.count(b"BEGIN CERTIFICATE"):
         raise damaged
     if not blocks:
-        raise ValueError(f"{path} holds no PEM certificate")
+        raise ValueError("holds no PEM certificate, from -----BEGIN CERTIFICATE----- to its END line")
     pem = "".join(f"{line.strip().decode()}\n" for line in b"\n".join(blocks).splitlines() if line.strip())
     try:
         ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=pem)

@@ -42,6 +42,11 @@ def section(manifest: Manifest, name: str) -> Manifest:
     return found if isinstance(found, Mapping) else {}
 
 
+def list_in(manifest: Manifest, name: str) -> list[Any]:
+    found = manifest.get(name)
+    return found if isinstance(found, list) else []
+
+
 def name_of(manifest: Manifest) -> str:
     name = section(manifest, "metadata").get("name")
     return "" if name is None else str(name)

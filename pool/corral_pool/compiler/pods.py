@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from corral_pool.compiler.index import Manifest, section
+from corral_pool.compiler.index import Manifest, list_in, section
 from corral_pool.resources import MOST_PARALLEL
 
 _VARIABLE = "OLLAMA_NUM_PARALLEL"
@@ -20,8 +20,7 @@ def pod_parallel(pod: Manifest, port: int) -> int | None:
 
 
 def _items(parent: Manifest, name: str) -> list[Manifest]:
-    found = parent.get(name)
-    return [item for item in found if isinstance(item, Mapping)] if isinstance(found, list) else []
+    return [item for item in list_in(parent, name) if isinstance(item, Mapping)]
 
 
 def _declares(container: Manifest, port: int) -> bool:

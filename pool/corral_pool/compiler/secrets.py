@@ -2,16 +2,15 @@
 
 import base64
 import re
-import ssl
 from collections.abc import Callable
 
+from corral_pool.certificates import certificates_in
 from corral_pool.compiler.index import Index, Manifest, labels_of, section, unresolved
 from corral_pool.resources import SECRET_LABEL, UPSTREAM_SECRET, SecretRef
 from corral_pool.resources.lookalikes import with_cause
 
 _LONGEST_CREDENTIAL = 8000  # with its header's name, inside the 8 KiB line that proxies allow
 _LONGEST_CA = 64 * 1024  # each endpoint's copy is in the snapshot, which must fit in one Secret
-_CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[A-Za-z0-9+/=\s]+-----END CERTIFICATE-----", re.ASCII)
 
 
 class BadValue(ValueError):
@@ -86,22 +85,13 @@ def _required(secret: Manifest, entry: str) -> str:
 
 
 def _certificates(secret: Manifest, entry: str) -> str:
-    """An entry's PEM certificates alone: `ssl` refuses non-ASCII comments, and a key must not travel."""
     text = _required(secret, entry)
     if len(text) > _LONGEST_CA:
         raise BadValue(f"is over {_LONGEST_CA // 1024} KiB; keep only the authorities of this server")
-    blocks = _CERTIFICATE.findall(text)
-    if not blocks:
-        raise BadValue("holds no PEM certificate, from -----BEGIN CERTIFICATE----- to its END line")
-    pem = "".join(f"{line.strip()}\n" for block in blocks for line in block.splitlines() if line.strip())
-    damaged = BadValue("holds a certificate that is damaged or cut short")
-    if len(blocks) != text.count("BEGIN CERTIFICATE"):
-        raise damaged
     try:
-        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=pem)
-    except ssl.SSLError:
-        raise damaged from None
-    return pem
+        return certificates_in(text.encode(errors="replace"))
+    except ValueError as error:
+        raise BadValue(str(error)) from None
 
 
 def _user_and_password(secret: Manifest, entry: str) -> str:

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 
-from corral_pool.compiler.index import Manifest, labels_of, section
+from corral_pool.compiler.index import Manifest, labels_of, list_in, section
 from corral_pool.resources import API_VERSION, ROUTE_KIND
 from corral_pool.resources.errors import shown
 from corral_pool.resources.lookalikes import LOOKALIKE, describe, lookalike_in
@@ -45,7 +45,7 @@ def silent_faults(manifest: Manifest) -> Iterator[str]:
 
 def _route_faults(spec: Manifest) -> Iterator[str]:
     yield from _stop_faults("spec", spec)
-    for number, backend in enumerate(_list_in(spec, "backends")):
+    for number, backend in enumerate(list_in(spec, "backends")):
         if isinstance(backend, dict):
             model = backend.get("model")
             # An OpenAI server's id may be a path in any script, with that script's punctuation.
@@ -56,11 +56,6 @@ def _route_faults(spec: Manifest) -> Iterator[str]:
 
 def _stop_faults(path: str, parent: Manifest) -> Iterator[str]:
     """Only quotes around a stop sequence count, as some models' stop tokens have full-width bars."""
-    for number, stop in enumerate(_list_in(section(parent, "options"), "stop")):
+    for number, stop in enumerate(list_in(section(parent, "options"), "stop")):
         if isinstance(stop, str) and _CURLY_QUOTED.fullmatch(stop):
             yield f"{path}.options.stop[{number}]: has {lookalike_in(stop)}"
-
-
-def _list_in(parent: Manifest, name: str) -> list[object]:
-    found = parent.get(name)
-    return found if isinstance(found, list) else []
