@@ -35,11 +35,10 @@ class Caller:
     user: str | None = None  # None if its key names no people; empty for the person that the unnamed share
     budgets: tuple[Budget, ...] = ()  # the team's, the key's, and the person's
     broken_team: str = ""  # the Secret of its team's limits, if that is invalid
+    account: str = field(init=False)  # the name under which its quota and fair share are kept
 
-    @property
-    def account(self) -> str:
-        """The name under which its quota and fair share are kept."""
-        return self.secret or self.name
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "account", self.secret or self.name)
 
     @lru_cache(maxsize=4096)  # noqa: B019  # bounded, and a copy for each request would cost 2% of its CPU
     def as_user(self, user: str | None) -> "Caller":
@@ -123,19 +122,24 @@ class Keyring:
 
     def renewed(self, caller: Caller) -> Caller:
         """A caller that an earlier keyring admitted, with today's rights. Raises if it has none."""
+        rights = self.rights_of(caller)
+        return rights.as_user(caller.user) if rights.user_header else rights
+
+    def rights_of(self, caller: Caller) -> Caller:
+        """Like `renewed`, but for none of its people."""
         if caller.key_hash:
             if (known := self._callers.get(caller.key_hash)) and known.name == caller.name:
-                return _valid(known).as_user(caller.user) if known.user_header else _valid(known)
+                return _valid(known)
         elif not caller.has_key:
             if self._keyless:
                 return self._keyless
         elif self._tokens and caller.name.partition("/")[0] in self._tokens.workloads.namespaces:
-            return self._granted(caller.name).as_user(caller.user)
+            return self._granted(caller.name)
         raise GatewayError(401, "the API key was revoked")
 
     def still_allows(self, caller: Caller, model: str) -> bool:
         try:
-            return self.renewed(caller).may_use(model_key(model))
+            return self.rights_of(caller).may_use(model_key(model))
         except GatewayError:
             return False
 

@@ -4,7 +4,9 @@ sharing/exchange.lua does the same sums for all replicas at once.
 """
 
 import math
-from dataclasses import dataclass, replace
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from corral_gateway.errors import GatewayError
 from corral_pool.snapshot import Limits
@@ -14,8 +16,7 @@ _FIRST_ANSWER, _LEAST_ANSWER = 1024, 128
 _PROMISE_SECONDS = 60.0  # how late a client may come back
 
 
-@dataclass(frozen=True, slots=True)
-class Balance:
+class Balance(Struct, frozen=True):
     """What is left after a request was admitted, or what was too little for it."""
 
     admitted: bool
@@ -84,13 +85,9 @@ class Account:
 
     def admit(self, limits: Limits, tokens: int, now: float, replicas: int = 1) -> Balance:
         """Admits a request if this gateway's part of the limits has room for it."""
-        most_open, most_tokens = (
-            _part(limits.max_concurrent, replicas),
-            _part(limits.tokens_per_minute, replicas),
-        )
         self.refill(limits, now, replicas)
-        full = self.open >= most_open
-        admitted = not full and self.requests >= 1 and self.tokens >= min(tokens, most_tokens)
+        full = self.open >= _part(limits.max_concurrent, replicas)
+        admitted = not full and self.requests >= 1 and self.tokens >= min(tokens, self._most_tokens)
         if admitted:
             self.open, self.requests, self.tokens = self.open + 1, self.requests - 1, self.tokens - tokens
         return Balance(admitted, self.requests * replicas, self.tokens * replicas, full)

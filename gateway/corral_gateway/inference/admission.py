@@ -11,6 +11,8 @@ from dataclasses import dataclass, field
 from time import monotonic, time
 from typing import TypeVar
 
+from msgspec import Struct
+
 from corral_gateway.access.body_budget import BodyBudget, HeldBody
 from corral_gateway.access.keys import Caller, Keyring
 from corral_gateway.access.quota import Habits, may_wait, over_limit, reservation
@@ -30,8 +32,7 @@ _OVERDUE = "this key's earlier requests left it no turn within the route's queue
 _K = TypeVar("_K")
 
 
-@dataclass(slots=True, eq=False)
-class Reservation:
+class Reservation(Struct, eq=False):
     """An admitted job's place among its key's requests, and the tokens set aside for it."""
 
     caller: Caller
@@ -66,7 +67,7 @@ class Admission:
         self._keyring = keyring
         self._waiters: dict[str, Turns[_Waiter]] = {}  # by account
         self._lengths: Counter[tuple[str, str]] = Counter()  # by account and queue name
-        self._open: Counter[tuple[str, Person]] = Counter()  # by account and person
+        self._open: dict[tuple[str, Person], int] = {}  # by account and person
         self._refundable: Counter[str] = Counter()  # by account
         self._habits: defaultdict[str, Habits] = defaultdict(Habits)
         coordinator.on_room, meter.on_room = self._wake_each_first, self._budgets_changed
@@ -76,13 +77,14 @@ class Admission:
         caller = run.job.caller
         if caller.limits is None and not caller.budgets and ticket.caller not in self._waiters:
             return None
-        answer = int(min(longest_answer(ticket), self._habits[ticket.caller].answer))
-        if caller.budgets and self._meter.needs_sync(caller, int(ticket.tokens) + answer):
+        prompt, answer = (
+            int(ticket.tokens),
+            int(min(longest_answer(ticket), self._habits[ticket.caller].answer)),
+        )
+        if caller.budgets and self._meter.needs_sync(caller, prompt + answer):
             await self._read_ledger(caller)
         must_wait = (caller.budgets and self._meter.check(caller)) or ticket.caller in self._waiters
-        if not must_wait and await self._reserve(
-            run, reserved := Reservation(caller, int(ticket.tokens), answer), None
-        ):
+        if not must_wait and await self._reserve(run, reserved := Reservation(caller, prompt, answer), None):
             return reserved
         if run.job.trace is not None:
             run.job.trace.waiting()
@@ -273,7 +275,7 @@ class Admission:
         self._wake_each_first()
 
 
-def _add(counts: Counter[_K], key: _K, step: int) -> None:
+def _add(counts: dict[_K, int], key: _K, step: int) -> None:
     """Changes a count, and keeps no entry for a zero."""
     if count := counts.get(key, 0) + step:
         counts[key] = count

@@ -5,6 +5,7 @@
 """
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from time import monotonic, time
 
 from corral_gateway.access.keys import Caller, Keyring
@@ -90,9 +91,8 @@ class Inference:
         try:
             tail = await (self._unload(run) if job.operation.unloads(job.request) else self._generate(run))
             if job.caller.budgets and not job.part and self._meter.needs_sync(job.caller, 0):
-                await (
-                    self._meter.sync()
-                )  # or the client's next request could find a replica that lacks this one
+                # The client's next request could otherwise find a replica that lacks this one's tokens.
+                await self._meter.sync()
         except GatewayError as error:
             return run.finish(error.detached())
         except BaseException:
@@ -175,8 +175,8 @@ class Inference:
             except GatewayError as error:
                 keeps_lease = await self._recovery.after(error.detached(), run, ticket, lease)
                 continue
-            if tail is not None:
-                tail = await growth.with_room(run, ticket, tail, self._dispatcher)
+            if tail is not None and (context := growth.filled_context(run)):
+                tail = await growth.with_room(run, ticket, tail, context, self._dispatcher)
             if tail is not None:
                 run.ending = Ending.DONE
                 return tail
@@ -219,19 +219,26 @@ class Inference:
                 self._dispatcher.retry(ticket, Ending.NEUTRAL, Timing(load=monotonic() - lease.began))
                 return None
             run.attempts += 1
-            if attempt.unloads and lease.runner.has_other_users:
-                attempt.keep_alive = LINGER_SECONDS
-            elif attempt.unloads:
-                lease.unloads = True
-                self._dispatcher.unloaded(candidate.target)  # a probe can find it gone before the reply ends
+            if attempt.unloads:
+                self._prepare_unload(attempt, lease)
             is_unseen = (lease.loads or context is None) and fit.is_default_unseen(ticket, lease)
             return await attempt.run(
                 self._upstream,
-                lambda now: self._dispatcher.started(ticket, now),
+                partial(self._dispatcher.started, ticket),
                 lease.num_ctx,
                 cut,
-                (lambda: self._dispatcher.see_context(ticket)) if is_unseen else None,
+                partial(self._dispatcher.see_context, ticket) if is_unseen else None,
             )
+
+    def _prepare_unload(self, attempt: Attempt, lease: Lease) -> None:
+        """Handles a `keep_alive` of 0, which must not take the model from its other users."""
+        if lease.runner.has_other_users:
+            attempt.keep_alive = LINGER_SECONDS
+        else:
+            lease.unloads = True
+            self._dispatcher.unloaded(
+                attempt.placement.target
+            )  # a probe can find it gone before the reply ends
 
     def _apply_keep_alive(self, ticket: JobTicket, lease: Lease) -> None:
         """Sends a route's `keepAlive` in a call of its own, for a request that could not carry it."""

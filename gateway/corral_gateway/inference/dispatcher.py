@@ -166,7 +166,7 @@ class Dispatcher:
 
     def finish(self, ticket: Ticket, ending: Ending, output: int = 0, timing: Timing | None = None) -> None:
         """Ends a ticket in any state."""
-        if ticket.lease is not None and ticket.lease.first_byte is None:
+        if (lease := ticket.lease) is not None and lease.cold and lease.first_byte is None:
             self._probe_after_load(ticket)
         if isinstance(ticket, JobTicket):
             self.demand.remove(ticket)
@@ -188,10 +188,8 @@ class Dispatcher:
             self._replan()
         plans, backends = self._plans, served_model.choices
         if not backends:  # a placeholder must not become one of the scheduler's hosts
-            plans, backends = (
-                Plans(self._inventory, Scheduler(), self._coordinator),
-                (served_model.described_by,),
-            )
+            plans = Plans(self._inventory, Scheduler(), self._coordinator)
+            backends = (served_model.described_by,)
         up = [found for targets in backends if (found := [t for t in targets if t.server.health == "up"])]
         stated = served_model.route.context_length if served_model.route else None
         sizes = (

@@ -135,9 +135,8 @@ def unavailable(model: str, served_model: ServedModel, waited: str = "") -> Gate
     servers = {target.server: None for target in served_model.targets}
     out = [f"{s.title} ({s.problem or 'draining'})" for s in servers if s.problem or s.drains]
     why = f"every server that has it is down: {', '.join(out[:5])}" if out else "no server has it"
-    if not out and (
-        pull := next((t for t in served_model.expected if t.declared and t.declared.problem), None)
-    ):
+    pull = next((t for t in served_model.expected if t.declared and t.declared.problem), None)
+    if pull and not out:
         assert pull.declared is not None
         why = f"endpoint {pull.server.endpoint.name} cannot pull {pull.label}: {pull.declared.problem}"
         if not (served_model.described_by or served_model.route):

@@ -11,15 +11,24 @@ from corral_gateway.scheduling.ticket import Ending
 MOST_GROWTHS = 3
 
 
-async def with_room(run: Run, ticket: JobTicket, tail: bytes, dispatcher: Dispatcher) -> bytes | None:
-    """The reply's end, or None if the job is placed again: a stream goes on, and a plain reply restarts."""
+def filled_context(run: Run) -> int | None:
+    """The context of the latest attempt, if its answer has filled that."""
     attempt, reply = run.attempt, run.reply
     if attempt is None or reply is None or run.job.operation.embeds:
-        return tail
-    context, usage, longest = attempt.placement.context, reply.usage, longest_answer(ticket)
-    is_plain = attempt.first_byte is None
-    if not (context and (usage.fills(context) if is_plain else reply.held)):
-        return tail
+        return None
+    context = attempt.placement.context
+    is_full = context and (reply.usage.fills(context) if attempt.first_byte is None else reply.held)
+    return context if is_full else None
+
+
+async def with_room(
+    run: Run, ticket: JobTicket, tail: bytes, context: int, dispatcher: Dispatcher
+) -> bytes | None:
+    """The reply's end, or None if the job is placed again: a stream goes on, and a plain reply restarts."""
+    attempt, reply = run.attempt, run.reply
+    assert attempt is not None
+    assert reply is not None
+    usage, longest, is_plain = reply.usage, longest_answer(ticket), attempt.first_byte is None
     if not is_plain:
         dispatcher.keep_to(ticket, attempt.placement.target)
     if (
@@ -35,8 +44,7 @@ async def with_room(run: Run, ticket: JobTicket, tail: bytes, dispatcher: Dispat
     else:
         if tail:
             await run.sink.write(tail)
-        run.pause(None)
-        ticket.resumes = True
+        run.pause(ticket, None)
     run.growths += 1
     ticket.context = max(fit.with_answer(usage.prompt or 0, longest), context + 1)
     dispatcher.retry(ticket, Ending.NEUTRAL)

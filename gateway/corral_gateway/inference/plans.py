@@ -34,8 +34,7 @@ _FREE_OPTIONS = ("num_thread", "use_mmap")  # load options that take no memory
 _LARGEST_NUM_CTX = 2**31
 
 
-@dataclass(slots=True, eq=False, kw_only=True)
-class JobTicket(Ticket):
+class JobTicket(Ticket, kw_only=True):
     """A job's ticket, with what the dispatcher needs to place it anew and to wake it."""
 
     job: Job
@@ -136,10 +135,8 @@ class Plans:
 
     def _usual_candidate(self, server: LiveServer, key: str) -> TargetCandidate:
         """A stored model, with the options of the first route that runs it there."""
-        routes, model = (
-            self._inventory.snapshot.routes if self._inventory.snapshot else (),
-            server.models[key],
-        )
+        routes = self._inventory.snapshot.routes if self._inventory.snapshot else ()
+        model = server.models[key]
         backends = (backend for route in routes for backend in route.backends if backend.weight)
         uses = (b for b in backends if model_key(b.model) == key and b.selects(server.endpoint))
         return self.candidate(Target(server, model, next(uses, Backend(model=key)), key, model.listed))
@@ -219,10 +216,8 @@ class Plans:
     ) -> TargetCandidate:
         """`asked` is the client's load options. The route's win over them, and they over the model's own."""
         server, model = target.server, target.model
-        server_model, priority = (
-            self._server_model(server, None if server.unlisted else model),
-            server.endpoint.priority,
-        )
+        server_model = self._server_model(server, None if server.unlisted else model)
+        priority = server.endpoint.priority
         if not server.is_ollama:
             return TargetCandidate(
                 server_model, (), model.longest_context, priority, fixed=True, target=target

@@ -178,10 +178,9 @@ class Recovery:
         """Readies the ticket to go on with a cut answer. Returns why it cannot, if that is known already."""
         self._dispatcher.keep_to(ticket, target)
         try:
-            run.pause(run.failure)
+            run.pause(ticket, run.failure)
         except CannotResume as obstacle:
             return obstacle.detached()
-        ticket.resumes = True
         written = run.reply.usage.estimated_completion if run.reply else 0
         ticket.context = max(ticket.context, run.job.request.context_tokens + written + 1)
         return None

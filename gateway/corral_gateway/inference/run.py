@@ -12,7 +12,7 @@ from corral_gateway.inference.job import Job, Outcome, Placement, Sink, Tokens
 from corral_gateway.inference.resumption import Resumption
 from corral_gateway.inventory.catalog import Target
 from corral_gateway.inventory.servers import LiveServer
-from corral_gateway.scheduling.ticket import Ending
+from corral_gateway.scheduling.ticket import Ending, Ticket
 from corral_gateway.wire.dialect import Reply
 
 
@@ -74,11 +74,12 @@ class Run:
         self.resumption.note_progress(self.attempt)
         return self.resumption.streamed.placement
 
-    def pause(self, failure: GatewayError | None) -> None:
+    def pause(self, ticket: Ticket, failure: GatewayError | None) -> None:
         """Notes that the latest attempt's stream has stopped short. Raises CannotResume if it must end so."""
         assert self.attempt is not None
         self.resumption = self.resumption or Resumption(self.attempt)
         self.resumption.pause(self.attempt, failure)
+        ticket.resumes = True  # for the scheduler, which knows no runs
 
     def finish(self, error: GatewayError | None, tail: bytes = b"") -> Outcome:
         attempt, reply, resumption = self.attempt, self.reply, self.resumption

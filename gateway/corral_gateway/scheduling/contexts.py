@@ -46,10 +46,8 @@ class ContextFacts:
         return self.spills_at is not None and size >= self.spills_at
 
     def note_no_memory(self, size: int, now: float) -> None:
-        self.no_memory_at, self.no_memory_until = (
-            min(size, self.no_memory_at or size),
-            now + NO_MEMORY_SECONDS,
-        )
+        self.no_memory_at = min(size, self.no_memory_at or size)
+        self.no_memory_until = now + NO_MEMORY_SECONDS
 
     def expire(self, now: float) -> bool:
         """Forgets an old lack of memory, which other programs may have caused. Returns whether it did."""

@@ -1,8 +1,9 @@
 """What it would cost, in seconds, to run one request in one place."""
 
-from dataclasses import dataclass
 from itertools import islice
 from operator import attrgetter
+
+from msgspec import Struct
 
 from corral_gateway.scheduling.candidate import Candidate
 from corral_gateway.scheduling.eviction import cache_value, caches_value, eviction_cost, likely_victims
@@ -30,8 +31,7 @@ _cost = attrgetter("cost")
 Reservations = dict[Slot, float]
 
 
-@dataclass(slots=True)
-class ScoredCandidate:
+class ScoredCandidate(Struct):
     """One way to run a request on a candidate, and its cost in seconds. The lowest cost wins."""
 
     candidate: Candidate
@@ -49,9 +49,14 @@ class ScoredCandidate:
 def work(ticket: Ticket, server_model: ServerModel, cached: float, output_weight: float = 1.0) -> float:
     """The seconds that the request would take there, once it has a slot, if it ran alone."""
     speed = server_model.speed
-    return (ticket.tokens - cached) * speed.seconds(PROMPT) + output_weight * ticket.output * speed.seconds(
-        OUTPUT
-    )
+    reading = (ticket.tokens - cached) * speed.seconds(PROMPT)
+    return reading + output_weight * ticket.output * speed.seconds(OUTPUT)
+
+
+def reread_seconds(ticket: Ticket, server_model: ServerModel, cached: float) -> float:
+    """The time that it takes there to read again what the conversation's previous turn had read."""
+    lost = ticket.seen_before - cached
+    return lost * server_model.speed.seconds(PROMPT) if lost > 0 else 0.0
 
 
 def _running_cost(ticket: Ticket, server_model: ServerModel, cached: float, others: int) -> float:
@@ -84,13 +89,14 @@ def score_loaded(
         cost = delay + _PROBE_WAIT + _NO_ROOM * server_model.speed.seconds(LOAD) + _impatience(ticket, now)
         cost += _running_cost(ticket, server_model, 0.0, server_model.host.running)
         return ScoredCandidate(candidate, cost, _PROBE_WAIT, runner, None, 0.0)
-    waiting = _score_busy_slots(ticket, candidate, runner, delay, now, reserved, backlog)
+    recalled = runner.with_displaced(0.0, ticket.prefix, ticket.tokens)
+    waiting = _score_busy_slots(ticket, candidate, runner, recalled, delay, now, reserved, backlog)
     if not may_start or runner.claim is not None:
         return waiting
     if server_model.slots.ahead:
         return _score_ahead(ticket, waiting, runner, delay, now, reserved)
     may_try = ticket.plan.max_waiting and runner.may_try(now)  # a trial may have to wait
-    return _score_trial(ticket, waiting, runner, delay) if may_try else waiting
+    return _score_trial(ticket, waiting, runner, recalled, delay) if may_try else waiting
 
 
 def _score_free_slot(
@@ -105,7 +111,7 @@ def _score_free_slot(
         cost += len(runner.busy) * work(ticket, server_model, cached)
     if not runner.busy:
         # What was lost while this runner idled has paid for giving up its cache, and for a new one here.
-        reread = max(ticket.seen_before - cached, 0.0) * server_model.speed.seconds(PROMPT)
+        reread = reread_seconds(ticket, server_model, cached)
         cost -= min(server_model.model.regret.since(runner.idle_at, now), overwriting + _MOST_REPAID * reread)
     return ScoredCandidate(candidate, cost, 0.0, runner, slot, cached)
 
@@ -114,16 +120,17 @@ def _score_busy_slots(
     ticket: Ticket,
     candidate: Candidate,
     runner: Runner,
+    recalled: float,
     delay: float,
     now: float,
     reserved: Reservations,
     backlog: float,
 ) -> ScoredCandidate:
-    """Scores waiting for the best of a runner's first busy slots."""
+    """Scores waiting for the best of a runner's first busy slots. Its displaced prompts hold `recalled`."""
     server_model, surcharge, scores = candidate.server_model, _impatience(ticket, now), []
     if ticket.tokens_after:  # while a part waits, so does the rest of its batch, which may repay a load
         surcharge += ticket.tokens_after * server_model.speed.seconds(PROMPT) / server_model.model.slots
-    recalled, others = runner.with_displaced(0.0, ticket.prefix, ticket.tokens), server_model.host.running - 1
+    others = server_model.host.running - 1
     for slot in islice(runner.busy, 8):
         wait = (reserved.get(slot) or slot.remaining(now)) + backlog + 1e-6
         held = 0.0 if slot in reserved else slot.prompt.cached(ticket.prefix, ticket.tokens)
@@ -134,10 +141,11 @@ def _score_busy_slots(
     return min(scores, key=_cost)
 
 
-def _score_trial(ticket: Ticket, waiting: ScoredCandidate, runner: Runner, delay: float) -> ScoredCandidate:
+def _score_trial(
+    ticket: Ticket, waiting: ScoredCandidate, runner: Runner, cached: float, delay: float
+) -> ScoredCandidate:
     """Sends the request beyond the known slots, if a further slot would beat the wait."""
     server_model, doubt = runner.server_model, runner.server_model.slots.doubt
-    cached = runner.with_displaced(0.0, ticket.prefix, ticket.tokens)
     cost = delay + _running_cost(ticket, server_model, cached, server_model.host.running)
     if cost >= waiting.cost:
         return waiting
@@ -227,7 +235,8 @@ def _overwriting_cost(
     if follows_answer and not ticket.streams and 2 * held < prompt.tokens:
         # A front end asks for titles, tags and suggestions after its answers, so this loss would recur.
         value += min(4 * value, _SIDE_REQUEST)
-    value /= max(server_model.model.waiting / _CROWD, 1)
+    if server_model.model.waiting > _CROWD:
+        value /= server_model.model.waiting / _CROWD
     return 0.1 * value if server_model.cache.least > prompt.tokens else value
 
 

@@ -82,10 +82,11 @@ def likely_victims(host: Host) -> list[Runner]:
 
 
 def caches_value(runner: Runner, now: float) -> float:
-    server_model, displaced = runner.server_model, runner.displaced
+    """The worth of all the prompts that the runner is known to keep."""
+    server_model = runner.server_model
     prompts = [slot.prompt for slot in (*runner.idle, *runner.busy)]
-    if kept := server_model.cache.least:
-        prompts += [p for p in displaced.prompts[-_NEWEST_DISPLACED:] if displaced.depth(p) <= kept]
+    if server_model.cache.least:
+        prompts += runner.displaced.kept(server_model.cache, _NEWEST_DISPLACED)
     return sum(cache_value(server_model, prompt, prompt.tokens, now) for prompt in prompts)
 
 

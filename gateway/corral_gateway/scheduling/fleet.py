@@ -85,9 +85,11 @@ class Host:
         """The time that its requests have run, summed."""
         return self._busy_seconds + self.running * (now - self._counted_at)
 
-    def count_running(self, step: int, now: float) -> None:
+    def count_running(self, step: int, now: float) -> float:
+        """Notes that a request begins or ends, and returns `busy_seconds`."""
         self._busy_seconds, self._counted_at = self.busy_seconds(now), now
         self.running += step
+        return self._busy_seconds
 
 
 @dataclass(slots=True, eq=False)
@@ -203,8 +205,7 @@ class Runner:
     @property
     def prompts_kept(self) -> int:
         """How many prompts it is known to keep: one in each slot, and those displaced into its cache."""
-        displaced, kept = self.displaced, self.server_model.cache.least
-        return self.parallel + sum(displaced.depth(prompt) <= kept for prompt in displaced.prompts)
+        return self.parallel + len(self.displaced.kept(self.server_model.cache))
 
     def may_try(self, now: float) -> bool:
         """Whether it may get a request beyond its known slots."""
@@ -280,8 +281,8 @@ class Runner:
     def displace(self, prompt: Prompt, held: float) -> None:
         """Notes that a slot's prompt gives way to one that shares `held` tokens with it."""
         lost = prompt.tokens - held
-        is_worth_it = lost * self.server_model.speed.seconds(PROMPT) >= _LEAST_DISPLACED
-        if is_worth_it and prompt.prefix.chain and 16 * lost >= prompt.tokens:
+        is_much = prompt.prefix.chain and 16 * lost >= prompt.tokens
+        if is_much and lost * self.server_model.speed.seconds(PROMPT) >= _LEAST_DISPLACED:
             self.displaced.add(prompt, self.server_model.cache)
 
     def restore(self, slot: Slot, prompt: Prompt) -> None:

@@ -22,14 +22,14 @@ _SURELY_EARLIER = 0.5
 def learn(ticket: Ticket, lease: Lease, output: int, timing: Timing, now: float) -> None:
     """Updates the estimates, from the server's own timings or else from the clock."""
     server_model, slot = lease.runner.server_model, lease.slot
-    model, speed, host = server_model.model, server_model.speed, server_model.host
-    elapsed, output = now - lease.began, min(output, _LONGEST_ANSWER)
+    model, output = server_model.model, min(output, _LONGEST_ANSWER)
     slot.prompt.tokens = ticket.tokens + output
     only_loaded = not ticket.tokens or (timing.load is not None and timing.prompt is None)
     is_usual = not (only_loaded or lease.cold or lease.recall) and model.served > _FIRST_REPLIES
     if is_usual and now < server_model.learned_at + _SAMPLE_PERIOD:
         return
     server_model.learned_at = now
+    speed, host, elapsed = server_model.speed, server_model.host, now - lease.began
     others = max((host.busy_seconds(now) - lease.busy_seconds) / elapsed - 1, 0.0) if elapsed > 0 else 0.0
     load, prompt, writing = _durations(lease, output, timing, now)
     if load is not None and lease.times_load:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from corral_gateway.scheduling.breaker import FAILURE_THRESHOLD
 from corral_gateway.scheduling.candidate import Candidate, note_no_memory
-from corral_gateway.scheduling.costs import OUTPUT_WEIGHT, ScoredCandidate, work
+from corral_gateway.scheduling.costs import OUTPUT_WEIGHT, ScoredCandidate, reread_seconds, work
 from corral_gateway.scheduling.demand import CONTINUES, STREAMS
 from corral_gateway.scheduling.fairness import Charge, due_at
 from corral_gateway.scheduling.fleet import Host, Model, Runner, ServerModel
@@ -44,8 +44,8 @@ def _note_turn(ticket: Ticket, model: Model, now: float) -> None:
     ticket.output = min(ticket.max_output, model.demand.output)
     ticket.kind, earlier_kind = STREAMS if ticket.streams else 0, None
     for checksum in reversed(ticket.prefix.chain):
-        if earlier := model.recent.get(checksum):
-            ticket.last_host, ended, earlier_kind, tokens = earlier
+        if checksum in model.recent:
+            ticket.last_host, ended, earlier_kind, tokens = model.recent[checksum]
             ticket.pause, ticket.seen_before = max(now - ended, 2.0), min(tokens, ticket.tokens)
             ticket.kind |= CONTINUES
             break
@@ -87,7 +87,7 @@ def grant(ticket: Ticket, scored: ScoredCandidate, now: float) -> Lease:
     ends = max(now, runner.ready_at) + work(ticket, server_model, scored.cached) * (1 + slowed)
     slot.began = now
     slot.prompt = Prompt(ticket.prefix, ticket.tokens + ticket.output, ticket.pause, ticket.kind, ends)
-    host.count_running(1, now)
+    busy_seconds = host.count_running(1, now)
     runner.unused = ticket.background
     cold = runner.loading_since is not None
     reason = "cold load" if cold else "cached prefix" if 2 * scored.cached > ticket.tokens else "loaded"
@@ -101,13 +101,14 @@ def grant(ticket: Ticket, scored: ScoredCandidate, now: float) -> Lease:
         ticket.tokens - scored.cached,
         before,
         others,
-        host.busy_seconds(now),
+        busy_seconds,
         victim.server_model if victim else None,
         unload,
         num_ctx,
+        recall,
     )
-    lease.loads, lease.recall = cold and scored.runner is None, recall
-    lease.times_load = lease.loads and is_first_load
+    if cold and scored.runner is None:
+        lease.loads, lease.times_load = True, is_first_load
     if scored.extra:
         lease.extra = True
         server_model.slots.trials.add(slot)
@@ -115,7 +116,7 @@ def grant(ticket: Ticket, scored: ScoredCandidate, now: float) -> Lease:
             # Ollama holds a tool call until it is whole, so the first byte may take as long as the answer.
             lease.patience = _LEAST_PATIENCE + 2 * work(ticket, server_model, 0) * (1 + slowed)
     if not cold and (slowed or ticket.seen_before > scored.cached):
-        reread = max(ticket.seen_before - scored.cached, 0.0) * server_model.speed.seconds(PROMPT)
+        reread = reread_seconds(ticket, server_model, scored.cached)
         slower = slowed * work(ticket, server_model, scored.cached, OUTPUT_WEIGHT)
         server_model.model.regret.add(reread + slower, now)
     if ticket.person is not None:
@@ -193,9 +194,8 @@ def _load(scored: ScoredCandidate, now: float) -> Runner:
     server_model, host = scored.candidate.server_model, scored.candidate.server_model.host
     runner = Runner(server_model, scored.candidate.load_options, None, ready_at=now, idle_at=now)
     if host.config.loads:
-        runner.ready_at = max(
-            now, host.loading.ready_at if host.loading else now
-        ) + server_model.speed.seconds(LOAD)
+        begins = max(now, host.loading.ready_at) if host.loading else now
+        runner.ready_at = begins + server_model.speed.seconds(LOAD)
         runner.loading_since = host.changed_at = now
         at_risk = host.may_be_full and scored.victim is None
         for other in host.runners.values():
@@ -213,11 +213,8 @@ def confirm_loaded(lease: Lease, now: float) -> None:
     """Marks the model as loaded with the lease's options, which an answer proves."""
     runner = lease.runner
     if runner.load_options is None:
-        runner.load_options, runner.context, runner.server_model.host.changed_at = (
-            lease.candidate.load_options,
-            None,
-            now,
-        )
+        runner.load_options, runner.context = lease.candidate.load_options, None
+        runner.server_model.host.changed_at = now
     mark_loaded(runner, now)
 
 
@@ -232,8 +229,8 @@ def mark_loaded(runner: Runner, now: float) -> None:
 def release(ticket: Ticket, lease: Lease, ending: Ending, now: float) -> None:
     """Frees the lease's slot, and drops its runner if that is likely to be gone."""
     runner, server_model = lease.runner, lease.runner.server_model
-    host, model = server_model.host, server_model.model
-    if ending is not Ending.DONE and ending not in NO_SERVER_FAULT:
+    host, model, is_done = server_model.host, server_model.model, ending is Ending.DONE
+    if not is_done and ending not in NO_SERVER_FAULT:
         lease.slot.prompt.tokens = 0.0
     runner.release(lease.slot, now)
     loading = host.loading
@@ -245,15 +242,16 @@ def release(ticket: Ticket, lease: Lease, ending: Ending, now: float) -> None:
     server_model.slots.trials.discard(lease.slot)
     runner.unloads |= lease.unloads
     host.used_at = now
-    if ending is Ending.DONE:
+    if is_done:
         confirm_loaded(lease, now)
         if ticket.streams and ticket.tokens:
             model.last_streamed = lease.slot.prompt
+        recent, turn = model.recent, (host, now, ticket.kind, ticket.tokens)
         for checksum in ticket.prefix.chain[_KEPT_CHECKSUMS]:
-            model.recent[checksum] = host, now, ticket.kind, ticket.tokens
-            model.recent.move_to_end(checksum)
-            if len(model.recent) > _RECENT_CHECKSUMS:
-                model.recent.popitem(last=False)
+            recent[checksum] = turn
+            recent.move_to_end(checksum)
+            if len(recent) > _RECENT_CHECKSUMS:
+                recent.popitem(last=False)
     # Ollama abandons a load when its caller goes. A host that is down adds no capacity.
     if not runner.busy and (
         runner.loading_since is not None
@@ -278,12 +276,11 @@ def note_too_large(lease: Lease, hosts: Iterable[Host], now: float) -> float:
 def update_breakers(lease: Lease, ending: Ending, now: float) -> bool:
     """Tells the breakers how a request ended. Returns whether that may change where requests can go."""
     server_model, host = lease.runner.server_model, lease.runner.server_model.host
-    breakers = server_model.breaker, host.breaker
     if ending is Ending.DONE and not (
         server_model.breaker.failures or host.breaker.failures or lease.tests_breaker
     ):
         return False
-    before, was_trial = [breaker.allows(now) for breaker in breakers], lease.tests_breaker
+    before, was_trial = _breakers_allow(server_model, now), lease.tests_breaker
     if was_trial:
         server_model.breaker.trial = host.breaker.trial = lease.tests_breaker = False
     if ending is Ending.DONE:
@@ -296,6 +293,14 @@ def update_breakers(lease: Lease, ending: Ending, now: float) -> bool:
         cooldown = min(10 * (now - lease.began), 600.0) if hung else 0.0
         server_model.breaker.failed(now, FAILURE_THRESHOLD if hung else 1, cooldown)
         # The server's breaker opens once two of its models are broken; one says nothing of the others.
-        if sum(other.breaker.state(now) == "open" for other in host.server_models.values()) > 1:
+        if _open_breakers(host, now) > 1:
             host.breaker.failed(now, FAILURE_THRESHOLD, cooldown)
-    return before != [breaker.allows(now) for breaker in breakers] or was_trial
+    return before != _breakers_allow(server_model, now) or was_trial
+
+
+def _breakers_allow(server_model: ServerModel, now: float) -> tuple[bool, bool]:
+    return server_model.breaker.allows(now), server_model.host.breaker.allows(now)
+
+
+def _open_breakers(host: Host, now: float) -> int:
+    return sum(server_model.breaker.state(now) == "open" for server_model in host.server_models.values())

@@ -1,6 +1,7 @@
 """A prompt as a chain of checksums: enough to tell how much two prompts share, and none of the text."""
 
 from bisect import bisect_left
+from itertools import pairwise
 from zlib import crc32
 
 
@@ -13,6 +14,7 @@ def _block_ends() -> list[int]:
 
 
 _ENDS = _block_ends()
+_BLOCKS = [slice(start, end) for start, end in pairwise([0, *_ENDS])]
 
 
 class Prefix:
@@ -21,16 +23,12 @@ class Prefix:
     __slots__ = ("chain", "head", "size")
 
     def __init__(self, prompt: bytes) -> None:
-        self.size = size = len(prompt)
-        self.chain: list[int] = []
-        start = checksum = 0
-        for end in _ENDS:
-            if end >= size:  # the last byte closes the JSON, and the next turn will not have it
-                break
-            checksum = crc32(prompt[start:end], checksum)
-            self.chain.append(checksum)
-            start = end
-        self.head = self.chain[0] if self.chain else None
+        chain: list[int] = []
+        checksum = 0
+        # No block has the last byte, which closes the JSON: the next turn will not have it.
+        for block in _BLOCKS[: bisect_left(_ENDS, len(prompt))]:
+            chain.append(checksum := crc32(prompt[block], checksum))
+        self.chain, self.size, self.head = chain, len(prompt), chain[0] if chain else None
 
     @classmethod
     def known(cls, chain: list[int], size: int) -> "Prefix":

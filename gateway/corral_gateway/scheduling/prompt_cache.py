@@ -4,6 +4,8 @@ import math
 from bisect import bisect_left
 from dataclasses import dataclass
 
+from msgspec import Struct
+
 from corral_gateway.scheduling.prefix import NO_PREFIX, Prefix
 
 USUAL_PAUSE = 20.0  # seconds between the turns of a chat
@@ -12,8 +14,7 @@ _MOST_DISPLACED = 128
 _LOST_TRACKED = 4
 
 
-@dataclass(slots=True, eq=False)
-class Prompt:
+class Prompt(Struct, eq=False):
     """A prompt that a server has read, with its answer."""
 
     prefix: Prefix = NO_PREFIX
@@ -85,6 +86,10 @@ class DisplacedPrompts:
     def depth(self, prompt: Prompt) -> float:
         """The tokens that a server must keep to have this prompt: its own, and those of all newer ones."""
         return self._tokens - prompt.offset
+
+    def kept(self, size: CacheSize, newest: int = _MOST_DISPLACED) -> list[Prompt]:
+        """Those of the newest prompts that the server is known to keep."""
+        return [prompt for prompt in self.prompts[-newest:] if self.depth(prompt) <= size.least]
 
     def add(self, prompt: Prompt, size: CacheSize) -> None:
         prompts, by_checksum = self.prompts, self._by_checksum

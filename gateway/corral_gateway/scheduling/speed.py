@@ -1,6 +1,6 @@
 """How fast a model runs on a server, learned from replies."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 # A mid-range GPU with a mid-sized model: seconds for a prompt token, an output token, and a load.
 _GUESS = (1 / 1000, 1 / 40, 5.0)
@@ -13,8 +13,7 @@ _SHORTEST_COMPARED = 8  # tokens; the pace of a shorter answer is mostly chance
 PROMPT, OUTPUT, LOAD = range(3)
 
 
-@dataclass(slots=True)
-class Timing:
+class Timing(Struct):
     """What one reply took. None where it cannot be told."""
 
     load: float | None = None

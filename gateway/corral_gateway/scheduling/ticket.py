@@ -5,6 +5,8 @@ import math
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from corral_gateway.scheduling.candidate import Candidate
 from corral_gateway.scheduling.fairness import Charge, Flow
 from corral_gateway.scheduling.fleet import Host, Model, Runner, ServerModel
@@ -43,9 +45,8 @@ class UsableCandidates:
     by_min_context: dict[int, Choices] = field(default_factory=dict)
 
 
-RetryHistory = tuple[
-    tuple[ServerModel, ...], tuple[ServerModel, ...]
-]  # a ticket's `tried` and `counted_tries`
+# A ticket's `tried` and `counted_tries`.
+RetryHistory = tuple[tuple[ServerModel, ...], tuple[ServerModel, ...]]
 
 
 @dataclass(slots=True, eq=False)
@@ -97,8 +98,7 @@ class Recall(NamedTuple):
     is_newest: bool
 
 
-@dataclass(slots=True, eq=False)
-class Lease:
+class Lease(Struct, eq=False):
     """A slot, held until the ticket ends."""
 
     candidate: Candidate
@@ -114,10 +114,10 @@ class Lease:
     evicts: ServerModel | None = None
     unload: ServerModel | None = None  # `evicts`, if we must unload it lest the server evict another
     num_ctx: int | None = None  # what the request must ask for; None for the server's default
-    charge: Charge | None = None
     recall: Recall | None = None
-    times_load: bool = False  # it began the load, with no other under way
     loads: bool = False  # it began the load, which has not been counted yet
+    times_load: bool = False  # it began the load, with no other under way
+    charge: Charge | None = None
     tests_breaker: bool = False  # it is the one request that a half-open breaker lets through
     extra: bool = False  # a trial, or sent ahead: it is beyond the known slots, and may wait in the server
     patience: float = math.inf  # seconds after which a trial with no first byte is better placed again
@@ -132,8 +132,7 @@ class Lease:
         return (self.runner.load_options is not None and self.runner.context) or self.candidate.usual
 
 
-@dataclass(slots=True, eq=False)
-class Ticket:
+class Ticket(Struct, eq=False):
     """One request, from its arrival until it ends."""
 
     plan: Plan

@@ -80,10 +80,8 @@ class PeerMirror:
             ticket.lease.unloads = slot.unloads
             if slot.first_byte_after is not None:
                 ticket.lease.first_byte = min(ticket.lease.began + slot.first_byte_after, now)
-            ending, timing = (
-                Ending.DONE if slot.done else Ending.NEUTRAL,
-                Timing(*slot.timing, slot.total, slot.cached_share) if slot.timing else None,
-            )
+            ending = Ending.DONE if slot.done else Ending.NEUTRAL
+            timing = Timing(*slot.timing, slot.total, slot.cached_share) if slot.timing else None
             self.decided += self._scheduler.finish(ticket, ending, now, slot.output, timing)
 
     def _drop_claims(self, peer: _Peer, now: float) -> None:

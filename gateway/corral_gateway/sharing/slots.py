@@ -36,17 +36,13 @@ class Slots:
     _ids: "itertools.count[int]" = field(default_factory=itertools.count)
 
     def request(self, ticket: Ticket, lease: Lease) -> SlotRequest:
-        server_model, prefix, options = (
-            lease.candidate.server_model,
-            ticket.prefix,
-            lease.candidate.load_options,
-        )
+        server_model, options = lease.candidate.server_model, lease.candidate.load_options
         message = SlotAcquired(
             next(self._ids),
             (server_model.host.name, server_model.model.weights),
             (("num_ctx", lease.num_ctx), *options) if lease.num_ctx else options,
-            prefix.chain,
-            prefix.size,
+            ticket.prefix.chain,
+            ticket.prefix.size,
             ticket.tokens,
             ticket.output,
             lease.evicts.model.weights if lease.evicts else None,

@@ -52,9 +52,7 @@ class Batch(Struct, frozen=True):
     writer: str  # names one run of one gateway
     number: int  # rises with each batch that has rows. One that the ledger has had is not stored again
     rows: list[tuple[Use, Counts]]  # no `Use` comes twice
-    periods: tuple[
-        str, ...
-    ] = ()  # the day and the month whose totals it wants; none if it has no use for any
+    periods: tuple[str, ...] = ()  # the day and the month whose totals it wants, if it has a use for any
     cursor: str = ""  # of its last reading of these periods
     is_last: bool = False  # the gateway stops, and no longer counts among the readers
 
