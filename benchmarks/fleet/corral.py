@@ -16,8 +16,9 @@ from corral_gateway.inventory.watcher import INTERVAL
 from corral_gateway.scheduling.candidate import Candidate
 from corral_gateway.scheduling.fleet import Host, HostConfig, ServerModel
 from corral_gateway.scheduling.loaded_models import LoadedModel
+from corral_gateway.scheduling.matching import TICK
 from corral_gateway.scheduling.prefix import NO_PREFIX, Prefix
-from corral_gateway.scheduling.scheduler import TICK, Scheduler
+from corral_gateway.scheduling.scheduler import Scheduler
 from corral_gateway.scheduling.speed import Timing
 from corral_gateway.scheduling.ticket import Ending, Plan, Ticket
 

@@ -6,8 +6,9 @@ import random
 from corral_gateway.scheduling.candidate import Candidate
 from corral_gateway.scheduling.fleet import HostConfig
 from corral_gateway.scheduling.loaded_models import LoadedModel
+from corral_gateway.scheduling.matching import TICK
 from corral_gateway.scheduling.prefix import Prefix
-from corral_gateway.scheduling.scheduler import TICK, Scheduler
+from corral_gateway.scheduling.scheduler import Scheduler
 from corral_gateway.scheduling.speed import Timing
 from corral_gateway.scheduling.ticket import Ending, Plan, Ticket
 

@@ -31,9 +31,8 @@ class Replica:
 
     def sync(self, now):
         self.ledger[DAY] += self.unsent
-        self.spending.sent([(DAY, ANN)], self.unsent)
-        self.unsent = 0
-        self.spending.read([(DAY, ANN, self.ledger[DAY])], now, is_whole=False)
+        sent, self.unsent = {(DAY, ANN): self.unsent}, 0
+        list(self.spending.read([(DAY, ANN, self.ledger[DAY])], sent, now, is_whole=False))
 
     def serve(self, tokens, now, is_away):
         """Returns the status, or None for a request that would wait."""
@@ -110,7 +109,7 @@ def test_open_requests_hold_back_others_but_never_the_only_one():
 def test_a_refusal_names_the_budget_that_resets_last_and_is_over_by_then():
     spending = Spending(Calendar(ZoneInfo("Asia/Kolkata")))
     daily, monthly = Budget(ANN, "day", 10), Budget(Spender("team", "ml"), "month", 20)
-    spending.read([(DAY, ANN, 10), (MONTH, monthly.spender, 20)], NOON, is_whole=True)
+    list(spending.read([(DAY, ANN, 10), (MONTH, monthly.spender, 20)], {}, NOON, is_whole=True))
     for budgets, words in (
         ([daily], r"this key .* 10 tokens a day \(tokensPerDay\); it resets at 2027-01-31T00:00:00\+05:30"),
         ([daily, monthly], r"team ml .* \(tokensPerMonth\); it resets at 2027-02-01T00:00:00\+05:30"),
@@ -126,7 +125,7 @@ def test_a_refusal_names_the_budget_that_resets_last_and_is_over_by_then():
 def test_past_the_bound_new_names_share_a_person_until_the_next_month(monkeypatch):
     monkeypatch.setattr(limits, "PEOPLE_PER_KEY", 2)
     spending = Spending(Calendar(UTC))
-    spending.read([(MONTH, Spender("user", "ui", "stored"), 5)], NOON, is_whole=True)
+    list(spending.read([(MONTH, Spender("user", "ui", "stored"), 5)], {}, NOON, is_whole=True))
 
     def person(name, now=NOON, key="ui"):
         return spending.of(Caller(key, user_header=b"x-user").as_user(name), now).caller.user
@@ -154,3 +153,16 @@ def test_an_hour_lies_within_its_day_and_a_period_ends_when_its_name_changes(zon
     assert calendar.at(moment.hour).names == moment.names
     for period, end in moment.ends.items():
         assert calendar.at(end - 1).names[period] == moment.names[period] != calendar.at(end).names[period]
+
+
+@pytest.mark.parametrize("is_whole", [True, False])
+def test_a_long_reading_pauses_and_every_token_counts_once_meanwhile(is_whole):
+    spending, gone = Spending(Calendar(UTC)), Spender("key", "gone")
+    list(spending.read([(DAY, ANN, 100), (DAY, gone, 5)], {}, NOON, is_whole=True))
+    spending.of(Caller("ann"), NOON).spend(7)
+    others = [(DAY, Spender("user", "ui", str(number)), 1) for number in range(6000)]
+    sent = {(DAY, ANN): 7, (MONTH, ANN): 7}
+    pauses = spending.read([*others, (DAY, ANN, 107), *others], sent, NOON, is_whole=is_whole)
+    assert [spending.used(Budget(ANN, "day", 200), NOON) for _ in pauses] == [107, 107]
+    assert spending.used(Budget(ANN, "day", 200), NOON) == 107
+    assert spending.used(Budget(gone, "day", 200), NOON) == (0 if is_whole else 5)

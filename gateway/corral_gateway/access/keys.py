@@ -122,11 +122,21 @@ class Keyring:
 
     def renewed(self, caller: Caller) -> Caller:
         """A caller that an earlier keyring admitted, with today's rights. Raises if it has none."""
-        rights = self.rights_of(caller)
+        rights = self._current_rights(caller)
         return rights.as_user(caller.user) if rights.user_header else rights
 
-    def rights_of(self, caller: Caller) -> Caller:
-        """Like `renewed`, but for none of its people."""
+    def rights_for(self, caller: Caller, model: str) -> Caller | None:
+        """Today's rights of the caller's key, for none of its people, if they cover the model."""
+        try:
+            rights = self._current_rights(caller)
+        except GatewayError:
+            return None
+        return rights if rights.models is None or rights.may_use(model_key(model)) else None
+
+    def still_allows(self, caller: Caller, model: str) -> bool:
+        return self.rights_for(caller, model) is not None
+
+    def _current_rights(self, caller: Caller) -> Caller:
         if caller.key_hash:
             if (known := self._callers.get(caller.key_hash)) and known.name == caller.name:
                 return _valid(known)
@@ -136,12 +146,6 @@ class Keyring:
         elif self._tokens and caller.name.partition("/")[0] in self._tokens.workloads.namespaces:
             return self._granted(caller.name)
         raise GatewayError(401, "the API key was revoked")
-
-    def still_allows(self, caller: Caller, model: str) -> bool:
-        try:
-            return self.rights_of(caller).may_use(model_key(model))
-        except GatewayError:
-            return False
 
     def _granted(self, service_account: str) -> Caller:
         namespace = service_account.partition("/")[0]

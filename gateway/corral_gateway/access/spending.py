@@ -8,7 +8,7 @@ reported. So are their whole shares after an outage of the ledger, or a start th
 
 import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -21,9 +21,10 @@ from corral_gateway.errors import GatewayError
 _REPORT_SECONDS = 5.0  # within this, a replica has reported what it spent, and has read what others did
 _MARGIN = 2048  # tokens by which a request may exceed its estimate and stay within the allowance
 _MOST_CALLERS = 4096  # whose tallies are kept at hand
+_TOTALS_AT_ONCE = 5000
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class _Tally:
     """One spender's tokens in one day or month."""
 
@@ -113,27 +114,43 @@ class Spending:
         tally = self._tallies[period].get(budget.spender)
         return tally.recorded + tally.unsent if tally else 0
 
-    def sent(self, counters: Iterable[tuple[str, Spender]], tokens: int) -> None:
-        """Notes that the ledger has these tokens. Its totals must follow at once."""
-        for period, spender in counters:
-            if period in self._tallies:
-                self._tally(period, spender).unsent -= tokens
-
     def reconnected(self, now: float) -> None:
         """Notes that the ledger answers for the first time, or again."""
         self._reconnected_at = now
 
-    def read(self, totals: Iterable[tuple[str, Spender, int]], now: float, *, is_whole: bool) -> None:
-        """Takes the ledger's totals."""
+    def read(
+        self,
+        totals: Iterable[tuple[str, Spender, int]],
+        sent: Mapping[tuple[str, Spender], int],
+        now: float,
+        *,
+        is_whole: bool,
+    ) -> Iterator[None]:
+        """Takes the ledger's totals, which include the tokens that were just `sent`.
+
+        It yields after every few thousand, for other work to run. No token is missing or counts twice then.
+        """
         self.moment(now)
+        unmatched = dict(sent)
+        unlisted: set[_Tally] = set()
         for tallies in self._tallies.values() if is_whole else ():
-            for tally in tallies.values():
-                tally.recorded, tally.earlier = 0, ()
-        for period, spender, tokens in totals:
-            if period in self._tallies and is_whole:
-                self._tally(period, spender).recorded = tokens
-            elif period in self._tallies:
-                self._tally(period, spender).read(tokens, now)
+            unlisted.update(tallies.values())
+        for number, (period, spender, tokens) in enumerate(totals, 1):
+            if period in self._tallies:
+                tally = self._tally(period, spender)
+                tally.unsent -= unmatched.pop((period, spender), 0)
+                if is_whole:
+                    tally.recorded, tally.earlier = tokens, ()
+                    unlisted.discard(tally)
+                else:
+                    tally.read(tokens, now)
+            if number % _TOTALS_AT_ONCE == 0:
+                yield
+        for tally in unlisted:
+            tally.recorded, tally.earlier = 0, ()
+        for (period, spender), tokens in unmatched.items():
+            if period in self._tallies:
+                self._tally(period, spender).unsent -= tokens
 
     def needs_ledger(self, caller: Caller, tokens: int, now: float) -> bool:
         """Whether this many more tokens could pass this gateway's allowance."""

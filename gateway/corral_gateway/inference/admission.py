@@ -130,13 +130,15 @@ class Admission:
             self._coordinator.settle(account, caller.limits, tokens - reserved.from_rate)
 
     def keys_changed(self) -> None:
-        """Has every waiting job look at its key again."""
-        for account in self._habits.keys() - self._keyring().accounts.keys():
+        """Has each account's first job look at its key again, and every job that has lost its place."""
+        keyring = self._keyring()
+        for account in self._habits.keys() - keyring.accounts.keys():
             del self._habits[account]
         for turns in self._waiters.values():
-            turns.stop_skipping()
             for waiter in turns:
-                waiter.woken.set()
+                if not _keeps_place(waiter.ticket, keyring):
+                    waiter.woken.set()
+        self._budgets_changed()
 
     def waiting(self) -> Iterator[JobTicket]:
         return (waiter.ticket for turns in self._waiters.values() for waiter in turns)
@@ -273,6 +275,15 @@ class Admission:
         for turns in self._waiters.values():
             turns.stop_skipping()
         self._wake_each_first()
+
+
+def _keeps_place(ticket: JobTicket, keyring: Keyring) -> bool:
+    """Whether a waiting job is still allowed, under the same account and for the same person."""
+    caller = ticket.job.caller
+    if (rights := keyring.rights_for(caller, ticket.job.request.model)) is None:
+        return False
+    person = (caller.user or "") if rights.user_header else None
+    return rights.account == ticket.caller and person == ticket.person
 
 
 def _add(counts: dict[_K, int], key: _K, step: int) -> None:

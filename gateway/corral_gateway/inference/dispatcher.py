@@ -20,8 +20,9 @@ from corral_gateway.inventory.servers import NOT_READY, LiveServer
 from corral_gateway.scheduling.candidate import Candidate
 from corral_gateway.scheduling.choices import most_context, preferred
 from corral_gateway.scheduling.fleet import Host
+from corral_gateway.scheduling.matching import TICK
 from corral_gateway.scheduling.prefix import Prefix
-from corral_gateway.scheduling.scheduler import TICK, Scheduler
+from corral_gateway.scheduling.scheduler import Scheduler
 from corral_gateway.scheduling.speed import Timing
 from corral_gateway.scheduling.ticket import Denial, Ending, Lease, Plan, Ticket
 from corral_gateway.sharing.local import LocalCoordinator

@@ -69,7 +69,8 @@ class Queues:
         self.parked[ticket] = None
         self._index(ticket)
 
-    def add(self, ticket: Ticket, choices: Choices) -> WaitQueue:
+    def add(self, ticket: Ticket, choices: Choices, *, in_order: bool = True) -> WaitQueue:
+        """Queues the ticket. Without `in_order`, which is cheaper for many at once, `sort` must follow."""
         if (queue := self.all.get(choices)) is None:
             queue = self.all[choices] = WaitQueue(choices)
             for model in choices.models:
@@ -83,10 +84,38 @@ class Queues:
         if ticket.person is not None:
             was_last = queue.model.last_person == (ticket.caller, ticket.person)
             ticket.turn = flow.people.join(ticket.person, ticket.turn, ticket.seconds, was_last=was_last)
-        insort(queue.by_flow.setdefault(flow, []), ticket, key=_due)
+        if in_order:
+            insort(queue.by_flow.setdefault(flow, []), ticket, key=_due)
+        else:
+            queue.by_flow.setdefault(flow, []).append(ticket)
         self._index(ticket)
         _count(queue, flow, 1)
         return queue
+
+    def sort(self) -> None:
+        for queue in self.all.values():
+            for tickets in queue.by_flow.values():
+                tickets.sort(key=_due)
+
+    def clear(self) -> None:
+        """Does what `remove` would do for every ticket."""
+        for queue in self.all.values():
+            for flow, tickets in queue.by_flow.items():
+                flow.people.waiting.clear()
+                _count(queue, flow, -len(tickets))
+                for ticket in tickets:
+                    ticket.flow = None
+            queue.by_flow.clear()
+        for index in (
+            self.all,
+            self.by_model,
+            self.by_ticket,
+            self.parked,
+            self.lengths,
+            self._by_caller,
+            self._by_person,
+        ):
+            index.clear()
 
     def remove(self, ticket: Ticket) -> None:
         """Takes the ticket out, if it waits."""
@@ -129,10 +158,11 @@ class Queues:
         return None
 
     def _index(self, ticket: Ticket) -> None:
-        self._by_caller.setdefault(ticket.caller, {}).setdefault(ticket.plan.queue_name, {})[ticket] = None
-        self.lengths[ticket.plan.queue_name] += 1
+        queue_name = ticket.plan.queue_name
+        self._by_caller.setdefault(ticket.caller, {}).setdefault(queue_name, {})[ticket] = None
+        self.lengths[queue_name] += 1
         if ticket.person is not None:
-            people = self._by_person.setdefault((ticket.caller, ticket.plan.queue_name), {})
+            people = self._by_person.setdefault((ticket.caller, queue_name), {})
             people.setdefault(ticket.person, {})[ticket] = None
 
     def _unindex(self, ticket: Ticket) -> None:

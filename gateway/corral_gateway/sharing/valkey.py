@@ -22,11 +22,11 @@ from corral_gateway.sharing.client import (
     ValkeyClient,
     ValkeyUnavailable,
 )
-from corral_gateway.sharing.ledger import QuotaLedger
 from corral_gateway.sharing.local import Answers, LocalCoordinator
 from corral_gateway.sharing.mirror import PeerMirror
 from corral_gateway.sharing.peer_messages import Heartbeat, PeerMessage, SwapClaim
 from corral_gateway.sharing.questions import Questions
+from corral_gateway.sharing.quotas import Quotas
 from corral_gateway.sharing.slots import Slots
 from corral_pool.snapshot import Limits
 
@@ -54,7 +54,7 @@ class ValkeyCoordinator(LocalCoordinator):
         self._scheduler = scheduler
         self._mirror = PeerMirror(scheduler)
         self._slots = Slots()
-        self._ledger = QuotaLedger(self._accounts)
+        self._quotas = Quotas(self._accounts)
         self._placeholders: dict[ServerModel, list[Ticket]] = {}  # tickets that occupy denied slots
         self._has_unsent = asyncio.Event()
         self._heartbeat_is_due = False
@@ -88,7 +88,7 @@ class ValkeyCoordinator(LocalCoordinator):
         if self._problem is None and self._counted_at > -math.inf:
             with contextlib.suppress(ValkeyUnavailable, TimeoutError):
                 async with asyncio.timeout(4 * CALL_TIMEOUT), self._client.connected():
-                    rows = self._ledger.rows(self._ledger.unsent, monotonic())
+                    rows = self._quotas.rows(self._quotas.unsent, monotonic())
                     await self._client.exchange([], rows, PeerMessage([], [], Heartbeat([], [])), ttl=0)
 
     async def ask_peers(self, question: bytes) -> Answers | None:
@@ -124,13 +124,13 @@ class ValkeyCoordinator(LocalCoordinator):
             self._has_unsent.set()
 
     async def admit(self, caller: str, limits: Limits, tokens: int, since: float | None = None) -> Balance:
-        self._ledger.limits[caller] = limits
+        self._quotas.limits[caller] = limits
         if since is not None:
-            self._ledger.waiting[caller] = since, limits
+            self._quotas.waiting[caller] = since, limits
         if not self.connected:
             return await super().admit(caller, limits, tokens)
         result: asyncio.Future[Balance] = asyncio.get_running_loop().create_future()
-        self._ledger.update_for(caller, limits).admissions.append((tokens, result))
+        self._quotas.update_for(caller, limits).admissions.append((tokens, result))
         self._has_unsent.set()
         try:
             return await result
@@ -140,8 +140,8 @@ class ValkeyCoordinator(LocalCoordinator):
             raise
 
     def stop_waiting(self, caller: str) -> None:
-        if waiting := self._ledger.waiting.pop(caller, None):
-            self._ledger.update_for(caller, waiting[1])
+        if waiting := self._quotas.waiting.pop(caller, None):
+            self._quotas.update_for(caller, waiting[1])
             self._has_unsent.set()
 
     def settle(self, caller: str, limits: Limits, more_tokens: int) -> None:
@@ -151,13 +151,13 @@ class ValkeyCoordinator(LocalCoordinator):
         account = self._accounts[caller]
         account.refill(limits, monotonic(), self.replicas)
         account.settle(more_tokens)
-        self._ledger.update_for(caller, limits).owed += more_tokens
+        self._quotas.update_for(caller, limits).owed += more_tokens
         self._has_unsent.set()
 
     def _drop_idle_accounts(self, now: float) -> None:
         super()._drop_idle_accounts(now)
         if not self.connected:
-            self._ledger.forget_callers_without_account()
+            self._quotas.forget_callers_without_account()
 
     async def _run_connection(self) -> None:
         """Runs the calls, the subscription and the heartbeats of one connection, until one of them fails."""
@@ -187,7 +187,7 @@ class ValkeyCoordinator(LocalCoordinator):
         self.connected = connected
         if not connected:
             self._grant_locally()
-            self._ledger.admit_locally(monotonic(), self.replicas)
+            self._quotas.admit_locally(monotonic(), self.replicas)
             self._mirror.expire(math.inf, monotonic())
             self._apply_peer_changes()
         if self.split != (split := 1 if connected else self.replicas):
@@ -253,8 +253,8 @@ class ValkeyCoordinator(LocalCoordinator):
 
     async def _exchange(self) -> None:
         slots, heartbeat = self._slots, self._heartbeat() if self._heartbeat_is_due else None
-        requested, released, quotas = slots.unsent, slots.released, self._ledger.unsent
-        slots.unsent, slots.released, self._ledger.unsent = {}, [], {}
+        requested, released, quotas = slots.unsent, slots.released, self._quotas.unsent
+        slots.unsent, slots.released, self._quotas.unsent = {}, [], {}
         waiting = self._scheduler.queues.by_model
         slots.queued -= {server_model for server_model in requested if server_model.model not in waiting}
         counters: list[SlotRow] = [
@@ -276,12 +276,12 @@ class ValkeyCoordinator(LocalCoordinator):
         self._sent_at = monotonic()
         try:
             replicas, granted, balances = await self._client.exchange(
-                counters, self._ledger.rows(quotas, self._sent_at), message
+                counters, self._quotas.rows(quotas, self._sent_at), message
             )
         except BaseException:
             for server_model, requests in requested.items():
                 slots.unsent.setdefault(server_model, []).extend(requests)
-            self._ledger.requeue(quotas)
+            self._quotas.requeue(quotas)
             raise
         finally:
             self._sent_at = math.inf
@@ -294,8 +294,8 @@ class ValkeyCoordinator(LocalCoordinator):
             for number, request in enumerate(requests):
                 slots.resolve(request, granted=number < count)
         if quotas:
-            self._ledger.apply(quotas, balances, now, self.replicas)
-        if slots.unsent or self._ledger.unsent:  # granted to a client that has left
+            self._quotas.apply(quotas, balances, now, self.replicas)
+        if slots.unsent or self._quotas.unsent:  # granted to a client that has left
             self._has_unsent.set()
 
     def _heartbeat(self) -> Heartbeat:
@@ -303,7 +303,7 @@ class ValkeyCoordinator(LocalCoordinator):
         self._heartbeat_is_due, slots, now = False, self._slots, monotonic()
         for server_model in (*slots.held, *slots.queued):
             slots.mark_changed(server_model)
-        self._ledger.resync()
+        self._quotas.resync()
         claims = [
             SwapClaim((host.name, model.weights), now - rank(runner.claim))
             for host in self._scheduler.hosts.values()

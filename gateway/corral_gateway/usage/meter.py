@@ -6,6 +6,7 @@ import itertools
 import logging
 import secrets
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 
 import msgspec
@@ -16,7 +17,7 @@ from corral_gateway.access.calendar import Calendar
 from corral_gateway.access.keys import Caller
 from corral_gateway.access.spending import Spending
 from corral_gateway.errors import GatewayError
-from corral_gateway.usage.records import Batch, Counts, Ledger, Query, Row, Use
+from corral_gateway.usage.records import Batch, Counts, Ledger, Query, Reading, Row, Use
 
 log = logging.getLogger(__name__)
 
@@ -185,18 +186,26 @@ class Meter:
         except GatewayError as error:
             self._set_problem(error.message)
         else:
+            await self._take(reading)
             if self.is_away or not self._has_tried:
                 self.spending.reconnected(time.time())
             self._set_problem(None)
-            for use, counts in self._sending:
-                self.spending.sent(use.counters(), counts.tokens)
-            self._sending, self._periods, self._cursor = [], periods, reading.cursor
+            self._periods, self._cursor = periods, reading.cursor
             self._has_answered, self.readers = True, reading.readers if periods else 0
-            self.spending.read(reading.totals, time.time(), is_whole=reading.is_whole)
         finally:
             self._began = None
         self._has_tried |= bool(periods)
         self.spending.replicas = max(self.readers, self._replicas())
+
+    async def _take(self, reading: Reading) -> None:
+        """Takes the ledger's answer to the batch that was out."""
+        sent: defaultdict[tuple[str, Spender], int] = defaultdict(int)
+        for use, counts in self._sending:
+            for counter in use.counters():
+                sent[counter] += counts.tokens
+        self._sending = []
+        for _ in self.spending.read(reading.totals, sent, time.time(), is_whole=reading.is_whole):
+            await asyncio.sleep(0)
 
     def _set_problem(self, problem: str | None) -> None:
         if problem != self.problem:

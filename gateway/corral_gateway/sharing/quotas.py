@@ -19,7 +19,7 @@ class QuotaUpdate:
     admissions: list[tuple[int, asyncio.Future[Balance]]] = field(default_factory=list)
 
 
-class QuotaLedger:
+class Quotas:
     """Batches quota updates by caller, and applies Valkey's balances to the local accounts."""
 
     def __init__(self, accounts: defaultdict[str, Account]) -> None:
