@@ -49,7 +49,9 @@ class OneKey:
             caller=self.keyring.callers[0], request=SimpleNamespace(model="m"), size=0, trace=None
         )
         run = SimpleNamespace(job=job, sink=Sink(), deadline=Deadline(self.watchdog))
-        ticket = SimpleNamespace(caller="ann", person=None, served_model=MODEL, tokens=1, max_output=0)
+        ticket = SimpleNamespace(
+            job=job, caller="ann", person=None, served_model=MODEL, tokens=1, max_output=0
+        )
         reserved = await self.admission.admit(run, ticket)
         self.running.add(asyncio.current_task())
         try:

@@ -23,6 +23,8 @@ LOAD_OPTIONS = ((), (("num_gpu", 8),))
 class Request(Ticket):
     """A client's ticket, with the `name` of its plan."""
 
+    name: tuple = ()
+
 
 class Chaos:
     def __init__(self, seed):
