@@ -10,9 +10,9 @@ from urllib.parse import urlsplit
 from zoneinfo import ZoneInfo
 
 from corral_gateway.limits import MIB
+from corral_pool import GATEWAY_CONFIG
 from corral_pool.certificates import HOST_NAME
 from corral_pool.duration import SECONDS_IN, parse_duration
-from corral_pool.manifests.files import GATEWAY_CONFIG
 
 TTL_UNITS = ("s", "m", "h", "d")  # `6ms`, meant as months, would delete every chat
 _FOR_A_POOL = (
@@ -94,10 +94,13 @@ class Settings:
 
     def _check_stores(self) -> None:
         urls = {"--sessions-url": self.sessions_url, "--usage-url": self.usage_url}
-        for flag, url in [(flag, url) for flag, url in urls.items() if url] or [("", "")]:
-            if url and not _is_address(url):
+        given = {flag: url for flag, url in urls.items() if url}
+        for flag, url in given.items():
+            if not _is_address(url):
                 raise CannotStart(f"{flag} takes a gateway's address, such as http://chats:2330")
             self._check_tls(flag, url)
+        if not given:
+            self._check_tls()
         if self.no_sessions and self.sessions_url:
             raise CannotStart("--no-sessions and --sessions-url exclude each other")
         if self.no_usage and self.usage_url:
@@ -111,7 +114,8 @@ class Settings:
         if self.database and not (self.keeps_chats or self.keeps_usage):
             raise CannotStart("this gateway keeps neither chats nor usage: leave out --database")
 
-    def _check_tls(self, flag: str, url: str) -> None:
+    def _check_tls(self, flag: str = "", url: str = "") -> None:
+        """`url` is that of another gateway which this one calls, if any, and `flag` gave it."""
         if bool(self.tls_cert) != bool(self.tls_key):
             raise CannotStart("--tls-cert and --tls-key need each other")
         if (self.forward_ca or self.forward_tls_name) and not url.startswith("https://"):

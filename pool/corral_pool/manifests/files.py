@@ -5,13 +5,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from corral_pool import GATEWAY_CONFIG
 from corral_pool.compiler.index import Manifest, is_pool_input, name_of
 from corral_pool.manifests.documents import InvalidFile, read_documents
 from corral_pool.manifests.envelope import envelope_faults
 from corral_pool.resources.errors import shown
 from corral_pool.resources.lookalikes import with_cause
 
-GATEWAY_CONFIG = "config.json"  # often beside the manifests, and not one of them
 UNKNOWN_NAME = ""
 _SUFFIXES = (".yaml", ".yml", ".json")
 
