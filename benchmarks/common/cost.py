@@ -1,6 +1,5 @@
-"""What a process uses: CPU time, memory and files. Needs Linux."""
+"""What a process uses: CPU time and memory. Needs Linux."""
 
-import resource
 import time
 from typing import Protocol
 
@@ -28,9 +27,3 @@ def cpu_seconds(program: Program) -> float:
 
 def rss_mib(program: Program) -> float:
     return float(sum(process.memory_info().rss for process in process_tree(program)) / 2**20)
-
-
-def raise_open_files() -> None:
-    """Lets this process and its children open as many files as the system allows."""
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))

@@ -17,13 +17,18 @@ def route(name: str, **spec: object) -> object:
     return _resource("ModelRoute", name, {}, spec)
 
 
-def key(name: str, secret: str, **limits: str) -> object:
+def secret_of(name: str) -> str:
+    """What the key of this name holds, unless it is given another secret."""
+    return f"{name}-0123456789abcdef"
+
+
+def key(name: str, secret: str = "", **limits: str) -> object:
     metadata = {"name": name, "labels": {"corral.dev/secret": "api-key"}}
     return {
         "apiVersion": "v1",
         "kind": "Secret",
         "metadata": metadata,
-        "stringData": {"key": secret, **limits},
+        "stringData": {"key": secret or secret_of(name), **limits},
     }
 
 

@@ -7,6 +7,15 @@ from benchmarks.common.canned import LAST_CHUNK, MODEL, compact, http_chunk, str
 
 Json = dict[str, Any]
 MARK = b"~"  # once in each token and nowhere else, so tokens can be counted without parsing
+# For each path, what only a complete stream has.
+LAST_WORDS = {
+    "/api/chat": b'"done":true',
+    "/api/generate": b'"done":true',
+    "/v1/chat/completions": b"data: [DONE]",
+    "/v1/messages": b"message_stop",
+    "/v1/responses": b"response.completed",
+    "/v1/chat": b"event: result",
+}
 _EVENTS = stream_head(b"text/event-stream")
 
 

@@ -1,9 +1,7 @@
 """The wait of a second caller beside one with 500 waiting requests. Real gateways, simulated servers."""
 
 import asyncio
-import json
 import random
-import resource
 import time
 from argparse import ArgumentParser
 from collections.abc import Sequence
@@ -16,8 +14,10 @@ from tempfile import TemporaryDirectory
 import aiohttp
 from aiohttp import web
 
+from benchmarks.common import manifests
 from benchmarks.common.report import positive, print_table
 from benchmarks.common.servers import sharing
+from corral_gateway.config import open_files
 from tests.lab.corral import Gateway
 from tests.lab.fake_ollama import FakeOllama
 from tests.lab.valkey import Valkey
@@ -46,32 +46,19 @@ class Work:
         return seconds / (SLOTS * (end - start))
 
 
-def manifests(servers: Sequence[FakeOllama]) -> str:
-    endpoints: list[object] = [
-        {
-            "apiVersion": "corral.dev/v1alpha1",
-            "kind": "OllamaEndpoint",
-            "metadata": {"name": f"simulated-{number}"},
-            "spec": {"url": server.url, "parallel": PARALLEL},
-        }
+def pool_of(servers: Sequence[FakeOllama]) -> str:
+    endpoints = [
+        manifests.endpoint(f"simulated-{number}", server.url, parallel=PARALLEL)
         for number, server in enumerate(servers)
     ]
-    keys: list[object] = [
-        {
-            "apiVersion": "v1",
-            "kind": "Secret",
-            "metadata": {"name": caller, "labels": {"corral.dev/secret": "api-key"}},
-            "stringData": {"key": f"{caller}-0123456789abcdef"},
-        }
-        for caller in ("flood", "second")
-    ]
-    return "\n---\n".join(map(json.dumps, endpoints + keys))
+    keys = [manifests.key(caller) for caller in ("flood", "second")]
+    return manifests.dump(endpoints + keys)
 
 
 async def wait_of(client: aiohttp.ClientSession, url: str, caller: str) -> float:
     """From sending a request until a server begins it."""
     body = {"model": "m", "prompt": f"{random.random()} Tell me more.", "stream": False}
-    headers, sent = {"Authorization": f"Bearer {caller}-0123456789abcdef"}, time.monotonic()
+    headers, sent = {"Authorization": f"Bearer {manifests.secret_of(caller)}"}, time.monotonic()
     async with client.post(f"{url}/api/generate", json=body, headers=headers, raise_for_status=True) as reply:
         return float((await reply.json())["response"]) - sent
 
@@ -110,7 +97,7 @@ def run(replicas: int, seconds: float) -> list[object]:
             stack.enter_context(FakeOllama(loaded=["m:latest"], intercept=work.answer))
             for _ in range(SERVERS)
         ]
-        (workdir / "pool.yaml").write_text(manifests(servers))
+        (workdir / "pool.yaml").write_text(pool_of(servers))
         flags = ["-f", "pool.yaml", "--no-sessions"]
         if replicas > 1:
             flags += ["--valkey", stack.enter_context(Valkey(workdir)).url]
@@ -122,8 +109,7 @@ def main() -> None:
     parser = ArgumentParser(prog="python -m benchmarks.fairness", description=__doc__)
     parser.add_argument("--seconds", type=positive, default=20, help="for each row (default: 20)")
     options = parser.parse_args()
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    open_files.raise_limit()
     rows = [run(replicas, options.seconds) for replicas in (1, 3)]
     print(
         f"Simulated: {SERVERS} servers with {PARALLEL} slots each. Waits in service times of {SERVICE} s.\n"

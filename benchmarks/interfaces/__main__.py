@@ -6,11 +6,11 @@ from tempfile import TemporaryDirectory
 
 import uvloop
 
-from benchmarks.common.cost import raise_open_files
 from benchmarks.common.report import add_names, add_peer, positive
 from benchmarks.interfaces.cases import NAMES
 from benchmarks.interfaces.report import CORRAL, PEER, report
 from benchmarks.interfaces.run import Plan, run
+from corral_gateway.config import open_files
 from tests.lab.corral import COMMANDS
 
 _SAMPLE_SECONDS = 0.15
@@ -39,7 +39,7 @@ def main() -> None:
         idle_seconds=_IDLE_SECONDS,
         has_router=not options.no_router,
     )
-    raise_open_files()
+    open_files.raise_limit()
     with TemporaryDirectory() as folder:
         report(uvloop.run(run(plan, Path(folder))))
 

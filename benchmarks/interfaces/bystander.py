@@ -19,7 +19,7 @@ from benchmarks.relay.flows import Flow
 from benchmarks.relay.measures import Bench, arrival
 from tests.lab.processes import free_port
 
-_FLOW = Flow("/api/chat", "bystander", b'"done":true')
+_FLOW = Flow("/api/chat", "bystander")
 
 
 class Stall(NamedTuple):

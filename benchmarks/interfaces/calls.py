@@ -10,23 +10,15 @@ from typing import Literal
 import msgspec
 from msgspec import Raw
 
-from benchmarks.common.replies import MARK
-from benchmarks.interfaces.bodies import body_of
-from benchmarks.interfaces.inputs import NUMBER, Inputs, Prompt
+from benchmarks.common.bodies import Prompt, body_of
+from benchmarks.common.replies import LAST_WORDS, MARK
+from benchmarks.interfaces.inputs import NUMBER, Inputs
 from benchmarks.interfaces.upstream import AGENT, DIMENSIONS, Upstream
 from benchmarks.relay.client import KEY
 
 Port = Literal["client", "admin", "sidecar"]
 
-# For each path: what only a complete stream has, and how often such a stream holds the answer.
-_ENDINGS = {
-    "/api/chat": (b'"done":true', 1),
-    "/api/generate": (b'"done":true', 1),
-    "/v1/chat/completions": (b"data: [DONE]", 1),
-    "/v1/messages": (b"message_stop", 1),
-    "/v1/responses": (b"response.completed", 5),
-    "/v1/chat": (b"event: result", 2),
-}
+_COPIES = {"/v1/responses": 5, "/v1/chat": 2}  # of the answer, in streams that repeat it at their end
 
 
 @dataclass(frozen=True)
@@ -44,11 +36,10 @@ class Call:
 
 def generation(path: str, model: str, prompt: Prompt, tokens: int = 0) -> Call:
     """Asks for a stream of that many tokens, or with none for a plain reply."""
-    last_words, copies = _ENDINGS[path]
 
     def check(reply: bytes) -> bool:
         if tokens:
-            return reply.count(MARK) == tokens * copies and last_words in reply
+            return reply.count(MARK) == tokens * _COPIES.get(path, 1) and LAST_WORDS[path] in reply
         return MARK in reply and reply.rstrip().endswith(b"}")
 
     body = msgspec.json.encode({"model": model, "stream": bool(tokens), **body_of(path, prompt)})

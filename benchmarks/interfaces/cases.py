@@ -4,10 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from benchmarks.common.bodies import Prompt
 from benchmarks.common.canned import MODEL, OPENAI_MODEL
 from benchmarks.interfaces import calls
 from benchmarks.interfaces.calls import Call, Port
-from benchmarks.interfaces.inputs import Inputs, Prompt
+from benchmarks.interfaces.inputs import Inputs
 from benchmarks.interfaces.site import KEYS_PER_SERVER, METERED_KEY, PEOPLE_PER_SERVER
 from benchmarks.interfaces.upstream import (
     CHAT_ALIAS,

@@ -5,30 +5,14 @@ from base64 import b64encode
 from itertools import accumulate
 from math import hypot
 from string import ascii_lowercase
-from typing import Any, NamedTuple
 
-Json = dict[str, Any]
+from benchmarks.common.bodies import Prompt, Step
+from benchmarks.common.replies import Json
+
 NUMBER = "0000000000"  # starts each prompt, and is replaced in each call so that no two are the same
 
 # Code and prose have what JSON must escape, and what is not ASCII.
 _SIGNS = ("\n", "\n    ", '"name":', "(self):", "[i]", "{}", "\\n", "<div>", "a && b", "é", "→", "模型", "🙂")
-
-
-class Step(NamedTuple):
-    """An agent's call of a tool."""
-
-    id: str
-    tool: str
-    arguments: Json
-    result: str
-
-
-class Prompt(NamedTuple):
-    system: str
-    question: str
-    image: str = ""  # in base64
-    tools: tuple[Json, ...] = ()  # each with its name, description and parameters
-    steps: tuple[Step, ...] = ()
 
 
 class Inputs:

@@ -12,8 +12,9 @@ from pathlib import Path
 import aiohttp
 
 from benchmarks.common import manifests
+from benchmarks.common.bodies import Prompt
 from benchmarks.interfaces.calls import Call, Port, generation, reading
-from benchmarks.interfaces.inputs import NUMBER, Prompt
+from benchmarks.interfaces.inputs import NUMBER
 from benchmarks.interfaces.upstream import FLEET_MODEL, Upstream
 from benchmarks.relay.client import KEY, USER_HEADER
 from benchmarks.relay.contestants import Relay, VllmRouter, metered_key
@@ -79,13 +80,13 @@ async def router_site(
     return Site("vllm-router", http, upstream, {"client": router}, {"client": router.port})
 
 
-def _key(number: int) -> str:
-    return f"{KEY}-{number}"
+def _key_names(servers: int) -> list[str]:
+    return [f"key-{number}" for number in range(int(servers * KEYS_PER_SERVER))]
 
 
 def write_pool(workdir: Path, upstream: Upstream) -> None:
     """Writes the manifests that every gateway reads, and rereads when they change."""
-    keys = [manifests.key(f"key-{n}", _key(n)) for n in range(int(upstream.pool_size * KEYS_PER_SERVER))]
+    keys = map(manifests.key, _key_names(upstream.pool_size))
     (workdir / "new.json").write_text(manifests.dump([*upstream.resources, metered_key(METERED_KEY), *keys]))
     (workdir / "new.json").replace(workdir / "pool.json")
 
@@ -113,10 +114,11 @@ async def grow_pool(sites: Sequence[Site], servers: int, prompt: Prompt, workdir
     await upstream.grow(servers)
     write_pool(workdir, upstream)
     chat, people = generation("/api/chat", FLEET_MODEL, prompt), servers * PEOPLE_PER_SERVER
-    chats = [(replace(chat, key=_key(n)), 0) for n in range(int(servers * KEYS_PER_SERVER))]
+    by_key = [replace(chat, key=manifests.secret_of(name)) for name in _key_names(servers)]
+    chats = [(each, 0) for each in by_key]
     chats += [(replace(chat, key=METERED_KEY), person) for person in range(people)]
     for site in sites:
-        await site.wait_for(replace(chat, key=_key(int(servers * KEYS_PER_SERVER) - 1)))
+        await site.wait_for(by_key[-1])
         await site.wait_for(Call("/v1/health", _all_are_up))
         for start in range(0, len(chats), servers):  # many at once, so that they spread over the servers
             await asyncio.gather(*(site.send(*each) for each in chats[start : start + servers]))

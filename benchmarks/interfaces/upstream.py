@@ -69,7 +69,7 @@ class Upstream:
         return url
 
     async def grow(self, size: int) -> None:
-        """Adds at least one server, up to that size. The new ones share a model, and store a few of 50 others."""
+        """Adds servers up to that size, and at least one. They share a model, and store a few others."""
         for number in range(self._servers, max(size, self._servers + 1)):
             others = [f"model-{(number + 7 * n) % 50}" for n in range(_MODELS_PER_SERVER - 1)]
             await self._add(FLEET_MODEL, self._answer, others, parallel=1)

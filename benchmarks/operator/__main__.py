@@ -13,13 +13,12 @@ from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
-import psutil
-
+from benchmarks.common.cost import cpu_seconds, rss_mib
 from benchmarks.common.report import positive, print_table
-from tests.lab.corral import COMMANDS, Gateway
+from tests.lab.corral import Gateway, Sidecar
 from tests.lab.fake_ollama import FakeOllama
 from tests.lab.kube import ApiServer
-from tests.lab.processes import Process, answers, free_port, wait_for
+from tests.lab.processes import wait_for
 from tests.lab.tools import say
 from tests.operator.harness import Pool, endpoint, route
 
@@ -28,7 +27,6 @@ PER_ENDPOINT = 20
 POLL_SECONDS = 0.01
 REST_SECONDS = 0.3  # between changes, for the status of the last one to be written
 SIDECAR_CHATS = 200
-MIB = 2**20
 
 
 @dataclass(frozen=True)
@@ -36,32 +34,12 @@ class Result:
     seconds: list[float]
     operator_cpu: float  # seconds for each change
     gateway_cpu: float
-    operator_rss: int  # the most that was seen
-    sidecar_rss: int
+    operator_rss: float  # MiB, the most that was seen
+    sidecar_rss: float
 
     @property
     def p95(self) -> float:
         return sorted(self.seconds)[math.ceil(0.95 * len(self.seconds)) - 1]
-
-
-class Sidecar(Process):
-    def __init__(self, workdir: Path, pool_url: str, token: Path) -> None:
-        port = free_port()
-        self.url = f"http://127.0.0.1:{port}"
-        flags = ["--port", str(port), "--forward-to", pool_url, "--token-file", str(token)]
-        super().__init__([COMMANDS / "corral", "serve", *flags], workdir / "sidecar.log")
-
-    def ready(self) -> bool:
-        return answers(f"{self.url}/api/version")
-
-
-def cpu(process: Process) -> float:
-    times = psutil.Process(process.pid).cpu_times()
-    return float(times.user + times.system)
-
-
-def rss(process: Process) -> int:
-    return int(psutil.Process(process.pid).memory_info().rss)
 
 
 def fill(pool: Pool, size: int, url: str) -> None:
@@ -91,13 +69,13 @@ def change(pool: Pool, gateway: Gateway, number: int) -> float:
     return time.perf_counter() - start
 
 
-def sidecar_rss(pool: Pool, gateway: Gateway) -> int:
+def sidecar_rss(pool: Pool, gateway: Gateway) -> float:
     token = pool.workdir / "token"
     token.write_text(pool.key)
-    with Sidecar(pool.workdir, gateway.url, token) as sidecar:
+    with Sidecar(pool.workdir, gateway.url, "--token-file", token) as sidecar:
         for _ in range(SIDECAR_CHATS):
             pool.chat(sidecar, "route-0").raise_for_status()
-        return rss(sidecar)
+        return rss_mib(sidecar)
 
 
 def measure(apiserver: ApiServer, workdir: Path, size: int, changes: int) -> Result:
@@ -110,13 +88,13 @@ def measure(apiserver: ApiServer, workdir: Path, size: int, changes: int) -> Res
         wait_for(lambda: all_ready(pool, size), "every resource to be ready", 300)
         change(pool, gateway, 0)  # not timed: the watches may still be starting
         time.sleep(REST_SECONDS)
-        before = cpu(operator), cpu(gateway)
+        before = cpu_seconds(operator), cpu_seconds(gateway)
         seconds, memory = [], []
         for number in range(1, changes + 1):
             seconds.append(change(pool, gateway, number))
-            memory.append(rss(operator))
+            memory.append(rss_mib(operator))
             time.sleep(REST_SECONDS)
-        spent = (cpu(operator) - before[0]) / changes, (cpu(gateway) - before[1]) / changes
+        spent = (cpu_seconds(operator) - before[0]) / changes, (cpu_seconds(gateway) - before[1]) / changes
         return Result(seconds, *spent, max(memory), sidecar_rss(pool, gateway))
 
 
@@ -140,8 +118,8 @@ def main() -> None:
         "Apply to serving, median, ms": [1000 * median(result.seconds) for result in results],
         "Operator's CPU for each change, ms": [1000 * result.operator_cpu for result in results],
         "Gateway's CPU for each change, ms": [1000 * result.gateway_cpu for result in results],
-        "Operator's RSS, MiB": [result.operator_rss / MIB for result in results],
-        "Sidecar's RSS, MiB": [result.sidecar_rss / MIB for result in results],
+        "Operator's RSS, MiB": [result.operator_rss for result in results],
+        "Sidecar's RSS, MiB": [result.sidecar_rss for result in results],
     }
     print_table(
         ["Measure", *(f"{size:,} resources" for size in sizes), "Ratio"],

@@ -13,11 +13,11 @@ from tempfile import TemporaryDirectory
 import uvloop
 
 from benchmarks.common.canned_server import canned_server
-from benchmarks.common.cost import raise_open_files
 from benchmarks.common.report import add_names, add_peer, positive, print_table
 from benchmarks.relay.contestants import CONTESTANTS, CorralOnValkey, Relay, corral
 from benchmarks.relay.flows import COMMON, FLOWS, Flow
 from benchmarks.relay.measures import Bench, Figures
+from corral_gateway.config import open_files
 from tests.lab.processes import free_port
 from tests.lab.tools import say
 
@@ -118,7 +118,7 @@ def main() -> None:
     options = parser.parse_args()
     if options.peer:
         options.only.append(PEER)
-    raise_open_files()
+    open_files.raise_limit()
     with TemporaryDirectory() as folder, ExitStack() as stack:
         report(uvloop.run(compete(options, Path(folder), stack)), options.only)
 

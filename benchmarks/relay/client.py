@@ -10,7 +10,7 @@ from typing import cast
 import httptools
 
 from benchmarks.common.canned import compact
-from benchmarks.common.replies import MARK
+from benchmarks.common.replies import LAST_WORDS, MARK
 from benchmarks.relay.flows import COMMON, Flow
 
 KEY = "sk-benchmark-0123456789abcdef0123456789"
@@ -47,7 +47,7 @@ class Connection(asyncio.Protocol):
 
     def send(self, stream: bool = False) -> asyncio.Future[None]:
         self.reply, self.tokens, self._tail = self._loop.create_future(), 0, b""
-        self._last_words, self._has_ended = self._flow.last_words if stream else b"}", False
+        self._last_words, self._has_ended = LAST_WORDS[self._flow.path] if stream else b"}", False
         self.transport.write(self._requests[stream] % next(_numbers))
         return self.reply
 

@@ -9,7 +9,6 @@ from benchmarks.common.canned import MODEL, OPENAI_MODEL
 class Flow:
     path: str
     model: str  # which decides the kind of server
-    last_words: bytes  # what only a complete stream has
     translated: bool = False
     prompt: bytes = b'"messages":[{"role":"user","content":"@"}]'  # the rest of the body, with @ for the text
 
@@ -20,15 +19,13 @@ class Flow:
 
 
 # The one that every contestant can do. Latency and memory are measured on it.
-COMMON = Flow("/v1/chat/completions", OPENAI_MODEL, b"data: [DONE]")
+COMMON = Flow("/v1/chat/completions", OPENAI_MODEL)
 FLOWS = {
     "openai": COMMON,
-    "ollama": Flow("/api/chat", MODEL, b'"done":true'),
-    "chat-to-ollama": Flow("/v1/chat/completions", MODEL, b"data: [DONE]", translated=True),
+    "ollama": Flow("/api/chat", MODEL),
+    "chat-to-ollama": Flow("/v1/chat/completions", MODEL, translated=True),
     "messages-to-ollama": Flow(
-        "/v1/messages", MODEL, b"message_stop", translated=True, prompt=b'"max_tokens":4096,' + COMMON.prompt
+        "/v1/messages", MODEL, translated=True, prompt=b'"max_tokens":4096,' + COMMON.prompt
     ),
-    "responses-to-ollama": Flow(
-        "/v1/responses", MODEL, b"response.completed", translated=True, prompt=b'"input":"@"'
-    ),
+    "responses-to-ollama": Flow("/v1/responses", MODEL, translated=True, prompt=b'"input":"@"'),
 }

@@ -7,9 +7,10 @@ from typing import cast
 
 import httptools
 
+from benchmarks.common.bodies import Prompt, body_of
 from benchmarks.common.canned import compact
+from benchmarks.common.manifests import secret_of
 from benchmarks.common.replies import MARK
-from benchmarks.soak.pool import secret_of
 from benchmarks.soak.workload import LARGEST, Request
 
 _TEXT = b" tell me more" * (LARGEST // 13 + 1)
@@ -20,12 +21,12 @@ _GAP = "@"
 def encode(request: Request, route: str, key: str) -> bytes:
     """The request in HTTP. Its number makes its prompt differ from the first word on."""
     prompt, image = (f"{request.number}", _GAP) if request.image else (f"{request.number}{_GAP}", "")
-    fields = {"model": route, "stream": request.stream, **request.dialect.request(prompt, image)}
+    fields = {"model": route, "stream": request.stream, **body_of(request.path, Prompt("", prompt, image))}
     start, end = compact(fields).split(_GAP.encode())
     room = request.size - len(start) - len(end)
     bulk = _BASE64[: room - room % 4] if request.image else _TEXT[:room]
     head = (
-        f"POST {request.dialect.path} HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Type: application/json\r\n"
+        f"POST {request.path} HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Type: application/json\r\n"
         f"Authorization: Bearer {secret_of(key)}\r\nContent-Length: {request.size}\r\n\r\n"
     )
     return b"".join((head.encode(), start, bulk, end, b" " * (room - len(bulk))))
@@ -36,7 +37,7 @@ class Connection(asyncio.Protocol):
 
     def __init__(self) -> None:
         self._parser = httptools.HttpResponseParser(self)
-        self._news = asyncio.Event()
+        self._changed = asyncio.Event()
         self.status, self.body, self.complete = 0, b"", False
         self.lost, self.reusable = False, True
 
@@ -47,8 +48,8 @@ class Connection(asyncio.Protocol):
     async def read(self, *, whole: bool) -> None:
         """Waits for the reply's end, or only for its first token. A lost connection also ends the wait."""
         while not (self.complete or self.lost or (not whole and MARK in self.body)):
-            self._news.clear()
-            await self._news.wait()
+            self._changed.clear()
+            await self._changed.wait()
 
     def hang_up(self, *, reset: bool) -> None:
         if self._transport.is_closing():
@@ -65,11 +66,11 @@ class Connection(asyncio.Protocol):
 
     def connection_lost(self, error: Exception | None) -> None:
         self.lost, self.reusable = True, False
-        self._news.set()
+        self._changed.set()
 
     def data_received(self, data: bytes) -> None:
         self._parser.feed_data(data)
-        self._news.set()
+        self._changed.set()
 
     def on_headers_complete(self) -> None:
         self.status, self.reusable = self._parser.get_status_code(), self._parser.should_keep_alive()

@@ -6,12 +6,11 @@ OpenAI-style endpoint, so every API is both translated and passed as bytes.
 """
 
 import asyncio
-import json
 from collections.abc import AsyncIterator, Mapping
 from contextlib import ExitStack, asynccontextmanager
 from typing import NamedTuple
 
-from benchmarks.common import canned
+from benchmarks.common import canned, manifests
 from benchmarks.common.canned_server import canned_server
 from benchmarks.common.replies import Replies
 from benchmarks.soak.workload import Ending
@@ -40,10 +39,6 @@ RECIPES = {
 }
 
 
-def secret_of(key: str) -> str:
-    return f"{key}-0123456789abcdef"
-
-
 def _finish(transport: asyncio.Transport, replies: Replies, stream: bool) -> None:
     if stream:
         transport.write(replies.opening + replies.token)
@@ -56,23 +51,14 @@ def _stall(transport: asyncio.Transport, replies: Replies, stream: bool) -> None
 
 
 def _manifests(ports: Mapping[str, int]) -> str:
-    def resource(kind: str, name: str, labels: Mapping[str, str], **spec: object) -> object:
-        metadata = {"name": name, "labels": labels}
-        return {"apiVersion": "corral.dev/v1alpha1", "kind": kind, "metadata": metadata, "spec": spec}
-
     def endpoint(server: str, protocol: str) -> object:
-        spec = {"url": f"http://127.0.0.1:{ports[server]}", "parallel": _SLOTS[server], "protocol": protocol}
-        return resource("OllamaEndpoint", f"{server}-{protocol.lower()}", {"server": server}, **spec)
+        name, url = f"{server}-{protocol.lower()}", f"http://127.0.0.1:{ports[server]}"
+        return manifests.endpoint(name, url, {"server": server}, parallel=_SLOTS[server], protocol=protocol)
 
     def route(name: str, server: str, **spec: object) -> object:
         selector = {"endpointSelector": {"matchLabels": {"server": server}}}
         backends = [{"model": _MODELS[protocol], **selector} for protocol in _PROTOCOLS[server]]
-        return resource("ModelRoute", name, {}, backends=backends, **spec)
-
-    def key(name: str, **limits: str) -> object:
-        metadata = {"name": name, "labels": {"corral.dev/secret": "api-key"}}
-        entries = {"key": secret_of(name), **limits}
-        return {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": entries}
+        return manifests.route(name, backends=backends, **spec)
 
     resources = [
         *(endpoint(server, protocol) for server in ports for protocol in _PROTOCOLS[server]),
@@ -81,10 +67,10 @@ def _manifests(ports: Mapping[str, int]) -> str:
         route("queued", "occupied"),
         route("full", "occupied", queue={"maxLength": 0}),
         # The limit is never reached, but each request is charged.
-        *(key(name, tokensPerMinute=str(10**9)) for name in ("user", "leaver")),
-        key("limited", tokensPerMinute="1"),
+        *(manifests.key(name, tokensPerMinute=str(10**9)) for name in ("user", "leaver")),
+        manifests.key("limited", tokensPerMinute="1"),
     ]
-    return "\n---\n".join(map(json.dumps, resources))
+    return manifests.dump(resources)
 
 
 @asynccontextmanager

@@ -4,16 +4,15 @@ import asyncio
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
-from benchmarks.common.replies import MARK
+from benchmarks.common.replies import LAST_WORDS, MARK
 from benchmarks.soak.client import Connection, connect, encode
-from benchmarks.soak.dialects import DIALECTS
 from benchmarks.soak.pool import RECIPES
-from benchmarks.soak.workload import Ending, Request
+from benchmarks.soak.workload import PATHS, Ending, Request
 from tests.lab.corral import Gateway
 
 _CLIENTS = 32
 _PATIENCE = 60  # seconds for a whole wave
-_OCCUPIER = Request(0, Ending.SERVED, 400, DIALECTS[0], *[False] * 5)
+_OCCUPIER = Request(0, Ending.SERVED, 400, PATHS[0], *[False] * 5)
 
 
 class Traffic:
@@ -85,7 +84,7 @@ class Traffic:
             self.ended[request.ending] += 1
         else:
             got = f"status {connection.status}" if connection.status else "no reply"
-            self.surprises[f"{got} on {request.dialect.path} in place of '{request.ending.value}'"] += 1
+            self.surprises[f"{got} on {request.path} in place of '{request.ending.value}'"] += 1
         if connection.complete and connection.reusable and len(self._kept) < _CLIENTS:
             self._kept.append(connection)
         else:
@@ -106,7 +105,7 @@ def _as_planned(request: Request, reply: Connection) -> bool:
             return (
                 has_token
                 and reply.complete
-                and (not request.stream or request.dialect.last_words in reply.body)
+                and (not request.stream or LAST_WORDS[request.path] in reply.body)
             )
         case Ending.LEFT_STREAM:
             return has_token and not (reply.complete or reply.lost)

@@ -6,8 +6,7 @@ from enum import Enum
 from itertools import count, islice
 from random import Random
 
-from benchmarks.soak.dialects import DIALECTS, Dialect
-
+PATHS = ("/api/chat", "/api/generate", "/v1/chat/completions", "/v1/messages")
 BLOCK = 1000
 LARGEST = 5_000_000
 
@@ -36,7 +35,7 @@ class Request:
     number: int
     ending: Ending
     size: int  # of the body, in bytes
-    dialect: Dialect
+    path: str
     image: bool  # whether the body's bulk is an image or text
     stream: bool
     new_connection: bool
@@ -64,7 +63,7 @@ def _endless(random: Random) -> Iterator[Request]:
                 next(numbers),
                 ending,
                 size,
-                random.choice(DIALECTS),
+                random.choice(PATHS),
                 image=size > 4000 and random.random() < 0.5,
                 stream=ending is Ending.LEFT_STREAM or random.random() < 0.5,
                 new_connection=random.random() < 0.2,

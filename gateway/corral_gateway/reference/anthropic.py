@@ -7,6 +7,7 @@ from corral_gateway.reference.entry import (
     MESSAGES,
     MODEL,
     MODEL_ERRORS,
+    NO_CONFIG,
     NO_MODEL,
     STREAM,
     Entry,
@@ -110,6 +111,6 @@ ENTRIES = (
         body=record(_ASKED, **_SETTING),
         example={"model": EXAMPLE_MODEL, "messages": MESSAGES},
         replies={JSON: record({"input_tokens": integer()})},
-        errors=NO_MODEL | {503: "The gateway has no config yet."},
+        errors=NO_MODEL | NO_CONFIG,
     ),
 )

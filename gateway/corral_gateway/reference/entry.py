@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from corral_gateway.reference.json_schema import Schema, boolean, text
+from corral_gateway.reference.json_schema import Schema, boolean, record, text
 
 JSON = "application/json"
 FORM = "multipart/form-data"
@@ -20,7 +20,10 @@ MESSAGES = [{"role": "user", "content": QUESTION}]
 MODEL = text("A model of the pool, or the name of a route.", minLength=1)
 STREAM = boolean("Send the answer piece by piece.", default=False)
 STREAM_BY_DEFAULT = STREAM | {"default": True}
+RECORDING = {"model": MODEL, "file": text("The recording.", format="binary")}
+RELAYED_EVENT = record({"data": text("As the server sent it.")})
 
+NO_CONFIG = {503: "The gateway has no config yet."}
 NO_MODEL = {404: "The pool has no such model, or the key may not use it."}
 MODEL_ERRORS = NO_MODEL | {
     429: "The key is past a rate limit, or the server is limiting its callers. See `Retry-After`.",

@@ -9,8 +9,11 @@ from corral_gateway.reference.entry import (
     MESSAGES,
     MODEL,
     MODEL_ERRORS,
+    NO_CONFIG,
     NO_MODEL,
     QUESTION,
+    RECORDING,
+    RELAYED_EVENT,
     STREAM,
     Entry,
     Parameter,
@@ -189,7 +192,7 @@ ENTRIES = (
         "Write down speech",
         "The model must be one that can hear.",
         body=record(
-            {"model": MODEL, "file": text("The recording.", format="binary")},
+            RECORDING,
             language=text(),
             prompt=text("Words that the recording may hold."),
             response_format=choice("json", "text"),
@@ -200,7 +203,7 @@ ENTRIES = (
         replies={
             JSON: record({"text": text()}),
             "text/plain": text(),
-            EVENTS: record({"data": text("As the server sent it.")}),
+            EVENTS: RELAYED_EVENT,
         },
         errors=MODEL_ERRORS,
     ),
@@ -216,6 +219,6 @@ ENTRIES = (
         "Look up a model",
         parameters=(Parameter("model", MODEL, EXAMPLE_MODEL),),
         replies={JSON: _LISTED},
-        errors=NO_MODEL | {400: "The name is malformed.", 503: "The gateway has no config yet."},
+        errors=NO_MODEL | NO_CONFIG | {400: "The name is malformed."},
     ),
 )

@@ -7,6 +7,8 @@ from corral_gateway.reference.entry import (
     MESSAGES,
     MODEL,
     MODEL_ERRORS,
+    RECORDING,
+    RELAYED_EVENT,
     STREAM,
     Entry,
 )
@@ -85,7 +87,7 @@ ENTRIES = (
         replies={
             "audio/*": text(format="binary"),
             "application/octet-stream": text(format="binary"),
-            EVENTS: record({"data": text("As the server sent it.")}),
+            EVENTS: RELAYED_EVENT,
         },
         errors=MODEL_ERRORS,
     ),
@@ -95,7 +97,7 @@ ENTRIES = (
         "Write down speech in English",
         "The model must be one that can hear.",
         body=record(
-            {"model": MODEL, "file": text("The recording.", format="binary")},
+            RECORDING,
             prompt=text("Words that the text may hold."),
             response_format=choice("json", "text"),
         ),

@@ -2,15 +2,34 @@
 
 import json
 from collections.abc import Callable
+from typing import NamedTuple
 
-from benchmarks.interfaces.inputs import Json, Prompt
+from benchmarks.common.replies import Json
 
 _DATA_URL = "data:image/jpeg;base64,"
 
 
+class Step(NamedTuple):
+    """An agent's call of a tool."""
+
+    id: str
+    tool: str
+    arguments: Json
+    result: str
+
+
+class Prompt(NamedTuple):
+    system: str
+    question: str
+    image: str = ""  # in base64
+    tools: tuple[Json, ...] = ()  # each with its name, description and parameters
+    steps: tuple[Step, ...] = ()
+
+
 def _chat(prompt: Prompt, question: Json, write_arguments: Callable[[Json], object]) -> Json:
     """What Ollama's and OpenAI's chats have in common."""
-    messages: list[Json] = [{"role": "system", "content": prompt.system}, {"role": "user", **question}]
+    messages: list[Json] = [{"role": "system", "content": prompt.system}] if prompt.system else []
+    messages.append({"role": "user", **question})
     for step in prompt.steps:
         function = {"name": step.tool, "arguments": write_arguments(step.arguments)}
         calls = [{"id": step.id, "type": "function", "function": function}]
@@ -19,9 +38,12 @@ def _chat(prompt: Prompt, question: Json, write_arguments: Callable[[Json], obje
     return {"messages": messages, "tools": [{"type": "function", "function": tool} for tool in prompt.tools]}
 
 
+def _images(prompt: Prompt) -> Json:
+    return {"images": [prompt.image]} if prompt.image else {}
+
+
 def _ollama(prompt: Prompt) -> Json:
-    images = {"images": [prompt.image]} if prompt.image else {}
-    return _chat(prompt, {"content": prompt.question, **images}, dict)
+    return _chat(prompt, {"content": prompt.question, **_images(prompt)}, dict)
 
 
 def _openai(prompt: Prompt) -> Json:
@@ -42,7 +64,7 @@ def _anthropic(prompt: Prompt) -> Json:
         {"name": tool["name"], "description": tool["description"], "input_schema": tool["parameters"]}
         for tool in prompt.tools
     ]
-    return {"max_tokens": 64_000, "system": prompt.system, "messages": messages, "tools": tools}
+    return {"max_tokens": 4096, "system": prompt.system, "messages": messages, "tools": tools}
 
 
 def _responses(prompt: Prompt) -> Json:
@@ -59,7 +81,7 @@ def _responses(prompt: Prompt) -> Json:
 
 _WRITERS: dict[str, Callable[[Prompt], Json]] = {
     "/api/chat": _ollama,
-    "/api/generate": lambda prompt: {"system": prompt.system, "prompt": prompt.question},
+    "/api/generate": lambda prompt: {"system": prompt.system, "prompt": prompt.question, **_images(prompt)},
     "/v1/chat/completions": _openai,
     "/v1/messages": _anthropic,
     "/v1/responses": _responses,
