@@ -42,8 +42,10 @@ def exported(process):
 def test_the_manual_lists_exactly_the_gateways_metrics(fake, serve, tmp_path):
     server = fake(loaded=["m:latest"], script=Script(tokens=40, pause=0.002))
     with Valkey(tmp_path) as valkey, PushedPool(tmp_path / "pushed") as at_zero:
-        pool = serve(endpoint("a", server), args=["--valkey", valkey.url])
-        assert pool.chat().is_success
+        manifests = endpoint("a", server), key("ann", tokensPerDay="1000")
+        pool = serve(*manifests, usage=True, args=["--valkey", valkey.url])
+        assert pool.chat(headers=bearer("ann")).is_success
+        wait_for(lambda: exported(pool)["corral_budget_used_ratio"], "the ledger's totals")
         at_zero.push(scaling())  # files cannot hold `scale`
         found = exported(pool) | {name: labels for name, labels in exported(at_zero).items() if labels}
         assert found == documented(MANUAL.partition("## Operator")[0])
@@ -135,7 +137,8 @@ def test_each_refusal_is_counted_under_its_cause(fake, serve):
         "unknown_model": lambda: pool.chat("absent"),
     }
     listed = re.findall(r"`(\w+)`", MANUAL.partition("- `cause` is")[2].partition(".")[0])
-    assert set(counts()) == {*requests, "too_many_connections"} == set(listed)  # see test_open_files.py
+    elsewhere = {"over_budget", "too_many_connections"}  # see test_budgets.py and test_open_files.py
+    assert set(counts()) == {*requests, *elsewhere} == set(listed)
     with pool.stream():
         for cause, send in requests.items():
             before = counts()
