@@ -9,9 +9,6 @@ import hashlib
 import secrets
 import zlib
 
-from cryptography.exceptions import InvalidTag
-from cryptography.hazmat.primitives.ciphers.aead import AESGCM
-
 from corral_pool.report import Report
 from corral_pool.snapshot import Snapshot
 
@@ -35,6 +32,9 @@ class Seal:
     """Encrypts and decrypts snapshots, reports, challenges and calls to the ledger with one pool's key."""
 
     def __init__(self, key: bytes) -> None:
+        # A gateway with no operator never seals, and saves the megabytes of this library.
+        from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
         key = key.strip()
         if len(key) < _SHORTEST_KEY:
             raise SealError(f"a seal key has at least {_SHORTEST_KEY} characters, this one has {len(key)}")
@@ -80,6 +80,8 @@ class Seal:
         return _FORMAT + nonce + self._cipher.encrypt(nonce, zlib.compress(content), _FORMAT + purpose)
 
     def _open(self, sealed: bytes, purpose: bytes) -> bytes:
+        from cryptography.exceptions import InvalidTag
+
         version, nonce, box = sealed[:1], sealed[1 : 1 + _NONCE_BYTES], sealed[1 + _NONCE_BYTES :]
         try:
             return zlib.decompress(self._cipher.decrypt(nonce, box, version + purpose))
