@@ -99,7 +99,6 @@ async def test_a_result_goes_back_to_the_model(mcp, options):
     assert (done.output, done.steps) == ("Mild.", [Step("weather", {"city": "Bern"}, BERN)])
     assert [message["role"] for message in done.messages] == ["assistant", "tool", "assistant"]
     assert model.asked[1][0][-1] == {"role": "tool", "content": BERN, "tool_name": "weather"}
-    assert (done.prompt_tokens, done.completion_tokens, done.context_tokens) == (40, 4, 32)
 
 
 async def test_a_tool_outside_the_allow_list_is_neither_shown_nor_called(mcp):

@@ -30,6 +30,12 @@ from tests.sessions.storage import FIRST_FORMAT, ODD_TEXT, begin, connected, go_
 from tests.usage.ledgers import ALWAYS, row
 
 
+def migrate_to(revision, connection):
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", str(migrations.FOLDER))
+    command.upgrade(config, revision)
+
+
 async def test_any_text_comes_back_as_it_went_in(store, open_store, url):
     call = {"function": {"name": ODD_TEXT, "arguments": {ODD_TEXT: [1, None, ODD_TEXT]}}}
     messages = [Message("assistant", "", (call,)), Message("tool", ODD_TEXT * 20_000, tool_name=ODD_TEXT)]
@@ -39,11 +45,13 @@ async def test_any_text_comes_back_as_it_went_in(store, open_store, url):
     assert await other.messages(ODD_TEXT, chat.id) == messages
 
 
-async def test_a_turn_adds_messages_and_changes_only_what_it_names(store):
+async def test_a_turn_adds_messages_and_changes_only_what_it_names(store, url):
     chat = await begin(store, system="Be brief")
     async with store.turn("ann", chat.id) as turn:
         await store.rename("ann", chat.id, "Renamed")
         await turn.commit([], summary="so far", summarised=2)
+        assert not sql(url, "SELECT * FROM corral_holds")
+    async with store.turn("ann", chat.id) as turn:
         after = await turn.commit(pair("second"), tokens=7)
     assert after == await store.get("ann", chat.id)
     assert (after.title, after.system, after.summary, after.tokens, after.length) == (
@@ -192,7 +200,7 @@ async def test_only_unused_chats_expire_and_only_with_a_ttl(store, open_store, u
 def test_processes_that_start_at_once_all_open_a_new_database(url, tmp_path):
     script = """
 import asyncio, os, pathlib, sys, time
-import alembic.command, psycopg, corral_gateway.storage.database
+import psycopg, corral_gateway.storage.database
 from corral_gateway.api.sessions.store import Store
 from corral_gateway.storage.threads import Storage
 gate = pathlib.Path(sys.argv[2])
@@ -207,11 +215,35 @@ asyncio.run(Store(Storage(sys.argv[1], 120), None).check())
     assert sql(url, "SELECT * FROM corral_version") == [(migrations.HEAD,)]
 
 
-def test_the_migrations_make_the_tables_that_the_code_expects(url):
+def test_the_migrations_make_what_a_new_database_has_and_the_code_expects(url):
+    def described(connection):
+        found = sa.MetaData()
+        found.reflect(connection)
+        parts = [sa.schema.CreateTable(table) for table in found.tables.values()]
+        parts += [sa.schema.CreateIndex(index) for table in found.tables.values() for index in table.indexes]
+        rows = {name: len(connection.execute(table.select()).all()) for name, table in found.tables.items()}
+        return sorted(str(part.compile(connection)) for part in parts), rows
+
     assert ScriptDirectory(str(migrations.FOLDER)).get_heads() == [migrations.HEAD]
     with connected(url) as connection:
+        new = described(connection)
+        tables.metadata.drop_all(connection)
+        connection.exec_driver_sql("DROP TABLE corral_version")
+        migrate_to("head", connection)
+        assert described(connection) == new
         context = MigrationContext.configure(connection, opts={"version_table": migrations.VERSION_TABLE})
         assert compare_metadata(context, tables.metadata) == []
+
+
+def test_a_gateway_with_a_new_database_loads_no_library_that_it_does_not_use(tmp_path):
+    script = """
+import asyncio, sys, corral_gateway.app.serve
+from corral_gateway.api.sessions.store import Store
+from corral_gateway.storage.threads import Storage
+asyncio.run(Store(Storage(sys.argv[1], 120), None).check())
+print(sys.modules.keys() & {"alembic", "cryptography", "psycopg"})
+"""
+    assert run([sys.executable, "-c", script, tmp_path / "new.db"]).strip() == "set()"
 
 
 async def test_a_database_from_a_newer_release_is_refused(store, url):
@@ -244,9 +276,7 @@ def in_first_format(url, folder):
         closing(Database(url)) as new,
         new.engine.begin() as connection,
     ):
-        config = Config(attributes={"connection": connection})
-        config.set_main_option("script_location", str(migrations.FOLDER))
-        command.upgrade(config, "0001")
+        migrate_to("0001", connection)
         for table in (tables.chats, tables.messages, tables.leases):
             untyped = sa.table(table.name, *(sa.column(column.name) for column in table.c))
             connection.execute(untyped.insert().values(old.execute(f"SELECT * FROM {table}").fetchall()))

@@ -203,7 +203,9 @@ class Database:
             if self._file:
                 # Behind another program's lock, our writers' waits would otherwise add up.
                 seconds = max(_WAIT - (time.monotonic() - began), _WAIT / 10)
-                connection.exec_driver_sql(f"PRAGMA busy_timeout = {round(seconds * 10) * 100}").close()
+                if connection.info.get("busy_timeout") != (ms := round(seconds * 10) * 100):
+                    connection.exec_driver_sql(f"PRAGMA busy_timeout = {ms}").close()
+                    connection.info["busy_timeout"] = ms
                 connection.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN")
                 now = time.time()
             else:
@@ -250,8 +252,9 @@ def _is_disk_full(error: Exception) -> bool:
 
 def _logical_size(connection: sa.Connection) -> int:
     """The bytes of an SQLite database, with what is still in the WAL."""
-    query = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
-    return int(connection.exec_driver_sql(query).scalar_one())
+    if "page_size" not in connection.info:  # which cannot change once there is a WAL
+        connection.info["page_size"] = connection.exec_driver_sql("PRAGMA page_size").scalar_one()
+    return int(connection.exec_driver_sql("PRAGMA page_count").scalar_one() * connection.info["page_size"])
 
 
 def _url(location: Path | str) -> sa.URL:

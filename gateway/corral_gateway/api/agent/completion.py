@@ -9,7 +9,21 @@ import msgspec
 from corral_gateway.http.exchange import HttpExchange
 from corral_gateway.http.relay import ExchangeSink
 
-OnText = Callable[[str], Awaitable[None]]
+OnText = Callable[[list[str]], Awaitable[None]]  # takes the pieces of an answer that came together
+
+
+class _Message(msgspec.Struct, gc=False):
+    content: str | None = None
+    thinking: str | None = None
+    tool_calls: list[Any] | None = None
+
+
+class _Line(msgspec.Struct, gc=False):
+    message: _Message | None = None
+    done_reason: str | None = None
+
+
+_read_lines = msgspec.json.Decoder(_Line).decode_lines
 
 
 @dataclass
@@ -39,18 +53,14 @@ class CompletionSink(ExchangeSink):
         self._texts: list[str] = []
         self._completion = Completion()
 
+    def write_now(self, frames: bytes) -> bool:
+        if self._on_text is None:
+            self._read(frames)
+        return self._on_text is None
+
     async def write(self, frames: bytes) -> None:
-        completion = self._completion
-        for line in filter(None, frames.split(b"\n")):
-            content = msgspec.json.decode(line)
-            message = content.get("message") or {}
-            completion.tool_calls += message.get("tool_calls") or []
-            completion.done_reason = content.get("done_reason") or ""
-            completion.thinking_bytes += len((message.get("thinking") or "").encode())
-            if text := message.get("content"):
-                self._texts.append(text)
-                if self._on_text is not None:
-                    await self._on_text(text)
+        if (texts := self._read(frames)) and self._on_text is not None:
+            await self._on_text(texts)
 
     def restart(self) -> bool:
         if self._on_text is not None and self._texts:
@@ -63,3 +73,19 @@ class CompletionSink(ExchangeSink):
         completion.text = "".join(self._texts)
         completion.prompt_tokens, completion.completion_tokens = prompt_tokens, completion_tokens
         return completion
+
+    def _read(self, frames: bytes) -> list[str]:
+        """Keeps what these lines hold, and returns their pieces of the answer."""
+        completion, texts = self._completion, []
+        for line in _read_lines(frames):
+            completion.done_reason = line.done_reason or ""
+            if (message := line.message) is None:
+                continue
+            if message.tool_calls:
+                completion.tool_calls += message.tool_calls
+            if message.thinking:
+                completion.thinking_bytes += len(message.thinking.encode())
+            if message.content:
+                texts.append(message.content)
+        self._texts += texts
+        return texts

@@ -30,9 +30,6 @@ class Run:
     output: str = ""
     steps: list[Step] = field(default_factory=list)
     messages: Messages = field(default_factory=list)  # the new ones, in Ollama's form
-    prompt_tokens: int = 0
-    completion_tokens: int = 0
-    context_tokens: int = 0  # of the last call, with its answer
     notice: str = ""  # the end of `output` that the model did not write, so no stream has had it
 
 
@@ -64,12 +61,7 @@ class _Conversation:
         self._run = Run()
 
     async def call_model(self, tools: list[dict[str, Any]] | None) -> Completion:
-        run = self._run
-        completion = await self._complete([*self._start, *run.messages], tools)
-        run.prompt_tokens += completion.prompt_tokens
-        run.completion_tokens += completion.completion_tokens
-        run.context_tokens = completion.prompt_tokens + completion.completion_tokens
-        return completion
+        return await self._complete([*self._start, *self._run.messages], tools)
 
     async def use_tools(self, toolbox: Toolbox, most: int) -> Run:
         run = self._run

@@ -41,7 +41,7 @@ class Conversation:
 
         run = await run_agent(complete, self._chat_model.agent, to_wire([question]), max_steps)
         if on_text and run.notice:
-            await on_text(run.notice)
+            await on_text([run.notice])
         return run
 
     async def compact(self, keep_tokens: int) -> bool:

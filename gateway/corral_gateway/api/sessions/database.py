@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from typing import TypeVar
 
 from corral_gateway.api.sessions.queries import Queries
@@ -54,5 +55,9 @@ class ChatDatabase:
 
 
 def _store_and_delete(queries: Queries, size: int) -> None:
-    message = Message("user", os.urandom(size // 2).hex())  # random, since PostgreSQL compresses
-    queries.delete("", queries.create(Chat(new_id(), ""), [message]).id)
+    queries.delete("", queries.create(Chat(new_id(), ""), [Message("user", _filler()[:size])]).id)
+
+
+@cache
+def _filler() -> str:
+    return os.urandom(_PROBE_BYTES // 2).hex()  # random, since PostgreSQL compresses

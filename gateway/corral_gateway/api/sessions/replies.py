@@ -38,7 +38,7 @@ class SlowReply(Response):
             return
         comments = asyncio.create_task(self._keep_alive())
         try:
-            result = await self._work(self._delta)
+            result = await self._work(self._deltas)
         finally:
             comments.cancel()
         await self._write(named_event(b"result", result.model_dump_json().encode()), last=True)
@@ -48,8 +48,8 @@ class SlowReply(Response):
             await asyncio.sleep(KEEP_ALIVE_SECONDS)
             await self._write(b": waiting\n\n")
 
-    async def _delta(self, text: str) -> None:
-        await self._write(named_event(b"delta", encode({"text": text})))
+    async def _deltas(self, texts: list[str]) -> None:
+        await self._write(b"".join([named_event(b"delta", encode({"text": text})) for text in texts]))
 
     async def _write(self, data: bytes, *, last: bool = False) -> None:
         if not self._exchange.status:

@@ -106,19 +106,20 @@ class Store:
             return chat
 
         acquiring = asyncio.create_task(self._write_chat(acquire))
-        renewing = None
+        renewing = turn = None
         try:
             # A thread cannot be cancelled, so a lease that it takes after the caller left is released too.
             chat = await asyncio.shield(acquiring)
             renewing = asyncio.create_task(self._renew(id, holder))
-            yield Turn(self, chat, holder)
+            yield (turn := Turn(self, chat, holder))
         finally:
             if renewing:
                 renewing.cancel()
-            release = asyncio.create_task(self._release(id, holder, acquiring))
-            self._releases.add(release)
-            release.add_done_callback(self._releases.discard)
-            await asyncio.shield(release)
+            if not (turn and turn.has_ended):
+                release = asyncio.create_task(self._release(id, holder, acquiring))
+                self._releases.add(release)
+                release.add_done_callback(self._releases.discard)
+                await asyncio.shield(release)
 
     async def _renew(self, id: str, holder: str) -> None:
         while True:
@@ -180,15 +181,17 @@ class Turn:
 
     def __init__(self, store: Store, chat: Chat, holder: str) -> None:
         self.chat = chat
+        self.has_ended = False
         self._store, self._holder = store, holder
 
     async def messages(self, start: int = 0) -> list[Message]:
         return await self._store.messages(self.chat.owner, self.chat.id, start)
 
     async def commit(self, new_messages: Sequence[Message], **changes: Any) -> Chat:
-        """Stores the messages and the changed fields of the chat durably, or nothing. The lease goes on."""
+        """Stores the messages and the chat's changed fields durably and ends the lease, or does neither."""
         owner, id = self.chat.owner, self.chat.id
         self.chat = await self._store._write_chat(
             lambda q: q.commit(owner, id, self._holder, new_messages, changes)
         )
+        self.has_ended = True
         return self.chat
