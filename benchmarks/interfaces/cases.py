@@ -35,6 +35,7 @@ class Family(NamedTuple):
     size: int
     unit: Callable[[int], str]
     cases: dict[str, Case]
+    clients: int = 1  # that call at once while CPU is measured
 
 
 def _bytes(size: int) -> str:
@@ -113,6 +114,7 @@ FAMILIES = {
         1000,
         _bytes,
         _generations(lambda inputs, size: (inputs.chat(size), 0), "generate", "alias", "budgets", "turn"),
+        clients=32,  # for one at a time, waking up would cost more than the call
     ),
     "image": Family(
         "A chat with an image", 5_000_000, _bytes, _generations(lambda inputs, size: (inputs.image(size), 0))

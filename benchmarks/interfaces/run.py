@@ -53,41 +53,59 @@ def _picked(name: str, plan: Plan) -> list[str]:
     return [case for case in cases if case in asked or case in others]
 
 
-async def _repeat(site: Site, call: Call | None, plan: Plan) -> float:
-    """Sends calls one after another for a sample's time, and counts them. With no call, it counts seconds."""
+async def _repeat(site: Site, call: Call | None, plan: Plan, clients: int = 1) -> float:
+    """Each client sends one call after another for a sample's time. It counts calls, or seconds if idle."""
+
+    async def client(call: Call) -> int:
+        calls = 0
+        while not calls or time.monotonic() < end:
+            await site.send(call)
+            calls += 1
+        return calls
+
     if call is None:
         await asyncio.sleep(plan.idle_seconds)
         return plan.idle_seconds
-    calls, end = 0, time.monotonic() + plan.seconds
-    while not calls or time.monotonic() < end:
-        await site.send(call)
-        calls += 1
+    end = time.monotonic() + plan.seconds
+    calls = sum(await asyncio.gather(*(client(call) for _ in range(clients))))
     await asyncio.sleep(0.01)  # for what follows a reply, such as freeing it
     return calls
 
 
-async def _cpu_per_call(site: Site, call: Call | None, plan: Plan) -> float:
+async def _cpu_per_call(site: Site, call: Call | None, plan: Plan, clients: int) -> float:
     programs = {site.programs["client"], site.programs[call.port if call else "client"]}
     before = sum(map(cpu_seconds, programs))
-    calls = await _repeat(site, call, plan)
+    calls = await _repeat(site, call, plan, clients)
     return (sum(map(cpu_seconds, programs)) - before) / calls
 
 
 async def _measure(
-    call: Call | None, gateways: Sequence[Site], routers: Sequence[Site], other: Bystander, plan: Plan
-) -> Result:
-    result, sites = Result(), [*gateways, *routers]
-    if call:
-        for site in sites:
-            await site.send(call)  # a first call pays for imports and connections
-    for number in range(plan.rounds if call else 1):
+    family: Family,
+    calls: Mapping[str, Call | None],
+    gateways: Sequence[Site],
+    routers: Sequence[Site],
+    other: Bystander,
+    plan: Plan,
+) -> dict[str, Result]:
+    """The cases take turns, so that a change in the machine's speed meets both sides of each ratio."""
+    results = {name: Result() for name in calls}
+    turns = [(name, call, site) for name, call in calls.items() for site in gateways]
+    turns += [
+        (name, calls[name], site) for name in calls if family.cases[name].routed == name for site in routers
+    ]
+    for _, call, site in turns:
+        if call:  # first calls pay for imports and connections
+            await asyncio.gather(*(site.send(call) for _ in range(family.clients)))
+    for number in range(plan.rounds):
         # Every other round goes backwards, so that going first favours nobody.
-        for site in reversed(sites) if number % 2 else sites:
-            result.cpu_seconds[site.name].append(await _cpu_per_call(site, call, plan))
-        for site in gateways:  # apart, since the other stream takes CPU too
-            relay = site.programs["sidecar" if call and call.port == "sidecar" else "client"]
-            result.stalls[site.name].append(await other.stall(relay, _repeat(site, call, plan)))
-    return result
+        for name, call, site in reversed(turns) if number % 2 else turns:
+            if call is None and number:
+                continue  # idling has one long sample
+            results[name].cpu_seconds[site.name].append(await _cpu_per_call(site, call, plan, family.clients))
+            if site not in routers:  # apart, since the other stream takes CPU too
+                relay = site.programs["sidecar" if call and call.port == "sidecar" else "client"]
+                results[name].stalls[site.name].append(await other.stall(relay, _repeat(site, call, plan)))
+    return results
 
 
 def _size(family: Family, scale: float) -> int:
@@ -96,7 +114,7 @@ def _size(family: Family, scale: float) -> int:
 
 async def run(plan: Plan, workdir: Path) -> Results:
     inputs = Inputs(plan.seed)
-    results: Results = defaultdict(dict)
+    results: Results = {}
     async with aiohttp.ClientSession() as http, bystander() as other:
         with ExitStack() as stack:
             upstream = Upstream(inputs, stack)
@@ -112,10 +130,8 @@ async def run(plan: Plan, workdir: Path) -> Results:
                 for size in [_size(family, scale) for scale in plan.scales if picked]:
                     if name == FLEET:  # the last family, so that its probes weigh on no other
                         await grow_pool(gateways, size, inputs.chat(1000), workdir)
-                    for each in picked:
-                        say(f"{name}-{each}: {family.unit(size)}")
-                        case = family.cases[each]
-                        call = case.build(inputs, upstream, size) if case.build else None
-                        its_routers = routers if case.routed == each else []
-                        results[name, size][each] = await _measure(call, gateways, its_routers, other, plan)
+                    say(f"{family.title}: {family.unit(size)}")
+                    builds = {each: family.cases[each].build for each in picked}
+                    calls = {each: build and build(inputs, upstream, size) for each, build in builds.items()}
+                    results[name, size] = await _measure(family, calls, gateways, routers, other, plan)
     return results

@@ -100,7 +100,11 @@ async def corral_site(
     await asyncio.gather(_started(gateway, stack), _started(sidecar, stack))
     programs: dict[Port, Relay] = {"client": gateway, "admin": gateway, "sidecar": sidecar}
     ports: dict[Port, int] = {"client": gateway.port, "admin": gateway.admin_port, "sidecar": sidecar.port}
-    return Site(name, http, upstream, programs, ports)
+    site = Site(name, http, upstream, programs, ports)
+    # A gateway opens its database after it is ready, and the first case would pay for that.
+    await site.wait_for(reading("/v1/sessions", '"sessions"'))
+    await site.wait_for(reading("/usage", '"rows"', port="admin"))
+    return site
 
 
 def _all_are_up(health: bytes) -> bool:
