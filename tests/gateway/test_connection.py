@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import random
 
 import pytest
 from hypothesis import given, settings
@@ -74,3 +75,27 @@ async def test_only_a_clean_connection_is_used_again(reply, kept):
         assert await _body(connection) == b"hello"
         connection.release()
         assert (origin.reuse() is connection) == kept
+
+
+@pytest.mark.parametrize("reads", [True, False], ids=["read", "refused unread"])
+async def test_a_large_request_is_sent_in_order_while_its_reply_is_awaited(reads):
+    pieces = [random.Random(size).randbytes(size) for size in (10, 2**24 + 1, 0, 2**20)]
+    whole, is_over = b"".join(pieces), asyncio.Event()
+
+    async def answer(reader, writer):
+        with contextlib.closing(writer):
+            await reader.readuntil(b"\r\n\r\n")
+            body = await reader.readexactly(len(whole)) if reads else b"no"
+            writer.write(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body))
+            await is_over.wait()
+
+    async with await asyncio.start_server(answer, "127.0.0.1") as server:
+        origin = Origin(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}", None)
+        connection, echo = await origin.connect(), []
+        await connection.request(REQUEST, *pieces)
+        await connection.pipe(lambda data: echo.append(data) is None)
+        connection.release()
+        assert (b"".join(echo) == whole, origin.reuse() is connection) == (reads, reads)
+        connection.close()
+        is_over.set()
+        await asyncio.sleep(0.002)

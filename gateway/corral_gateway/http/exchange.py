@@ -217,9 +217,13 @@ class HttpExchange:
     async def _write_all_but_the_end(self, data: bytes) -> bytes:
         """Writes a large last part piece by piece, so that a client that leaves during it is on record."""
         self.between_frames = False
+        view = memoryview(data)
         *starts, end = range(0, len(data), _PIECE_BYTES)
         for start in starts:
-            await self.write(data[start : start + _PIECE_BYTES])
+            await self._send(
+                {"type": "http.response.body", "body": view[start : start + _PIECE_BYTES], "more_body": True}
+            )
+            await asyncio.sleep(0)  # a client that keeps up would leave others no turn
         await self.write(b"")
         return data[end:]
 

@@ -73,7 +73,7 @@ class Forwarder:
         try:
             if body is None:
                 with streaming_body(exchange, connection.write_chunk):
-                    await connection.request(self._head(exchange, None), b"")
+                    await connection.request(self._head(exchange, None))
             else:
                 await connection.request(self._head(exchange, len(body)), body)
             await _pass_reply(connection, exchange)

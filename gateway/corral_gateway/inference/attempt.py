@@ -106,16 +106,18 @@ class Attempt:
         if needs and server.is_ollama and needs not in (target.model.capabilities or [needs]):
             raise GatewayError(400, f'"{request.model}" does not support {needs}')
         self._to = self._destination(num_ctx, cut)
-        if self._continues is None:
-            outbound = await offload(job.size, operations.outbound, operation, request, self._to)
-        else:
+        if self._continues is not None:
             outbound = await self._continuation(self._continues, upstream, headers)
+        elif operations.only_relays(operation, self._to):
+            outbound = operations.outbound(operation, request, self._to)
+        else:
+            outbound = await offload(request.size, operations.outbound, operation, request, self._to)
         if isinstance(outbound, bytes):
             return outbound
         self.reply = reply = outbound.reply
         try:
             response = await upstream.post(
-                server, outbound.path, outbound.body, headers, outbound.content_type
+                server, outbound.path, outbound.pieces, headers, outbound.content_type
             )
         except GatewayError:
             self.reply = None
@@ -129,7 +131,7 @@ class Attempt:
                 self.placement = replace(self.placement, context=await see_context())
             # Ollama answers a load call with one plain object, even when asked to stream.
             if request.stream and response.streams:
-                (self._continues or reply).context = None if cut else self.placement.context
+                reply.begin(response.content_type, None if cut else self.placement.context)
                 return await self._pump(response, reply, on_first_byte)
             body = await response.read_all(limits.UPSTREAM_REPLY_BYTES)
             return await offload(len(body), self._read_plain, reply, body)
@@ -156,7 +158,7 @@ class Attempt:
         async def ask(path: str, fields: Fields) -> bytes:
             return await upstream.call(target.server, path, encode(fields), headers, names)
 
-        answer = await offload(self._job.size, self.cut_answer, reply)
+        answer = await offload(self._job.request.size, self.cut_answer, reply)
         outbound = await answer.continuation(ask)
         if isinstance(outbound, bytes):
             self.first_byte = monotonic()
@@ -179,7 +181,6 @@ class Attempt:
     ) -> bytes:
         sink, deadline = self._sink, self._deadline
         out, has_started = b"", False
-        reply.begin(response.content_type)
 
         def take(data: bytes) -> bool:
             """The fast path, which passes most chunks on without waking the task. Others stay in `out`."""

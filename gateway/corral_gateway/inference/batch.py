@@ -42,7 +42,7 @@ async def split(ticket: JobTicket, dispatcher: Dispatcher) -> "Batch | None":
     source = common_source(targets_of(ticket.plan))
     if source is None:
         return None
-    texts, digest = await offload(job.size, _read_texts, job.request)
+    texts, digest = await offload(job.request.size, _read_texts, job.request)
     if len(texts) < 2:
         return None
     ticket.source = source

@@ -5,7 +5,7 @@ import contextlib
 import functools
 import io
 import re
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -183,7 +183,7 @@ async def upload(
     sending = asyncio.create_task(send())
     try:
         async with limit:
-            await connection.request(head, b"")
+            await connection.request(head)
             sending.cancel()
             limit.reschedule(loop.time() + limits.UPLOAD_STALL_SECONDS)
             if connection.status not in (200, 201):
@@ -213,7 +213,7 @@ class Upstream:
         names: tuple[str, str] = ("", ""),
     ) -> bytes:
         """The whole reply to a request of our own. `names` are the model's, as sent and as asked for."""
-        response = await self.post(server, path, body, upstream_headers)
+        response = await self.post(server, path, [body], upstream_headers)
         try:
             if response.status != 200:
                 raise await response.error(*names)
@@ -225,21 +225,22 @@ class Upstream:
         self,
         server: LiveServer,
         path: str,
-        body: bytes,
+        pieces: Sequence[bytes | memoryview],
         upstream_headers: Mapping[str, str],
         content_type: str = "application/json",
     ) -> UpstreamResponse:
         """`upstream_headers` are the only headers of the client that can go along."""
         endpoint = server.endpoint
         origin = self._origins(server.config.url, endpoint.ca)
-        head = _head(server, origin, path, upstream_headers, content_type, f"content-length: {len(body)}")
+        framing = f"content-length: {sum(map(len, pieces))}"
+        head = _head(server, origin, path, upstream_headers, content_type, framing)
         clients_credential = _is_clients_credential(server, upstream_headers)
         connection = origin.reuse()
         while True:
             is_new = connection is None
             connection = connection or await _connect(origin)
             try:
-                await connection.request(head, body)
+                await connection.request(head, *pieces)
                 return UpstreamResponse(connection, path, clients_credential)
             except BaseException as error:
                 connection.close()

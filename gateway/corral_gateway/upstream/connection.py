@@ -8,7 +8,7 @@ import errno
 import os
 import socket
 import ssl
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from time import monotonic
 from typing import cast
 from urllib.parse import quote, urlsplit
@@ -23,7 +23,14 @@ from corral_gateway.config import open_files
 _IDLE_SECONDS = 4.0
 _UNREAD_BYTES = 2**17
 _HEAD_BYTES = 2**16
+_TURN_BYTES = 2**20  # the most that is sent in one turn of the event loop
 _TCP_PROBES = {"TCP_KEEPIDLE": 15, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3}
+
+
+def _cut(*pieces: bytes | memoryview) -> Iterator[memoryview]:
+    for piece in pieces:
+        view = memoryview(piece)
+        yield from (view[start : start + _TURN_BYTES] for start in range(0, len(view), _TURN_BYTES))
 
 
 class Connection(asyncio.Protocol):
@@ -37,6 +44,7 @@ class Connection(asyncio.Protocol):
         self._writable: asyncio.Event | None = None  # while the send buffer is full
         self._take: Callable[[bytes], bool] | None = None
         self._parts: list[bytes] = []
+        self._unsent: list[memoryview] = []  # of a large request, last piece first
         self._unread = 0
         self._paused = self._reusable = self._has_length = False
         self.status = 0
@@ -46,15 +54,24 @@ class Connection(asyncio.Protocol):
         self.closed = False
         self.idle_since = 0.0
 
-    async def request(self, head: bytes, body: bytes) -> None:
+    async def request(self, head: bytes, *body: bytes | memoryview) -> None:
         """Sends a request, and returns once the reply's headers have come."""
         self.status = self._unread = 0
         self.complete = self._has_length = False
         self.content_type = b""
-        if not self._transport.is_closing():
-            self._transport.writelines((head, body))
+        if sum(map(len, body)) > _TURN_BYTES:
+            self._unsent += reversed([*_cut(head, *body)])
+            self._send_next()
+        elif not self._transport.is_closing():
+            self._transport.writelines((head, *body))
         while not self.status:
             await self._next_data()
+
+    def _send_next(self) -> None:
+        """Sends a large request a piece at each turn of the loop, as TLS would encrypt all of it at once."""
+        if self._unsent and self._writable is None and not self._transport.is_closing():
+            self._transport.write(self._unsent.pop())
+            self._loop.call_soon(self._send_next)
 
     async def write_chunk(self, data: bytes) -> None:
         """Sends a piece of a chunked body, and waits until there is room for more. An empty one ends it."""
@@ -98,10 +115,18 @@ class Connection(asyncio.Protocol):
         data = b"".join(self._parts)
         self._parts.clear()
         self._unread = 0
+        if self._paused:
+            self._resume_reading()
+        return data
+
+    def _pause_reading(self) -> None:
+        self._paused = True
+        self._transport.pause_reading()
+
+    def _resume_reading(self) -> None:
         if self._paused and not self.closed:
             self._paused = False
             self._transport.resume_reading()
-        return data
 
     def probe_while_silent(self) -> None:
         """Has TCP notice within 30 s that the other machine is gone, as an answer may take minutes."""
@@ -114,13 +139,14 @@ class Connection(asyncio.Protocol):
     def release(self) -> None:
         """Keeps the connection if the reply was read to its end. Closing it stops the generation."""
         is_clean = self.complete and self._reusable and not (self._parts or self._paused or self.closed)
-        if is_clean and not self._transport.get_write_buffer_size():
+        if is_clean and not (self._unsent or self._transport.get_write_buffer_size()):
             self._origin.keep(self)
         else:
             self.close()
 
     def close(self) -> None:
         self.closed = True
+        self._unsent.clear()
         self._transport.abort()
 
     def _next_data(self) -> asyncio.Future[None]:
@@ -146,6 +172,7 @@ class Connection(asyncio.Protocol):
         writable, self._writable = self._writable, None
         if writable is not None:
             writable.set()
+            self._loop.call_soon(self._send_next)
 
     def data_received(self, data: bytes) -> None:
         self._unread += len(data)
@@ -159,6 +186,11 @@ class Connection(asyncio.Protocol):
                 if not take(self._unread_data()):
                     self._take = None
                 elif not (self.complete or self.closed):
+                    if (
+                        len(data) > _UNREAD_BYTES
+                    ):  # the loop would read megabytes more before it served others
+                        self._pause_reading()
+                        self._loop.call_soon(self._resume_reading)
                     return
             except Exception as error:
                 waiter.set_exception(error)
@@ -166,14 +198,14 @@ class Connection(asyncio.Protocol):
             if not self._parts:
                 self.close()  # endless headers
             elif self._unread > _UNREAD_BYTES and not self._paused:
-                self._paused = True
-                self._transport.pause_reading()
+                self._pause_reading()
         self._wake()
 
     def connection_lost(self, error: Exception | None) -> None:
         if self.status and not (self._has_length or self.closed or error):
             self.complete = True
         self.closed = True
+        self._unsent.clear()
         del self._parser  # which refers back to us
         self.resume_writing()
         self._wake()

@@ -3,7 +3,7 @@
 import math
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, ClassVar
 
@@ -20,7 +20,7 @@ from corral_gateway.wire.frames import (
     event_name,
     named_event,
 )
-from corral_gateway.wire.slices import concatenated, encode_large
+from corral_gateway.wire.slices import concatenated, encode_pieces
 from corral_gateway.wire.tidying import tidied
 from corral_gateway.wire.transcript import Transcript
 from corral_gateway.wire.usage import Usage, estimate_tokens, longest_input, with_digits
@@ -38,6 +38,7 @@ EXTRA_SAMPLING = ("top_k", "min_p", "typical_p", "repeat_penalty", "repeat_last_
 _SHORT_PROMPT_BYTES = 256  # any context holds a shorter one, whatever its tokens are
 _OTHER_LIMIT_FIELDS = ("max_completion_tokens", "n_predict")  # some servers prefer these to max_tokens
 _MODEL_FIELD = re.compile(rb'"model": ?"[^"\\]*(?:\\.[^"\\]*)*"')
+_NEWLINE = ord("\n")  # which `in` finds faster than it finds bytes
 _EMPTY = (Raw(b"null"), Raw(b'""'), Raw(b"[]"))
 
 
@@ -63,11 +64,13 @@ class ParsedRequest:
     model: str  # as the client spelled it
     stream: bool
     prompt: bytes  # the JSON of all that the model will read, in the order it will read it
+    size: int = field(init=False)  # about that of its body
     # Estimates: of the prompt, and of the most that one context may have to hold of it.
     tokens: int = field(init=False)
     context_tokens: int = field(init=False)
 
     def __post_init__(self) -> None:
+        self.size = len(self.prompt)
         self.tokens = self.context_tokens = estimate_tokens(self.prompt)
 
 
@@ -115,12 +118,14 @@ class Reply(ABC):
         self.keep_alive_size = 0  # how many bytes of the latest `feed` only keep the connection alive
         self._splitter = FrameSplitter(self.frame_end)
         self.model = request.model
+        self._frame_head = self._renamed_head = b""  # the latest, up to the end of its `model`
         self._client_model_field = (
             None if sent_model == request.model else b'"model":' + encode(request.model)
         )
 
-    def begin(self, content_type: bytes) -> None:  # noqa: B027
-        """Learns the content type of the server's stream, before its first part."""
+    def begin(self, content_type: bytes, context: int | None = None) -> None:
+        """Learns a stream's content type, and the context that it may fill, before its first part."""
+        self.context = context
 
     def feed(self, data: bytes) -> bytes:
         """The next part of a stream, in whole frames. Nothing passes after its end or a failure."""
@@ -167,9 +172,14 @@ class Reply(ABC):
 
     def rename_in_frame(self, frame: bytes) -> bytes:
         """Puts the client's name for the model into a frame, unparsed: its first `model` must be its own."""
-        if self._client_model_field is None or (found := _MODEL_FIELD.search(frame)) is None:
+        if self._client_model_field is None:
             return frame
-        return frame[: found.start()] + self._client_model_field + frame[found.end() :]
+        if not (self._frame_head and frame.startswith(self._frame_head)):
+            if (found := _MODEL_FIELD.search(frame)) is None:
+                return frame
+            self._frame_head = frame[: found.end()]
+            self._renamed_head = frame[: found.start()] + self._client_model_field
+        return self._renamed_head + frame[len(self._frame_head) :]
 
     def rename_in_event(self, frame: bytes, holder: str) -> bytes:
         """Puts the client's name for the model into an event's object `holder`, and ends the event."""
@@ -192,7 +202,7 @@ class EventReply(Reply):
     """A reply whose stream is server-sent events. It handles comments, and errors that are not data."""
 
     def read_frame(self, frame: bytes) -> bytes:
-        if frame.startswith(b"data: ") and b"\n" not in frame:
+        if frame.startswith(b"data: ") and _NEWLINE not in frame:
             return self.read_event(frame, data) if (data := frame[6:]) else b""
         data = event_data(frame)
         if b"error" in frame:
@@ -227,9 +237,13 @@ class Outbound:
     """One attempt's request to a server, and the reader for its reply."""
 
     path: str
-    body: bytes
+    pieces: Sequence[bytes | memoryview]  # of the body
     reply: Reply
     content_type: str = "application/json"
+
+    @property
+    def body(self) -> bytes:
+        return concatenated(self.pieces)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -254,7 +268,9 @@ class Operation:
         if not model:
             raise GatewayError(self.no_model_status, "model is required")
         stream = False if self.embeds else get(fields, "stream", bool)
-        return self.request_of(fields, model, self.streams_by_default if stream is None else stream)
+        request = self.request_of(fields, model, self.streams_by_default if stream is None else stream)
+        request.size = len(body)
+        return request
 
     def request_of(self, fields: Fields, model: str, stream: bool) -> ParsedRequest:
         request = ParsedRequest(fields, model, stream, self._prompt(fields))
@@ -283,7 +299,7 @@ class Operation:
         else:
             model = echoed = to.name_on_ollama(request)
         fields = self.upstream_fields(request, to) | {"model": model}
-        return Outbound(self.path, encode_large(fields, len(request.prompt)), self.reply(request, echoed))
+        return Outbound(self.path, encode_pieces(fields, request.size), self.reply(request, echoed))
 
     def upstream_fields(self, request: ParsedRequest, to: Destination) -> Fields:
         fields = tidied(request.fields)

@@ -61,8 +61,8 @@ def outbound(operation: Operation, form: Form, to: Destination, reply: Reply, **
         field: str(to.options[name]) for name, field in operation.option_fields.items() if name in to.options
     }
     parts = [Part(name, text.encode()) for name, text in ours.items() if text]
-    body, content_type = _write_form(parts + [part for part in form.parts if part.name.lower() not in ours])
-    return Outbound(operation.path, body, reply, content_type)
+    pieces, content_type = _write_form(parts + [part for part in form.parts if part.name.lower() not in ours])
+    return Outbound(operation.path, pieces, reply, content_type)
 
 
 def _read_form(body: bytes, content_type: bytes) -> list[Part]:
@@ -106,8 +106,8 @@ def _read_form(body: bytes, content_type: bytes) -> list[Part]:
     return parts
 
 
-def _write_form(parts: list[Part]) -> tuple[bytes, str]:
-    """Encodes a form, and returns the body and its content type."""
+def _write_form(parts: list[Part]) -> tuple[list[bytes], str]:
+    """Encodes a form, and returns the body's pieces and its content type."""
     boundary, pieces = secrets.token_hex(16), []
     for part in parts:
         head = f'--{boundary}\r\nContent-Disposition: form-data; name="{part.name}"'
@@ -116,7 +116,7 @@ def _write_form(parts: list[Part]) -> tuple[bytes, str]:
             if part.media_type and _MEDIA_TYPE.fullmatch(part.media_type):
                 head += f"\r\nContent-Type: {part.media_type}"
         pieces += [head.encode(), b"\r\n\r\n", part.content, b"\r\n"]
-    return b"".join([*pieces, f"--{boundary}--\r\n".encode()]), f"multipart/form-data; boundary={boundary}"
+    return [*pieces, f"--{boundary}--\r\n".encode()], f"multipart/form-data; boundary={boundary}"
 
 
 def value(parts: list[Part], name: str) -> str:

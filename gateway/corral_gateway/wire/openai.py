@@ -65,6 +65,9 @@ class OpenAIReply(ChunkReader):
             if not chunk.choices:
                 return b""
             data = encode({name: value for name, value in decode_object(data).items() if name != "usage"})
+        return self.write_text("", data)
+
+    def write_text(self, text: str, data: bytes) -> bytes:
         return b"data: %s\n\n" % self.rename_in_frame(data.replace(b"\n", b""))
 
     def write_end(self) -> bytes:

@@ -140,6 +140,17 @@ class Chunk(msgspec.Struct, gc=False):
     object: Any = None
     message: Any = None
 
+    def only_text(self) -> str:
+        """The next words of the answer, if the chunk says nothing else. Nearly all chunks are such."""
+        if self.usage or self.timings or self.error is not None or self.object == "error" or self.model == "":
+            return ""
+        if not self.choices or len(self.choices) > 1 or (delta := (choice := self.choices[0]).delta) is None:
+            return ""
+        if delta.reasoning or delta.reasoning_content or delta.tool_calls or delta.refusal:
+            return ""
+        has_more = (choice.finish_reason or NULL) != NULL or (choice.logprobs or NULL) != NULL
+        return "" if has_more or type(delta.content) is not str else delta.content
+
     def read_timings(self) -> Timings | None:
         return _timings.decode(self.timings) if self.timings else None
 
@@ -170,7 +181,13 @@ class ChunkReader(EventReply):
             ending = self.write_end()
             self.finished = self.failure is None
             return ending
-        chunk = self._parse(data)
+        chunk = _chunk.decode(data)
+        if self.first_chunk and (text := chunk.only_text()):
+            self.usage.count_output(text)
+            out = self.write_text(text, data)
+            self.transcript.add_text(text)
+            return out
+        self._count(chunk)
         out = self.write_chunk(chunk, data)
         if self.failure is None:
             self.first_chunk = self.first_chunk or data
@@ -179,10 +196,11 @@ class ChunkReader(EventReply):
         return out
 
     def read_plain(self, body: bytes) -> bytes:
-        return self.write_plain(self._parse(body), body)
+        chunk = _chunk.decode(body)
+        self._count(chunk)
+        return self.write_plain(chunk, body)
 
-    def _parse(self, data: bytes) -> Chunk:
-        chunk = _chunk.decode(data)
+    def _count(self, chunk: Chunk) -> None:
         if chunk.error is not None or chunk.object == "error":
             self.failure = error_text(chunk.error or chunk.message)
         for choice in chunk.choices or ():
@@ -193,7 +211,6 @@ class ChunkReader(EventReply):
         if chunk.usage is not None:
             self.usage.report(chunk.usage.prompt_tokens, chunk.usage.completion_tokens)
             self.usage.report_cached(chunk.read_cached_tokens())
-        return chunk
 
     def _transcribe(self, choice: Choice) -> None:
         transcript, text = self.transcript, choice.text
@@ -209,8 +226,12 @@ class ChunkReader(EventReply):
             self.has_choice_ended = True
 
     @abstractmethod
+    def write_text(self, text: str, data: bytes) -> bytes:
+        """The client's frames for a chunk that has only this text."""
+
+    @abstractmethod
     def write_chunk(self, chunk: Chunk, data: bytes) -> bytes:
-        """The client's frames for one chunk of a stream, whose JSON is `data`."""
+        """The client's frames for any other chunk of a stream, whose JSON is `data`."""
 
     @abstractmethod
     def write_end(self) -> bytes:

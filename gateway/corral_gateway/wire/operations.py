@@ -49,6 +49,11 @@ def outbound(operation: Operation, request: ParsedRequest, to: Destination) -> O
     return translation.outbound(operation, request, to) if is_foreign else operation.outbound(request, to)
 
 
+def only_relays(operation: Operation, to: Destination) -> bool:
+    """Whether `outbound` leaves the prompt unread, and so takes no longer for a large one."""
+    return operation.dialect is ollama.DIALECT and to.protocol == "Ollama" and to.cut is None
+
+
 def asks_to_unload(operation: Operation, request: ParsedRequest) -> bool:
     """Whether the client's own `keep_alive` is 0, on a route on which Ollama reads it."""
     written = request.fields.get("keep_alive")

@@ -4,6 +4,7 @@ A call into C holds the interpreter until it returns, so one that took a whole b
 """
 
 import io
+import itertools
 import secrets
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -50,6 +51,17 @@ def concatenated(parts: Sequence[Buffer]) -> bytes:
 def encode_large(value: object, size: int) -> bytes:
     """The JSON of a value whose Raw parts have about `size` bytes."""
     return _encode(value) if size < WHOLE_COPY_BYTES else _written(_json_parts(value))
+
+
+def encode_pieces(value: object, size: int) -> list[bytes | memoryview]:
+    """The same JSON in pieces, of which the large ones are not copies."""
+    if size < WHOLE_COPY_BYTES:
+        return [_encode(value)]
+    pieces: list[bytes | memoryview] = []
+    for is_large, parts in itertools.groupby(_json_parts(value), lambda part: len(part) > SLICE_BYTES):
+        run = [*parts]
+        pieces += map(memoryview, run) if is_large else [_written(run)]
+    return pieces
 
 
 def _json_parts(value: Any) -> Iterator[Buffer]:

@@ -15,7 +15,7 @@ class SpeechReply(RelayedReply):
     last_event = "speech.audio.done"
     _has_audio = False
 
-    def begin(self, content_type: bytes) -> None:
+    def begin(self, content_type: bytes, context: int | None = None) -> None:
         if not content_type.startswith(b"text/event-stream"):
             # A server must not make the gateway's address serve a page or a script.
             is_audio = _AUDIO_TYPE.fullmatch(content_type)

@@ -19,6 +19,8 @@ _MOST_NANOSECONDS = 24 * 3600 * 10**9
 
 _LONGEST_ESCAPE = 12  # bytes, of a surrogate pair
 _UNICODE_ESCAPE = re.compile(rb"\\u")
+# JSON with no quotes is the inside of one string, and ASCII decodes fastest.
+_AS_ONE_STRING = bytes.maketrans(b'"' + bytes(range(128, 256)), b"/" * 129)
 _OMITTED_BYTES = SLICE_BYTES - len(OMISSION)
 
 _decode_text = msgspec.json.Decoder(str).decode
@@ -71,7 +73,7 @@ def longest_input(inputs: bytes) -> int:
 
 def _digits(json: bytes) -> int:
     digits = len(json) - len(json.translate(None, b"0123456789"))
-    return digits - 4 * len(_UNICODE_ESCAPE.findall(json)) if b"\\" in json else digits
+    return digits - 4 * len(_UNICODE_ESCAPE.findall(json)) if json.find(b"\\") >= 0 else digits
 
 
 def _tokens(size: int) -> int:
@@ -106,7 +108,7 @@ def _compact_values(prompt: bytes) -> list[bytes]:
 def _unescaped_size(json: bytes) -> int:
     """The size of compact JSON with each escape as UTF-8, and with what `abridged` has left out."""
     size = json.count(OMISSION) * _OMITTED_BYTES if len(json) >= len(OMISSION) else 0
-    if b"\\" not in json:
+    if json.find(b"\\") < 0:
         return size + len(json)
     start = 0
     while start < len(json):
@@ -116,8 +118,8 @@ def _unescaped_size(json: bytes) -> int:
 
 
 def _unescape_start(piece: bytes) -> tuple[int, int]:
-    """The size of the piece up to its last whole character, as written and as UTF-8."""
-    text = piece.replace(b'"', b"/")  # so that all of it is the inside of one string
+    """The size of the piece up to an escape that it cuts, as written and as UTF-8."""
+    text = piece.translate(_AS_ONE_STRING)
     for end in range(len(text), max(len(text) - _LONGEST_ESCAPE, 0), -1):
         try:
             return end, _utf8_size(_decode_text(b'"%s"' % text[:end]))

@@ -61,6 +61,9 @@ class Splice(Reply):
         self.keep_alive_size = 0
         self._has_refused = False
 
+    def begin(self, content_type: bytes, context: int | None = None) -> None:
+        self._first.begin(content_type, context)
+
     def pass_on(self, frame: bytes) -> bytes:
         """The client's frames for a frame that the first server could have sent."""
         first = self._first

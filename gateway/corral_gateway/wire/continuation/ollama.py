@@ -101,7 +101,7 @@ class OllamaAnswer(CutAnswer):
             if left < 1:
                 return splice.end_here("length")
             options = options | {"num_predict": int(left)} if left < math.inf else options
-        return Outbound(request.path, encode(request.fields | {"options": options}), splice)
+        return Outbound(request.path, [encode(request.fields | {"options": options})], splice)
 
     async def _request(self, ask: Ask, rendering: _Rendering, start: Line) -> _Request:
         prompt, may_be_raw = rendering.rendered_template, not (self._has("tools") or rendering.image_count)

@@ -123,7 +123,7 @@ class OpenAIAnswer(CutAnswer):
         left = self._token_limit() - sent
         if left < 1 or self._reply.has_choice_ended:
             return splice.end_here("length")
-        return Outbound(self._path, encode(self._limited(fields, left)), splice)
+        return Outbound(self._path, [encode(self._limited(fields, left))], splice)
 
     async def _as_last_message(self, ask: Ask, start: _Sample) -> tuple[Fields, _Sample]:
         original = await self._render(ask, self._fields)

@@ -12,7 +12,7 @@ from corral_gateway.wire.envelope import Envelope
 from corral_gateway.wire.ollama import Line, OllamaReply
 from corral_gateway.wire.ollama_controls import with_controls
 from corral_gateway.wire.openai_chunks import Logprob
-from corral_gateway.wire.slices import encode_large
+from corral_gateway.wire.slices import encode_pieces
 from corral_gateway.wire.translation.canonical import (
     NO_TEXT,
     Answer,
@@ -68,9 +68,9 @@ def embed(request: ParsedRequest, to: Destination, embedding: Embedding, writer:
     return Outbound(path, _body(path, fields, request, to), _EmbedReply(request, writer))
 
 
-def _body(path: str, fields: Fields, request: ParsedRequest, to: Destination) -> bytes:
-    return encode_large(
-        with_controls(path, {"model": to.name_on_ollama(request), **fields}, to), len(request.prompt)
+def _body(path: str, fields: Fields, request: ParsedRequest, to: Destination) -> list[bytes | memoryview]:
+    return encode_pieces(
+        with_controls(path, {"model": to.name_on_ollama(request), **fields}, to), request.size
     )
 
 

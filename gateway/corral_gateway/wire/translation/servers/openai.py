@@ -4,9 +4,9 @@ import msgspec
 
 from corral_gateway.errors import GatewayError
 from corral_gateway.wire import openai
-from corral_gateway.wire.body import NULL, Fields, decode_object, encode
+from corral_gateway.wire.body import NULL, Fields, decode_object
 from corral_gateway.wire.dialect import Destination, Outbound, ParsedRequest
-from corral_gateway.wire.slices import encode_large
+from corral_gateway.wire.slices import encode_pieces
 from corral_gateway.wire.translation.canonical import (
     ANY_JSON,
     NO_TEXT,
@@ -59,7 +59,9 @@ def generate(
     if generation.form == "raw":
         # Without the null, some servers stop after 16 tokens.
         body = {"prompt": messages[-1].content, "max_tokens": None} | body
-        return Outbound(openai.COMPLETIONS.path, encode(body), CompletionReply(request, writer))
+        return Outbound(
+            openai.COMPLETIONS.path, encode_pieces(body, request.size), CompletionReply(request, writer)
+        )
     # A chat front end's placeholder for the answer. llama.cpp would take it for the answer's start.
     while len(messages) > 1 and messages[-1].role == "assistant" and messages[-1].is_empty():
         messages.pop()
@@ -70,12 +72,14 @@ def generate(
         body |= {"logprobs": True, "top_logprobs": max(generation.top_logprobs, 1)}
     prefill = decode_text(messages[-1].content) if messages and messages[-1].role == "assistant" else ""
     reply = CompletionReply(request, writer, generation.top_logprobs, prefill)
-    return Outbound(openai.CHAT.path, encode_large(body, len(request.prompt)), reply)
+    return Outbound(openai.CHAT.path, encode_pieces(body, request.size), reply)
 
 
 def embed(request: ParsedRequest, to: Destination, embedding: Embedding, writer: VectorWriter) -> Outbound:
     body = {"model": to.model, "input": embedding.inputs, "encoding_format": "float"}
-    return Outbound(openai.EMBEDDINGS.path, encode(body), EmbeddingsReply(request, writer, embedding))
+    return Outbound(
+        openai.EMBEDDINGS.path, encode_pieces(body, request.size), EmbeddingsReply(request, writer, embedding)
+    )
 
 
 def _sampling(options: Fields) -> Fields:

@@ -73,9 +73,12 @@ class CompletionReply(ChunkReader):
         text, thinking = self._collect(chunk)
         if self.failure or not (text or thinking):
             return b""
-        if thinking or self._logprobs:
-            return self._writer.events(self._answer(text, thinking, []))
-        return self._writer.text(text)
+        return (
+            self._writer.events(self._answer(text, thinking, [])) if thinking else self.write_text(text, data)
+        )
+
+    def write_text(self, text: str, data: bytes) -> bytes:
+        return self._writer.events(self._answer(text, "", [])) if self._logprobs else self._writer.text(text)
 
     def write_end(self) -> bytes:
         # Only now is none of the calls still growing.
