@@ -3,6 +3,7 @@
 import asyncio
 import math
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from time import monotonic
 from zlib import crc32
 
@@ -13,7 +14,7 @@ from corral_gateway.inference.job import Job
 from corral_gateway.inference.metering import longest_answer
 from corral_gateway.inference.outage import Wait, wait_of
 from corral_gateway.inference.plans import JobTicket, Plans, TargetCandidate, candidate_of
-from corral_gateway.inference.routing import answer_source, opening
+from corral_gateway.inference.routing import answer_source, needs_draw, opening
 from corral_gateway.inventory.catalog import UNLISTED, ServedModel, Target
 from corral_gateway.inventory.inventory import Inventory
 from corral_gateway.inventory.servers import NOT_READY, LiveServer
@@ -290,7 +291,20 @@ class Dispatcher:
         self._plans.rebuild()
         for ticket in self._confirming:
             ticket.plan = self._current_plan(ticket)
-        self._wake(self.scheduler.replan(self._current_plan, monotonic()))
+        self._wake(self.scheduler.replan(partial(self._next_plan, {}), monotonic()))
+
+    def _next_plan(self, known: dict[tuple[Plan, str], tuple[ServedModel, Plan]], ticket: Ticket) -> Plan:
+        """Like `_current_plan`, but once for all who had one plan and ask for one name."""
+        if not isinstance(ticket, JobTicket):
+            return ticket.plan
+        key, before = (ticket.plan, ticket.job.request.model), ticket.served_model
+        if key in known:
+            ticket.served_model, plan = known[key]
+            return plan
+        plan = self._current_plan(ticket)
+        if ticket.served_model is before or not needs_draw(ticket.served_model):
+            known[key] = ticket.served_model, plan
+        return plan
 
     def _update_plan(self, ticket: JobTicket) -> None:
         if self._outdated:

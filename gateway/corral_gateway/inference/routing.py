@@ -19,10 +19,16 @@ class _Turn(msgspec.Struct):
     content: Raw = Raw()
 
 
+def needs_draw(served_model: ServedModel) -> bool:
+    """Whether two of its backends have the same priority, so that their order depends on the request."""
+    choices = served_model.choices
+    return len(choices) > 1 and len({choice[0].backend.priority for choice in choices}) < len(choices)
+
+
 def generation_tiers(served_model: ServedModel, request: ParsedRequest) -> Tiers:
     """By priority. Within one, a weighted draw that is the same for every turn of a conversation."""
     choices = served_model.choices
-    if len(choices) < 2 or len({choice[0].backend.priority for choice in choices}) == len(choices):
+    if not needs_draw(served_model):
         return choices
     start = hashlib.blake2b(opening(request), digest_size=8)
 
