@@ -236,9 +236,8 @@ class Inference:
             attempt.keep_alive = LINGER_SECONDS
         else:
             lease.unloads = True
-            self._dispatcher.unloaded(
-                attempt.placement.target
-            )  # a probe can find it gone before the reply ends
+            # A probe can find it gone before the reply ends.
+            self._dispatcher.unloaded(attempt.placement.target)
 
     def _apply_keep_alive(self, ticket: JobTicket, lease: Lease) -> None:
         """Sends a route's `keepAlive` in a call of its own, for a request that could not carry it."""

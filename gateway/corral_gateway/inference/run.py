@@ -2,6 +2,7 @@
 
 from time import monotonic
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from corral_gateway.errors import GatewayError
@@ -16,50 +17,29 @@ from corral_gateway.scheduling.ticket import Ending, Ticket
 from corral_gateway.wire.dialect import Reply
 
 
-class Run:
+class Run(Struct, eq=False):
     """The state of one job."""
 
-    __slots__ = (
-        "attempt",
-        "attempts",
-        "deadline",
-        "ending",
-        "failed_on",
-        "failure",
-        "growths",
-        "job",
-        "losses",
-        "lost",
-        "parts",
-        "refusals",
-        "resumption",
-        "retried",
-        "returns",
-        "short_reply",
-        "sink",
-        "tokens",
-        "waited",
-    )
-
-    def __init__(self, job: Job, sink: Sink, deadline: Deadline) -> None:
-        self.job, self.sink, self.deadline = job, sink, deadline
-        self.attempt: Attempt | None = None  # the latest
-        self.attempts = 0
-        self.retried: tuple[Target, ...] = ()
-        self.failure: GatewayError | None = None  # the latest attempt's, as the caller would be told
-        self.failed_on: LiveServer | None = None  # where that was, if the job may wait for it to come back
-        self.ending = Ending.NEUTRAL  # what the end says about the server that holds the job
-        self.tokens: Tokens | None = None
-        self.waited = 0.0
-        self.refusals: Refusals | None = None  # once its prompt has not fitted
-        self.parts: list[Outcome] = []  # of a split batch, as they end
-        self.resumption: Resumption | None = None  # once a stream that its caller has seen has stopped short
-        self.lost: LiveServer | None = None  # the latest server that died under it
-        self.returns = 0  # times that it was queued again for the servers that had failed it
-        self.losses = 0  # failures that the request may have caused, after which it was to go on
-        self.growths = 0
-        # A plain reply that filled its context, which the caller gets if no longer one comes.
-        self.short_reply: tuple[Attempt, bytes] | None = None
+    job: Job
+    sink: Sink
+    deadline: Deadline
+    attempt: Attempt | None = None  # the latest
+    attempts: int = 0
+    retried: tuple[Target, ...] = ()
+    failure: GatewayError | None = None  # the latest attempt's, as the caller would be told
+    failed_on: LiveServer | None = None  # where that was, if the job may wait for it to come back
+    ending: Ending = Ending.NEUTRAL  # what the end says about the server that holds the job
+    tokens: Tokens | None = None
+    waited: float = 0.0
+    refusals: Refusals | None = None  # once its prompt has not fitted
+    parts: list[Outcome] = []  # of a split batch, as they end
+    resumption: Resumption | None = None  # once a stream that its caller has seen has stopped short
+    lost: LiveServer | None = None  # the latest server that died under it
+    returns: int = 0  # times that it was queued again for the servers that had failed it
+    losses: int = 0  # failures that the request may have caused, after which it was to go on
+    growths: int = 0
+    # A plain reply that filled its context, which the caller gets if no longer one comes.
+    short_reply: tuple[Attempt, bytes] | None = None
 
     @property
     def reply(self) -> Reply | None:

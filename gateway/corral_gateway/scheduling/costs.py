@@ -69,9 +69,18 @@ def _running_cost(ticket: Ticket, server_model: ServerModel, cached: float, othe
 
 
 def score_loaded(
-    ticket: Ticket, candidate: Candidate, runner: Runner, now: float, reserved: Reservations, backlog: float
+    ticket: Ticket,
+    candidate: Candidate,
+    runner: Runner,
+    now: float,
+    reserved: Reservations,
+    backlog: float,
+    has_rivals: bool,
 ) -> ScoredCandidate | None:
-    """Scores the best slot of a loaded model. None if a waiting swap goes first."""
+    """Scores the best slot of a loaded model. None if a waiting swap goes first.
+
+    Without `has_rivals` there is nothing to compare a free slot with, so its cost is not worked out.
+    """
     server_model = candidate.server_model
     delay = 0.0 if runner.loading_since is None else _load_left(runner, now)
     if ticket.affinity_host is not None and ticket.affinity_host is not server_model.host:
@@ -84,7 +93,10 @@ def score_loaded(
         delay += server_model.speed.seconds(LOAD) + work(ticket, server_model, 0)
     may_start = not runner.at_risk or not _is_held_for_a_load(runner, now)
     if may_start and len(runner.busy) < runner.parallel:
-        return _score_free_slot(ticket, candidate, runner, delay, now)
+        slot, held = runner.slot_for(ticket.prefix, ticket.tokens)
+        cached = runner.with_displaced(held, ticket.prefix, ticket.tokens)
+        cost = _free_slot_cost(ticket, runner, slot, held, cached, delay, now) if has_rivals else 0.0
+        return ScoredCandidate(candidate, cost, 0.0, runner, slot, cached)
     if not runner.busy:  # it waits for the probe that shows whether the runner is still there
         cost = delay + _PROBE_WAIT + _NO_ROOM * server_model.speed.seconds(LOAD) + _impatience(ticket, now)
         cost += _running_cost(ticket, server_model, 0.0, server_model.host.running)
@@ -99,12 +111,11 @@ def score_loaded(
     return _score_trial(ticket, waiting, runner, recalled, delay) if may_try else waiting
 
 
-def _score_free_slot(
-    ticket: Ticket, candidate: Candidate, runner: Runner, delay: float, now: float
-) -> ScoredCandidate:
-    server_model = candidate.server_model
-    slot, held = runner.slot_for(ticket.prefix, ticket.tokens)
-    cached = runner.with_displaced(held, ticket.prefix, ticket.tokens)
+def _free_slot_cost(
+    ticket: Ticket, runner: Runner, slot: Slot | None, held: float, cached: float, delay: float, now: float
+) -> float:
+    """The slot holds `held` tokens of the prompt, and with its displaced prompts the runner has `cached`."""
+    server_model = runner.server_model
     overwriting = 0.0 if slot is None else _overwriting_cost(ticket, server_model, slot, held, now)
     cost = delay + _running_cost(ticket, server_model, cached, server_model.host.running) + overwriting
     if ticket.tokens_after is not None:  # a part of a batch takes all that its server can do
@@ -113,7 +124,7 @@ def _score_free_slot(
         # What was lost while this runner idled has paid for giving up its cache, and for a new one here.
         reread = reread_seconds(ticket, server_model, cached)
         cost -= min(server_model.model.regret.since(runner.idle_at, now), overwriting + _MOST_REPAID * reread)
-    return ScoredCandidate(candidate, cost, 0.0, runner, slot, cached)
+    return cost
 
 
 def _score_busy_slots(

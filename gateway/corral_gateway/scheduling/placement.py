@@ -50,7 +50,7 @@ class Search:
         found, until_overflow = None, ticket.plan.overflow_after - (self.now - ticket.arrived)
         for tier in choices.tiers:
             self._least_free = math.inf
-            scored = self._best_in(ticket, tier, behind)
+            scored = self._best_in(ticket, tier, behind, found is not None or len(tier.candidates) > 1)
             # A trial cannot change its mind, so it is not made while a free place is nearly as good.
             if scored and scored.otherwise and self._least_free < _CLOSE * scored.cost:
                 scored = scored.otherwise
@@ -66,7 +66,7 @@ class Search:
             self._least_free = scored.cost
         return scored if best is None or scored.cost < best.cost else best
 
-    def _best_in(self, ticket: Ticket, tier: Tier, behind: int) -> ScoredCandidate | None:
+    def _best_in(self, ticket: Ticket, tier: Tier, behind: int, has_rivals: bool) -> ScoredCandidate | None:
         now, best, model = self.now, None, tier.models[0]
         backlog = behind / model.capacity if behind and model.slots else 0.0
         all_loaded = len(tier.candidates) <= _SAMPLE
@@ -74,7 +74,7 @@ class Search:
             runner = candidate.server_model.host.runners.get(candidate.server_model.model)
             if runner is None or not candidate.runs_on(runner, ticket.context):
                 all_loaded = False
-            elif scored := score_loaded(ticket, candidate, runner, now, self.reserved, backlog):
+            elif scored := score_loaded(ticket, candidate, runner, now, self.reserved, backlog, has_rivals):
                 best = self._cheaper(best, scored)
         if all_loaded or not self.may_load or (self.is_between and best and ticket.claim is None):
             return best

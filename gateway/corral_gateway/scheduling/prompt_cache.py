@@ -74,13 +74,18 @@ class CacheSize:
 
 
 class DisplacedPrompts:
-    """The prompts that others have pushed out of a runner's slots, oldest first."""
+    """The prompts that others have pushed out of a runner's slots, oldest first.
 
-    __slots__ = ("_by_checksum", "_tokens", "prompts")
+    Their checksums are indexed only once a request begins like one of them, as many are never asked for.
+    """
+
+    __slots__ = ("_by_checksum", "_heads", "_indexed", "_tokens", "prompts")
 
     def __init__(self) -> None:
         self.prompts: list[Prompt] = []
         self._by_checksum: dict[int, list[Prompt]] = {}
+        self._indexed = 0  # how many of the oldest prompts are in that
+        self._heads: dict[int | None, int] = {}  # how many prompts have each first block
         self._tokens = 0.0
 
     def depth(self, prompt: Prompt) -> float:
@@ -92,12 +97,11 @@ class DisplacedPrompts:
         return [prompt for prompt in self.prompts[-newest:] if self.depth(prompt) <= size.least]
 
     def add(self, prompt: Prompt, size: CacheSize) -> None:
-        prompts, by_checksum = self.prompts, self._by_checksum
+        prompts, head = self.prompts, prompt.prefix.head
         prompt.offset = self._tokens
         self._tokens += prompt.tokens
         prompts.append(prompt)
-        for checksum in prompt.prefix.chain:
-            by_checksum.setdefault(checksum, []).append(prompt)
+        self._heads[head] = self._heads.get(head, 0) + 1
         while len(prompts) > _MOST_DISPLACED or (
             len(prompts) > _LOST_TRACKED and self.depth(prompts[_LOST_TRACKED]) > 1.5 * size.most
         ):
@@ -108,16 +112,24 @@ class DisplacedPrompts:
         for older in self.prompts[:at]:
             older.offset += prompt.tokens
         del self.prompts[at]
-        for checksum in prompt.prefix.chain:
-            holders = self._by_checksum[checksum]
-            holders.remove(prompt)
-            if not holders:
-                del self._by_checksum[checksum]
+        if others := self._heads.pop(prompt.prefix.head) - 1:
+            self._heads[prompt.prefix.head] = others
+        if at < self._indexed:
+            self._indexed -= 1
+            for checksum in prompt.prefix.chain:
+                holders = self._by_checksum[checksum]
+                holders.remove(prompt)
+                if not holders:
+                    del self._by_checksum[checksum]
 
     def longest_match(self, prefix: Prefix) -> Prompt | None:
         """The newest of the prompts that share the most with this one."""
-        by_checksum, chain = self._by_checksum, prefix.chain
-        if prefix.head not in by_checksum:
+        if prefix.head is None or prefix.head not in self._heads:
             return None
+        by_checksum, chain = self._by_checksum, prefix.chain
+        for prompt in self.prompts[self._indexed :]:
+            for checksum in prompt.prefix.chain:
+                by_checksum.setdefault(checksum, []).append(prompt)
+        self._indexed = len(self.prompts)
         blocks = bisect_left(chain, True, key=lambda checksum: checksum not in by_checksum)
         return by_checksum[chain[blocks - 1]][-1]
