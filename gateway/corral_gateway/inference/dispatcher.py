@@ -195,7 +195,7 @@ class Dispatcher:
         up = [found for targets in backends if (found := [t for t in targets if t.server.health == "up"])]
         stated = served_model.route.context_length if served_model.route else None
         sizes = (
-            plans.candidate(target).context_to_report(stated)
+            plans.plain_candidate(target).context_to_report(stated)
             for targets in (up or backends)[: None if fallbacks else 1]
             for target in targets
         )

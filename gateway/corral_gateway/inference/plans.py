@@ -101,11 +101,13 @@ class Plans:
         self._inventory = inventory
         self._scheduler = scheduler
         self._plans: dict[object, Plan] = {}
+        self._plain: dict[Target, TargetCandidate] = {}
         self.warm: dict[str, list[TargetCandidate]] = {}  # by server
 
     def rebuild(self) -> None:
         """Forgets every plan, after the servers or their models have changed."""
         self._plans.clear()
+        self._plain.clear()
         servers = [*self._inventory.servers]
         server_models = [
             self._server_model(server, model) for server in servers for model in server.models.values()
@@ -210,6 +212,14 @@ class Plans:
             for tier in tiers
         )
         return Plan(queue_name(served_model), backends, queue.limit, queue.overflow_after)
+
+    def plain_candidate(self, target: Target) -> TargetCandidate:
+        """The candidate for a request that asks for no options. It is kept, as a listing needs every one."""
+        if (found := self._plain.get(target)) is None:
+            found = self.candidate(target)
+            if target.label != UNLISTED:  # which is made anew for each request
+                self._plain[target] = found
+        return found
 
     def candidate(
         self, target: Target, asked: LoadOptions = (), *, reaches_api: bool = True
