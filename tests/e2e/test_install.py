@@ -73,7 +73,7 @@ def test_an_installed_corral_serves_a_chat(source, repository, ollama, tmp_path)
         assert reply.status_code == 200, reply.text
         assert reply.json()["message"]["content"]
         assert gateway.url in gateway.log()
-        # A listing of chats shows that the migrations ran.
+        # A listing of chats shows that the tables were made.
         listing = f"{gateway.url}/v1/sessions"
         wait_for(lambda: httpx.get(listing, timeout=60, trust_env=False).is_success, "the chat store", 120)
     shutil.rmtree(venv)  # pytest keeps the folders of its last runs, and this one is large

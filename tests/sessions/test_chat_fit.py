@@ -99,7 +99,7 @@ def test_session_flags_that_would_be_ignored_or_misread_are_refused():
         with pytest.raises(CannotStart, match="--session-ttl"):
             read_ttl(text)
     for flags in (
-        {"no_sessions": True, "database": "chats.db"},
+        {"no_sessions": True, "session_ttl": 60},
         {"sessions_url": "http://chats", "session_ttl": 60},
         {"sessions_url": "http://chats", "no_sessions": True},
         {"sessions_url": "chats:2330"},
