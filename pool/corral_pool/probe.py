@@ -112,6 +112,11 @@ def tls_context(ca: str | None) -> ssl.SSLContext:
     return ssl.create_default_context(cadata=ca) if ca else httpx2.create_ssl_context()
 
 
+def load_client() -> None:
+    """Has httpx2 import now what its first client would, which takes a tenth of a second."""
+    httpx2.AsyncHTTPTransport(verify=ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), trust_env=False)
+
+
 def server_client(
     endpoint: Endpoint, server: Server, clients_authorization: str | None = None
 ) -> httpx2.AsyncClient:

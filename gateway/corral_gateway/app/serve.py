@@ -14,9 +14,11 @@ from corral_gateway.config import open_files
 from corral_gateway.config.settings import Settings
 from corral_gateway.http.server import Server, listen, refuse_open_network, run_loop
 from corral_gateway.http.tls import server_context
+from corral_pool.probe import load_client
 
 
 def run(settings: Settings) -> None:
+    load_client()  # or the first pull would stall every stream
     run_loop(_serve(settings))
 
 
