@@ -11,6 +11,7 @@ from corral_gateway.config.settings import Settings
 from corral_gateway.errors import GatewayError, UnknownModel
 from corral_gateway.http.exchange import HttpExchange
 from corral_gateway.inference.dispatcher import Dispatcher
+from corral_gateway.inference.offload import offload
 from corral_gateway.inventory import listings
 from corral_gateway.inventory.catalog import ServedModel
 from corral_gateway.inventory.inventory import Inventory
@@ -91,7 +92,8 @@ def discovery_routes(inventory: Inventory, dispatcher: Dispatcher, settings: Set
 
     @router.post("/v1/messages/count_tokens")
     async def count_tokens(exchange: Exchange) -> Response:
-        request = anthropic.MESSAGES.read(await exchange.read_body(settings.max_body_bytes), b"")
+        body = await exchange.read_body(settings.max_body_bytes)
+        request = await offload(len(body), anthropic.MESSAGES.read, body, b"")
         await inventory.find(request.model, exchange.caller)
         return json_response(anthropic.token_count(request), anthropic.DIALECT)
 

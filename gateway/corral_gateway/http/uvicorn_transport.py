@@ -50,9 +50,8 @@ class ClientTransport:
         self._write_timer: asyncio.TimerHandle | None = None
         self.cycle: RequestResponseCycle | None = None  # of the request that is being answered
         self.is_closing = transport.is_closing
-        self.on_lost: Callable[[GatewayError], None] | None = (
-            None  # told once, if the client goes or stops reading
-        )
+        # Told once, if the client goes or stops reading.
+        self.on_lost: Callable[[GatewayError], None] | None = None
         self.lost_to: GatewayError | None = None  # what `on_lost` was told, or would have been
         self.write_timeout = limits.UNREAD_SECONDS
 

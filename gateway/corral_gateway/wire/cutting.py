@@ -3,7 +3,6 @@
 import math
 from typing import Any
 
-import msgspec
 from msgspec import Raw
 
 from corral_gateway.wire.body import Fields, encode, get, read_fields
@@ -46,7 +45,7 @@ def _latest(messages: list[Raw], excess: float, least: float) -> list[Any]:
 
 def _end_of(text: str, excess: float, least: float) -> str:
     """The text without its first `excess` tokens, but with `least`. An empty one only loads the model."""
-    tokens = _tokens(msgspec.json.encode(text))
+    tokens = _tokens(encode(text))
     return text[-max(math.ceil(len(text) * max(tokens - excess, least) / tokens), 1) :]
 
 

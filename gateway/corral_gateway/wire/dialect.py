@@ -285,7 +285,7 @@ class Operation:
         return read_fields(body)
 
     def _prompt(self, fields: Fields) -> bytes:
-        parts: list[bytes] = []
+        parts: list[bytes | Raw] = []
         for name in self.prompt_fields:
             if (part := fields.get(name)) is not None and part not in _EMPTY:
                 # Only their key tells images from text.

@@ -8,6 +8,7 @@ from corral_gateway.api.management.blobs import Upload
 from corral_gateway.api.management.manager import ModelManager, admin_needed
 from corral_gateway.config.settings import Settings
 from corral_gateway.errors import GatewayError
+from corral_gateway.inference.offload import offload
 from corral_gateway.inventory.inventory import Inventory
 from corral_gateway.wire.body import read_fields
 
@@ -28,7 +29,8 @@ def management_routes(inventory: Inventory, settings: Settings) -> APIRouter:
 
     @router.post("/api/create", dependencies=admins)
     async def create(exchange: Exchange) -> Response:
-        return await manager.create(exchange, read_fields(await exchange.read_body(settings.max_body_bytes)))
+        body = await exchange.read_body(settings.max_body_bytes)
+        return await manager.create(exchange, await offload(len(body), read_fields, body))
 
     @router.post("/api/copy", dependencies=admins)
     async def copy(exchange: Exchange) -> Response:
