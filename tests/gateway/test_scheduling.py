@@ -104,6 +104,23 @@ def test_a_stream_outlives_its_endpoint_and_the_queue_moves(fake, serve, later, 
     assert {served_by(pool.chat()) for _ in range(4)} == {"new"}
 
 
+def test_waiting_chats_each_draw_their_own_backend_when_their_route_gets_a_second(fake, serve, later):
+    old, new = _held(fake), fake(models=["a:latest", "b:latest"])
+    pool = serve(endpoint("old", old), endpoint("new", new), route("chat", "m"))
+    later(pool.chat)
+    wait_for(lambda: old.seen, "the stream")
+    chats = [_says(f"Topic {number}") for number in range(6)]
+    queued = [later(pool.chat, "chat", messages=chat) for chat in chats]
+    _wait_for_queue(pool, 6)
+    pool.change(endpoint("old", old), endpoint("new", new), route("chat", "a", "b"))
+    assert [call.result().status_code for call in queued] == [200] * 6
+    old.script.gate.set()
+    for chat in chats:
+        pool.chat("chat", messages=chat)
+    drawn = {(seen.body["messages"][0]["content"], seen.body["model"]) for seen in new.seen}
+    assert (len(drawn), {model for _, model in drawn}) == (6, {"a:latest", "b:latest"})
+
+
 def test_a_preferred_host_overflows_fails_over_and_gets_its_traffic_back(fake, serve, later):
     first, second = _held(fake), fake(loaded=M)
     routes = route("eager", "m", queue={"overflowAfter": "0s"}), route("now", "m", queue={"maxLength": 0})
