@@ -53,6 +53,7 @@ CLIENT_PORT = {
     "GET /api/ps": (ANY_KEY, {}),
     "GET /v1/models": (ANY_KEY, {}),
     "GET /v1/health": (ANY_KEY, {}),
+    "GET /v1/usage": (ANY_KEY, {}),
     "GET /v1/models/{model}": (HIDDEN, {}),
     "POST /api/show": (HIDDEN, OTHER),
     "POST /v1/messages/count_tokens": (HIDDEN, OTHER),
@@ -89,11 +90,13 @@ CLIENT_PORT = {
     "POST /api/blobs/{digest}": (admin_only(400), {}),  # the digest is not the empty body's
 }
 ADMIN_PORT = {
-    "GET /": ((401, 401, 401, 200), {}),  # a 401 makes the browser ask for another key
+    "GET /": (PUBLIC, {}),  # the page holds no data
     "GET /livez": (PUBLIC, {}),
     "GET /readyz": (PUBLIC, {}),
     "GET /metrics": (PUBLIC, {}),
     "GET /status": (admin_only(), {}),
+    "GET /usage": (admin_only(), {}),
+    "GET /keys": (admin_only(), {}),
     "PUT /config": ((403, 403, 403, 403), {}),  # only the seal key opens it
 }
 
@@ -132,12 +135,14 @@ def pool(tmp_path_factory):
             yield pool
 
 
-@pytest.mark.parametrize("route", [*CLIENT_PORT, *ADMIN_PORT])
-def test_a_route_admits_whom_its_row_says(pool, route):
-    expected, request = (CLIENT_PORT | ADMIN_PORT)[route]
+@pytest.mark.parametrize(
+    "route, is_admin", [*((each, False) for each in CLIENT_PORT), *((each, True) for each in ADMIN_PORT)]
+)
+def test_a_route_admits_whom_its_row_says(pool, route, is_admin):
+    expected, request = (ADMIN_PORT if is_admin else CLIENT_PORT)[route]
     method, path = route.split()
     chat = pool.http.post("/v1/chat", headers=bearer("boss"), **INPUT).json() if "{id}" in path else {}
-    url = pool.admin_url if route in ADMIN_PORT else pool.url
+    url = pool.admin_url if is_admin else pool.url
     url += path.format(model="other", digest="sha256:" + "0" * 64, id=chat.get("session_id"))
 
     seen = len(pool.server.seen)
@@ -148,7 +153,7 @@ def test_a_route_admits_whom_its_row_says(pool, route):
     replies.append(pool.http.request(method, url, headers=bearer("boss"), **request))
     assert tuple(reply.status_code for reply in replies) == expected, [reply.text[:200] for reply in replies]
 
-    scheme = "Basic" if route in ADMIN_PORT else "Bearer"
+    scheme = "Basic" if is_admin else "Bearer"
     assert all(r.headers["www-authenticate"].startswith(scheme) for r in replies if r.status_code == 401)
     if (over := replies[2]).status_code == 429:
         assert 60 < int(over.headers["retry-after"]) <= 14 * 60
