@@ -70,7 +70,7 @@ def test_nothing_but_the_routes_deadline_limits_the_wait_for_a_first_byte(fake):
 
     async def call():
         upstream, live = Upstream(), LiveServer(Endpoint(name="one"), Server(name="one", url=server.url))
-        post = asyncio.create_task(upstream.post(live, "/api/chat", b'{"model":"m","stream":false}', {}))
+        post = asyncio.create_task(upstream.post(live, "/api/chat", [b'{"model":"m","stream":false}'], {}))
         await asyncio.to_thread(wait_for, lambda: server.seen, "the call")
         asyncio.get_running_loop().ahead = 14 * 60
         await asyncio.sleep(0.1)
