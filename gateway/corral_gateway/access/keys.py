@@ -51,6 +51,10 @@ class Caller:
         )
         return replace(self, user=person.user, budgets=tuple(budgets))
 
+    def is_own_key(self, text: str) -> bool:
+        """Whether this is the key that it showed. A client that is set up wrongly may send that as a name."""
+        return hash_key(text.encode()) == self.key_hash
+
     def may_use(self, normal_name: str) -> bool:
         return self.models is None or bool(len(normal_name) < 1024 and self.models.match(normal_name))
 

@@ -154,9 +154,9 @@ class Admission:
         job, ticket = run.job, waiter.ticket
         while not waiter.evicted:
             waiter.woken.clear()
-            if not self._keyring().still_allows(job.caller, job.request.model):
+            if (rights := self._keyring().rights_for(job.caller, job.request.model)) is None:
                 raise failures.revoked()
-            caller = self._keyring().renewed(job.caller)
+            caller = rights.as_user(job.caller.user)
             if (caller.account, caller.user) != (ticket.caller, ticket.person):  # its Secret has changed
                 self._leave(waiter)
                 ticket.caller, ticket.person = caller.account, caller.user

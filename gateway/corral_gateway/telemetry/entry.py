@@ -9,7 +9,6 @@ from corral_gateway.http.exchange import HttpExchange
 from corral_gateway.inference.job import Outcome, Resume
 from corral_gateway.wire.operations import OPERATIONS
 from corral_pool.resources.errors import shown
-from corral_pool.snapshot import hash_key
 
 _CAUSES = {
     400: "bad_request",
@@ -105,8 +104,7 @@ def entry_for(exchange: HttpExchange, error: GatewayError | None, now: float) ->
         last = outcomes[-1] if outcomes else None
         entry.refusal = _refusal(error, last)
         entry.error = "refused" if entry.refusal else _error_kind(error, last)
-    # A client that is set up wrongly may send its key as the name.
-    if isinstance(error, UnknownModel) and hash_key(error.model.encode()) != exchange.caller.key_hash:
+    if isinstance(error, UnknownModel) and not exchange.caller.is_own_key(error.model):
         entry.unknown_model = shown(error.model)
     return entry
 

@@ -20,6 +20,7 @@ from corral_gateway.api.admin.schemas import (
 from corral_gateway.telemetry.history import STEP
 
 _Request = TypeVar("_Request", RequestStatus, RunningStatus)
+_Named = TypeVar("_Named", QueueStatus, CallerStatus)
 
 
 def merge(replicas: Sequence[ReplicaActivity]) -> Activity:
@@ -78,10 +79,14 @@ def _problems(names: Sequence[str], replicas: Sequence[ReplicaActivity]) -> Iter
         yield problem if len(where) == len(replicas) else f"On {some_of(where)}: {problem}"
 
 
+def _by_name(items: Iterable[_Named]) -> dict[str, list[_Named]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[item.name].append(item)
+    return groups
+
+
 def _queues(queues: Iterable[QueueStatus]) -> list[QueueStatus]:
-    by_name = defaultdict(list)
-    for queue in queues:
-        by_name[queue.name].append(queue)
     merged = (
         QueueStatus(
             name=name,
@@ -89,15 +94,12 @@ def _queues(queues: Iterable[QueueStatus]) -> list[QueueStatus]:
             limit=sum(queue.limit for queue in same),
             longest_wait_ms=max(queue.longest_wait_ms for queue in same),
         )
-        for name, same in by_name.items()
+        for name, same in _by_name(queues).items()
     )
     return sorted(merged, key=lambda queue: (-queue.longest_wait_ms, queue.name))
 
 
 def _callers(callers: Iterable[CallerStatus]) -> list[CallerStatus]:
-    by_name = defaultdict(list)
-    for caller in callers:
-        by_name[caller.name].append(caller)
     merged = (
         CallerStatus(
             name=name,
@@ -105,7 +107,7 @@ def _callers(callers: Iterable[CallerStatus]) -> list[CallerStatus]:
             tokens=sum(caller.tokens for caller in same),
             waiting=sum(caller.waiting for caller in same),
         )
-        for name, same in by_name.items()
+        for name, same in _by_name(callers).items()
     )
     return sorted(merged, key=lambda caller: (-caller.tokens, caller.name))
 

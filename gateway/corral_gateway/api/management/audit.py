@@ -5,7 +5,6 @@ import logging
 
 from corral_gateway.errors import Aborted, GatewayError, UpstreamError
 from corral_gateway.http.exchange import HttpExchange
-from corral_pool.snapshot import hash_key
 
 log = logging.getLogger(__name__)
 
@@ -67,5 +66,4 @@ def _outcome(error: GatewayError | None) -> str:
 def _loggable(name: str, exchange: HttpExchange) -> str:
     if len(name) > _LONGEST_NAME:
         return name[:_LONGEST_NAME] + "..."
-    # A client that is set up wrongly may send its key as the name.
-    return "" if hash_key(name.encode()) == exchange.caller.key_hash else name
+    return "" if exchange.caller.is_own_key(name) else name
