@@ -1,11 +1,13 @@
 """What is kept of requests, and finding them."""
 
 import asyncio
+import itertools
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from corral_gateway import slices
 from corral_gateway.telemetry.entry import Entry, ResumeEntry
 from corral_gateway.telemetry.requests import KEPT, RequestFilter, Requests
 from corral_pool.snapshot import Key, hash_key
@@ -32,7 +34,9 @@ def test_each_word_must_be_a_whole_id_or_status_or_part_of_a_name(text, matches)
     assert RequestFilter(text).matches(ENTRY) == matches
 
 
-def test_the_last_ten_thousand_are_searched_while_others_go_on_ending():
+def test_the_last_ten_thousand_are_searched_while_others_go_on_ending(monkeypatch):
+    # Each entry takes 4 µs on this clock, so the number of pauses does not follow the machine's speed.
+    monkeypatch.setattr(slices, "monotonic", itertools.count(step=4e-6).__next__)
     requests, resumes = Requests(), (ResumeEntry("resumed", "a/1", "b/1", 5, ""),)
     for number in range(KEPT + 1):
         requests.add(Entry(0.5, str(number), "ann", "/api/chat", 200, resumes=resumes))
