@@ -1,12 +1,14 @@
 """Probes one server: its health, version and models."""
 
 import asyncio
+import contextlib
 import errno
 import hashlib
 import socket
 import ssl
 from collections.abc import Callable, Sequence
 from functools import lru_cache
+from pathlib import PureWindowsPath
 from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
 import httpx2
@@ -50,6 +52,7 @@ class Engine(NamedTuple):
 
     name: EngineName
     weights: str  # all that it tells of them, which is less than a digest
+    file: str = ""  # the name of llama.cpp's model file, as fine-tunes of one model have the same sizes
 
 
 class _Meta(msgspec.Struct):
@@ -75,6 +78,10 @@ class _OpenAIModel(msgspec.Struct):
 
 class _OpenAIListing(msgspec.Struct):
     data: list[_OpenAIModel] | None
+
+
+class _Props(msgspec.Struct):
+    model_path: str
 
 
 class _Version(msgspec.Struct):
@@ -185,9 +192,9 @@ class Probe:
     async def models(self) -> list[Entry]:
         return (await self._request("/api/tags", _Listing)).models or []
 
-    def engine_of(self, model: str) -> Engine | None:
-        """What the latest listing has told."""
-        return None
+    async def engines(self) -> dict[str, Engine]:
+        """The engine of each model of the latest listing, where it is known."""
+        return {}
 
     async def loaded(self) -> list[Entry]:
         return (await self._request("/api/ps", _Listing, limit=LOADED_TIMEOUT)).models or []
@@ -250,8 +257,15 @@ class OpenAIProbe(Probe):
         self.api_root, self._listed = root, {model.id: model for model in listing.data or ()}
         return [bare_entry(name) for name in self._listed]
 
-    def engine_of(self, model: str) -> Engine | None:
-        return self._listed[model].engine if model in self._listed else None
+    async def engines(self) -> dict[str, Engine]:
+        engines = {name: engine for name, model in self._listed.items() if (engine := model.engine)}
+        if not any(engine.name == "llamacpp" for engine in engines.values()):
+            return engines
+        with contextlib.suppress(ProbeFailed):  # a proxy may hide the route
+            # A Windows path takes either separator.
+            file = PureWindowsPath((await self._request("/props", _Props)).model_path).name
+            return {name: engine._replace(file=file) for name, engine in engines.items()}
+        return engines
 
     async def loaded(self) -> list[Entry]:
         """Only checks that the server answers, since no OpenAI server says what it has loaded."""

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from contextlib import aclosing
 
 import aiohttp
 import anthropic
@@ -11,12 +12,14 @@ import openai
 import pytest
 from aiohttp import web
 
+from corral_pool.probe import probe_for
+from corral_pool.snapshot import Endpoint, Server
 from tests.e2e.test_llama_server import WEATHER
 from tests.e2e.test_sdks import openai_client
 from tests.gateway.pools import Pool, endpoint, route
 from tests.lab.fake_engine import CLOSE, FakeEngine
 from tests.lab.fake_ollama import FakeOllama
-from tests.lab.llama_server import LlamaServer
+from tests.lab.llama_server import LlamaServer, weights_file
 from tests.lab.templates import jinja_template
 
 # As Qwen3's does, it writes an empty thought where thinking is off. With `bare` it does not.
@@ -248,3 +251,13 @@ def test_the_fake_renders_and_repeats_a_start_as_llama_cpp_does(cutter, start, a
         return httpx.post(cutter.llama.url + path, json=body, trust_env=False, timeout=120).content
 
     assert said(FakeEngine(answer=answer).reply) == said(real)
+
+
+def test_llama_cpp_tells_the_name_of_its_models_file(cutter):
+    async def engines():
+        server = Server(name="llama", url=cutter.llama.url)
+        async with aclosing(probe_for(Endpoint(name="llama", protocol="OpenAI"), server)) as probe:
+            await probe.models()
+            return await probe.engines()
+
+    assert asyncio.run(engines())["smol"].file == weights_file("smol-q8").name

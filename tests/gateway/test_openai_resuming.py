@@ -10,8 +10,8 @@ from tests.lab.fake_engine import FakeEngine
 NO_WAIT = {"unavailable": 0}
 
 
-def dying(name="llamacpp"):
-    return FakeEngine(name, cuts=[4], dies=True)
+def dying(**fields):
+    return FakeEngine(**fields, cuts=[4], dies=True)
 
 
 def two_endpoints(fake, first, second):
@@ -19,8 +19,8 @@ def two_endpoints(fake, first, second):
     return [endpoint(f"e{n}", fake(intercept=each), protocol="OpenAI", priority=n) for n, each in engines]
 
 
-def test_it_goes_on_at_a_llama_cpp_with_weights_of_the_same_size(fake, serve):
-    pool = serve(*two_endpoints(fake, dying(), FakeEngine()))
+def test_it_goes_on_at_a_llama_cpp_with_the_same_file_in_another_folder(fake, serve):
+    pool = serve(*two_endpoints(fake, dying(), FakeEngine(model_path=r"C:\llm\m.gguf")))
     reply = pool.chat(path=CHAT, stream=True)
     assert text_of(reply.content) == "Paris is big."
     assert pool.metric("corral_resumes_total", outcome="resumed", ollama_endpoint="e0") == 1
@@ -36,12 +36,18 @@ def test_it_goes_on_at_another_pod_of_vllm(fake, serve):
 
 
 @pytest.mark.parametrize(
-    ("name", "other"),
-    [("llamacpp", {"size": 101}), ("llamacpp", {"name": "vllm"}), ("vllm", {"name": "vllm"})],
+    ("first", "other"),
+    [
+        ({}, {"size": 101}),
+        ({}, {"model_path": "/models/m-tuned.gguf"}),
+        ({"model_path": None}, {"model_path": None}),
+        ({}, {"name": "vllm"}),
+        ({"name": "vllm"}, {"name": "vllm"}),
+    ],
 )
-def test_the_same_name_is_not_enough(fake, serve, name, other):
+def test_the_same_name_is_not_enough(fake, serve, first, other):
     second = FakeEngine(**other)
-    pool = serve(*two_endpoints(fake, dying(name), second), route("chat", "m", timeouts=NO_WAIT))
+    pool = serve(*two_endpoints(fake, dying(**first), second), route("chat", "m", timeouts=NO_WAIT))
     assert "was not resumed" in pool.chat("chat", CHAT, stream=True).text
     assert (pool.metric("corral_resumes_total", outcome="no_server"), second.seen) == (1, [])
 

@@ -22,6 +22,7 @@ class FakeEngine:
     name: str = "llamacpp"  # its `owned_by`
     answer: str = "Paris is big."  # with CLOSE after any thinking, and CALL before a call's arguments
     size: int = 100  # of the weights, which vLLM does not tell
+    model_path: str | None = "/models/m.gguf"  # None where a proxy hides llama.cpp's /props
     after_thinking: str = ""  # the white space that the template puts before CLOSE
     closes_turn: bool = False  # a last assistant message is rendered as a whole turn
     repeats_start: bool = False  # a continuation's stream begins with the last assistant message
@@ -42,6 +43,8 @@ class FakeEngine:
                 {"meta": {"n_ctx": 4096, "size": self.size}} if self.name == "llamacpp" else {"root": "o/m"}
             )
             return web.json_response({"data": [{"id": "m", "owned_by": self.name, **weights}]})
+        if request.path == "/props":
+            return web.json_response({"model_path": self.model_path}, status=200 if self.model_path else 404)
         body = await request.json()
         if (reply := self.reply(request.path, body)) is None:
             return web.json_response({"error": {"message": "File Not Found"}}, status=404)

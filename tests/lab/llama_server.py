@@ -14,7 +14,7 @@ class LlamaServer(Process):
     def __init__(self, workdir: Path, weights: str, alias: str, *args: str | Path) -> None:
         self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}"
-        model = ["--model", _weights_file(weights), "--alias", alias]
+        model = ["--model", weights_file(weights), "--alias", alias]
         address = ["--host", "127.0.0.1", "--port", str(self.port)]
         small = ["--threads", "1", "--parallel", "1", "--no-warmup"]
         super().__init__(
@@ -27,7 +27,7 @@ class LlamaServer(Process):
         return answers(f"{self.url}/health")
 
 
-def _weights_file(name: str) -> Path:
+def weights_file(name: str) -> Path:
     manifest = json.loads((store() / "manifests/registry.ollama.ai/library" / name / "latest").read_text())
     [digest] = [layer["digest"] for layer in manifest["layers"] if layer["mediaType"].endswith(".model")]
     return store() / "blobs" / str(digest).replace(":", "-")

@@ -114,8 +114,8 @@ def _likeness(target: Target) -> Hashable:
     """What two OpenAI-style servers must share for their models of one name to count as the same."""
     if (engine := target.model.engine) is None:
         return None
-    # llama.cpp tells the sizes of the weights. vLLM tells only a path, so it takes the Pods of one endpoint.
-    return engine, target.backend.selector if engine.name == "llamacpp" else target.server.endpoint.name
+    # Only sizes and a file's name together tell models apart. With less, it takes the Pods of one endpoint.
+    return engine, target.backend.selector if engine.file else target.server.endpoint.name
 
 
 def _options(target: Target) -> bytes:

@@ -190,10 +190,11 @@ class Watcher:
 
     async def _list_models(self) -> None:
         listed = entries.by_name(await self.probe.models())
+        engines = await self.probe.engines()
         self._leftovers.stored = set(filter(is_derived, listed))
         models = entries.stored_models(listed, self.server.models)
         for name, model in models.items():
-            if (engine := self.probe.engine_of(model.name)) != model.engine:
+            if (engine := engines.get(model.name)) != model.engine:
                 models[name] = dataclasses.replace(model, engine=engine)
         if models != self.server.models:
             self.server.models = models
