@@ -234,19 +234,12 @@ class Upstream:
         origin = self._origins(server.config.url, endpoint.ca)
         framing = f"content-length: {sum(map(len, pieces))}"
         head = _head(server, origin, path, upstream_headers, content_type, framing)
-        clients_credential = _is_clients_credential(server, upstream_headers)
-        connection = origin.reuse()
-        while True:
-            is_new = connection is None
-            connection = connection or await _connect(origin)
-            try:
-                await connection.request(head, *pieces)
-                return UpstreamResponse(connection, path, clients_credential)
-            except BaseException as error:
-                connection.close()
-                if not isinstance(error, OSError):
-                    raise
-                # llama.cpp closes a connection after a stream without saying so.
-                if is_new or endpoint.protocol == "Ollama":
-                    raise ConnectionLost(503, "the connection was cut", retry_after=2) from None
-                connection = None
+        # llama.cpp closes a connection after a stream without saying so.
+        may_repeat = endpoint.protocol != "Ollama"
+        try:
+            connection = await origin.exchange(
+                lambda each: each.request(head, *pieces), _connect, may_repeat=may_repeat
+            )
+        except OSError:
+            raise ConnectionLost(503, "the connection was cut", retry_after=2) from None
+        return UpstreamResponse(connection, path, _is_clients_credential(server, upstream_headers))

@@ -8,9 +8,9 @@ import errno
 import os
 import socket
 import ssl
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from time import monotonic
-from typing import cast
+from typing import Self, TypeVar, cast
 from urllib.parse import quote, urlsplit
 
 import aiohappyeyeballs
@@ -18,6 +18,8 @@ import httptools
 
 from corral_gateway import limits
 from corral_gateway.config import open_files
+
+T = TypeVar("T")
 
 # Shorter than llama.cpp's and vLLM's 5 s, so that we never send on a connection that is timing out.
 _IDLE_SECONDS = 4.0
@@ -54,7 +56,7 @@ class Connection(asyncio.Protocol):
         self.closed = False
         self.idle_since = 0.0
 
-    async def request(self, head: bytes, *body: bytes | memoryview) -> None:
+    async def request(self, head: bytes, *body: bytes | memoryview) -> Self:
         """Sends a request, and returns once the reply's headers have come."""
         self.status = self._unread = 0
         self.complete = self._has_length = False
@@ -66,6 +68,7 @@ class Connection(asyncio.Protocol):
             self._transport.writelines((head, *body))
         while not self.status:
             await self._next_data()
+        return self
 
     def _send_next(self) -> None:
         """Sends a large request a piece at each turn of the loop, as TLS would encrypt all of it at once."""
@@ -264,6 +267,28 @@ class Origin:
             if not (connection := self._idle.pop()).closed:
                 return connection
         return None
+
+    async def exchange(
+        self,
+        use: Callable[[Connection], Awaitable[T]],
+        connect: Callable[[Self], Awaitable[Connection]],
+        *,
+        may_repeat: bool = True,
+    ) -> T:
+        """Uses a kept connection, and a new one if there is none or if the server has just closed it.
+
+        `connect` wraps our own, to give the caller's error. A connection on which `use` fails is closed.
+        """
+        kept = self.reuse()
+        while True:
+            connection = kept or await connect(self)
+            try:
+                return await use(connection)
+            except BaseException as error:
+                connection.close()
+                if not (kept and may_repeat and isinstance(error, OSError)):
+                    raise
+                kept = None
 
     async def connect(self) -> Connection:
         """Raises OSError if the server is at fault, and a GatewayError if we are short of files."""

@@ -41,18 +41,8 @@ class _Transport:
         head = f"{'POST' if body else 'GET'} {origin.prefix}{path} HTTP/1.1\r\nhost: {origin.host_header}\r\n"
         if body:
             head += f"content-type: application/json\r\ncontent-length: {len(body)}\r\n"
-        kept = origin.reuse()
-        while True:
-            connection = kept or await _connect(origin)
-            try:
-                await connection.request(f"{head}{self._headers}\r\n".encode(), body)
-                return connection
-            except BaseException as error:
-                connection.close()
-                # A server may close an idle connection just as it is used, and is no less up for that.
-                if not (kept and isinstance(error, OSError)):
-                    raise
-                kept = None
+        head += f"{self._headers}\r\n"
+        return await origin.exchange(lambda connection: connection.request(head.encode(), body), _connect)
 
     def _new_origin(self) -> Origin:
         try:

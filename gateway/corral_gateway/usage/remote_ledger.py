@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -76,14 +75,14 @@ class RemoteLedger:
             f"POST {PATH} HTTP/1.1\r\nhost: {self._origin.host_header}\r\n"
             f"{CHALLENGE_HEADER}: {challenge}\r\ncontent-length: {len(body)}\r\n\r\n"
         ).encode()
-        if kept := self._origin.reuse():
-            with suppress(OSError):  # it may have closed as we sent, and every call can be repeated
-                return await self._round_trip(kept, head, body)
+        # Every call can be repeated.
+        return await self._origin.exchange(lambda each: self._round_trip(each, head, body), self._connect)
+
+    async def _connect(self, origin: Origin) -> Connection:
         try:
-            connection = await self._origin.connect()
+            return await origin.connect()
         except OSError as error:
             raise self._unavailable(f"cannot be reached: {why_unreachable(error)}") from None
-        return await self._round_trip(connection, head, body)
 
     async def _round_trip(self, connection: Connection, head: bytes, body: bytes) -> bytes:
         try:
