@@ -49,6 +49,7 @@ def _model_format(model: StoredModel) -> ModelFormat:
 class Attempt:
     __slots__ = (
         "_continues",
+        "_cut_answer",
         "_deadline",
         "_job",
         "_served_model",
@@ -68,13 +69,14 @@ class Attempt:
         placement: Placement,
         sink: Sink,
         deadline: Deadline,
-        continues: Reply | None = None,
+        continues: "tuple[Attempt, Reply] | None" = None,
     ) -> None:
-        """`continues` is the reader of the answer's start, if this is to get its rest."""
+        """If this is to get an answer's rest, `continues` has the attempt that stopped, and its reader."""
         self._job, self._served_model, self._sink, self._deadline = job, served_model, sink, deadline
         self.placement = placement
         self.reply: Reply | None = None  # None while the server has done no work
         self._continues = continues
+        self._cut_answer: CutAnswer | None = None  # from `pause`, until the next attempt takes it
         self.first_byte: float | None = None  # when the sink's stream began
         self.translates = False  # as the server is known to lack the client's route
         self.keep_alive = _keep_alive(job, served_model, placement.target)
@@ -107,7 +109,7 @@ class Attempt:
             raise GatewayError(400, f'"{request.model}" does not support {needs}')
         self._to = self._destination(num_ctx, cut)
         if self._continues is not None:
-            outbound = await self._continuation(self._continues, upstream, headers)
+            outbound = await self._continuation(*self._continues, upstream, headers)
         elif operations.only_relays(operation, self._to):
             outbound = operations.outbound(operation, request, self._to)
         else:
@@ -143,14 +145,21 @@ class Attempt:
         self._sink.check(body)
         return body
 
-    def cut_answer(self, reply: Reply) -> CutAnswer:
-        """What `reply` has read, as the start of this attempt's answer. Raises CannotResume."""
+    def pause(self, reply: Reply) -> None:
+        """Takes what `reply` has read as the start of this attempt's answer. Raises CannotResume."""
+        self._cut_answer = self._read_cut_answer(reply)
+
+    def _read_cut_answer(self, reply: Reply) -> CutAnswer:
         original = operations.outbound(self._job.operation, self._job.request, self._to)
         assert isinstance(original, Outbound)
-        return cut_answer(original, reply, _model_format(self.placement.target.model))
+        return cut_answer(original, reply, self._format)
+
+    @property
+    def _format(self) -> ModelFormat:
+        return _model_format(self.placement.target.model)
 
     async def _continuation(
-        self, reply: Reply, upstream: Upstream, headers: Mapping[str, str]
+        self, stopped: "Attempt", reply: Reply, upstream: Upstream, headers: Mapping[str, str]
     ) -> Outbound | bytes:
         target = self.placement.target
         names = target.model.name, self._job.request.model
@@ -158,7 +167,9 @@ class Attempt:
         async def ask(path: str, fields: Fields) -> bytes:
             return await upstream.call(target.server, path, encode(fields), headers, names)
 
-        answer = await offload(self._job.request.size, self.cut_answer, reply)
+        answer, stopped._cut_answer = stopped._cut_answer, None  # which holds a copy of the body
+        if answer is None or (stopped._to, stopped._format) != (self._to, self._format):
+            answer = await offload(self._job.request.size, self._read_cut_answer, reply)
         outbound = await answer.continuation(ask)
         if isinstance(outbound, bytes):
             self.first_byte = monotonic()

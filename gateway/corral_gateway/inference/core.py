@@ -204,7 +204,7 @@ class Inference:
         )
         cached_share = 1 - lease.uncached / ticket.tokens if ticket.tokens else 0.0
         placement = Placement(candidate.target, lease.reason, now, cached_share, context, cut is not None)
-        start = run.resumption.reply if run.resumption else None
+        start = (run.resumption.streamed, run.resumption.reply) if run.resumption else None
         run.attempt = attempt = Attempt(job, ticket.served_model, placement, run.sink, run.deadline, start)
         if run.resumption is not None:
             run.resumption.check_place(placement)

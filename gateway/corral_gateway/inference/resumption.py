@@ -28,7 +28,7 @@ class Resumption:
         self.note_progress(attempt)
         self.streamed, self._failure, self._paused_at = attempt, failure, monotonic()
         self._last_frame, self.reply.held = self.reply.held or b"", None
-        attempt.cut_answer(self.reply)
+        attempt.pause(self.reply)
 
     def check_place(self, placement: Placement) -> None:
         before = self.streamed.placement
