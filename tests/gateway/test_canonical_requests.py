@@ -176,13 +176,26 @@ def test_the_opening_system_messages_are_one_for_an_openai_style_server():
     ],
 )
 def test_tool_choice(path, choice, mode, offered):
-    fields = {"tools": [{"name": "a"}, {"name": "b"}], "tool_choice": choice}
-    body = sent(path, "OpenAI", **fields)
-    assert (body.get("tool_choice"), [tool["function"]["name"] for tool in body["tools"]]) == (
-        mode,
-        [*offered],
-    )
-    assert ("tools" in sent(path, "Ollama", **fields)) == (mode != "none")
+    body = sent(path, "OpenAI", tools=two_tools(path), tool_choice=choice)
+    assert (body.get("tool_choice"), tool_names(body)) == (mode, offered)
+    body = sent(path, "Ollama", tools=two_tools(path), tool_choice=choice)
+    assert tool_names(body) == ("" if mode == "none" else offered)
+
+
+@pytest.mark.parametrize("path", [CHAT, MESSAGES, RESPONSES])
+@pytest.mark.parametrize(("name", "offered"), [("b", "b"), ("unknown", "ab")])
+def test_ollama_is_offered_the_named_tool_alone_if_there_is_one(path, name, offered):
+    named = {"function": {"name": name}} if path == CHAT else {"name": name}
+    choice = {"type": "tool" if path == MESSAGES else "function", **named}
+    assert tool_names(sent(path, "Ollama", tools=two_tools(path), tool_choice=choice)) == offered
+
+
+def two_tools(path):
+    return [{"type": "function", "function": {"name": n}} if path == CHAT else {"name": n} for n in "ab"]
+
+
+def tool_names(body):
+    return "".join(tool["function"]["name"] for tool in body.get("tools", ()))
 
 
 @pytest.mark.parametrize(

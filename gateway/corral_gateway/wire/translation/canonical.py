@@ -66,6 +66,11 @@ class Generation(Struct, gc=False):
     top_logprobs: int | None = None  # alternatives for each token; None for no logprobs at all
     render_only: bool = False  # Ollama's `_debug_render_only`
 
+    def chosen_tools(self) -> Sequence[Tool]:
+        """All tools, or those with the choice's name. Ollama and llama.cpp cannot be told that name."""
+        name = self.tool_choice.name
+        return [tool for tool in self.tools if tool.name == name] if name else self.tools
+
 
 class Embedding(Struct, gc=False):
     """A request for vectors."""

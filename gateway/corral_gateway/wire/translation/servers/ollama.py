@@ -41,14 +41,14 @@ def generate(
         path, fields["prompt"] = ollama.GENERATE.path, generation.messages[-1].content
         if generation.suffix != NO_TEXT:
             fields["suffix"] = generation.suffix
-    # Ollama has no tool_choice. Offering no tool is the one choice that can be kept.
+    # Ollama has no tool_choice, so it is offered fewer tools. Its own /v1 accepts a name that no tool has.
     if generation.tools and generation.tool_choice.mode != "none":
         fields["tools"] = [
             {
                 "type": "function",
                 "function": present(name=tool.name, description=tool.description, parameters=tool.parameters),
             }
-            for tool in generation.tools
+            for tool in generation.chosen_tools() or generation.tools
         ]
     if generation.output_format:
         fields["format"] = generation.output_format

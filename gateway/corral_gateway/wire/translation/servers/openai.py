@@ -99,11 +99,10 @@ def _sampling(options: Fields) -> Fields:
 
 
 def _tools(generation: Generation) -> Fields:
-    choice, tools = generation.tool_choice, generation.tools
-    if not tools:
+    if not generation.tools:
         return {}
-    # llama.cpp cannot be told a tool's name, but it can be offered that tool alone.
-    if choice.name and not (tools := [tool for tool in tools if tool.name == choice.name]):
+    choice, tools = generation.tool_choice, generation.chosen_tools()
+    if not tools:
         raise invalid("tool_choice", "it names no function in 'tools'")
     out: Fields = {"tools": [_tool(tool) for tool in tools]}
     if choice.mode != "auto":
