@@ -24,6 +24,7 @@ from tests.telemetry.observing import logged
 CAN = {"m:latest": ["completion", "image", "audio", "speech", "decision"]}
 KEYS = key("app"), key("narrow", models="other"), key("boss", admin="true")
 QUESTIONS = {"open": {"type": "choice", "instructions": "Which?", "criteria": {"a": None, "b": "B"}}}
+COMPACT = "/v1/responses/compact"
 SPEECH, DRAW, EDIT = "/v1/audio/speech", "/v1/images/generations", "/v1/images/edits"
 
 
@@ -121,6 +122,28 @@ def test_the_openai_sdk_compacts_translates_speaks_and_draws(pool):
     assert next(seen.body for seen in reversed(pool.old.seen) if seen.path == DRAW)["seed"] == 7
     events = sdk.images.generate(model="alias", prompt="A horse", stream=True)
     assert [(each.type, each.b64_json) for each in events] == [("image_generation.completed", IMAGE)]
+
+
+@pytest.mark.parametrize("loaded", [[], [*CAN]])
+def test_a_summary_of_a_conversation_that_ollama_had_to_cut_is_refused(fake, serve, loaded):
+    server = fake(profile="new", capabilities=CAN, loaded=loaded)
+    pool = serve(endpoint("a", server), route("cutting", "m", truncate=True), *KEYS)
+    long = "A horse. " * 20_000
+    refused = call(pool, COMPACT, "m", input=long)
+    assert (refused.status_code, refused.json()["error"]["code"]) == (400, "context_length_exceeded")
+    assert call(pool, COMPACT, "cutting", input=long).headers["x-corral-truncated"] == "true"
+    assert call(pool, COMPACT, "m", input=long[:4000]).is_success
+    assert degraded(pool) == [False]
+
+
+def test_a_long_conversation_that_ollama_counts_whole_is_compacted(pool):
+    async def compact(request):
+        if request.path == COMPACT:
+            return web.json_response({"output": [], "usage": {"input_tokens": 44_000, "output_tokens": 9}})
+        return None
+
+    pool.new.intercept = compact
+    assert call(pool, COMPACT, input="A horse. " * 20_000).is_success
 
 
 def test_the_openai_sdk_edits_with_a_form(pool):

@@ -31,6 +31,7 @@ from corral_gateway.sharing.local import LocalCoordinator
 from corral_gateway.upstream.client import Upstream
 from corral_gateway.usage.meter import Meter
 from corral_gateway.wire.dialect import Operation
+from corral_gateway.wire.relayed import COMPACTION
 
 
 class Inference:
@@ -222,13 +223,16 @@ class Inference:
             if attempt.unloads:
                 self._prepare_unload(attempt, lease)
             is_unseen = (lease.loads or context is None) and fit.is_default_unseen(ticket, lease)
-            return await attempt.run(
+            tail = await attempt.run(
                 self._upstream,
                 partial(self._dispatcher.started, ticket),
                 lease.num_ctx,
                 cut,
                 partial(self._dispatcher.see_context, ticket) if is_unseen else None,
             )
+        if job.operation is COMPACTION and server.is_ollama and cut is None and attempt.reply:
+            fit.check_read_whole(ticket, await self._dispatcher.see_context(ticket), attempt.reply.usage)
+        return tail
 
     def _prepare_unload(self, attempt: Attempt, lease: Lease) -> None:
         """Handles a `keep_alive` of 0, which must not take the model from its other users."""

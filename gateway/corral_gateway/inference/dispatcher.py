@@ -138,7 +138,9 @@ class Dispatcher:
         """Notes that the ticket's model is loaded, and returns its context. Only a probe shows a default."""
         lease = ticket.lease
         assert lease is not None
-        is_unseen = fit.is_default_unseen(ticket, lease)
+        is_unseen = fit.is_default_unseen(ticket, lease) or (
+            lease.context is None and lease.candidate.can_be_measured
+        )
         self.loaded(ticket)
         if is_unseen:
             if watcher := self._inventory.watcher_of(candidate_of(lease).target.server):

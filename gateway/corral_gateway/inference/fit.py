@@ -2,7 +2,7 @@
 
 from msgspec import Raw
 
-from corral_gateway.errors import PromptTooLong
+from corral_gateway.errors import GatewayError, PromptTooLong
 from corral_gateway.inference.metering import longest_answer
 from corral_gateway.inference.plans import JobTicket, candidate_of
 from corral_gateway.scheduling.contexts import FIRST_STEP
@@ -10,6 +10,7 @@ from corral_gateway.scheduling.ticket import Lease
 from corral_gateway.wire import ollama
 from corral_gateway.wire.dialect import Cut
 from corral_gateway.wire.overflow import Overflow
+from corral_gateway.wire.usage import Usage
 
 # Ollama's defaults below this are not looked for.
 SMALLEST_CONTEXT = 512
@@ -36,6 +37,13 @@ def is_default_unseen(ticket: JobTicket, lease: Lease) -> bool:
     if lease.num_ctx or ticket.background or candidate.fixed or not candidate.can_be_measured:
         return False
     return runner.context is None or runner.load_options is None
+
+
+def check_read_whole(ticket: JobTicket, context: int | None, usage: Usage) -> None:
+    """Refuses in Ollama's place, on a route where it cannot be told not to cut. Only an estimate shows it."""
+    limit = context or FIRST_STEP
+    if (usage.prompt or 0) <= limit < ticket.tokens:
+        raise GatewayError(400, "the input length exceeds the context length")
 
 
 def may_cut(ticket: JobTicket, *, without_route: bool) -> bool:
