@@ -56,10 +56,10 @@ class UpstreamResponse:
         except OSError:
             raise ConnectionLost(502, "the connection was cut") from None
 
-    async def pipe(self, take: Callable[[bytes], bool]) -> bool:
+    async def pipe(self, take: Callable[[bytes], bool], *, only_stores: bool = False) -> bool:
         """See `Connection.pipe`."""
         try:
-            return await self._connection.pipe(take)
+            return await self._connection.pipe(take, only_stores=only_stores)
         except OSError:
             raise ConnectionLost(502, "the connection was cut") from None
 
@@ -72,7 +72,7 @@ class UpstreamResponse:
             body.write(data)
             return body.tell() <= limit
 
-        if await self.pipe(take):
+        if await self.pipe(take, only_stores=True):
             raise UpstreamError(502, f"its reply is larger than {limit >> 20} MiB")
         return body.getvalue()
 

@@ -25,7 +25,7 @@ T = TypeVar("T")
 _IDLE_SECONDS = 4.0
 _UNREAD_BYTES = 2**17
 _HEAD_BYTES = 2**16
-_TURN_BYTES = 2**20  # the most that is sent in one turn of the event loop
+_TURN_BYTES = 2**20  # the most that is sent, or merely stored, in one turn of the event loop
 _TCP_PROBES = {"TCP_KEEPIDLE": 15, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3}
 
 
@@ -48,6 +48,7 @@ class Connection(asyncio.Protocol):
         self._parts: list[bytes] = []
         self._unsent: list[memoryview] = []  # of a large request, last piece first
         self._unread = 0
+        self._taken = self._turn_bytes = 0  # since others last had a turn, and the most that it may be
         self._paused = self._reusable = self._has_length = False
         self.status = 0
         self.content_type = b""
@@ -95,12 +96,12 @@ class Connection(asyncio.Protocol):
         """All of a reply that is complete. It is small, as reading pauses while more is unread."""
         return self._unread_data() if self.complete else None
 
-    async def pipe(self, take: Callable[[bytes], bool]) -> bool:
+    async def pipe(self, take: Callable[[bytes], bool], *, only_stores: bool = False) -> bool:
         """Gives `take` the data as it comes, until it returns False. Returns False at the end instead.
 
         It is called straight from the event loop, which spares a wake of the task for each chunk.
         """
-        self._take = take
+        self._take, self._turn_bytes = take, _TURN_BYTES if only_stores else _UNREAD_BYTES
         try:
             while self._take is not None:
                 if self._parts:
@@ -189,9 +190,10 @@ class Connection(asyncio.Protocol):
                 if not take(self._unread_data()):
                     self._take = None
                 elif not (self.complete or self.closed):
-                    if (
-                        len(data) > _UNREAD_BYTES
-                    ):  # the loop would read megabytes more before it served others
+                    self._taken = self._taken + len(data) if len(data) > _UNREAD_BYTES else 0
+                    # The loop would read megabytes more before it served others.
+                    if self._taken > self._turn_bytes:
+                        self._taken = 0
                         self._pause_reading()
                         self._loop.call_soon(self._resume_reading)
                     return
