@@ -22,7 +22,7 @@ _DATA_URL = re.compile(rb'"data:(image\\?/(jpe?g|png|webp|gif))?;base64,')
 _MOST_LOGPROBS = 20
 
 decode_list = msgspec.json.Decoder(list[Raw]).decode
-decode_vector = msgspec.json.Decoder(list[float]).decode
+decode_vector = msgspec.json.Decoder(tuple[float, ...]).decode
 _with_every_digit = msgspec.json.Decoder(float_hook=Raw)
 decode_text = msgspec.json.Decoder(str).decode
 

@@ -1,6 +1,6 @@
 """Writing OpenAI's chat completions, completions and embeddings, in the shapes of Ollama's /v1."""
 
-import base64
+import functools
 import struct
 import time
 from collections.abc import Sequence
@@ -10,12 +10,13 @@ from msgspec import Raw
 from corral_gateway.wire import openai
 from corral_gateway.wire.body import Fields, encode
 from corral_gateway.wire.openai_chunks import Logprob
-from corral_gateway.wire.slices import encode_large
+from corral_gateway.wire.slices import Buffer, concatenated
 from corral_gateway.wire.translation.canonical import Answer, AnswerWriter, Ending, ToolCall, VectorWriter
 from corral_gateway.wire.translation.values import decode_vector, new_id, present
 
 _HEAD = b'{"id":"%s","object":"%s","created":%d,"model":%s,"system_fingerprint":"fp_ollama","choices":['
 _NO_USAGE = b',"usage":{"prompt_tokens":0,"completion_tokens":0,"total_tokens":0}'
+_ENTRY_START = b'{"object":"embedding","embedding":'
 
 
 class _ChoiceWriter(AnswerWriter):
@@ -148,25 +149,23 @@ class EmbeddingsWriter(VectorWriter):
         self._model, self.reads_numbers = model, as_base64
 
     def vectors(self, vectors: list[Raw], prompt_tokens: int | None) -> bytes:
-        data: list[Fields] = [
-            {
-                "object": "embedding",
-                "embedding": _packed(vector) if self.reads_numbers else vector,
-                "index": index,
-            }
-            for index, vector in enumerate(vectors)
-        ]
+        parts: list[Buffer] = [b'{"object":"list","data":[']
+        for index, vector in enumerate(vectors):
+            written = _packed(vector) if self.reads_numbers else vector
+            parts += b"," if index else b"", _ENTRY_START, written, b',"index":%d}' % index
         usage = {"prompt_tokens": prompt_tokens or 0, "total_tokens": prompt_tokens or 0}
-        return encode_large(
-            {"object": "list", "data": data, "model": self._model, "usage": usage},
-            sum(len(entry["embedding"]) for entry in data),
-        )
+        return concatenated([*parts, b'],"model":%s,"usage":%s}' % (encode(self._model), encode(usage))])
 
 
-def _packed(vector: Raw) -> Raw:
-    """The vector as a JSON string: base64 of little-endian float32."""
+def _packed(vector: Raw) -> bytes:
+    """The vector as a JSON string: base64, in which msgspec writes bytes, of little-endian float32."""
     numbers = decode_vector(vector)
     try:
-        return Raw(b'"%s"' % base64.b64encode(struct.pack(f"<{len(numbers)}f", *numbers)))
+        return encode(_float32s(len(numbers)).pack(*numbers))
     except OverflowError:
         raise ValueError("a number is too large for float32") from None
+
+
+@functools.lru_cache(maxsize=16)
+def _float32s(count: int) -> struct.Struct:
+    return struct.Struct(f"<{count}f")
