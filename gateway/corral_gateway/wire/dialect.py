@@ -174,12 +174,13 @@ class Reply(ABC):
         """Puts the client's name for the model into a frame, unparsed: its first `model` must be its own."""
         if self._client_model_field is None:
             return frame
-        if not (self._frame_head and frame.startswith(self._frame_head)):
+        rest = frame.removeprefix(self._frame_head)
+        if len(rest) == len(frame):
             if (found := _MODEL_FIELD.search(frame)) is None:
                 return frame
-            self._frame_head = frame[: found.end()]
+            self._frame_head, rest = frame[: found.end()], frame[found.end() :]
             self._renamed_head = frame[: found.start()] + self._client_model_field
-        return self._renamed_head + frame[len(self._frame_head) :]
+        return self._renamed_head + rest
 
     def rename_in_event(self, frame: bytes, holder: str) -> bytes:
         """Puts the client's name for the model into an event's object `holder`, and ends the event."""
@@ -195,7 +196,8 @@ class Reply(ABC):
         if self._client_model_field is None:
             return bytes(body)
         fields: Fields = decode_object(body)
-        return encode(fields | {"model": self.model}) if "model" in fields else bytes(body)
+        name = Raw(encode(self.model))
+        return bytes(body) if fields.get("model", name) == name else encode(fields | {"model": name})
 
 
 class EventReply(Reply):

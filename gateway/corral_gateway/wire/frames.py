@@ -52,6 +52,11 @@ def event_comment(event: bytes) -> bytes:
     return b"\n".join(lines) + b"\n\n" if lines else b""
 
 
+def data_line(data: bytes) -> bytes:
+    """An event's line for this JSON, in which a line break is only white space."""
+    return b"data: " + data.replace(b"\n", b"")
+
+
 def named_event(name: bytes, data: bytes) -> bytes:
-    """Writes a server-sent event. `data` is JSON, where a line break is only white space."""
-    return b"%sdata: %s\n\n" % (b"event: %s\n" % name if name else b"", data.replace(b"\n", b""))
+    """Writes a server-sent event whose data is JSON."""
+    return b"%s%s\n\n" % (b"event: %s\n" % name if name else b"", data_line(data))

@@ -6,6 +6,7 @@ from corral_gateway.errors import GatewayError, PromptTooLong
 from corral_gateway.wire.body import Fields, decode_object, encode, get, get_struct
 from corral_gateway.wire.dialect import Destination, Dialect, Operation, ParsedRequest
 from corral_gateway.wire.envelope import around_vectors
+from corral_gateway.wire.frames import data_line
 from corral_gateway.wire.openai_chunks import Chunk, ChunkReader
 
 _ERROR_TYPES = {
@@ -65,10 +66,10 @@ class OpenAIReply(ChunkReader):
             if not chunk.choices:
                 return b""
             data = encode({name: value for name, value in decode_object(data).items() if name != "usage"})
-        return self.write_text("", data)
+        return self.write_text("", data_line(data))
 
-    def write_text(self, text: str, data: bytes) -> bytes:
-        return b"data: %s\n\n" % self.rename_in_frame(data.replace(b"\n", b""))
+    def write_text(self, text: str, line: bytes) -> bytes:
+        return self.rename_in_frame(line) + b"\n\n"
 
     def write_end(self) -> bytes:
         return b"data: [DONE]\n\n"

@@ -4,14 +4,17 @@ A plain reply is one chunk. Fields that only translation needs stay raw until it
 chunk neither pays for them nor fails on them.
 """
 
+import re
 from abc import abstractmethod
+from contextlib import suppress
 from typing import Annotated, Any
 
 import msgspec
 from msgspec import Raw
 
-from corral_gateway.wire.body import NULL
-from corral_gateway.wire.dialect import Count, EventReply, error_text
+from corral_gateway.wire.body import NULL, encode
+from corral_gateway.wire.dialect import Count, EventReply, ParsedRequest, error_text
+from corral_gateway.wire.frames import data_line
 
 _Milliseconds = Annotated[float, msgspec.Meta(ge=0, le=1e12)]
 
@@ -168,6 +171,42 @@ class Chunk(msgspec.Struct, gc=False):
 
 _chunk = msgspec.json.Decoder(Chunk)
 _NO_CALLS = (NULL, Raw(b"[]"))
+_CONTENT = re.compile(rb'"content": ?("[^"\\]*+(?:\\.[^"\\]*+)*+")')
+_NEWLINE = ord("\n")
+_PATTERN_TRIES = 3  # in a row with no match, as some servers change another field in every chunk
+
+
+class _TextPattern:
+    """What stands around the text in a stream's frames. Most differ in nothing else, and need no parse."""
+
+    __slots__ = ("_head", "_size", "_tail", "_tries")
+
+    def __init__(self) -> None:
+        self._head = self._tail = b""
+        self._size, self._tries = -1, _PATTERN_TRIES
+
+    def learn(self, line: bytes, text: str) -> None:
+        """Takes a `data: ` line whose chunk has only this text."""
+        if not self._tries:
+            return
+        self._tries -= 1
+        if found := _CONTENT.search(line):
+            head, tail, other = line[: found.start(1)], line[found.end(1) :], text + "."
+            # Another text in that place shows whether it is the delta's content, or only looks like it.
+            with suppress(ValueError):
+                if _chunk.decode(head.removeprefix(b"data: ") + encode(other) + tail).only_text() == other:
+                    self._head, self._tail, self._size = head, tail, len(head) + len(tail)
+
+    def text_in(self, frame: bytes) -> str | None:
+        """The frame's text, if the rest of it is the pattern."""
+        written = frame.removeprefix(self._head).removesuffix(self._tail)
+        if len(frame) - len(written) != self._size or _NEWLINE in written:
+            return None
+        self._tries = _PATTERN_TRIES
+        try:
+            return _text.decode(written)
+        except ValueError:
+            return None
 
 
 class ChunkReader(EventReply):
@@ -176,6 +215,20 @@ class ChunkReader(EventReply):
     first_chunk = b""  # whose id the whole stream has
     has_choice_ended = False  # the client has had all of the answer, but perhaps not its counts
 
+    def __init__(self, request: ParsedRequest, sent_model: str | None) -> None:
+        super().__init__(request, sent_model)
+        self._pattern = _TextPattern()
+
+    def read_frame(self, frame: bytes) -> bytes:
+        text = self._pattern.text_in(frame)
+        return self._read_text(text, frame) if text else EventReply.read_frame(self, frame)
+
+    def _read_text(self, text: str, line: bytes) -> bytes:
+        self.usage.count_output(text)
+        out = self.write_text(text, line)
+        self.transcript.add_text(text)
+        return out
+
     def read_event(self, frame: bytes, data: bytes) -> bytes:
         if data == b"[DONE]":
             ending = self.write_end()
@@ -183,10 +236,9 @@ class ChunkReader(EventReply):
             return ending
         chunk = _chunk.decode(data)
         if self.first_chunk and (text := chunk.only_text()):
-            self.usage.count_output(text)
-            out = self.write_text(text, data)
-            self.transcript.add_text(text)
-            return out
+            line = data_line(data)
+            self._pattern.learn(line, text)
+            return self._read_text(text, line)
         self._count(chunk)
         out = self.write_chunk(chunk, data)
         if self.failure is None:
@@ -226,8 +278,8 @@ class ChunkReader(EventReply):
             self.has_choice_ended = True
 
     @abstractmethod
-    def write_text(self, text: str, data: bytes) -> bytes:
-        """The client's frames for a chunk that has only this text."""
+    def write_text(self, text: str, line: bytes) -> bytes:
+        """The client's frames for a chunk that has only this text, and whose event is this one line."""
 
     @abstractmethod
     def write_chunk(self, chunk: Chunk, data: bytes) -> bytes:

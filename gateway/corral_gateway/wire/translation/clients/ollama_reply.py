@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from time import monotonic
 
 from msgspec import Raw
 
@@ -13,14 +14,18 @@ from corral_gateway.wire.slices import encode_large
 from corral_gateway.wire.translation.canonical import Answer, AnswerWriter, Ending, ToolCall, VectorWriter
 from corral_gateway.wire.translation.values import present, reported
 
+_STAMP_SECONDS = 0.001  # for which the lines of a burst share one `created_at`
+
 
 class _LineWriter(AnswerWriter):
     dialect = ollama.DIALECT
-    _text_line: bytes  # with places for the model, the time and the text
+    _text_start: bytes  # of a line, up to its text, with places for the model and the time
+    _text_end: bytes
 
     def __init__(self, model: str) -> None:
         self._model = encode(model)
         self._calls = 0
+        self._stamped, self._stamped_until = b"", 0.0  # `_text_start`, filled in
 
     @abstractmethod
     def _output_fields(self, text: str, more: Fields) -> Fields:
@@ -29,7 +34,10 @@ class _LineWriter(AnswerWriter):
     def text(self, text: str, logprobs: Sequence[Logprob] = ()) -> bytes:
         if logprobs:
             return self._line(Answer(text, logprobs=logprobs)) + b"\n"
-        return self._text_line % (self._model, encode(datetime.now(UTC)), encode(text))
+        if (now := monotonic()) >= self._stamped_until:
+            self._stamped = self._text_start % (self._model, encode(datetime.now(UTC)))
+            self._stamped_until = now + _STAMP_SECONDS
+        return self._stamped + encode(text) + self._text_end
 
     def thinking(self, text: str, logprobs: Sequence[Logprob] = ()) -> bytes:
         return self._line(Answer(thinking=text, logprobs=logprobs)) + b"\n"
@@ -62,6 +70,7 @@ class _LineWriter(AnswerWriter):
             for index, call in enumerate(answer.tool_calls, self._calls)
         ]
         self._calls += len(calls)
+        self._stamped_until = 0.0  # or the next line could seem older than this one
         return encode(
             {
                 "model": Raw(self._model),
@@ -74,14 +83,16 @@ class _LineWriter(AnswerWriter):
 
 
 class ChatWriter(_LineWriter):
-    _text_line = b'{"model":%s,"created_at":%s,"message":{"role":"assistant","content":%s},"done":false}\n'
+    _text_start = b'{"model":%s,"created_at":%s,"message":{"role":"assistant","content":'
+    _text_end = b'},"done":false}\n'
 
     def _output_fields(self, text: str, more: Fields) -> Fields:
         return {"message": {"role": "assistant", "content": text, **more}}
 
 
 class GenerateWriter(_LineWriter):
-    _text_line = b'{"model":%s,"created_at":%s,"response":%s,"done":false}\n'
+    _text_start = b'{"model":%s,"created_at":%s,"response":'
+    _text_end = b',"done":false}\n'
 
     def _output_fields(self, text: str, more: Fields) -> Fields:
         return {"response": text, **more}

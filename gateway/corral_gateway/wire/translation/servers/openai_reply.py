@@ -73,11 +73,9 @@ class CompletionReply(ChunkReader):
         text, thinking = self._collect(chunk)
         if self.failure or not (text or thinking):
             return b""
-        return (
-            self._writer.events(self._answer(text, thinking, [])) if thinking else self.write_text(text, data)
-        )
+        return self._writer.events(self._answer(text, thinking, []))
 
-    def write_text(self, text: str, data: bytes) -> bytes:
+    def write_text(self, text: str, line: bytes) -> bytes:
         return self._writer.events(self._answer(text, "", [])) if self._logprobs else self._writer.text(text)
 
     def write_end(self) -> bytes:
