@@ -160,9 +160,9 @@ def test_a_long_reading_pauses_and_every_token_counts_once_meanwhile(is_whole):
     spending, gone = Spending(Calendar(UTC)), Spender("key", "gone")
     list(spending.read([(DAY, ANN, 100), (DAY, gone, 5)], {}, NOON, is_whole=True))
     spending.of(Caller("ann"), NOON).spend(7)
-    others = [(DAY, Spender("user", "ui", str(number)), 1) for number in range(6000)]
+    others = [(DAY, Spender("user", "ui", str(number)), 1) for number in range(3)]
     sent = {(DAY, ANN): 7, (MONTH, ANN): 7}
     pauses = spending.read([*others, (DAY, ANN, 107), *others], sent, NOON, is_whole=is_whole)
-    assert [spending.used(Budget(ANN, "day", 200), NOON) for _ in pauses] == [107, 107]
+    assert [spending.used(Budget(ANN, "day", 200), NOON) for _ in pauses] == [107] * 7
     assert spending.used(Budget(ANN, "day", 200), NOON) == 107
     assert spending.used(Budget(gone, "day", 200), NOON) == (0 if is_whole else 5)

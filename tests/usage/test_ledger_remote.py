@@ -208,7 +208,7 @@ def test_a_replica_keeps_its_budget_over_tls_through_a_new_seal_and_a_restart(tm
     assert sql(str(keeper.cwd / "data/corral/sessions.db"), "SELECT sum(requests) FROM corral_usage") == [
         (3,)
     ]
-    assert not (replica.cwd / "data").exists()
+    assert not [*replica.cwd.glob("data/corral/*")]
 
 
 @pytest.mark.parametrize(

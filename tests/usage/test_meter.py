@@ -22,6 +22,7 @@ from tests.usage.seeded import ZONE
 from tests.usage.test_budgets import BOSS, usage
 
 BUDGET = Budget(Spender("key", "ann"), "month", 10**6)
+IN_POD = {"KUBERNETES_SERVICE_HOST": "127.0.0.1"}
 
 
 class FailingLedger:
@@ -72,7 +73,7 @@ def test_usage_counts_once_in_the_ledger_and_in_budgets_whatever_fails(events):
                 ledger.fault = event
             assert meter.spending.used(BUDGET, time.time()) == used
         ledger.fault = None
-        await meter.drain(60, lambda: False)
+        await meter.drain()
         assert ledger.tokens() == used
 
     asyncio.run(check())
@@ -89,7 +90,7 @@ async def test_the_buffer_is_bounded_and_what_is_lost_is_said(monkeypatch, caplo
     assert (meter.unsent_rows, meter.dropped_requests) == (3, 2)
     assert meter.spending.used(BUDGET, time.time()) == 42
     assert len([*meter.problems(has_budgets=True)]) == 2
-    await meter.drain(60, lambda: True)
+    await meter.drain(asyncio.sleep(0))
     assert caplog.text.count("has not confirmed") == 3
 
 
@@ -107,7 +108,8 @@ async def test_an_outage_is_seen_to_end_although_the_last_budget_was_removed_dur
 
 def test_usage_is_stored_unasked_and_a_stop_waits_for_a_locked_database(fake, serve, tmp_path):
     file = tmp_path / "usage.db"
-    pool = serve(endpoint("a", fake(loaded=["m:latest"])), BOSS, args=["--no-sessions", "--database", file])
+    args = ["--no-sessions", "--database", file]
+    pool = serve(endpoint("a", fake(loaded=["m:latest"])), BOSS, args=args, env=IN_POD)
 
     def stored():
         return database.execute("SELECT sum(requests) FROM corral_usage").fetchone()[0]

@@ -199,8 +199,8 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: The ledger is away, and {{ $value }} rows of usage wait in the gateways' memory.
-          runbook: Read the cause in `corral status`, and bring back `corral-sessions-0` or the database. Restart no gateway until then.
+          summary: The ledger is away, and {{ $value }} rows of usage wait in the gateways.
+          runbook: Read the cause in `corral status`, and bring back `corral-sessions-0` or the database. Delete no gateway's Pod until then.
 
       - alert: CorralUsageLost
         expr: sum by (namespace) (increase(corral_usage_dropped_total{namespace=~".*"}[30m])) > 0

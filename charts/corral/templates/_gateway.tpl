@@ -4,6 +4,12 @@
 {{- $sessions := .root.Values.sessions -}}
 {{- $database := include "corral.database" .root -}}
 {{- $hasVolume := eq .serves "sessions" -}}
+{{- $keepsUsage := not (empty (include "corral.keepsUsage" .root)) -}}
+{{- $waitsForKeeper := and $keepsUsage (eq $database "volume") (not $hasVolume) -}}
+{{- $needsSpool := and $keepsUsage (not $hasVolume) -}}
+{{- range $values.extraVolumeMounts -}}
+{{- if eq (clean .mountPath) "/data" }}{{ $needsSpool = false }}{{ end -}}
+{{- end -}}
 {{- $tls := .root.Values.tls -}}
 {{- $valkey := .root.Values.valkey -}}
 {{- $hosts := $values.allowHosts | default list -}}
@@ -16,7 +22,8 @@ spec:
   {{- include "corral.podSpec" . | nindent 2 }}
   automountServiceAccountToken: false
   # The gateway ends what is left itself, with an error frame, before the kubelet would kill it.
-  terminationGracePeriodSeconds: {{ add $values.shutdown.delaySeconds $values.shutdown.graceSeconds 15 }}
+  {{- /* With unsent usage, it waits until corral-sessions-0 has had its own grace and 2 minutes to start. */}}
+  terminationGracePeriodSeconds: {{ add $values.shutdown.delaySeconds $values.shutdown.graceSeconds 15 (ternary 120 0 $waitsForKeeper) }}
   containers:
     - {{ include "corral.container" . | indent 6 | trim }}
       args:
@@ -61,7 +68,7 @@ spec:
         {{- if not $sessions.enabled }}
         - --no-sessions
         {{- end }}
-        {{- if not (include "corral.keepsUsage" .root) }}
+        {{- if not $keepsUsage }}
         - --no-usage
         {{- else if (.root.Values.usage).timezone }}
         - {{ printf "--timezone=%s" .root.Values.usage.timezone | quote }}
@@ -102,6 +109,8 @@ spec:
         {{- end }}
         {{- if $hasVolume }}
         - {name: chats, mountPath: /data}
+        {{- else if $needsSpool }}
+        - {name: unsent-usage, mountPath: /data}
         {{- end }}
         {{- with $values.extraVolumeMounts }}
         {{- toYaml . | nindent 8 }}
@@ -117,6 +126,10 @@ spec:
     {{- if $hasVolume }}
     - name: chats
       persistentVolumeClaim: {claimName: corral-sessions}
+    {{- else if $needsSpool }}
+    # It outlives a container that is killed. A volume on disk would keep autoscalers from removing the node.
+    - name: unsent-usage
+      emptyDir: {medium: Memory, sizeLimit: 64Mi}
     {{- end }}
     {{- with $values.extraVolumes }}
     {{- toYaml . | nindent 4 }}

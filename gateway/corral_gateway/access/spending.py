@@ -21,7 +21,6 @@ from corral_gateway.errors import GatewayError
 _REPORT_SECONDS = 5.0  # within this, a replica has reported what it spent, and has read what others did
 _MARGIN = 2048  # tokens by which a request may exceed its estimate and stay within the allowance
 _MOST_CALLERS = 4096  # whose tallies are kept at hand
-_TOTALS_AT_ONCE = 5000
 
 
 @dataclass(slots=True, eq=False)
@@ -128,14 +127,14 @@ class Spending:
     ) -> Iterator[None]:
         """Takes the ledger's totals, which include the tokens that were just `sent`.
 
-        It yields after every few thousand, for other work to run. No token is missing or counts twice then.
+        It yields after each, so that other work can run. No token is missing or counts twice then.
         """
         self.moment(now)
         unmatched = dict(sent)
         unlisted: set[_Tally] = set()
         for tallies in self._tallies.values() if is_whole else ():
             unlisted.update(tallies.values())
-        for number, (period, spender, tokens) in enumerate(totals, 1):
+        for period, spender, tokens in totals:
             if period in self._tallies:
                 tally = self._tally(period, spender)
                 tally.unsent -= unmatched.pop((period, spender), 0)
@@ -144,8 +143,7 @@ class Spending:
                     unlisted.discard(tally)
                 else:
                     tally.read(tokens, now)
-            if number % _TOTALS_AT_ONCE == 0:
-                yield
+            yield
         for tally in unlisted:
             tally.recorded, tally.earlier = 0, ()
         for (period, spender), tokens in unmatched.items():

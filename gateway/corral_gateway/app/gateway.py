@@ -1,5 +1,6 @@
 """The parts of one gateway, put together. All of them run on one event loop."""
 
+import sys
 from collections.abc import Iterator, Mapping
 
 from corral_gateway import limits
@@ -21,6 +22,7 @@ from corral_gateway.inference.warming import Warmer
 from corral_gateway.inventory.inventory import Inventory
 from corral_gateway.scheduling.scheduler import Scheduler
 from corral_gateway.sharing.local import LocalCoordinator
+from corral_gateway.storage.location import identity, own_folder
 from corral_gateway.storage.threads import Storage
 from corral_gateway.telemetry.budgets import BudgetMetrics
 from corral_gateway.telemetry.gauges import ConfigErrors, Gauges
@@ -32,6 +34,7 @@ from corral_gateway.usage.database_ledger import DatabaseLedger
 from corral_gateway.usage.meter import Meter
 from corral_gateway.usage.records import Ledger
 from corral_gateway.usage.remote_ledger import RemoteLedger
+from corral_gateway.usage.spool import Spool
 from corral_pool.puller import ModelPuller
 from corral_pool.sealing import Seal
 from corral_pool.snapshot import Snapshot
@@ -48,6 +51,21 @@ def _coordinator(settings: Settings, scheduler: Scheduler) -> LocalCoordinator:
         raise CannotStart("--valkey takes a URL such as valkey://:PASSWORD@host:6379/0") from None
 
 
+def _spool(settings: Settings) -> Spool | None:
+    if not (settings.ledger_url or settings.keeps_usage) or sys.platform == "win32":
+        return None
+
+    def ledger_name() -> bytes:
+        if settings.ledger_url and settings.seal_key_file:  # one address can lead to several pools in turn
+            return settings.ledger_url.encode() + b" " + settings.seal_key_file.read_bytes().strip()
+        return identity(settings.database).encode(errors="surrogateescape")
+
+    try:
+        return Spool(own_folder(), ledger_name)
+    except CannotStart:  # with no home folder, usage waits in memory
+        return None
+
+
 class Gateway:
     """Only the `app` package sees this. Every part below it gets what it uses as arguments."""
 
@@ -60,8 +78,10 @@ class Gateway:
         self.budget = BodyBudget(limits.held_body_bytes(settings.max_body_bytes))
         self.coordinator = coordinator = _coordinator(settings, scheduler)
         calendar = Calendar(read_timezone(settings.timezone))
-        self._storage = storage = Storage(settings.database)
-        self.meter = meter = Meter(self._ledger(trust), calendar, lambda: coordinator.replicas)
+        has_database = settings.keeps_chats or settings.keeps_usage
+        self._storage = storage = Storage(settings.database) if has_database else None
+        self._spool = spool = _spool(settings)
+        self.meter = meter = Meter(self._ledger(trust), calendar, lambda: coordinator.replicas, spool)
         self.dispatcher = dispatcher = Dispatcher(inventory, scheduler, coordinator, self.budget)
         self.admission = admission = Admission(coordinator, meter, self.budget, lambda: authenticator.keyring)
         self._keep_alive = keep_alive = KeepAlive(ModelControl(upstream))
@@ -94,7 +114,7 @@ class Gateway:
             self.source = PushedSource(settings.seal_key_file, settings.snapshot_file, self._apply)
         else:
             self.source = FileSource(settings, self._apply)
-        self.store = Store(storage, settings.session_ttl) if settings.keeps_chats else None
+        self.store = Store(storage, settings.session_ttl) if storage and settings.keeps_chats else None
         url = settings.sessions_url
         self.chat_forwarder = Forwarder(url, settings.max_body_bytes, trust) if url else None
 
@@ -118,7 +138,10 @@ class Gateway:
             await self.store.aclose()
         if self.meter.ledger:
             await self.meter.ledger.aclose()
-        await self._storage.aclose()
+        if self._spool:
+            self._spool.close()
+        if self._storage:
+            await self._storage.aclose()
         if self._puller:
             await self._puller.aclose()
         await self.inventory.aclose()  # first, as a probe can start a load
@@ -131,7 +154,7 @@ class Gateway:
     def _ledger(self, trust: Trust) -> Ledger | None:
         if url := self.settings.ledger_url:
             return RemoteLedger(Origin(url, trust.context, trust.name), self.seal)
-        return DatabaseLedger(self._storage) if self.settings.keeps_usage else None
+        return DatabaseLedger(self._storage) if self._storage and self.settings.keeps_usage else None
 
     def _config_errors(self) -> Mapping[str, str]:
         return self.source.errors if isinstance(self.source, FileSource) else {}

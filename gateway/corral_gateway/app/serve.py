@@ -3,6 +3,8 @@
 import asyncio
 import contextlib
 import gc
+import math
+import os
 from time import monotonic
 
 from corral_gateway import limits
@@ -12,9 +14,15 @@ from corral_gateway.app.client_app import ClientApp
 from corral_gateway.app.gateway import Gateway
 from corral_gateway.config import open_files
 from corral_gateway.config.settings import Settings
-from corral_gateway.http.server import Server, listen, refuse_open_network, run_loop
+from corral_gateway.http.server import Server, listen, refuse_open_network, run_loop, wait_until
 from corral_gateway.http.tls import server_context
+from corral_gateway.usage.meter import Meter
+from corral_gateway.usage.remote_ledger import RemoteLedger
 from corral_pool.probe import load_client
+
+_LAST_CALL_SECONDS = 2.0  # after a second signal, for a ledger that works to take the rest
+_LOOKUP_SECONDS = 1.0
+_MISSED_LOOKUPS = 3  # in a row, as one can fail by chance
 
 
 def run(settings: Settings) -> None:
@@ -56,7 +64,33 @@ async def _serve(settings: Settings) -> None:
             for task in background:
                 task.cancel()
             await asyncio.wait(background)
-            least, most = limits.USAGE_DRAIN_SECONDS
-            patience = min(max(clients.grace_ends - monotonic(), least), most)
-            await gateway.meter.drain(patience, lambda: clients.force_exit)
+            in_pod = "KUBERNETES_SERVICE_HOST" in os.environ  # where the data folder may go with the Pod
+            await gateway.meter.drain(
+                _wait_for_ledger(gateway.meter, clients.grace_ends, in_pod=in_pod),
+                _wait_for_second_signal(clients),
+                folder_lasts=not in_pod,
+            )
             admin.should_exit = True
+
+
+async def _wait_for_ledger(meter: Meter, grace_ends: float, *, in_pod: bool) -> None:
+    """Returns when a stop has waited long enough for a ledger that is away."""
+    least, most = limits.USAGE_DRAIN_SECONDS
+    patience = min(max(grace_ends - monotonic(), least), most)
+    await wait_until(lambda: meter.is_wait_futile, least)
+    await wait_until(lambda: meter.is_wait_futile or (meter.is_on_disk and not in_pod), patience - least)
+    if not (in_pod and isinstance(meter.ledger, RemoteLedger)):
+        return
+    # An upgrade stops the ledger's gateway too, which may take its whole grace and then has to start.
+    # Its Service has an address meanwhile, and none after an uninstall.
+    missed = 0
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(grace_ends + most - monotonic()):
+            while missed < _MISSED_LOOKUPS:
+                missed = 0 if await meter.ledger.has_address() else missed + 1
+                await asyncio.sleep(_LOOKUP_SECONDS)
+
+
+async def _wait_for_second_signal(clients: Server) -> None:
+    await wait_until(lambda: clients.force_exit, math.inf)
+    await asyncio.sleep(_LAST_CALL_SECONDS)

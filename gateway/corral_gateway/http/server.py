@@ -95,7 +95,7 @@ class Server(uvicorn.Server):
         if state.tasks:
             log.info("Stopping. Open requests: %d. A second signal ends them now", len(state.tasks))
         closing = asyncio.create_task(super().shutdown(sockets))
-        await _until(lambda: closing.done() or self.force_exit, self._longest_wait)
+        await wait_until(lambda: closing.done() or self.force_exit, self._longest_wait)
         closing.cancel()
         for listener in self.servers:
             listener.close()
@@ -105,13 +105,13 @@ class Server(uvicorn.Server):
             log.warning("Requests ended unfinished: %d", len(state.tasks))
         for task in state.tasks:
             task.cancel()
-        await _until(lambda: not (state.tasks or state.connections), _ERROR_FRAME_SECONDS)
+        await wait_until(lambda: not (state.tasks or state.connections), _ERROR_FRAME_SECONDS)
         for connection in [*state.connections]:
             connection.transport.abort()
-        await _until(lambda: not state.tasks, _ERROR_FRAME_SECONDS)
+        await wait_until(lambda: not state.tasks, _ERROR_FRAME_SECONDS)
 
 
-async def _until(happened: Callable[[], bool], seconds: float) -> None:
+async def wait_until(happened: Callable[[], bool], seconds: float) -> None:
     deadline = monotonic() + seconds
     while not happened() and monotonic() < deadline:
         await asyncio.sleep(0.05)

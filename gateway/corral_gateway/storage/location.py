@@ -3,16 +3,19 @@
 import os
 import sys
 from pathlib import Path
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 from corral_gateway.config.settings import CannotStart
+
+# The options of libpq that choose a database or its tables.
+_PLACE_OPTIONS = ("host", "hostaddr", "port", "dbname", "user", "service", "options")
 
 
 def locate(text: str | None) -> Path | str:
     """The file or the URL that `text` names. No error repeats it, since it may hold a password."""
     text = (text or "").strip()
     if not text:
-        return _data_folder() / "corral" / "sessions.db"
+        return own_folder() / "sessions.db"
     if text.startswith(("postgresql://", "postgres://")):
         return _checked(text)
     path = text.removeprefix("sqlite:///")
@@ -23,6 +26,16 @@ def locate(text: str | None) -> Path | str:
     ):
         raise CannotStart("a database must be postgresql://USER:PASSWORD@HOST/NAME, sqlite:///FILE or a file")
     return Path(path).expanduser().absolute()
+
+
+def identity(text: str | None) -> str:
+    """What tells the database that `text` names from any other. A new password leaves it as it is."""
+    if isinstance(place := locate(text), Path):
+        return str(place)
+    login, _, rest = place.partition("://")[2].rpartition("@")
+    address, _, query = rest.partition("?")
+    options = sorted(option for option in parse_qsl(query) if option[0] in _PLACE_OPTIONS)
+    return f"{login.partition(':')[0]}@{address}?{options}"
 
 
 def _checked(url: str) -> str:
@@ -36,8 +49,12 @@ def _checked(url: str) -> str:
     return url
 
 
-def _data_folder() -> Path:
+def own_folder() -> Path:
+    """Corral's folder within the user's data folder."""
     if (folder := Path(os.environ.get("XDG_DATA_HOME", ""))).is_absolute():
-        return folder
+        return folder / "corral"
     usual = {"darwin": "Library/Application Support", "win32": "AppData/Local"}
-    return Path.home() / usual.get(sys.platform, ".local/share")
+    try:
+        return Path.home() / usual.get(sys.platform, ".local/share") / "corral"
+    except RuntimeError:
+        raise CannotStart("this user has no home folder: set XDG_DATA_HOME or --database") from None

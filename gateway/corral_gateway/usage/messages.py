@@ -33,7 +33,7 @@ class Head(Struct, frozen=True, omit_defaults=True):
 
 
 def seal_call(seal: Seal, challenge: str, call: Call) -> bytes:
-    return seal.seal_ledger_call(_encode(call), challenge)
+    return seal.seal_ledger_call(encode(call), challenge)
 
 
 def open_call(seal: Seal, challenge: str, sealed: bytes) -> Call:
@@ -42,7 +42,7 @@ def open_call(seal: Seal, challenge: str, sealed: bytes) -> Call:
 
 def seal_reply(seal: Seal, challenge: str, head: Head, items: Sequence[object]) -> bytes:
     parts = (items[start : start + ITEMS_AT_ONCE] for start in range(0, len(items), ITEMS_AT_ONCE))
-    return seal.seal_ledger_reply(b"\n".join(map(_encode, [head, *parts])), challenge)
+    return seal.seal_ledger_reply(b"\n".join(map(encode, [head, *parts])), challenge)
 
 
 def open_reply(seal: Seal, challenge: str, sealed: bytes, kind: Any) -> tuple[Head, list[Any]]:
@@ -52,5 +52,5 @@ def open_reply(seal: Seal, challenge: str, sealed: bytes, kind: Any) -> tuple[He
     return msgspec.convert(json.loads(head), Head), items
 
 
-def _encode(value: object) -> bytes:
+def encode(value: object) -> bytes:
     return json.dumps(msgspec.to_builtins(value), separators=(",", ":")).encode()

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable
 from typing import Any
+from urllib.parse import urlsplit
 
 import msgspec
 
@@ -43,6 +44,14 @@ class RemoteLedger:
     async def last_uses(self) -> dict[str, float]:
         _, uses = await self._call(Call(time.time(), last_uses=True), list[tuple[str, float]])
         return dict(uses)
+
+    async def has_address(self) -> bool:
+        """Whether the other gateway's name resolves, whatever answers there."""
+        try:
+            host = urlsplit(f"//{self._origin.host_header}").hostname
+            return bool(await asyncio.get_running_loop().getaddrinfo(host, None))
+        except OSError:
+            return False
 
     async def aclose(self) -> None:
         while connection := self._origin.reuse():

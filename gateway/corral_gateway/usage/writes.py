@@ -15,13 +15,12 @@ import sqlalchemy as sa
 from corral_gateway.access.budgets import Spender
 from corral_gateway.storage.tables import last_uses, ledger, series, totals, usage, writers
 from corral_gateway.usage.cursor import TAG_LENGTH, TAGS
-from corral_gateway.usage.records import COUNTS, NAMES, Batch, Counts, Use
+from corral_gateway.usage.records import COUNTS, NAMES, WRITER_KEPT_SECONDS, Batch, Counts, Use
 
 # Sums stop here, so that a server that reports absurd counts cannot make a batch or a query overflow.
 _MOST_IN_A_ROW = 10**12
 _MOST_IN_A_TOTAL = 10**18
 _PERIOD_KEPT_SECONDS = 7 * 86400  # after its end, which covers every time zone and a wrong clock
-_WRITER_KEPT_SECONDS = 30 * 86400  # a batch that is repeated later than this would count twice
 
 _ADVANCE = ledger.update().values(
     version=ledger.c.version + 1,
@@ -85,7 +84,7 @@ def prune(connection: sa.Connection, now: float) -> None:
     """Deletes the totals of past days and months, and the gateways that are long gone."""
     day, period = oldest_kept_day(now), totals.c.period
     connection.execute(totals.delete().where(period < day, period != day[:7]))
-    connection.execute(writers.delete().where(writers.c.seen_at < now - _WRITER_KEPT_SECONDS))
+    connection.execute(writers.delete().where(writers.c.seen_at < now - WRITER_KEPT_SECONDS))
 
 
 def _bounded(count: int) -> int:
