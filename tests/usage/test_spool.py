@@ -3,6 +3,7 @@
 import asyncio
 import errno
 import os
+import signal
 import socket
 import time
 from contextlib import ExitStack
@@ -134,6 +135,20 @@ async def test_usage_that_is_not_safe_on_disk_goes_to_the_log(spool, tmp_path, m
     assert meter.is_on_disk == ("Cannot keep" not in caplog.text) == bool([*tmp_path.glob("*/*")]) == in_pod
 
 
+async def test_a_second_signal_cuts_a_call_in_flight(spool, monkeypatch):
+    monkeypatch.setattr(serve, "_LAST_CALL_SECONDS", 0)
+    clients = SimpleNamespace(force_exit=False)
+
+    async def hang(batch):
+        clients.force_exit = True
+        await asyncio.Event().wait()
+
+    meter = meter_of(SimpleNamespace(exchange=hang), own := spool())
+    meter.record(Caller("ann"), "m", "gpu", 1, 3, 4)
+    await meter.drain(serve._wait_for_second_signal(clients))
+    assert own.path.exists()
+
+
 def test_a_database_is_the_same_with_a_new_password_and_with_no_other_change():
     assert identity("postgres://u:old@h/d") == identity("postgresql://u:new@h/d?sslmode=require&password=x")
     others = ["u@h/d", "v@h/d", "u@i/d", "u@h:1/d", "u@h/e", "u@h/d?options=-csearch_path%3Ds"]
@@ -202,13 +217,10 @@ def test_real_gateways_lose_nothing_to_a_kill_or_a_stop_in_an_outage(tmp_path, f
         stopped.stop(120)
         assert (stopped.returncode, "Unsent usage stays in" in stopped.log()) == (0, True)
 
-        with socket.create_server(("127.0.0.1", keeper.port)) as silent:
+        with socket.create_server(("127.0.0.1", keeper.port)):  # it never answers
             chat(cut)
-            silent.settimeout(60)
-            with silent.accept()[0]:
-                cut._child.terminate()
-                cut.wait_for(lambda: httpx.get(f"{cut.admin_url}/readyz", trust_env=False).is_error, "a stop")
-                cut.stop(120)
+            cut._child.send_signal(signal.SIGINT)
+            cut.stop(120)
         assert (cut.returncode, "Unsent usage stays in" in cut.log()) == (0, True)
 
         chat(pod)

@@ -64,7 +64,7 @@ class Meter:
         self._next_round: asyncio.Event | None = None
         self._spool = spool
         self._leftovers: list[Leftover] = []
-        self._is_late = asyncio.Event()  # set from a slow or failed exchange until one is confirmed
+        self._is_late = asyncio.Event()  # set from a slow or failed exchange until the ledger has caught up
         self._has_saved = False  # the latest try worked
         self._has_news = False  # since the latest save
         self._saved_number = 0  # of the last batch that the spool may have; 0 if it has none
@@ -296,7 +296,8 @@ class Meter:
             if self.is_away or not self._has_tried:
                 self.spending.reconnected(time.time())
             self._set_problem(None)
-            self._is_late.clear()
+            if len(self._buffer) < _BATCH_ROWS:
+                self._is_late.clear()
             self._periods, self._cursor = periods, reading.cursor
             self._has_answered, self.readers = True, reading.readers if periods else 0
         finally:
