@@ -219,7 +219,7 @@ def test_real_gateways_lose_nothing_to_a_kill_or_a_stop_in_an_outage(tmp_path, f
 
         with socket.create_server(("127.0.0.1", keeper.port)):  # it never answers
             chat(cut)
-            cut._child.send_signal(signal.SIGINT)
+            os.kill(cut._child.pid, signal.SIGINT)
             cut.stop(120)
         assert (cut.returncode, "Unsent usage stays in" in cut.log()) == (0, True)
 
