@@ -4,8 +4,12 @@ They are known by their place in a message, never by how they look. Base64 in a 
 in a tool's arguments, is read by the model as text.
 """
 
+from collections.abc import Iterable
+
 import msgspec
 from msgspec import Raw
+
+from corral_gateway.wire.slices import list_items
 
 # A message, its parts, and the parts of a tool's result. The bound keeps the search linear.
 _DEPTH = 3
@@ -48,9 +52,12 @@ def in_images(images: bytes) -> Attachments:
 def in_messages(messages: bytes | Raw, depth: int = _DEPTH) -> Attachments:
     """The attachments in a list of messages or parts, given as compact JSON in lower case."""
     try:
-        parts = _parts.decode(messages)
+        return _in_parts(list_items(_parts.decode, messages), depth)
     except ValueError:
         return []
+
+
+def _in_parts(parts: Iterable[_Part], depth: int) -> Attachments:
     found: Attachments = []
     for part in parts:
         if part.images:

@@ -15,7 +15,7 @@ from msgspec import Raw
 
 from corral_gateway import limits
 from corral_gateway.errors import GatewayError
-from corral_gateway.wire.slices import SLICE_BYTES, slices
+from corral_gateway.wire.slices import SLICE_BYTES, concatenated, json_slices, slices, written
 
 T = TypeVar("T")
 Fields = dict[str, Any]  # Raw where it is the client's, plain values where we set one
@@ -34,7 +34,8 @@ NULL = Raw(b"null")
 _ESCAPE = re.compile(rb"(\\ud[89ab]\w\w\\ud[c-f]\w\w|\\\\)|\\ud[89a-f]\w\w", re.IGNORECASE)
 # msgspec's error for a value that has more text after it.
 TRAILING_CHARACTERS = re.compile(r"trailing characters \(byte (\d+)\)")
-_ESCAPED_MARK = re.compile(rb'\\[\\"]')
+# The escapes that make it hard to tell where a string ends.
+ESCAPED_MARK = re.compile(rb'\\[\\"]')
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 _DEPTH_STEP = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 
@@ -119,7 +120,8 @@ def named_model(fields: Fields) -> str:
 
 def without_half_pairs(json: bytes) -> bytes:
     """The JSON with U+FFFD for each escape that is half a surrogate pair, as Go reads it."""
-    return _ESCAPE.sub(lambda escape: escape[1] or rb"\ufffd", json)
+    pieces = (_ESCAPE.sub(lambda escape: escape[1] or rb"\ufffd", piece) for piece in json_slices(json))
+    return written(pieces, len(json))
 
 
 def _decode(body: bytes) -> dict[_Key, Raw]:
@@ -130,7 +132,7 @@ def _decode(body: bytes) -> dict[_Key, Raw]:
             return _decoder.decode(body)
         except msgspec.DecodeError as error:
             if trailing := TRAILING_CHARACTERS.search(str(error)):
-                repaired = body[: int(trailing[1]) - 1]
+                repaired = concatenated([memoryview(body)[: int(trailing[1]) - 1]])
             else:
                 repaired = without_half_pairs(body)
             if repaired == body:
@@ -140,7 +142,8 @@ def _decode(body: bytes) -> dict[_Key, Raw]:
 
 def _as_utf8(body: bytes) -> bytes:
     """The body with no byte order mark, and with U+FFFD for what is not UTF-8."""
-    body = body.removeprefix(codecs.BOM_UTF8)
+    if body.startswith(codecs.BOM_UTF8):
+        body = concatenated([memoryview(body)[len(codecs.BOM_UTF8) :]])
     try:
         for _ in codecs.iterdecode(slices(body), "utf-8"):
             pass
@@ -151,13 +154,11 @@ def _as_utf8(body: bytes) -> bytes:
 
 def _check_nesting(body: bytes) -> None:
     depth = brackets = 0
-    in_string, escape = False, b""
-    for piece in slices(body):
-        if in_string and b'"' not in piece and not piece.endswith(b"\\"):
-            escape = b""
+    in_string = False
+    for piece in json_slices(body):
+        if in_string and b'"' not in piece:
             continue
-        piece = _ESCAPED_MARK.sub(b"", escape + piece)
-        escape = b"\\" if piece.endswith(b"\\") else b""
+        piece = ESCAPED_MARK.sub(b"", piece)
         # Only quotes and brackets are left, and two quotes side by side change nothing.
         between_quotes = piece.translate(None, _NOT_STRUCTURE).replace(b'""', b"").split(b'"')
         steps = b"".join(between_quotes[in_string::2]).translate(_DEPTH_STEP)

@@ -68,9 +68,10 @@ class ParsedRequest:
     # Estimates: of the prompt, and of the most that one context may have to hold of it.
     tokens: int = field(init=False)
     context_tokens: int = field(init=False)
+    opening: bytes | None = field(init=False)  # what tells its conversation from others, once it is read
 
     def __post_init__(self) -> None:
-        self.size = len(self.prompt)
+        self.size, self.opening = len(self.prompt), None
         self.tokens = self.context_tokens = estimate_tokens(self.prompt)
 
 

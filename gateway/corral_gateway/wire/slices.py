@@ -5,13 +5,15 @@ A call into C holds the interpreter until it returns, so one that took a whole b
 
 import io
 import itertools
+import re
 import secrets
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec import Raw
 
+T = TypeVar("T")
 Buffer = bytes | memoryview | Raw
 
 SLICE_BYTES = 2**16
@@ -21,6 +23,9 @@ WHOLE_COPY_BYTES = 2**22
 OMISSION = secrets.token_hex(12).encode()
 _NOT_IN_BASE64 = b'"\\, \n\r\t'
 _ESCAPE_BYTES = 6
+_ESCAPE = re.compile(rb"\\ud[89ab]\w\w\\ud[c-f]\w\w|\\u\w{4}|\\.", re.IGNORECASE)
+_FIRST_KEY = re.compile(rb'\[\s{0,99}(\{\s{0,99}"\w{1,99}")')
+_MOST_GUESSES = 16  # at where one sublist ends
 
 _encode = msgspec.json.Encoder().encode
 
@@ -28,6 +33,58 @@ _encode = msgspec.json.Encoder().encode
 def slices(data: Buffer) -> Iterable[bytes]:
     view = memoryview(data)
     return (bytes(view[start : start + SLICE_BYTES]) for start in range(0, len(view), SLICE_BYTES))
+
+
+def json_slices(json: Buffer) -> Iterator[bytes]:
+    """Slices that cut no escape, and no surrogate pair."""
+    view, start = memoryview(json), 0
+    while piece := bytes(view[start : start + SLICE_BYTES]):
+        if (last := piece.rfind(b"\\", -_ESCAPE_BYTES)) >= 0:
+            is_escaped = (last - len(piece[:last].rstrip(b"\\"))) % 2
+            if not is_escaped and (escape := _ESCAPE.match(view, start + last)):
+                piece += view[start + len(piece) : escape.end()]
+        yield piece
+        start += len(piece)
+
+
+def contains(data: bytes, word: bytes) -> bool:
+    if len(data) <= SLICE_BYTES:
+        return word in data
+    starts = range(0, len(data), SLICE_BYTES)
+    return any(data.find(word, start, start + SLICE_BYTES + len(word)) >= 0 for start in starts)
+
+
+def list_items(decode: Callable[[Buffer], list[T]], json: Buffer) -> Iterable[T]:
+    """The items of `decode(json)`. A long list of objects is decoded a sublist at a time."""
+    if len(json) < WHOLE_COPY_BYTES or (first := _FIRST_KEY.match(json)) is None:
+        return decode(json)
+    return _by_sublists(decode, memoryview(json), re.compile(rb",\s{0,99}" + re.escape(first[1])))
+
+
+def _by_sublists(
+    decode: Callable[[Buffer], list[T]], json: memoryview, gap: re.Pattern[bytes]
+) -> Iterator[T]:
+    """`gap` only guesses where an item ends. The guess is right if what comes before it decodes."""
+    start, count = 1, 0
+    while len(json) - start > WHOLE_COPY_BYTES // 2:
+        guesses = gap.finditer(json, start + SLICE_BYTES, start + WHOLE_COPY_BYTES // 2)
+        for guess in itertools.islice(guesses, _MOST_GUESSES):
+            try:
+                items = decode(b"[%s]" % json[start : guess.start()])
+                break
+            except msgspec.DecodeError:
+                continue
+        else:
+            break
+        yield from items
+        start, count = guess.start() + 1, count + len(items)
+    try:
+        items = decode(concatenated([b"[", json[start:]]) if count else json)
+    except msgspec.DecodeError:
+        if count:
+            decode(json)  # for an error that has the item's place in the whole list
+        raise
+    yield from items
 
 
 def abridged(json: Buffer) -> bytes:
@@ -43,14 +100,13 @@ def abridged(json: Buffer) -> bytes:
 
 
 def concatenated(parts: Sequence[Buffer]) -> bytes:
-    if sum(map(len, parts)) < WHOLE_COPY_BYTES:
-        return b"".join(parts)
-    return _written(parts)
+    size = sum(map(len, parts))
+    return b"".join(parts) if size < WHOLE_COPY_BYTES else written(parts, size)
 
 
 def encode_large(value: object, size: int) -> bytes:
     """The JSON of a value whose Raw parts have about `size` bytes."""
-    return _encode(value) if size < WHOLE_COPY_BYTES else _written(_json_parts(value))
+    return _encode(value) if size < WHOLE_COPY_BYTES else written(_json_parts(value), size)
 
 
 def encode_pieces(value: object, size: int) -> list[bytes | memoryview]:
@@ -58,10 +114,16 @@ def encode_pieces(value: object, size: int) -> list[bytes | memoryview]:
     if size < WHOLE_COPY_BYTES:
         return [_encode(value)]
     pieces: list[bytes | memoryview] = []
-    for is_large, parts in itertools.groupby(_json_parts(value), lambda part: len(part) > SLICE_BYTES):
-        run = [*parts]
-        pieces += map(memoryview, run) if is_large else [_written(run)]
-    return pieces
+    small = bytearray()
+    for part in _json_parts(value):
+        if small and len(small) + len(part) > SLICE_BYTES:
+            pieces.append(bytes(small))
+            small.clear()
+        if len(part) > SLICE_BYTES:
+            pieces.append(memoryview(part))
+        else:
+            small += part
+    return [*pieces, bytes(small)] if small else pieces
 
 
 def _json_parts(value: Any) -> Iterator[Buffer]:
@@ -83,8 +145,9 @@ def _json_parts(value: Any) -> Iterator[Buffer]:
         yield value if isinstance(value, Raw) else _encode(value)
 
 
-def _written(parts: Iterable[Buffer]) -> bytes:
-    out = io.BytesIO()  # which gives its content away without a copy
+def written(parts: Iterable[Buffer], size: int) -> bytes:
+    """The parts in a row, which have about `size` bytes. Only one of them need exist at a time."""
+    out = io.BytesIO(bytes(size))  # which gives its content away without a copy, but would copy it to grow
     for part in parts:
         if len(part) <= SLICE_BYTES:
             out.write(part)
@@ -92,4 +155,5 @@ def _written(parts: Iterable[Buffer]) -> bytes:
             view = memoryview(part)
             for start in range(0, len(view), SLICE_BYTES):
                 out.write(view[start : start + SLICE_BYTES])
+    out.truncate()
     return out.getvalue()

@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Raw
 
 from corral_gateway.wire.body import NULL, Fields, decode_object
-from corral_gateway.wire.slices import abridged, encode_large
+from corral_gateway.wire.slices import abridged, contains, encode_large, list_items
 
 # The lists and objects that are the API's own. A null inside a schema or a call's arguments is data.
 _ENVELOPES = frozenset(("messages", "input", "tools", "tool_calls", "function", "response_format"))
@@ -36,7 +36,7 @@ def tidied(fields: Fields) -> Fields:
     messages = fields.get("messages")
     if messages and b'"assistant"' in bytes(memoryview(messages)[-_LONGEST_PLACEHOLDER:]):
         with contextlib.suppress(ValueError):  # which the server will explain
-            *earlier, last = _list.decode(messages)
+            *earlier, last = list_items(_list.decode, messages)
             if earlier and _is_placeholder(_message.decode(last)):
                 fields["messages"] = Raw(encode_large(earlier, len(messages)))
     return fields
@@ -56,10 +56,11 @@ def _without_nulls(fields: Fields, depth: int) -> Fields:
 
 
 def _inner(value: Raw, depth: int) -> Raw:
-    if depth < 0 or b"null" not in (written := abridged(value)):
+    if depth < 0 or not contains(written := abridged(value), b"null"):
         return value
     if written.startswith(b"["):
-        return Raw(encode_large([_inner(item, depth - 1) for item in _list.decode(value)], len(value)))
+        items = [_inner(item, depth - 1) for item in list_items(_list.decode, value)]
+        return Raw(encode_large(items, len(value)))
     if written.startswith(b"{"):
         return Raw(encode_large(_without_nulls(decode_object(value), depth), len(value)))
     return value

@@ -1,12 +1,21 @@
 """How many tokens a request used: the server's count, or else an estimate. This is the only estimator."""
 
 import re
+from collections.abc import Iterator
 
 import msgspec
 
 from corral_gateway.wire import attachments
-from corral_gateway.wire.body import TRAILING_CHARACTERS
-from corral_gateway.wire.slices import OMISSION, SLICE_BYTES, abridged, slices
+from corral_gateway.wire.body import ESCAPED_MARK, TRAILING_CHARACTERS
+from corral_gateway.wire.slices import (
+    OMISSION,
+    SLICE_BYTES,
+    WHOLE_COPY_BYTES,
+    Buffer,
+    abridged,
+    json_slices,
+    written,
+)
 from corral_gateway.wire.texts import first_texts
 
 BYTES_PER_TOKEN = 4
@@ -17,13 +26,15 @@ _LONGEST_TOKEN = 12  # bytes
 _REPEAT_LIMIT = 30
 _MOST_NANOSECONDS = 24 * 3600 * 10**9
 
-_LONGEST_ESCAPE = 12  # bytes, of a surrogate pair
 _UNICODE_ESCAPE = re.compile(rb"\\u")
-# JSON with no quotes is the inside of one string, and ASCII decodes fastest.
-_AS_ONE_STRING = bytes.maketrans(b'"' + bytes(range(128, 256)), b"/" * 129)
+# Runs of the escapes that are not simply one backslash before one byte.
+_UNUSUAL_ESCAPES = re.compile(rb"\\(?:\\|u\w{4})(?:\\\\|\\u\w{4})*+")
+# A long prompt's digits are counted in samples. The step is prime, so that it falls in with no table's rows.
+_SAMPLE_BYTES, _SAMPLE_STEP = 256, 3067
 _OMITTED_BYTES = SLICE_BYTES - len(OMISSION)
 
 _decode_text = msgspec.json.Decoder(str).decode
+_check = msgspec.json.Decoder(msgspec.Raw).decode
 
 
 def text_tokens(text: str) -> int:
@@ -37,17 +48,19 @@ def estimate_tokens(prompt: bytes) -> int:
     Neither escapes nor white space between JSON's tokens change it. An attachment counts as a fixed amount.
     """
     size = attached = 0
-    for value in _compact_values(abridged(prompt)):
-        size += _unescaped_size(value)
+    json = abridged(prompt)
+    is_abridged = len(json) < len(prompt)
+    for value in _compact_values(json):
+        size += _unescaped_size(value, is_abridged)
         if value.startswith(b"[{") and value.find(b"[", 1) > 0:  # each attachment is in an inner list
-            found = attachments.in_messages(value.lower())  # as Ollama matches keys without case
+            found = attachments.in_messages(value)
         elif value.startswith(b":"):
             found = attachments.in_images(value[1:])
         else:
             continue
         for count, encoded in found:
             attached += count
-            size -= _unescaped_size(encoded)
+            size -= _unescaped_size(encoded, is_abridged)
     return _tokens(size) + attached * TOKENS_PER_ATTACHMENT
 
 
@@ -56,9 +69,12 @@ def with_digits(prompt: bytes, estimate: int) -> int:
     # The digits of attachments and of \uXXXX escapes are not text.
     if 2 * BYTES_PER_TOKEN * estimate < len(prompt):
         return estimate
-    digits = (
-        max(sum(map(_digits, slices(prompt))), 0) if len(prompt) > SLICE_BYTES else max(_digits(prompt), 0)
-    )
+    if len(prompt) <= SLICE_BYTES:
+        digits = _digits(prompt)
+    else:
+        step = _SAMPLE_STEP * (len(prompt) // WHOLE_COPY_BYTES + 1)
+        sample = b"".join([prompt[at : at + _SAMPLE_BYTES] for at in range(0, len(prompt), step)])
+        digits = _digits(sample) * len(prompt) // len(sample)
     return estimate + digits - _tokens(digits)
 
 
@@ -73,7 +89,7 @@ def longest_input(inputs: bytes) -> int:
 
 def _digits(json: bytes) -> int:
     digits = len(json) - len(json.translate(None, b"0123456789"))
-    return digits - 4 * len(_UNICODE_ESCAPE.findall(json)) if json.find(b"\\") >= 0 else digits
+    return max(digits - 4 * len(_UNICODE_ESCAPE.findall(json)), 0) if json.find(b"\\") >= 0 else digits
 
 
 def _tokens(size: int) -> int:
@@ -85,7 +101,7 @@ def _utf8_size(text: str) -> int:
 
 
 def _compact_values(prompt: bytes) -> list[bytes]:
-    """Each JSON value, with no white space.
+    """Each JSON value, with no white space, and in lower case, as Ollama matches keys without case.
 
     A value that follows a key keeps the colon. What is not JSON stays as it is.
     """
@@ -94,38 +110,53 @@ def _compact_values(prompt: bytes) -> list[bytes]:
     rest: bytes | memoryview = prompt
     while rest:
         try:
-            return [*values, colon + msgspec.json.format(rest, indent=-1)]
+            return [*values, colon + _compact(rest)]
         except (msgspec.DecodeError, RecursionError) as error:
             if (trailing := TRAILING_CHARACTERS.search(str(error))) is None:
                 return [*values, colon + rest]
         rest, end = memoryview(rest), int(trailing[1]) - 1
-        values.append(colon + msgspec.json.format(rest[:end], indent=-1))
+        values.append(colon + _compact(rest[:end]))
         colon = b":" if rest[end] == ord(":") else b""
         rest = rest[end + len(colon) :]
     return values
 
 
-def _unescaped_size(json: bytes) -> int:
+def _compact(json: bytes | memoryview) -> bytes:
+    if len(json) < WHOLE_COPY_BYTES:
+        return msgspec.json.format(json, indent=-1).lower()
+    value = _check(json)
+    return written(_compact_slices(value), len(value))
+
+
+def _compact_slices(json: Buffer) -> Iterator[bytes]:
+    """Escaped quotes and backslashes become slashes, which have the same size."""
+    in_string = False
+    for piece in json_slices(json):
+        parts = ESCAPED_MARK.sub(b"/", piece).lower().split(b'"')
+        if outside := parts[in_string::2]:
+            parts[in_string::2] = b'"'.join(outside).translate(None, b" \t\r\n").split(b'"')
+        in_string ^= len(parts) % 2 == 0
+        yield b'"'.join(parts)
+
+
+def _unescaped_size(json: bytes, is_abridged: bool) -> int:
     """The size of compact JSON with each escape as UTF-8, and with what `abridged` has left out."""
-    size = json.count(OMISSION) * _OMITTED_BYTES if len(json) >= len(OMISSION) else 0
+    size = json.count(OMISSION) * _OMITTED_BYTES if is_abridged else 0
     if json.find(b"\\") < 0:
         return size + len(json)
-    start = 0
-    while start < len(json):
-        read, unescaped = _unescape_start(json[start : start + SLICE_BYTES])
-        start, size = start + read, size + unescaped
-    return size
+    return size + (
+        _slice_size(json) if len(json) <= SLICE_BYTES else sum(map(_slice_size, json_slices(json)))
+    )
 
 
-def _unescape_start(piece: bytes) -> tuple[int, int]:
-    """The size of the piece up to an escape that it cuts, as written and as UTF-8."""
-    text = piece.translate(_AS_ONE_STRING)
-    for end in range(len(text), max(len(text) - _LONGEST_ESCAPE, 0), -1):
+def _slice_size(json: bytes) -> int:
+    size = len(json.replace(b"\\", b""))
+    if escapes := b"".join(_UNUSUAL_ESCAPES.findall(json)):
         try:
-            return end, _utf8_size(_decode_text(b'"%s"' % text[:end]))
+            size += _utf8_size(_decode_text(b'"%s"' % escapes)) - len(escapes) + escapes.count(b"\\")
         except ValueError:
-            continue
-    return len(piece), len(piece)
+            return len(json)
+    return size
 
 
 class Usage:

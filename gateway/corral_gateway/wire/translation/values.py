@@ -4,7 +4,7 @@ import json
 import random
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 import msgspec
 from msgspec import Raw, inspect
@@ -12,7 +12,7 @@ from msgspec import Raw, inspect
 from corral_gateway import limits
 from corral_gateway.errors import GatewayError
 from corral_gateway.wire.body import NULL, Fields, decode_object, encode, get, without_half_pairs
-from corral_gateway.wire.slices import concatenated, encode_large
+from corral_gateway.wire.slices import WHOLE_COPY_BYTES, Buffer, concatenated, encode_large, list_items
 from corral_gateway.wire.translation.canonical import NO_TEXT, Text
 
 T = TypeVar("T")
@@ -43,17 +43,21 @@ class Reader(Generic[T]):
         given = self._empty if not value or value == NULL else value
         try:
             try:
-                return self._decode(given)
+                return self._decode(given) if len(given) < WHOLE_COPY_BYTES else self._decode_large(given)
             except msgspec.ValidationError:
-                return self._decode(encode_large(_tidied(Raw(given), self._type), len(given)))
+                return self._decode_large(encode_large(_tidied(Raw(given), self._type), len(given)))
         except msgspec.ValidationError as error:
             raise invalid(field, str(error)) from None
+
+    def _decode_large(self, json: Buffer) -> T:
+        decode: Any = self._decode
+        return cast(T, [*list_items(decode, json)] if self._empty == b"[]" else decode(json))
 
 
 def _tidied(value: Raw, type_: inspect.Type) -> Any:
     """The value with only the keys that its shapes have, as those spell them."""
     if isinstance(type_, inspect.ListType) and is_list(value):
-        return [_tidied(item, type_.item_type) for item in decode_list(value)]
+        return [_tidied(item, type_.item_type) for item in list_items(decode_list, value)]
     if isinstance(type_, inspect.StructType) and is_object(value):
         given = {key.casefold(): item for key, item in decode_object(value).items() if item != NULL}
         return {f.name: _tidied(given[f.name], f.type) for f in type_.fields if f.name in given}
