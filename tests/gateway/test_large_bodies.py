@@ -13,6 +13,7 @@ from msgspec import Raw
 from corral_gateway import limits
 from corral_gateway.errors import GatewayError, UpstreamError
 from corral_gateway.inference.offload import offload
+from corral_gateway.inference.routing import opening
 from corral_gateway.wire import batches, ollama, openai, operations
 from corral_gateway.wire.body import encode, read_fields
 from corral_gateway.wire.dialect import Destination
@@ -116,3 +117,24 @@ async def test_only_large_work_leaves_the_loop_and_its_refusal_comes_back():
     assert await offload(limits.MIB, threading.get_ident) != threading.get_ident()
     with pytest.raises(GatewayError, match="not a JSON object"):
         await offload(limits.MIB, read_fields, b"[]")
+
+
+@pytest.mark.parametrize("row", ["1234567,", "ab 12 cd ef gh\n", "no digits", "\u7777"])
+def test_a_long_prompt_has_about_the_digits_of_a_short_one(row):
+    def context_tokens(times):
+        body = json.dumps({"model": "m", "prompt": row * times}).encode()
+        return ollama.GENERATE.read(body, b"").context_tokens
+
+    assert context_tokens(100_000) == pytest.approx(100 * context_tokens(1000), rel=0.03)
+
+
+@pytest.mark.parametrize("size", [10, WHOLE_COPY_BYTES])
+def test_a_conversation_of_any_size_keeps_its_opening_from_turn_to_turn(size):
+    def opening_of(*contents):
+        messages = [{"role": "user", "content": content} for content in contents]
+        return opening(ollama.CHAT.read(encode({"model": "m", "messages": messages}), b""))
+
+    text = "a" * size
+    first = opening_of([{"type": "text", "text": text, "cache_control": {}}])
+    assert first == opening_of(text, "And then?") != opening_of(text + "b")
+    assert len(first) < 100

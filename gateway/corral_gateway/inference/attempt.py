@@ -145,9 +145,9 @@ class Attempt:
         self._sink.check(body)
         return body
 
-    def pause(self, reply: Reply) -> None:
+    async def pause(self, reply: Reply) -> None:
         """Takes what `reply` has read as the start of this attempt's answer. Raises CannotResume."""
-        self._cut_answer = self._read_cut_answer(reply)
+        self._cut_answer = await offload(self._job.request.size, self._read_cut_answer, reply)
 
     def _read_cut_answer(self, reply: Reply) -> CutAnswer:
         original = operations.outbound(self._job.operation, self._job.request, self._to)

@@ -23,6 +23,7 @@ from corral_gateway.inference.offload import offload
 from corral_gateway.inference.plans import JobTicket, candidate_of
 from corral_gateway.inference.quarantine import Quarantine
 from corral_gateway.inference.recovery import Recovery
+from corral_gateway.inference.routing import needs_draw, opening
 from corral_gateway.inference.run import Run
 from corral_gateway.inventory.inventory import Inventory
 from corral_gateway.scheduling.speed import Timing
@@ -81,6 +82,8 @@ class Inference:
         caller = self._keyring().renewed(caller)
         request = await offload(len(body), operation.read, body, content_type)
         served_model = await self._inventory.find(request.model, caller)
+        if (self._coordinator.split > 1 or needs_draw(served_model)) and not operation.embeds:
+            await offload(len(body), opening, request)  # which keeps it for the scheduler's calls
         if caller.user:
             caller = self._meter.spending.of(caller, time()).caller
         return Job(operation, request, served_model, caller, len(body), upstream_headers, trace)

@@ -44,7 +44,7 @@ async def with_room(
     else:
         if tail:
             await run.sink.write(tail)
-        run.pause(ticket, None)
+        await run.pause(ticket, None)
     run.growths += 1
     ticket.context = max(fit.with_answer(usage.prompt or 0, longest), context + 1)
     dispatcher.retry(ticket, Ending.NEUTRAL)

@@ -147,7 +147,7 @@ class Recovery:
         """Finds out whose fault it was, and queues the job for another server if it may have one."""
         target = candidate_of(lease).target
         run.failure = self.describe(error, run.job, target)
-        obstacle = self._pause(run, ticket, target) if was_seen else None
+        obstacle = await self._pause(run, ticket, target) if was_seen else None
         if run.ending in UNCONFIRMED:
             verdict = await self._verdict(ticket, lease, crashed=run.ending is Ending.CRASHED)
             if verdict is Verdict.SCHEMA:
@@ -174,11 +174,11 @@ class Recovery:
         if ticket.denial is None:
             run.retried += (target,)
 
-    def _pause(self, run: Run, ticket: JobTicket, target: Target) -> GatewayError | None:
+    async def _pause(self, run: Run, ticket: JobTicket, target: Target) -> GatewayError | None:
         """Readies the ticket to go on with a cut answer. Returns why it cannot, if that is known already."""
         self._dispatcher.keep_to(ticket, target)
         try:
-            run.pause(ticket, run.failure)
+            await run.pause(ticket, run.failure)
         except CannotResume as obstacle:
             return obstacle.detached()
         written = run.reply.usage.estimated_completion if run.reply else 0

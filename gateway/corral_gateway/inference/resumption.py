@@ -23,12 +23,12 @@ class Resumption:
         self._failure: GatewayError | None = None  # that caused the pause; None if a context was full
         self._last_frame = b""  # which said so
 
-    def pause(self, attempt: Attempt, failure: GatewayError | None) -> None:
+    async def pause(self, attempt: Attempt, failure: GatewayError | None) -> None:
         """Takes an attempt that streamed and then stopped. Raises CannotResume if the answer cannot go on."""
         self.note_progress(attempt)
         self.streamed, self._failure, self._paused_at = attempt, failure, monotonic()
         self._last_frame, self.reply.held = self.reply.held or b"", None
-        attempt.pause(self.reply)
+        await attempt.pause(self.reply)
 
     def check_place(self, placement: Placement) -> None:
         before = self.streamed.placement

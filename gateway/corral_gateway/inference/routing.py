@@ -9,14 +9,26 @@ from msgspec import Raw
 
 from corral_gateway.inventory.catalog import ServedModel, Target
 from corral_gateway.inventory.servers import LiveServer
+from corral_gateway.wire.body import NULL
 from corral_gateway.wire.dialect import ParsedRequest
+from corral_gateway.wire.slices import list_items
 
 Tiers = tuple[tuple[Target, ...], ...]
 
+_LONG_BYTES = 2**18
 
-class _Turn(msgspec.Struct):
+
+class _Turn(msgspec.Struct, gc=False):
     role: str = ""
     content: Raw = Raw()
+
+
+class _Part(msgspec.Struct, gc=False):
+    text: Raw = Raw(b'""')
+
+
+_turns = msgspec.json.Decoder(list[_Turn]).decode
+_parts = msgspec.json.Decoder(list[_Part | str | None]).decode
 
 
 def needs_draw(served_model: ServedModel) -> bool:
@@ -128,20 +140,35 @@ def _has_real_digest(target: Target) -> bool:
 
 
 def opening(request: ParsedRequest) -> bytes:
-    """Up to and including the first thing that the user said."""
-    try:
-        turns = msgspec.json.decode(
-            request.fields.get("messages") or request.fields.get("input", b""), type=list[_Turn]
-        )
-    except (ValueError, TypeError):
-        return request.prompt
-    end = next((number for number, turn in enumerate(turns, 1) if turn.role == "user"), len(turns))
-    return b"".join([_words(turn.content) for turn in turns[:end]])
+    """Up to and including the first thing that the user said, or a digest of that if it is long."""
+    if request.opening is None:
+        try:
+            words = _first_words(request.fields.get("messages") or request.fields.get("input", b""))
+        except (ValueError, TypeError):
+            words = request.prompt
+        request.opening = _short(words)
+    return request.opening
+
+
+def _first_words(messages: Raw) -> bytes:
+    words = []
+    for turn in list_items(_turns, messages):
+        words.append(_words(turn.content))
+        if turn.role == "user":
+            break
+    return b"".join(words)
 
 
 def _words(content: Raw) -> bytes:
     """Without the cache marks that Anthropic's clients move from turn to turn."""
-    value = msgspec.json.decode(content or b"null")
-    if isinstance(value, list):
-        value = "".join(str(part.get("text", "")) for part in value if isinstance(part, dict))
-    return str(value).encode()
+    if content and memoryview(content)[0] == ord("["):
+        return b"".join([_text(part.text) for part in _parts(content) if isinstance(part, _Part)])
+    return _text(content or NULL)
+
+
+def _text(json: Raw) -> bytes:
+    return _short(json) if len(json) > _LONG_BYTES else str(msgspec.json.decode(json)).encode()
+
+
+def _short(text: bytes | Raw) -> bytes:
+    return hashlib.sha256(text).digest() if len(text) > _LONG_BYTES else bytes(text)

@@ -54,11 +54,11 @@ class Run(Struct, eq=False):
         self.resumption.note_progress(self.attempt)
         return self.resumption.streamed.placement
 
-    def pause(self, ticket: Ticket, failure: GatewayError | None) -> None:
+    async def pause(self, ticket: Ticket, failure: GatewayError | None) -> None:
         """Notes that the latest attempt's stream has stopped short. Raises CannotResume if it must end so."""
         assert self.attempt is not None
         self.resumption = self.resumption or Resumption(self.attempt)
-        self.resumption.pause(self.attempt, failure)
+        await self.resumption.pause(self.attempt, failure)
         ticket.resumes = True  # for the scheduler, which knows no runs
 
     def finish(self, error: GatewayError | None, tail: bytes = b"") -> Outcome:

@@ -6,9 +6,12 @@ from zlib import crc32
 
 
 def _block_ends() -> list[int]:
-    """The offsets at which blocks end. Blocks grow, so that the longest prompt has under 250."""
+    """The offsets at which blocks end. Blocks grow, so that there are under 200, and stop at 16 MiB.
+
+    The checksums of more than that would hold up the event loop.
+    """
     ends = [128]
-    while ends[-1] < 2**30:
+    while ends[-1] < 2**24:
         ends.append(ends[-1] + max(128, ends[-1] // 16))
     return ends
 

@@ -19,6 +19,7 @@ from corral_gateway.api.sessions.store import Store
 from corral_gateway.errors import GatewayError
 from corral_gateway.http.exchange import HttpExchange
 from corral_gateway.inference.dispatcher import Dispatcher
+from corral_gateway.inference.offload import offload
 from corral_gateway.inventory.inventory import Inventory
 from corral_gateway.wire.body import read_fields
 
@@ -131,6 +132,10 @@ def _json(content: BaseModel, status: int = 200) -> Response:
 async def _read(exchange: HttpExchange, limit: int, schema: type[Body]) -> Body:
     """Reads the body as JSON whatever its content type, as `curl -d` says it sends a form."""
     body = await exchange.read_body(min(BODY_BYTES, limit))
+    return await offload(len(body), _validated, body, schema)
+
+
+def _validated(body: bytes, schema: type[Body]) -> Body:
     body = body.removeprefix(codecs.BOM_UTF8).strip() or b"{}"
     read_fields(body)  # for its limits
     try:
