@@ -81,6 +81,12 @@ def _generations(ask: Callable[[Inputs, int], tuple[Prompt, int]], *names: str) 
     return usual | {name: others[name] for name in names}
 
 
+def _long_texts() -> dict[str, Case]:
+    """Only the ways that differ, as each call takes long."""
+    cases = _generations(lambda inputs, size: (inputs.document(size), 0))
+    return {name: cases[name] for name in ("api", "openai", "completions", "api-to-openai")}
+
+
 def _embeddings() -> dict[str, Case]:
     def case(label: str, path: str, model: str, twin: str = "", in_base64: bool = False) -> Case:
         def build(inputs: Inputs, upstream: Upstream, size: int) -> Call:
@@ -125,6 +131,7 @@ FAMILIES = {
         lambda size: f"{_bytes(size)}, {size // 10_000} tools",
         _generations(lambda inputs, size: (inputs.agent(size), 0)),
     ),
+    "text": Family("A long text", 5_000_000, _bytes, _long_texts()),
     "stream": Family(
         "A long stream",
         4000,

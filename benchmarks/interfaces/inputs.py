@@ -6,6 +6,8 @@ from itertools import accumulate
 from math import hypot
 from string import ascii_lowercase
 
+import msgspec
+
 from benchmarks.common.bodies import Prompt, Step
 from benchmarks.common.replies import Json
 
@@ -57,6 +59,11 @@ class Inputs:
         """A chat with a picture that takes `size` bytes in base64."""
         picture = b"\xff\xd8\xff\xe0" + self._dice("image").randbytes(size * 3 // 4)
         return self.chat(200)._replace(image=b64encode(picture).decode())
+
+    def document(self, size: int) -> Prompt:
+        """A question with a long text, which repeats a page."""
+        page = self._text(self._dice("document"), min(size, 100_000))
+        return self.chat(200)._replace(question=page * (size // len(msgspec.json.encode(page)) or 1))
 
     def agent(self, size: int) -> Prompt:
         """A coding agent's prompt, with a tool for each 10 kB. Most of it is the results of its calls."""
