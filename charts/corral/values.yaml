@@ -198,8 +198,7 @@ gateway:
   shutdown:
     # A stopping gateway takes requests for this long, while the cluster takes it out of the Service.
     delaySeconds: 5
-    # Queued and open requests then have this long to finish. The Pod's grace period is both plus 15 seconds,
-    # and 2 minutes more for a gateway that [sends its usage](usage.md#a-stop-while-the-ledger-is-away) to `corral-sessions-0`.
+    # Queued and open requests then have this long to finish. The Pod's grace period is both plus 15 seconds.
     graceSeconds: 900
   # Requests and limits of each gateway.
   resources:

@@ -36,7 +36,6 @@ OPEN_USAGE_QUESTIONS = 32  # requests of one key for /v1/usage
 # While the ledger is away. A row is one hour of one person, model and endpoint.
 UNSENT_USAGE_ROWS = 50_000
 # A stopping gateway waits for the ledger for the rest of its grace, within these bounds.
-# The chart adds the second to the grace period of a Pod that waits for another gateway.
 USAGE_DRAIN_SECONDS = 8.0, 120.0
 USAGE_QUERY_ROWS = 200_000  # which take about 100 MB
 # Between a gateway and the one that keeps its ledger, compressed.

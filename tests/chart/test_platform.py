@@ -6,7 +6,6 @@ import re
 import pytest
 import yaml
 
-from corral_gateway import limits
 from tests.chart.test_render import CHART, gateway_settings, operator_settings, pod, render
 from tests.lab.processes import CommandError, run
 from tests.lab.tools import ROOT, program
@@ -129,12 +128,10 @@ def test_budget_and_policy_can_be_left_out():
 )
 def test_the_kubelet_waits_longer_than_the_gateway(monkeypatch, values, seconds):
     objects = render({"gateway": {"shutdown": values}})
-    for workload, for_keeper in (("corral", limits.USAGE_DRAIN_SECONDS[1]), ("corral-sessions", 0)):
+    for workload in ("corral", "corral-sessions"):
         given = gateway_settings(objects, monkeypatch, workload)
         assert (given["shutdown_delay"], given["shutdown_grace"]) == seconds
-        assert (
-            pod(objects, workload)["spec"]["terminationGracePeriodSeconds"] == sum(seconds) + 15 + for_keeper
-        )
+        assert pod(objects, workload)["spec"]["terminationGracePeriodSeconds"] == sum(seconds) + 15
 
 
 def test_the_admin_port_is_kept_to_the_operator_and_monitoring(everything):

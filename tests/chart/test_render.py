@@ -71,10 +71,7 @@ def test_the_service_leads_only_to_the_client_port_of_gateways(default):
 
 def test_gateways_need_the_snapshot_and_get_no_token(default):
     spec = pod(default, "corral")["spec"]
-    assert spec["volumes"] == [
-        {"name": "snapshot", "secret": {"secretName": "corral-snapshot"}},
-        {"name": "unsent-usage", "emptyDir": {"medium": "Memory", "sizeLimit": "64Mi"}},
-    ]
+    assert spec["volumes"] == [{"name": "snapshot", "secret": {"secretName": "corral-snapshot"}}]
     assert spec["automountServiceAccountToken"] is False
 
 
@@ -123,8 +120,8 @@ def test_pod_values_reach_their_pod_alone(default, component, deployment):
     assert {field: spec[field] for field in placement} == placement
     assert spec["containers"][0]["resources"]["limits"] == {"memory": "1Gi"}
     assert spec["containers"][0]["env"][-1] == {"name": "TZ", "value": "UTC"}
-    assert spec["volumes"][-1:] == values["extraVolumes"]
-    assert spec["containers"][0]["volumeMounts"][-1:] == values["extraVolumeMounts"]
+    assert spec["volumes"][1:] == values["extraVolumes"]
+    assert spec["containers"][0]["volumeMounts"][1:] == values["extraVolumeMounts"]
     assert metadata["labels"] == {**pod(default, deployment)["metadata"]["labels"], "team": "ml"}
     assert metadata["annotations"]["prometheus.io/scrape"] == "false"
     [other] = set(DEPLOYMENTS) - {deployment}

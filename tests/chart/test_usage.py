@@ -25,8 +25,9 @@ def settings_of(objects, monkeypatch, workload):
     return Settings(**{name: value for name, value in given.items() if name in names and value})
 
 
-def data_volumes(spec):
-    return [each["name"] for each in spec["containers"][0]["volumeMounts"] if each["mountPath"] == "/data"]
+def data_folders(objects, workload="corral"):
+    env = pod(objects, workload)["spec"]["containers"][0]["env"]
+    return [each["value"] for each in env if each["name"] == "XDG_DATA_HOME"]
 
 
 @pytest.mark.parametrize("place", ["volume", "volume with TLS", "postgresql with TLS"])
@@ -55,11 +56,9 @@ def test_every_gateway_starts_and_uses_the_one_ledger(monkeypatch, place, chats,
     assert {(each.replicas, each.timezone) for each in gateways} == {
         (2 + has_keeper, "America/Port-au-Prince" if usage else "UTC")
     }
-    spec = pod(objects, "corral")["spec"]
-    assert data_volumes(spec) == ["unsent-usage"] * usage
-    assert spec["terminationGracePeriodSeconds"] == 920 + 120 * (on_volume and usage)
+    assert data_folders(objects) == ["/dev/shm"] * usage
     if has_keeper:
-        assert data_volumes(pod(objects, KEEPER)["spec"]) == ["chats"]
+        assert data_folders(objects, KEEPER) == []
         url = f"{'https' if tls else 'http'}://{KEEPER}:2330"
         assert (replica.keeps_chats, replica.keeps_usage) == (False, False)
         assert (replica.sessions_url, replica.ledger_url) == (url if chats else None, url if usage else None)
@@ -69,8 +68,9 @@ def test_every_gateway_starts_and_uses_the_one_ledger(monkeypatch, place, chats,
 def test_a_volume_of_the_users_own_can_be_the_data_folder():
     volumes, mounts = [{"name": "own", "emptyDir": {}}], [{"name": "own", "mountPath": "/data"}]
     values = {"gateway": {"extraVolumes": volumes, "extraVolumeMounts": mounts}, "sessions": POSTGRES}
-    spec = pod(render(values), "corral")["spec"]
-    assert (data_volumes(spec), spec["volumes"][1:]) == (["own"], volumes)
+    assert data_folders(render(values)) == []
+    values = {"gateway": {"extraEnv": [{"name": "XDG_DATA_HOME", "value": "/own"}]}, "sessions": POSTGRES}
+    assert data_folders(render(values)) == ["/own"]
 
 
 @pytest.mark.parametrize("chats", [True, False])

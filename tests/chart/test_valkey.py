@@ -18,7 +18,8 @@ def default():
 
 
 def environment(objects, workload):
-    return pod(objects, workload)["spec"]["containers"][0].get("env", [])
+    variables = pod(objects, workload)["spec"]["containers"][0].get("env", [])
+    return [each for each in variables if "VALKEY" in each["name"]]
 
 
 def test_valkey_and_every_gateway_get_the_operators_password(default):

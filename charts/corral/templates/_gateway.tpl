@@ -4,11 +4,9 @@
 {{- $sessions := .root.Values.sessions -}}
 {{- $database := include "corral.database" .root -}}
 {{- $hasVolume := eq .serves "sessions" -}}
-{{- $keepsUsage := not (empty (include "corral.keepsUsage" .root)) -}}
-{{- $waitsForKeeper := and $keepsUsage (eq $database "volume") (not $hasVolume) -}}
-{{- $needsSpool := and $keepsUsage (not $hasVolume) -}}
-{{- range $values.extraVolumeMounts -}}
-{{- if eq (clean .mountPath) "/data" }}{{ $needsSpool = false }}{{ end -}}
+{{- $needsSpool := and (include "corral.keepsUsage" .root) (not $hasVolume) -}}
+{{- range concat ($values.extraVolumeMounts | default list) ($values.extraEnv | default list) -}}
+{{- if or (eq (clean (.mountPath | default "")) "/data") (eq .name "XDG_DATA_HOME") }}{{ $needsSpool = false }}{{ end -}}
 {{- end -}}
 {{- $tls := .root.Values.tls -}}
 {{- $valkey := .root.Values.valkey -}}
@@ -22,8 +20,7 @@ spec:
   {{- include "corral.podSpec" . | nindent 2 }}
   automountServiceAccountToken: false
   # The gateway ends what is left itself, with an error frame, before the kubelet would kill it.
-  {{- /* With unsent usage, it waits until corral-sessions-0 has had its own grace and 2 minutes to start. */}}
-  terminationGracePeriodSeconds: {{ add $values.shutdown.delaySeconds $values.shutdown.graceSeconds 15 (ternary 120 0 $waitsForKeeper) }}
+  terminationGracePeriodSeconds: {{ add $values.shutdown.delaySeconds $values.shutdown.graceSeconds 15 }}
   containers:
     - {{ include "corral.container" . | indent 6 | trim }}
       args:
@@ -68,7 +65,7 @@ spec:
         {{- if not $sessions.enabled }}
         - --no-sessions
         {{- end }}
-        {{- if not $keepsUsage }}
+        {{- if not (include "corral.keepsUsage" .root) }}
         - --no-usage
         {{- else if (.root.Values.usage).timezone }}
         - {{ printf "--timezone=%s" .root.Values.usage.timezone | quote }}
@@ -95,6 +92,10 @@ spec:
       {{- else if $valkey.enabled }}
       {{- $env = append $env (dict "name" "CORRAL_VALKEY" "valueFrom" (dict "secretKeyRef" $valkey.external.secretRef)) }}
       {{- end }}
+      {{- /* Unsent usage there outlives a killed container. An emptyDir would make `kubectl drain` refuse. */}}
+      {{- if $needsSpool }}
+      {{- $env = append $env (dict "name" "XDG_DATA_HOME" "value" "/dev/shm") }}
+      {{- end }}
       {{- with concat $env ($values.extraEnv | default list) }}
       env:
         {{- toYaml . | nindent 8 }}
@@ -109,8 +110,6 @@ spec:
         {{- end }}
         {{- if $hasVolume }}
         - {name: chats, mountPath: /data}
-        {{- else if $needsSpool }}
-        - {name: unsent-usage, mountPath: /data}
         {{- end }}
         {{- with $values.extraVolumeMounts }}
         {{- toYaml . | nindent 8 }}
@@ -126,10 +125,6 @@ spec:
     {{- if $hasVolume }}
     - name: chats
       persistentVolumeClaim: {claimName: corral-sessions}
-    {{- else if $needsSpool }}
-    # It outlives a container that is killed. A volume on disk would keep autoscalers from removing the node.
-    - name: unsent-usage
-      emptyDir: {medium: Memory, sizeLimit: 64Mi}
     {{- end }}
     {{- with $values.extraVolumes }}
     {{- toYaml . | nindent 4 }}

@@ -81,11 +81,11 @@ async def _wait_for_ledger(meter: Meter, grace_ends: float, *, in_pod: bool) -> 
     await wait_until(lambda: meter.is_wait_futile or (meter.is_on_disk and not in_pod), patience - least)
     if not (in_pod and isinstance(meter.ledger, RemoteLedger)):
         return
-    # An upgrade stops the ledger's gateway too, which may take its whole grace and then has to start.
+    # An upgrade stops the ledger's gateway too, which first finishes its requests and then has to start.
     # Its Service has an address meanwhile, and none after an uninstall.
     missed = 0
     with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(grace_ends + most - monotonic()):
+        async with asyncio.timeout(grace_ends - monotonic()):
             while missed < _MISSED_LOOKUPS:
                 missed = 0 if await meter.ledger.has_address() else missed + 1
                 await asyncio.sleep(_LOOKUP_SECONDS)
