@@ -394,7 +394,8 @@ spec:
               timeouts:
                 properties:
                   queue:
-                    description: The longest wait for a slot. Defaults to 5m.
+                    description: The longest wait for the key's turn and for a slot, over all attempts. Defaults
+                      to 5m.
                     maxLength: 80
                     pattern: "^(0|0|([0-9]{1,9}(?:\\.[0-9]+)?(ns|us|\xB5s|ms|s|m|h|d))+)$"
                     x-kubernetes-int-or-string: true
@@ -412,7 +413,8 @@ spec:
                         above 0
                       rule: 'type(self) == int ? self >= 1 && self <= 999999999 : self.matches(''[1-9]'')'
                   idle:
-                    description: The longest silence within a reply. Defaults to 5m.
+                    description: The longest silence within a stream, and the longest that a reply may lie unread.
+                      Defaults to 5m.
                     maxLength: 80
                     pattern: "^(0|0|([0-9]{1,9}(?:\\.[0-9]+)?(ns|us|\xB5s|ms|s|m|h|d))+)$"
                     x-kubernetes-int-or-string: true
@@ -430,8 +432,8 @@ spec:
                         above 0
                       rule: 'type(self) == int ? self >= 1 && self <= 999999999 : self.matches(''[1-9]'')'
                   unavailable:
-                    description: The longest wait for a server that died under a request, if no other can take it.
-                      Defaults to 30s.
+                    description: How long a request waits for a server that is down, if no other can take it. Defaults
+                      to 30s.
                     maxLength: 80
                     pattern: "^(0|0|([0-9]{1,9}(?:\\.[0-9]+)?(ns|us|\xB5s|ms|s|m|h|d))+)$"
                     x-kubernetes-int-or-string: true
@@ -449,7 +451,8 @@ spec:
                     minimum: 0
                     type: integer
                   overflowAfter:
-                    description: The expected wait beyond which the next priority is used too. Defaults to 10s.
+                    description: The expected wait beyond which the next backend or priority is used too. Defaults
+                      to 10s.
                     maxLength: 80
                     pattern: "^(0|0|([0-9]{1,9}(?:\\.[0-9]+)?(ns|us|\xB5s|ms|s|m|h|d))+)$"
                     x-kubernetes-int-or-string: true

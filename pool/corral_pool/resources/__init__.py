@@ -270,22 +270,22 @@ class BackendSpec(Spec):
 
 class TimeoutsSpec(Spec):
     queue: PositiveDuration | None = None
-    """The longest wait for a slot. Defaults to 5m."""
+    """The longest wait for the key's turn and for a slot, over all attempts. Defaults to 5m."""
     first_byte: PositiveDuration | None = None
     """The longest wait for the first byte of a streamed reply. Defaults to 15m."""
     idle: PositiveDuration | None = None
-    """The longest silence within a reply. Defaults to 5m."""
+    """The longest silence within a stream, and the longest that a reply may lie unread. Defaults to 5m."""
     plain_reply: PositiveDuration | None = None
     """The longest wait for a reply that is not streamed. Defaults to 1h."""
     unavailable: Duration | None = None
-    """The longest wait for a server that died under a request, if no other can take it. Defaults to 30s."""
+    """How long a request waits for a server that is down, if no other can take it. Defaults to 30s."""
 
 
 class QueueSpec(Spec):
     max_length: Count | None = None
     """How many requests may wait for a slot, and for each key's turn. With 0, none. Defaults to 10000."""
     overflow_after: Duration | None = None
-    """The expected wait beyond which the next priority is used too. Defaults to 10s."""
+    """The expected wait beyond which the next backend or priority is used too. Defaults to 10s."""
 
 
 ServerName = Annotated[str, Matches(DNS_LABEL, 32, "must be lower-case letters, digits and '-'")]
