@@ -46,7 +46,7 @@ def test_a_url_is_one_server(written, name, url):
         (route(backends=[{"model": "a", "modle": "b"}]), "spec.backends[0].modle", "did you mean model?"),
         (route(model=3.1), "spec.model", "in quotes"),
         (endpoint(), "spec", "exactly one of url and service"),
-        (endpoint(None, url=URL), "metadata.name", "must be a string"),
+        (endpoint(None, url=URL), "metadata.name", "is empty"),
     ],
 )
 def test_a_bad_resource_names_its_field_and_stops_no_other(resource, field, message):

@@ -70,6 +70,8 @@ def _message(detail: ErrorDetails, model: type[BaseModel]) -> str:
     if detail["type"] == "extra_forbidden":
         *parents, name = detail["loc"]
         return unknown_field(name, _fields_at(model, parents))
+    if detail["type"] == "string_type" and detail["input"] is None:
+        return "is empty"
     wording = _WORDING.get(detail["type"])
     message = wording.format(**detail.get("ctx", {})) if wording else detail["msg"]
     return message if detail["type"] == "string_too_long" else with_cause(message, detail["input"])
