@@ -66,6 +66,8 @@ def test_it_shows_a_range_by_day_and_by_each_field_and_exports_it(view, pool, wo
     Select(view.find_element("id", "usage-range")).select_by_visible_text("Today")
     wait_for_range(view, today, today)
     assert [(row[0], row[-1]) for row in rows(view, "key")] == [("app", "14"), ("Total", "14")]
+    choose(view, "2025-03-01", "")
+    wait_for_range(view, "2025-03-01", today)
 
     choose(view, "2025-03-01", "2025-03-03")
     wait_for_range(view, "2025-03-01", "2025-03-03")

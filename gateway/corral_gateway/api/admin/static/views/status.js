@@ -59,8 +59,8 @@ function servers(all) {
   const byEndpoint = Map.groupBy(all, (server) => server.endpoint);
   const states = [...Map.groupBy(all, (server) => server.state)].map(([state, some]) => `${some.length} ${state}`);
   const cards = all.map((server) => serverCard(server, few || byEndpoint.get(server.endpoint).length > 1));
-  const note = `${states.join(", ") || "none"} · loaded models, with busy and total slots`;
-  return [heading("Servers", note), make(few ? "div.cards.few" : "div.cards", ...cards)];
+  const summary = `${states.join(", ") || "none"} · loaded models, with busy and total slots`;
+  return [heading("Servers", summary), make(few ? "div.cards.few" : "div.cards", ...cards)];
 }
 
 function gaps(all) {

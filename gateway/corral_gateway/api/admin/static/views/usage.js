@@ -160,7 +160,9 @@ async function readUsage(signal) {
   const ask = async (params) => (await api("usage", { params, signal, patienceMs: PATIENCE_MS })).json();
   const today = (await ask({ from: "0s" })).from.slice(0, 10); // the browser may be in another time zone
   if (preset.value !== CUSTOM) [firstDay.value, lastDay.value] = RANGES[preset.value](today);
-  const [range, found] = [chosenRange(), {}];
+  // With no last day, the reply would end at this hour, and the drawing needs whole days.
+  const range = { ...chosenRange(), to: lastDay.value || today };
+  const found = {};
   // One query at a time leaves the ledger room for its writes.
   for (const [field, [, , by]] of Object.entries(TABLES)) found[field] = await ask({ ...range, by });
   update(notice);
