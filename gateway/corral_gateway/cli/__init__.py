@@ -41,9 +41,11 @@ def serve(
     ] = None,
     host: Annotated[str, _option("host", "The address for clients.")] = Settings.host,
     port: Annotated[int, _option("port", "The port for clients.", min=0, max=65535)] = Settings.port,
-    admin_host: Annotated[str, _option("admin-host", "The address for metrics.")] = Settings.admin_host,
+    admin_host: Annotated[
+        str, _option("admin-host", "The address for status and metrics.")
+    ] = Settings.admin_host,
     admin_port: Annotated[
-        int, _option("admin-port", "The port for metrics.", min=0, max=65535)
+        int, _option("admin-port", "The port for status and metrics.", min=0, max=65535)
     ] = Settings.admin_port,
     config: Annotated[
         Path | None, _option("config", "A JSON file with api.auth_token.", show_default="./config.json")
@@ -126,7 +128,11 @@ def serve(
     tls_key: Annotated[Path | None, _option("tls-key", "Its private key.")] = None,
     forward_ca: Annotated[
         Path | None,
-        _option("forward-ca", "The CA of --forward-to or --sessions-url.", show_default="the system's roots"),
+        _option(
+            "forward-ca",
+            "The CA of --forward-to, --sessions-url or --usage-url.",
+            show_default="the system's roots",
+        ),
     ] = None,
     forward_tls_name: Annotated[
         str | None,
