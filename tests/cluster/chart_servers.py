@@ -7,8 +7,8 @@ from itertools import groupby
 from corral_operator.store import stored_snapshot
 from tests.cluster.client import Client, DetachedCall
 from tests.cluster.kube import PATIENCE, image_values
-from tests.cluster.pool import CLIENT_PORT, Pool, chat
-from tests.lab.processes import run, wait_for
+from tests.cluster.pool import Pool, chat
+from tests.lab.processes import wait_for
 
 NAME = "corral-ollama"
 DOWN_AFTER = 10
@@ -84,19 +84,6 @@ class ChartServers(Pool):
 
     def client_gateways(self):
         return [p for p in self.pods("gateway") if p["metadata"]["labels"]["corral.dev/serves"] == "clients"]
-
-    def url_of(self, gateway):
-        return f"http://{gateway['status']['podIP']}:{CLIENT_PORT}"
-
-    def kill(self, pod):
-        """SIGKILL for the Pod's container, once it runs. The kubelet starts it again."""
-
-        def running():
-            [status] = self.namespace.get("pod", pod["metadata"]["name"])["status"]["containerStatuses"]
-            return status["ready"] and status["containerID"].rpartition("/")[2]
-
-        container = wait_for(running, "the container to run", PATIENCE)
-        run(["ctr", "--namespace=k8s.io", "tasks", "kill", "--signal=SIGKILL", container])
 
     @contextmanager
     def load(self, url):

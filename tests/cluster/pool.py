@@ -9,7 +9,7 @@ from tests.cluster import manifests
 from tests.cluster.client import Client
 from tests.cluster.kube import CHART, PATIENCE
 from tests.cluster.ollama_pods import PORT, OllamaPods
-from tests.lab.processes import wait_for
+from tests.lab.processes import run, wait_for
 
 URL = "http://corral:11434"
 LOCALHOST = "http://localhost:11434"  # a sidecar
@@ -110,6 +110,19 @@ class Pool:
             return "ConnectionRefused" in (self.client.request(url, timeout=1).error or "")
 
         wait_for(lambda: all(map(is_closed, gateways)), "the old gateways to close their ports", PATIENCE)
+
+    def url_of(self, gateway):
+        return f"http://{gateway['status']['podIP']}:{CLIENT_PORT}"
+
+    def kill(self, pod):
+        """SIGKILL for the Pod's container, once it runs. The kubelet starts it again."""
+
+        def running():
+            [status] = self.namespace.get("pod", pod["metadata"]["name"])["status"]["containerStatuses"]
+            return status["ready"] and status["containerID"].rpartition("/")[2]
+
+        container = wait_for(running, "the container to run", PATIENCE)
+        run(["ctr", "--namespace=k8s.io", "tasks", "kill", "--signal=SIGKILL", container])
 
     def admin_urls(self):
         return [f"http://{pod['status']['podIP']}:{ADMIN_PORT}" for pod in self.pods("gateway")]

@@ -85,6 +85,28 @@ def test_a_turn_is_counted_once_by_the_gateway_that_keeps_chats(pool, chats):
     assert counts() == expected
 
 
+def test_usage_outlives_a_gateway_that_is_killed_while_the_ledger_is_away(pool):
+    namespace, key = pool.namespace, "a-key-whose-usage-waits"
+    if not namespace.cluster.target.disposable:
+        pytest.skip("it kills the node's processes")
+    namespace.apply(manifests.secret("waiting", "api-key", key=key))
+    pool.wait_for_tags(lambda tags: tags.ok, "the new key", key=key)
+    namespace.kubectl("scale", "statefulset/corral-sessions", "--replicas=0")
+    try:
+        wait_for(lambda: namespace.find("pod", KEEPER) is None, "the ledger to go", PATIENCE)
+        replica = pool.pods("gateway")[0]
+        name, saved = replica["metadata"]["name"], "cat /dev/shm/corral/*.jsonl || true"
+        assert pool.client.request(f"{pool.url_of(replica)}/api/chat", chat(), key=key).ok
+        wait_for(lambda: "waiting" in namespace.exec(name, "sh", "-c", saved), "the saved usage", PATIENCE)
+        pool.kill(replica)
+        namespace.wait("jsonpath={.status.containerStatuses[0].restartCount}=1", f"pod/{name}")
+    finally:
+        namespace.kubectl("scale", "statefulset/corral-sessions", "--replicas=1")
+    for workload in ("statefulset/corral-sessions", "deployment/corral"):
+        namespace.wait_for_rollout(workload)
+    pool.wait_for_usage("waiting", requests=1, completion_tokens=4)
+
+
 def test_chats_outlive_their_pod_and_the_release(pool, chats):
     namespace = pool.namespace
     session_id = chats.say("Hello")["session_id"]
