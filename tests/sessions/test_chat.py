@@ -122,6 +122,8 @@ def test_the_default_route_comes_before_the_flag(serve, server):
         (b'{"input": "a\\u0000"}', "NUL"),
         (b'{"input": "a", "stream": "yes"}', "invalid field 'stream'"),
         (b'{"input": "\\ud800"}', "invalid"),
+        (b'{"input": [%s1]}' % (b"1," * 100_000), "'input': it cannot be a list"),
+        (b'{"input": "%s\\u0000"}' % (b"a" * 200_000), "NUL"),
         (b"input=a", "JSON"),
         (b"[" * 100_000, "nested deeper"),
     ],

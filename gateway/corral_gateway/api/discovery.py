@@ -95,6 +95,6 @@ def discovery_routes(inventory: Inventory, dispatcher: Dispatcher, settings: Set
         body = await exchange.read_body(settings.max_body_bytes)
         request = await offload(len(body), anthropic.MESSAGES.read, body, b"")
         await inventory.find(request.model, exchange.caller)
-        return json_response(anthropic.token_count(request), anthropic.DIALECT)
+        return json_response(await offload(len(body), anthropic.token_count, request), anthropic.DIALECT)
 
     return router

@@ -15,11 +15,12 @@ from corral_gateway.inventory.catalog import ServedModel, Target
 from corral_gateway.inventory.servers import StoredModel
 from corral_gateway.upstream.client import Upstream, UpstreamResponse
 from corral_gateway.wire import operations
-from corral_gateway.wire.body import Fields, encode
+from corral_gateway.wire.body import Fields
 from corral_gateway.wire.continuation import cut_answer
 from corral_gateway.wire.continuation.base import CutAnswer
 from corral_gateway.wire.continuation.templates import ModelFormat
 from corral_gateway.wire.dialect import Cut, Destination, Outbound, Reply
+from corral_gateway.wire.slices import encode_large
 from corral_pool.snapshot import DEFAULT_THINK_LEVEL
 
 
@@ -113,7 +114,7 @@ class Attempt:
         elif operations.only_relays(operation, self._to):
             outbound = operations.outbound(operation, request, self._to)
         else:
-            outbound = await offload(request.size, operations.outbound, operation, request, self._to)
+            outbound = await offload(request.weight, operations.outbound, operation, request, self._to)
         if isinstance(outbound, bytes):
             return outbound
         self.reply = reply = outbound.reply
@@ -147,7 +148,7 @@ class Attempt:
 
     async def pause(self, reply: Reply) -> None:
         """Takes what `reply` has read as the start of this attempt's answer. Raises CannotResume."""
-        self._cut_answer = await offload(self._job.request.size, self._read_cut_answer, reply)
+        self._cut_answer = await offload(self._job.request.weight, self._read_cut_answer, reply)
 
     def _read_cut_answer(self, reply: Reply) -> CutAnswer:
         original = operations.outbound(self._job.operation, self._job.request, self._to)
@@ -165,11 +166,13 @@ class Attempt:
         names = target.model.name, self._job.request.model
 
         async def ask(path: str, fields: Fields) -> bytes:
-            return await upstream.call(target.server, path, encode(fields), headers, names)
+            size = self._job.request.size
+            body = await offload(size, encode_large, fields, size)
+            return await upstream.call(target.server, path, body, headers, names)
 
         answer, stopped._cut_answer = stopped._cut_answer, None  # which holds a copy of the body
         if answer is None or (stopped._to, stopped._format) != (self._to, self._format):
-            answer = await offload(self._job.request.size, self._read_cut_answer, reply)
+            answer = await offload(self._job.request.weight, self._read_cut_answer, reply)
         outbound = await answer.continuation(ask)
         if isinstance(outbound, bytes):
             self.first_byte = monotonic()

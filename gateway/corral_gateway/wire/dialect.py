@@ -20,7 +20,7 @@ from corral_gateway.wire.frames import (
     event_name,
     named_event,
 )
-from corral_gateway.wire.slices import concatenated, encode_pieces
+from corral_gateway.wire.slices import SLICE_BYTES, concatenated, encode_pieces
 from corral_gateway.wire.tidying import tidied
 from corral_gateway.wire.transcript import Transcript
 from corral_gateway.wire.usage import Usage, estimate_tokens, longest_input, with_digits
@@ -36,6 +36,7 @@ Requirements = tuple[tuple[tuple[str, float], ...], float]
 EXTRA_SAMPLING = ("top_k", "min_p", "typical_p", "repeat_penalty", "repeat_last_n")
 
 _SHORT_PROMPT_BYTES = 256  # any context holds a shorter one, whatever its tokens are
+_OBJECT_WEIGHT = 16  # bytes
 _OTHER_LIMIT_FIELDS = ("max_completion_tokens", "n_predict")  # some servers prefer these to max_tokens
 _MODEL_FIELD = re.compile(rb'"model": ?"[^"\\]*(?:\\.[^"\\]*)*"')
 _NEWLINE = ord("\n")  # which `in` finds faster than it finds bytes
@@ -73,6 +74,11 @@ class ParsedRequest:
     def __post_init__(self) -> None:
         self.size, self.opening = len(self.prompt), None
         self.tokens = self.context_tokens = estimate_tokens(self.prompt)
+
+    @property
+    def weight(self) -> int:
+        """Its size, with more for each object: many tiny messages take far longer to translate than text."""
+        return self.size + _OBJECT_WEIGHT * self.prompt.count(b"{", 0, SLICE_BYTES)
 
 
 @dataclass(frozen=True, slots=True)

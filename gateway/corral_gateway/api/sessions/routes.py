@@ -22,6 +22,7 @@ from corral_gateway.inference.dispatcher import Dispatcher
 from corral_gateway.inference.offload import offload
 from corral_gateway.inventory.inventory import Inventory
 from corral_gateway.wire.body import read_fields
+from corral_gateway.wire.slices import SLICE_BYTES
 
 Body = TypeVar("Body", bound=BaseModel)
 
@@ -137,7 +138,10 @@ async def _read(exchange: HttpExchange, limit: int, schema: type[Body]) -> Body:
 
 def _validated(body: bytes, schema: type[Body]) -> Body:
     body = body.removeprefix(codecs.BOM_UTF8).strip() or b"{}"
-    read_fields(body)  # for its limits
+    for name, value in read_fields(body).items():  # which has the limits on JSON
+        # No field takes one, and pydantic would build all of it before it said so.
+        if len(value) > SLICE_BYTES and memoryview(value)[0] in b"[{":
+            raise GatewayError(400, f"invalid field '{name[:80]}': it cannot be a list or an object")
     try:
         return schema.model_validate_json(body)
     except ValidationError as error:

@@ -21,6 +21,7 @@ from corral_gateway.wire.continuation.templates import (
 )
 from corral_gateway.wire.dialect import Outbound, Reply, max_output
 from corral_gateway.wire.ollama import Line, OllamaReply
+from corral_gateway.wire.slices import encode_pieces
 
 _UNSET = (NULL, Raw(b'""'), Raw(b"[]"), Raw(b"false"))
 _KEPT_IN_RAW = ("model", "options", "keep_alive", "shift", "logprobs", "top_logprobs")
@@ -53,6 +54,7 @@ class OllamaAnswer(CutAnswer):
     def __init__(self, original: Outbound, reply: Reply, model: ModelFormat) -> None:
         self._path, self._reply, self._model = original.path, reply, model
         self._fields: Fields = decode_object(original.body)
+        self._size = sum(map(len, original.pieces))
         self._options = get_object(self._fields, "options")
         self._thinking, self._text = reply.transcript.read()
         self._is_chat = original.path == ollama.CHAT.path
@@ -101,7 +103,9 @@ class OllamaAnswer(CutAnswer):
             if left < 1:
                 return splice.end_here("length")
             options = options | {"num_predict": int(left)} if left < math.inf else options
-        return Outbound(request.path, [encode(request.fields | {"options": options})], splice)
+        return Outbound(
+            request.path, encode_pieces(request.fields | {"options": options}, self._size), splice
+        )
 
     async def _request(self, ask: Ask, rendering: _Rendering, start: Line) -> _Request:
         prompt, may_be_raw = rendering.rendered_template, not (self._has("tools") or rendering.image_count)

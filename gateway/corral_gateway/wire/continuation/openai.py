@@ -9,7 +9,7 @@ from msgspec import Raw
 
 from corral_gateway.errors import CannotResume, UpstreamError
 from corral_gateway.wire import openai
-from corral_gateway.wire.body import Fields, decode_object, encode
+from corral_gateway.wire.body import Fields, decode_object
 from corral_gateway.wire.continuation.base import Ask, CutAnswer, read_reply, with_answer
 from corral_gateway.wire.continuation.openai_splice import OpenAISplice
 from corral_gateway.wire.continuation.scanners import SpanningStops
@@ -17,6 +17,7 @@ from corral_gateway.wire.continuation.templates import continues, continues_thin
 from corral_gateway.wire.dialect import Outbound
 from corral_gateway.wire.frames import FrameSplitter, event_data
 from corral_gateway.wire.openai_chunks import Chunk, ChunkReader
+from corral_gateway.wire.slices import encode_pieces
 from corral_pool.probe import EngineName
 
 # With any of these, the stream is not the one text that the model wrote, or the server counts from its start.
@@ -81,6 +82,7 @@ class OpenAIAnswer(CutAnswer):
         self._path, self._reply, self._engine = original.path, reply, engine
         self._is_chat = original.path == openai.CHAT.path
         self._fields: Fields = decode_object(original.body)
+        self._size = sum(map(len, original.pieces))
         self._thinking, self._text = reply.transcript.read()
         self._check()
 
@@ -123,7 +125,7 @@ class OpenAIAnswer(CutAnswer):
         left = self._token_limit() - sent
         if left < 1 or self._reply.has_choice_ended:
             return splice.end_here("length")
-        return Outbound(self._path, [encode(self._limited(fields, left))], splice)
+        return Outbound(self._path, encode_pieces(self._limited(fields, left), self._size), splice)
 
     async def _as_last_message(self, ask: Ask, start: _Sample) -> tuple[Fields, _Sample]:
         original = await self._render(ask, self._fields)
