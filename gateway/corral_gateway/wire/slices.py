@@ -56,8 +56,11 @@ def contains(data: bytes, word: bytes) -> bool:
 
 def list_items(decode: Callable[[Buffer], list[T]], json: Buffer) -> Iterable[T]:
     """The items of `decode(json)`. A long list of objects is decoded a sublist at a time."""
-    if len(json) < WHOLE_COPY_BYTES or (first := _FIRST_KEY.match(json)) is None:
+    if len(json) < WHOLE_COPY_BYTES:
         return decode(json)
+    if (first := _FIRST_KEY.match(json)) is None:
+        # msgspec would unescape all of a string, only to say that it is no list.
+        return decode(b'""' if memoryview(json)[0] == ord('"') else json)
     return _by_sublists(decode, memoryview(json), re.compile(rb",\s{0,99}" + re.escape(first[1])))
 
 
@@ -91,12 +94,13 @@ def abridged(json: Buffer) -> bytes:
     """The JSON with `OMISSION` for each slice that is only the middle of a long word, such as base64."""
     if len(json) < 2 * SLICE_BYTES:
         return bytes(json)
-    kept, before = [], b"\\"
-    for piece in slices(json):
+    kept: list[Buffer] = []
+    view, before = memoryview(json), b"\\"
+    for start, piece in zip(itertools.count(0, SLICE_BYTES), slices(json)):
         is_kept = b"\\" in before or len(piece) < SLICE_BYTES or any(c in piece for c in _NOT_IN_BASE64)
-        kept.append(piece if is_kept or not piece.isascii() else OMISSION)
+        kept.append(view[start : start + SLICE_BYTES] if is_kept or not piece.isascii() else OMISSION)
         before = piece[-_ESCAPE_BYTES:]
-    return b"".join(kept) if OMISSION in kept or type(json) is not bytes else json
+    return concatenated(kept) if OMISSION in kept or type(json) is not bytes else json
 
 
 def concatenated(parts: Sequence[Buffer]) -> bytes:
