@@ -4,8 +4,10 @@ import asyncio
 import sqlite3
 import time
 from collections import Counter
-from contextlib import asynccontextmanager, closing
+from contextlib import asynccontextmanager, closing, nullcontext
+from types import SimpleNamespace
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -14,10 +16,12 @@ from corral_gateway.access.budgets import Budget, Spender
 from corral_gateway.access.calendar import Calendar
 from corral_gateway.access.keys import Caller
 from corral_gateway.errors import GatewayError
+from corral_gateway.usage import meter as meter_module
 from corral_gateway.usage.meter import Meter
 from corral_gateway.usage.records import Reading
-from tests.gateway.pools import bearer, endpoint
+from tests.gateway.pools import bearer, endpoint, key
 from tests.lab.processes import wait_for
+from tests.lab.valkey import Valkey
 from tests.usage.seeded import ZONE
 from tests.usage.test_budgets import BOSS, usage
 
@@ -128,3 +132,38 @@ def test_usage_is_stored_unasked_and_a_stop_waits_for_a_locked_database(fake, se
         wait_for(lambda: "Waiting for the ledger" in pool.log(), "the stop to wait")
         database.execute("ROLLBACK")
         assert (pool.wait(120), stored()) == (0, 4)
+
+
+@pytest.mark.parametrize(
+    ("counts", "is_refused"),
+    [
+        ([(1, 1), (1, 1)], False),
+        ([(2, 1), (2, 1)], True),
+        ([(2, 1), (1, 1)], False),  # the other replica has gone
+        ([(2, 1), (2, 2), (2, 1)], False),  # it has read this file
+    ],
+)
+async def test_a_ledger_that_no_other_replica_reads_holds_no_budget(monkeypatch, counts, is_refused):
+    async def exchange(batch):
+        return Reading(readers=readers)
+
+    monkeypatch.setattr(meter_module, "_READER_SECONDS", 0)
+    ledger = SimpleNamespace(exchange=exchange)
+    meter = Meter(ledger, Calendar(ZONE), lambda: replicas, may_be_private=True)
+    meter.follow(needs_totals=True)
+    for replicas, readers in counts:  # noqa: B007
+        await meter._exchange(ledger)
+    with pytest.raises(GatewayError, match="same --database") if is_refused else nullcontext():
+        meter.check(Caller("ann", budgets=(BUDGET,)))
+
+
+@pytest.mark.slow
+def test_replicas_with_a_file_each_refuse_only_keys_with_a_budget(tmp_path, fake, serve):
+    manifests = endpoint("gpu", fake()), key("ann", tokensPerDay="1000000000"), key("bob")
+    with Valkey(tmp_path) as valkey:
+        flags = ["--valkey", valkey.url, "--database"]
+        pools = [serve(*manifests, args=[*flags, f"sqlite:///{tmp_path}/{n}.db"]) for n in "ab"]
+        for pool in pools:
+            reply = wait_for(lambda p=pool: (r := p.chat(headers=bearer("ann"))).is_error and r, "503", 90)
+            assert (reply.status_code, "do not share a ledger" in reply.text) == (503, True)
+            assert pool.chat(headers=bearer("bob")).is_success

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 
 from corral_gateway import limits
 from corral_gateway.access.body_budget import BodyBudget
@@ -22,7 +23,7 @@ from corral_gateway.inference.warming import Warmer
 from corral_gateway.inventory.inventory import Inventory
 from corral_gateway.scheduling.scheduler import Scheduler
 from corral_gateway.sharing.local import LocalCoordinator
-from corral_gateway.storage.location import identity, own_folder
+from corral_gateway.storage.location import identity, locate, own_folder
 from corral_gateway.storage.threads import Storage
 from corral_gateway.telemetry.budgets import BudgetMetrics
 from corral_gateway.telemetry.gauges import ConfigErrors, Gauges
@@ -81,7 +82,14 @@ class Gateway:
         has_database = settings.keeps_chats or settings.keeps_usage
         self._storage = storage = Storage(settings.database) if has_database else None
         self._spool = spool = _spool(settings)
-        self.meter = meter = Meter(self._ledger(trust), calendar, lambda: coordinator.replicas, spool)
+        is_file = settings.keeps_usage and isinstance(locate(settings.database), Path)
+        self.meter = meter = Meter(
+            self._ledger(trust),
+            calendar,
+            lambda: coordinator.replicas,
+            spool,
+            may_be_private=is_file and not settings.under_operator,
+        )
         self.dispatcher = dispatcher = Dispatcher(inventory, scheduler, coordinator, self.budget)
         self.admission = admission = Admission(coordinator, meter, self.budget, lambda: authenticator.keyring)
         self._keep_alive = keep_alive = KeepAlive(ModelControl(upstream))

@@ -134,7 +134,8 @@ def revoked() -> GatewayError:
 def unavailable(model: str, served_model: ServedModel, waited: str = "") -> GatewayError:
     servers = {target.server: None for target in served_model.targets}
     out = [f"{s.title} ({s.problem or 'draining'})" for s in servers if s.problem or s.drains]
-    why = f"every server that has it is down: {', '.join(out[:5])}" if out else "no server has it"
+    state = "is down" if any(server.problem for server in servers) else "drains"
+    why = f"every server that has it {state}: {', '.join(out[:5])}" if out else "no server has it"
     pull = next((t for t in served_model.expected if t.declared and t.declared.problem), None)
     if pull and not out:
         assert pull.declared is not None

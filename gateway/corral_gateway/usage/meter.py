@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import itertools
 import logging
+import math
 import secrets
 import time
 from collections import defaultdict
@@ -25,11 +26,15 @@ from corral_gateway.usage.spool import Leftover, Spool, is_too_old
 log = logging.getLogger(__name__)
 
 NO_LEDGER = "this gateway keeps no usage: see --no-usage and --database, or usage.enabled in the chart"
+_NOT_SHARED = "the replicas do not share a ledger: give them the same --database"
 
 _INTERVAL_SECONDS = 1.0
 _PATIENCE_SECONDS = 2.0  # a ledger that takes longer counts as away, until it has answered
 _LATE_SECONDS = 0.9  # usage then goes to disk, within two seconds of its request
 _LEFTOVER_SECONDS = 10.0  # between looks for the files of gateways that have ended
+_READER_SECONDS = (
+    15.0  # within this, a new replica reads a shared ledger, and one that is gone stops counting
+)
 _BATCH_ROWS = 1000  # few, so that chats get SQLite's lock in between
 
 
@@ -42,8 +47,13 @@ class Meter:
         calendar: Calendar,
         replicas: Callable[[], int],
         spool: Spool | None = None,
+        *,
+        may_be_private: bool = False,
     ) -> None:
-        """`replicas` gives the number of gateways as far as it is known without the ledger."""
+        """`replicas` gives the number of gateways as far as it is known without the ledger.
+
+        `may_be_private` is for a file that other replicas cannot read, unless they are on this machine.
+        """
         self.ledger = ledger
         self.spending = Spending(calendar)
         self.problem: str | None = None  # why the latest exchange failed
@@ -62,6 +72,8 @@ class Meter:
         self._began: float | None = None  # when the exchange that is out began
         self._wanted = asyncio.Event()
         self._next_round: asyncio.Event | None = None
+        self._may_be_private = may_be_private  # until another gateway has read it
+        self._reader_due_at = math.inf  # when a replica that has joined should have read it
         self._spool = spool
         self._leftovers: list[Leftover] = []
         self._is_late = asyncio.Event()  # set from a slow or failed exchange until the ledger has caught up
@@ -74,6 +86,10 @@ class Meter:
         if self._began is None or self.problem is not None:
             return self.problem is not None
         return self._has_tried and time.monotonic() - self._began > _PATIENCE_SECONDS
+
+    @property
+    def _is_private(self) -> bool:
+        return self._may_be_private and time.monotonic() >= self._reader_due_at
 
     @property
     def has_totals(self) -> bool:
@@ -136,6 +152,8 @@ class Meter:
         """Raises the refusal under the caller's budgets, or returns a spender that it must wait for."""
         if self.ledger is None:
             raise GatewayError(503, f"this key has a budget, but {NO_LEDGER}")
+        if self._is_private:  # each replica would grant the budget in full
+            raise GatewayError(503, f"this key has a budget, but {_NOT_SHARED}")
         return self.spending.check(caller, time.time(), is_away=self.is_away)
 
     async def query(self, query: Query) -> list[Row]:
@@ -151,7 +169,9 @@ class Meter:
             yield f"Usage waits to be stored: {self.problem}"
         if self.dropped_requests:
             yield f"The usage of {self.dropped_requests} requests was lost while the ledger was away"
-        if 0 < self.readers < self._replicas():
+        if self._is_private and has_budgets:
+            yield f"Keys with a budget are refused, as {_NOT_SHARED}"
+        elif 0 < self.readers < self._replicas():
             yield "Not all replicas use this ledger, so budgets do not hold: give them the same --database"
 
     async def run(self) -> None:
@@ -304,7 +324,13 @@ class Meter:
             lateness.cancel()
             self._began = None
         self._has_tried |= bool(periods)
-        self.spending.replicas = max(self.readers, self._replicas())
+        self._count_replicas()
+
+    def _count_replicas(self) -> None:
+        replicas = self.spending.replicas = max(self.readers, self._replicas())
+        self._may_be_private &= self.readers <= 1
+        due = min(self._reader_due_at, time.monotonic() + _READER_SECONDS)
+        self._reader_due_at = due if self.readers and replicas > 1 else math.inf
 
     async def _take(self, reading: Reading) -> None:
         """Takes the ledger's answer to the batch that was out."""
