@@ -35,10 +35,10 @@ def messages(rng):
 
 
 def shrink(patch, rng):
-    size = rng.randint(6, 40)
+    size = rng.randint(6, 80)
     for module in (slices, usage):
         patch.setattr(module, "SLICE_BYTES", size)
-        patch.setattr(module, "WHOLE_COPY_BYTES", 12 * size)
+        patch.setattr(module, "WHOLE_COPY_BYTES", 2 * size)
     patch.setattr(usage, "abridged", bytes)
 
 

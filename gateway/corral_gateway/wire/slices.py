@@ -69,8 +69,8 @@ def _by_sublists(
 ) -> Iterator[T]:
     """`gap` only guesses where an item ends. The guess is right if what comes before it decodes."""
     start, count = 1, 0
-    while len(json) - start > WHOLE_COPY_BYTES // 2:
-        guesses = gap.finditer(json, start + SLICE_BYTES, start + WHOLE_COPY_BYTES // 2)
+    while len(json) - start > 4 * SLICE_BYTES:
+        guesses = gap.finditer(json, start + SLICE_BYTES, start + 4 * SLICE_BYTES)
         for guess in itertools.islice(guesses, _MOST_GUESSES):
             try:
                 items = decode(b"[%s]" % json[start : guess.start()])
