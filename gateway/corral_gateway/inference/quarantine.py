@@ -16,6 +16,7 @@ from corral_gateway.wire import operations
 SECONDS = 60
 _SCHEMA_SECONDS = 300  # longer, as a check has proven it
 _MOST_ENTRIES = 1024
+_MOST_HASHED_BYTES = 2**21
 
 
 def schema_error() -> GatewayError:
@@ -99,4 +100,6 @@ def _options_key(ticket: JobTicket) -> object:
 
 
 def digest(content: bytes) -> bytes:
-    return hashlib.sha256(content).digest()
+    """Takes only the length and a sample of a very long text, which would hold up the event loop."""
+    sample = content[:: len(content) // _MOST_HASHED_BYTES + 1]
+    return hashlib.sha256(b"%d %s" % (len(content), sample)).digest()
