@@ -170,7 +170,8 @@ class Attempt:
             body = await offload(size, encode_large, fields, size)
             return await upstream.call(target.server, path, body, headers, names)
 
-        answer, stopped._cut_answer = stopped._cut_answer, None  # which holds a copy of the body
+        # The answer holds a copy of the body, so the stopped attempt lets go of it.
+        answer, stopped._cut_answer = stopped._cut_answer, None
         if answer is None or (stopped._to, stopped._format) != (self._to, self._format):
             answer = await offload(self._job.request.weight, self._read_cut_answer, reply)
         outbound = await answer.continuation(ask)

@@ -83,7 +83,7 @@ class Inference:
         request = await offload(len(body), operation.read, body, content_type)
         served_model = await self._inventory.find(request.model, caller)
         if (self._coordinator.split > 1 or needs_draw(served_model)) and not operation.embeds:
-            await offload(len(body), opening, request)  # which keeps it for the scheduler's calls
+            await offload(len(body), opening, request)  # cached, as routing reads it on the loop
         if caller.user:
             caller = self._meter.spending.of(caller, time()).caller
         return Job(operation, request, served_model, caller, len(body), upstream_headers, trace)

@@ -40,7 +40,11 @@ def is_default_unseen(ticket: JobTicket, lease: Lease) -> bool:
 
 
 def check_read_whole(ticket: JobTicket, context: int | None, usage: Usage) -> None:
-    """Refuses in Ollama's place, on a route where it cannot be told not to cut. Only an estimate shows it."""
+    """Raises if Ollama seems to have cut the prompt, on a route where it cannot be told not to.
+
+    Ollama does not report the cut, so this goes by the estimate. The error has the words of Ollama's own
+    refusal, so that `read_overflow` knows it.
+    """
     limit = context or FIRST_STEP
     if (usage.prompt or 0) <= limit < ticket.tokens:
         raise GatewayError(400, "the input length exceeds the context length")

@@ -146,7 +146,7 @@ def opening(request: ParsedRequest) -> bytes:
             words = _first_words(request.fields.get("messages") or request.fields.get("input", b""))
         except (ValueError, TypeError):
             words = request.prompt
-        request.opening = _short(words)
+        request.opening = _digest_if_long(words)
     return request.opening
 
 
@@ -167,8 +167,8 @@ def _words(content: Raw) -> bytes:
 
 
 def _text(json: Raw) -> bytes:
-    return _short(json) if len(json) > _LONG_BYTES else str(msgspec.json.decode(json)).encode()
+    return _digest_if_long(json if len(json) > _LONG_BYTES else str(msgspec.json.decode(json)).encode())
 
 
-def _short(text: bytes | Raw) -> bytes:
+def _digest_if_long(text: bytes | Raw) -> bytes:
     return hashlib.sha256(text).digest() if len(text) > _LONG_BYTES else bytes(text)

@@ -48,7 +48,8 @@ class Connection(asyncio.Protocol):
         self._parts: list[bytes] = []
         self._unsent: list[memoryview] = []  # of a large request, last piece first
         self._unread = 0
-        self._taken = self._turn_bytes = 0  # since others last had a turn, and the most that it may be
+        self._taken = 0  # bytes given to `take` since the loop last served others
+        self._turn_bytes = 0  # the most that `_taken` may be
         self._paused = self._reusable = self._has_length = False
         self.status = 0
         self.content_type = b""
@@ -100,6 +101,7 @@ class Connection(asyncio.Protocol):
         """Gives `take` the data as it comes, until it returns False. Returns False at the end instead.
 
         It is called straight from the event loop, which spares a wake of the task for each chunk.
+        A `take` that `only_stores` its data is quick, so it gets more before the loop serves others.
         """
         self._take, self._turn_bytes = take, _TURN_BYTES if only_stores else _UNREAD_BYTES
         try:
@@ -279,7 +281,8 @@ class Origin:
     ) -> T:
         """Uses a kept connection, and a new one if there is none or if the server has just closed it.
 
-        `connect` wraps our own, to give the caller's error. A connection on which `use` fails is closed.
+        `connect` opens the new one, and raises the caller's kind of error. If `use` fails, its connection
+        is closed.
         """
         kept = self.reuse()
         while True:

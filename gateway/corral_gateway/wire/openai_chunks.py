@@ -177,13 +177,14 @@ _PATTERN_TRIES = 3  # in a row with no match, as some servers change another fie
 
 
 class _TextPattern:
-    """What stands around the text in a stream's frames. Most differ in nothing else, and need no parse."""
+    """The bytes before and after the text in a stream's frames. If they match, only the text is parsed."""
 
     __slots__ = ("_head", "_size", "_tail", "_tries")
 
     def __init__(self) -> None:
         self._head = self._tail = b""
-        self._size, self._tries = -1, _PATTERN_TRIES
+        self._size = -1  # of the two together; no frame matches until they are learned
+        self._tries = _PATTERN_TRIES
 
     def learn(self, line: bytes, text: str) -> None:
         """Takes a `data: ` line whose chunk has only this text."""

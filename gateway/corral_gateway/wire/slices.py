@@ -25,7 +25,7 @@ _NOT_IN_BASE64 = b'"\\, \n\r\t'
 _ESCAPE_BYTES = 6
 _ESCAPE = re.compile(rb"\\ud[89ab]\w\w\\ud[c-f]\w\w|\\u\w{4}|\\.", re.IGNORECASE)
 _FIRST_KEY = re.compile(rb'\[\s{0,99}(\{\s{0,99}"\w{1,99}")')
-_MOST_GUESSES = 16  # at where one sublist ends
+_MOST_GUESSES = 16  # at the end of one sublist; after those, the rest of the list is decoded in one call
 
 _encode = msgspec.json.Encoder().encode
 
@@ -61,16 +61,20 @@ def list_items(decode: Callable[[Buffer], list[T]], json: Buffer) -> Iterable[T]
     if (first := _FIRST_KEY.match(json)) is None:
         # msgspec would unescape all of a string, only to say that it is no list.
         return decode(b'""' if memoryview(json)[0] == ord('"') else json)
-    return _by_sublists(decode, memoryview(json), re.compile(rb",\s{0,99}" + re.escape(first[1])))
+    separator = re.compile(rb",\s{0,99}" + re.escape(first[1]))
+    return _by_sublists(decode, memoryview(json), separator)
 
 
 def _by_sublists(
-    decode: Callable[[Buffer], list[T]], json: memoryview, gap: re.Pattern[bytes]
+    decode: Callable[[Buffer], list[T]], json: memoryview, separator: re.Pattern[bytes]
 ) -> Iterator[T]:
-    """`gap` only guesses where an item ends. The guess is right if what comes before it decodes."""
+    """`separator` finds a comma before an object that begins like the first item.
+
+    That is only a guess at an item's end, as an inner list can match too. It is right if the sublist decodes.
+    """
     start, count = 1, 0
     while len(json) - start > 4 * SLICE_BYTES:
-        guesses = gap.finditer(json, start + SLICE_BYTES, start + 4 * SLICE_BYTES)
+        guesses = separator.finditer(json, start + SLICE_BYTES, start + 4 * SLICE_BYTES)
         for guess in itertools.islice(guesses, _MOST_GUESSES):
             try:
                 items = decode(b"[%s]" % json[start : guess.start()])

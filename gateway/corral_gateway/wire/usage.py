@@ -29,12 +29,12 @@ _MOST_NANOSECONDS = 24 * 3600 * 10**9
 _UNICODE_ESCAPE = re.compile(rb"\\u")
 # Runs of the escapes that are not simply one backslash before one byte.
 _UNUSUAL_ESCAPES = re.compile(rb"\\(?:\\|u\w{4})(?:\\\\|\\u\w{4})*+")
-# A long prompt's digits are counted in samples. The step is prime, so that it falls in with no table's rows.
+# A long prompt's digits are counted in samples. A prime step does not keep hitting one column of a table.
 _SAMPLE_BYTES, _SAMPLE_STEP = 256, 3067
 _OMITTED_BYTES = SLICE_BYTES - len(OMISSION)
 
 _decode_text = msgspec.json.Decoder(str).decode
-_check = msgspec.json.Decoder(msgspec.Raw).decode
+_decode_raw = msgspec.json.Decoder(msgspec.Raw).decode
 
 
 def text_tokens(text: str) -> int:
@@ -124,12 +124,15 @@ def _compact_values(prompt: bytes) -> list[bytes]:
 def _compact(json: bytes | memoryview) -> bytes:
     if len(json) < WHOLE_COPY_BYTES:
         return msgspec.json.format(json, indent=-1).lower()
-    value = _check(json)
+    value = _decode_raw(json)  # which raises the same errors
     return written(_compact_slices(value), len(value))
 
 
 def _compact_slices(json: Buffer) -> Iterator[bytes]:
-    """Escaped quotes and backslashes become slashes, which have the same size."""
+    """Valid JSON in lower case, with no white space outside its strings.
+
+    An escaped quote or backslash becomes a slash, which counts the same. Then each quote bounds a string.
+    """
     in_string = False
     for piece in json_slices(json):
         parts = ESCAPED_MARK.sub(b"/", piece).lower().split(b'"')
@@ -144,12 +147,13 @@ def _unescaped_size(json: bytes, is_abridged: bool) -> int:
     size = json.count(OMISSION) * _OMITTED_BYTES if is_abridged else 0
     if json.find(b"\\") < 0:
         return size + len(json)
-    return size + (
-        _slice_size(json) if len(json) <= SLICE_BYTES else sum(map(_slice_size, json_slices(json)))
-    )
+    if len(json) <= SLICE_BYTES:
+        return size + _slice_size(json)
+    return size + sum(map(_slice_size, json_slices(json)))
 
 
 def _slice_size(json: bytes) -> int:
+    """Most escapes only lose their backslash. The others are decoded together, to correct that count."""
     size = len(json.replace(b"\\", b""))
     if escapes := b"".join(_UNUSUAL_ESCAPES.findall(json)):
         try:

@@ -139,7 +139,7 @@ async def _read(exchange: HttpExchange, limit: int, schema: type[Body]) -> Body:
 def _validated(body: bytes, schema: type[Body]) -> Body:
     body = body.removeprefix(codecs.BOM_UTF8).strip() or b"{}"
     for name, value in read_fields(body).items():  # which has the limits on JSON
-        # No field takes one, and pydantic would build all of it before it said so.
+        # No field is a list or an object, but pydantic would build all of a large one before refusing it.
         if len(value) > SLICE_BYTES and memoryview(value)[0] in b"[{":
             raise GatewayError(400, f"invalid field '{name[:80]}': it cannot be a list or an object")
     try:
