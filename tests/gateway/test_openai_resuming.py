@@ -2,6 +2,7 @@
 
 import pytest
 
+from corral_gateway.wire.slices import WHOLE_COPY_BYTES
 from tests.gateway.pools import endpoint, pods, route
 from tests.gateway.test_openai_continuation import text_of
 from tests.gateway.translating import CHAT
@@ -25,6 +26,13 @@ def test_it_goes_on_at_a_llama_cpp_with_the_same_file_in_another_folder(fake, se
     assert text_of(reply.content) == "Paris is big."
     assert pool.metric("corral_resumes_total", outcome="resumed", ollama_endpoint="e0") == 1
     assert pool.metric("corral_tokens_total", type="completion", source="reported") == len("Paris is big.")
+
+
+def test_it_goes_on_with_a_body_that_is_read_off_the_event_loop(fake, serve):
+    pool = serve(*two_endpoints(fake, dying(), FakeEngine()))
+    reply = pool.chat(path=CHAT, stream=True, user="a " * (WHOLE_COPY_BYTES // 2))
+    assert text_of(reply.content) == "Paris is big."
+    assert pool.metric("corral_resumes_total", outcome="resumed") == 1
 
 
 def test_it_goes_on_at_another_pod_of_vllm(fake, serve):
