@@ -4,8 +4,7 @@ import asyncio
 import sqlite3
 import time
 from collections import Counter
-from contextlib import asynccontextmanager, closing, nullcontext
-from types import SimpleNamespace
+from contextlib import asynccontextmanager, closing
 
 import pytest
 from hypothesis import given
@@ -16,9 +15,9 @@ from corral_gateway.access.budgets import Budget, Spender
 from corral_gateway.access.calendar import Calendar
 from corral_gateway.access.keys import Caller
 from corral_gateway.errors import GatewayError
-from corral_gateway.usage import meter as meter_module
 from corral_gateway.usage.meter import Meter
 from corral_gateway.usage.records import Reading
+from corral_gateway.usage.sharing_check import SharingCheck
 from tests.gateway.pools import bearer, endpoint, key
 from tests.lab.processes import wait_for
 from tests.lab.valkey import Valkey
@@ -135,26 +134,23 @@ def test_usage_is_stored_unasked_and_a_stop_waits_for_a_locked_database(fake, se
 
 
 @pytest.mark.parametrize(
-    ("counts", "is_refused"),
+    ("counts", "has_failed"),
     [
-        ([(1, 1), (1, 1)], False),
-        ([(2, 1), (2, 1)], True),
-        ([(2, 1), (1, 1)], False),  # the other replica has gone
-        ([(2, 1), (2, 2), (2, 1)], False),  # it has read this file
+        ({0: (1, 1)}, False),
+        ({0: (2, 1)}, True),
+        ({0: (2, 0)}, False),  # the ledger has not answered
+        ({0: (1, 1), 90: (2, 1)}, False),  # the other replica has only just joined
+        ({0: (2, 1), 20: (1, 1)}, False),  # it has gone
+        ({0: (2, 1), 20: (2, 2)}, False),  # it reads this file
+        ({0: (2, 2), 60: (2, 2), 70: (2, 1)}, False),  # it has read this file for long
+        ({0: (2, 2), 29: (2, 2), 30: (2, 1)}, True),  # that reader was this gateway's killed predecessor
     ],
 )
-async def test_a_ledger_that_no_other_replica_reads_holds_no_budget(monkeypatch, counts, is_refused):
-    async def exchange(batch):
-        return Reading(readers=readers)
-
-    monkeypatch.setattr(meter_module, "_READER_SECONDS", 0)
-    ledger = SimpleNamespace(exchange=exchange)
-    meter = Meter(ledger, Calendar(ZONE), lambda: replicas, may_be_private=True)
-    meter.follow(needs_totals=True)
-    for replicas, readers in counts:  # noqa: B007
-        await meter._exchange(ledger)
-    with pytest.raises(GatewayError, match="same --database") if is_refused else nullcontext():
-        meter.check(Caller("ann", budgets=(BUDGET,)))
+def test_a_file_that_no_other_replica_reads_fails_the_check(counts, has_failed):
+    check = SharingCheck(is_needed=True)
+    for second, (replicas, readers) in counts.items():
+        check.note(replicas, readers, second)
+    assert check.has_failed(100) == has_failed
 
 
 @pytest.mark.slow

@@ -49,15 +49,15 @@ def meter_of(ledger, spool):
     return Meter(ledger, Calendar(ZONE), lambda: 1, spool)
 
 
-async def succeed(ledger, spool):
+async def send_leftovers(ledger, spool):
     """Does what a gateway that starts with the folder does."""
     meter = meter_of(ledger, spool)
-    await meter._take_leftovers()
+    await meter._backlog.take_leftovers()
     await meter.drain()
 
 
 def test_a_replay_counts_all_that_was_saved_and_nothing_twice(spool, tmp_path, monkeypatch):
-    monkeypatch.setattr("corral_gateway.usage.meter._BATCH_ROWS", 2)
+    monkeypatch.setattr("corral_gateway.usage.backlog._BATCH_ROWS", 2)
     monkeypatch.setattr(os, "fsync", lambda _: None)
 
     async def check(events):
@@ -67,7 +67,7 @@ def test_a_replay_counts_all_that_was_saved_and_nothing_twice(spool, tmp_path, m
             if event == "exchange":
                 await meter._exchange(ledger)
             elif event == "tick":
-                await meter._update_spool(must_save=meter.is_away)
+                await meter._backlog.update_spool(must_save=meter.is_away)
                 saved = used if meter.is_away else saved
             elif event in ("before", "after", None):
                 ledger.fault = event
@@ -76,7 +76,7 @@ def test_a_replay_counts_all_that_was_saved_and_nothing_twice(spool, tmp_path, m
                 used += 4**number
         first.close()
         ledger.fault = None
-        await succeed(ledger, second := spool())
+        await send_leftovers(ledger, second := spool())
         second.close()
         assert (ledger.tokens() & saved, ledger.tokens() & ~used) == (saved, 0)
         assert not [*tmp_path.iterdir()]
@@ -102,9 +102,9 @@ async def test_only_a_whole_file_of_an_ended_gateway_goes_and_only_to_its_ledger
     damaged.path.write_bytes(damaged.path.read_bytes()[:-9])
     ended.path.with_suffix(".part").write_bytes(b'{"form')
 
-    await succeed(ledger, spool(b"another"))
+    await send_leftovers(ledger, spool(b"another"))
     assert not ledger.totals and "is for another database" in caplog.text
-    await succeed(ledger, spool())
+    await send_leftovers(ledger, spool())
     assert ledger.tokens() == 14  # for the key, and for the person
     assert {*tmp_path.iterdir()} == {live.path, newer.path, damaged.path}
     assert "format of another release" in caplog.text
@@ -114,7 +114,7 @@ async def test_a_batch_that_the_ledger_may_have_forgotten_goes_to_the_log(spool,
     ledger, ended = FailingLedger(), spool()
     await ended.save([Batch("w", 1, [row(5, HOUR - 30 * 86400)]), Batch("w", 2, [row(7)])])
     ended.close()
-    await succeed(ledger, spool())
+    await send_leftovers(ledger, spool())
     assert (ledger.tokens(), caplog.text.count("has not confirmed"), ended.path.exists()) == (7, 1, False)
 
 
@@ -167,7 +167,7 @@ async def test_a_gateway_with_no_database_needs_no_home_folder(monkeypatch):
         Gateway(Settings(**given))
 
 
-async def test_a_pod_waits_on_while_the_keepers_service_has_an_address(monkeypatch):
+async def test_a_pod_waits_while_the_ledgers_gateway_has_an_address(monkeypatch):
     monkeypatch.setattr(limits, "USAGE_DRAIN_SECONDS", (0, 0))
     monkeypatch.setattr(serve, "_LOOKUP_SECONDS", 0)
     answers = [True, False, False, True, False, False, False]
@@ -193,7 +193,7 @@ def test_real_gateways_lose_nothing_to_a_kill_or_a_stop_in_an_outage(tmp_path, f
     (tmp_path / "snapshot").write_bytes(SEAL.seal_snapshot(Snapshot(revision=1, endpoints=(pool,))))
     keeper = under_operator(tmp_path / "keeper", "--no-sessions")
     flags = ["--snapshot-file", "snapshot", "--allow-anonymous", "--no-sessions", "--usage-url", keeper.url]
-    killed, stopped, cut, pod, heir = [
+    killed, stopped, cut, pod, successor = [
         under_operator(tmp_path, *flags, env=env) for env in ({}, {}, {}, IN_POD, {})
     ]
 
@@ -219,7 +219,7 @@ def test_real_gateways_lose_nothing_to_a_kill_or_a_stop_in_an_outage(tmp_path, f
 
         with socket.create_server(("127.0.0.1", keeper.port)):  # it never answers
             chat(cut)
-            os.kill(cut._child.pid, signal.SIGINT)
+            os.kill(cut.pid, signal.SIGINT)
             cut.stop(120)
         assert (cut.returncode, "Unsent usage stays in" in cut.log()) == (0, True)
 
@@ -230,9 +230,9 @@ def test_real_gateways_lose_nothing_to_a_kill_or_a_stop_in_an_outage(tmp_path, f
         stack.enter_context(keeper)
         assert pod.wait(120) == 0
 
-        stack.enter_context(heir)
+        stack.enter_context(successor)
         wait_for(lambda: not files(), "the files to be sent")
         stored = "SELECT sum(requests), sum(prompt_tokens), sum(completion_tokens) FROM corral_usage"
         assert sql(str(keeper.cwd / "data/corral/sessions.db"), stored) == [(5, 55, 15)]
-        for gateway in (killed, stopped, cut, pod, heir):
+        for gateway in (killed, stopped, cut, pod, successor):
             assert "Traceback" not in gateway.log() and "has not confirmed" not in gateway.log()

@@ -88,7 +88,7 @@ class Gateway:
             calendar,
             lambda: coordinator.replicas,
             spool,
-            may_be_private=is_file and not settings.under_operator,
+            check_sharing=is_file and not settings.under_operator,
         )
         self.dispatcher = dispatcher = Dispatcher(inventory, scheduler, coordinator, self.budget)
         self.admission = admission = Admission(coordinator, meter, self.budget, lambda: authenticator.keyring)

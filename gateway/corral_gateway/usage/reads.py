@@ -10,9 +10,7 @@ from corral_gateway.storage import tables
 from corral_gateway.storage.database import in_parts
 from corral_gateway.storage.tables import ledger, totals, writers
 from corral_gateway.usage.cursor import cursor_at, version_of
-from corral_gateway.usage.records import Batch, Reading
-
-_READER_SECONDS = 30.0
+from corral_gateway.usage.records import READER_KEPT_SECONDS, Batch, Reading
 
 _is_writer = writers.c.id == sa.bindparam("writer")
 _HEAD = sa.select(
@@ -38,7 +36,7 @@ class Head(NamedTuple):
 
 
 def head(connection: sa.Connection, now: float, writer: str = "") -> Head:
-    return Head(*connection.execute(_HEAD, {"writer": writer, "since": now - _READER_SECONDS}).one())
+    return Head(*connection.execute(_HEAD, {"writer": writer, "since": now - READER_KEPT_SECONDS}).one())
 
 
 def reading(connection: sa.Connection, head: Head, batch: Batch) -> Reading:

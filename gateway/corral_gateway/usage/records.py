@@ -14,6 +14,7 @@ Field = Literal["key", "team", "user", "model", "endpoint", "day"]
 NAMES = ("key", "account", "team", "user", "model", "endpoint")  # the fields of a `Use` besides its time
 COUNTS = ("requests", "prompt_tokens", "completion_tokens")
 LEDGER = "the usage ledger"  # as errors name it
+READER_KEPT_SECONDS = 30.0  # a gateway counts among the readers for this long after it has read
 WRITER_KEPT_SECONDS = 30 * 86400  # a batch that is repeated later than this would count twice
 
 
