@@ -64,7 +64,7 @@ async def _serve(settings: Settings) -> None:
             for task in background:
                 task.cancel()
             await asyncio.wait(background)
-            in_pod = "KUBERNETES_SERVICE_HOST" in os.environ  # where the data folder may go with the Pod
+            in_pod = "KUBERNETES_SERVICE_HOST" in os.environ
             await gateway.meter.drain(
                 _wait_for_ledger(gateway.meter, clients.grace_ends, in_pod=in_pod),
                 _wait_for_second_signal(clients),
@@ -78,11 +78,12 @@ async def _wait_for_ledger(meter: Meter, grace_ends: float, *, in_pod: bool) -> 
     least, most = limits.USAGE_DRAIN_SECONDS
     patience = min(max(grace_ends - monotonic(), least), most)
     await wait_until(lambda: meter.is_wait_futile, least)
+    # A Pod's data folder may be deleted with it, so usage on disk is not safe there.
     await wait_until(lambda: meter.is_wait_futile or (meter.is_on_disk and not in_pod), patience - least)
     if not (in_pod and isinstance(meter.ledger, RemoteLedger)):
         return
-    # An upgrade stops the ledger's gateway too, which first finishes its requests and then has to start.
-    # Its Service has an address meanwhile, and none after an uninstall.
+    # An upgrade restarts the ledger's gateway too, which can take its whole grace. So wait for as long as
+    # the name of its Service resolves, which ends with an uninstall.
     missed = 0
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(grace_ends - monotonic()):
