@@ -216,6 +216,17 @@ def test_a_title_request_spares_the_chat_that_it_follows_rather_than_an_earlier_
         assert bench.done(bench.ask(prompt=text(chat, 8400)), prompt=0.1) == home
 
 
+def test_a_title_request_spares_a_chat_whose_end_is_not_yet_known():
+    """Another replica's report of the end can come after the front end's request."""
+    bench = warm_bench("a", "b", parallel=None)
+    for earlier in [bench.ask(prompt=text(other)) for other in "xy"]:
+        bench.done(earlier, prompt=2)
+    bench.wait(6)
+    chat = bench.ask(prompt=text("chat", 4000), max_output=1)
+    bench.wait(1)
+    assert where(bench.ask(prompt=text("title", 400), streams=False)) not in (None, where(chat))
+
+
 def test_only_the_request_that_began_a_load_times_it():
     bench = Bench("a", parallel=2)
     first = bench.ask()

@@ -6,6 +6,7 @@ from operator import attrgetter
 from msgspec import Struct
 
 from corral_gateway.scheduling.candidate import Candidate
+from corral_gateway.scheduling.demand import STREAMS
 from corral_gateway.scheduling.eviction import cache_value, caches_value, eviction_cost, likely_victims
 from corral_gateway.scheduling.fairness import may_overtake, rank
 from corral_gateway.scheduling.fleet import Runner, ServerModel
@@ -147,7 +148,7 @@ def _score_busy_slots(
         held = 0.0 if slot in reserved else slot.prompt.cached(ticket.prefix, ticket.tokens)
         cached = max(held, recalled)
         cost = max(wait, delay) + surcharge + _running_cost(ticket, server_model, cached, others)
-        cost += _overwriting_cost(ticket, server_model, slot, held, now)
+        cost += _overwriting_cost(ticket, server_model, slot, held, now, is_busy=True)
         scores.append(ScoredCandidate(candidate, cost, wait, runner, slot, cached))
     return min(scores, key=_cost)
 
@@ -233,16 +234,16 @@ def score_load(ticket: Ticket, candidate: Candidate, now: float, *, may_wait: bo
 
 
 def _overwriting_cost(
-    ticket: Ticket, server_model: ServerModel, slot: Slot, held: float, now: float
+    ticket: Ticket, server_model: ServerModel, slot: Slot, held: float, now: float, *, is_busy: bool = False
 ) -> float:
     """The worth of what the slot loses, unless the server keeps displaced prompts."""
     prompt = slot.prompt
     if prompt.tokens <= held:
         return 0.0
     value = cache_value(server_model, prompt, prompt.tokens - held, now)
-    follows_answer = (
-        prompt is server_model.model.last_streamed and ticket.arrived < prompt.ends + _SIDE_REQUEST
-    )
+    # A busy slot's answer will be the last by the time it is free, and another replica's may have ended.
+    is_last = prompt.kind & STREAMS if is_busy else prompt is server_model.model.last_streamed
+    follows_answer = is_last and ticket.arrived < prompt.ends + _SIDE_REQUEST
     if follows_answer and not ticket.streams and 2 * held < prompt.tokens:
         # A front end asks for titles, tags and suggestions after its answers, so this loss would recur.
         value += min(4 * value, _SIDE_REQUEST)
