@@ -79,3 +79,17 @@ def test_chats_that_share_a_preamble_and_a_slot_spread_to_an_idle_server():
             homes[chat] = bench.done(ticket, 16, load=600, prompt=seconds, output=0.2)
         bench.sees("b", "m")
     assert sorted(homes.values()) == ["a", "b"]
+
+
+def test_the_first_requests_for_a_model_do_not_put_every_runner_of_another_at_risk():
+    bench = Bench("a", "b")
+    for host in "ab":
+        bench.sees(host, "old")
+    for _ in range(10):
+        tickets = [bench.ask("old"), bench.ask("old")]
+        bench.wait(2)
+        for ticket in tickets:
+            bench.done(ticket, 16, load=1, prompt=0.1, output=0.4)
+    for _ in range(2):
+        bench.ask("new", max_output=16)
+    assert bench.server_model("a", "new").model.slots == 1

@@ -66,6 +66,8 @@ def preload_gain(
 
 def _forecast_gain(server_model: ServerModel, victims: list[Runner], now: float) -> float:
     model = server_model.model
+    if victims and not model.served:  # the forecast would rest on guesses alone
+        return 0.0
     rate = _rate(model, now)
     after = queue_length(rate, model.capacity + server_model.capacity(), model.slots + server_model.parallel)
     gain = HORIZON * (queue_length(rate, model.capacity, model.slots) - after)
