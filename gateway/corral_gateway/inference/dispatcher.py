@@ -54,6 +54,7 @@ class Dispatcher:
         self._timer: asyncio.TimerHandle | None = None
         inventory.on_change = self._changed
         coordinator.on_split, coordinator.on_decided = self._replan, self._wake
+        coordinator.on_peer_loads = lambda hosts: self._probe(lambda host: host in hosts)
 
     def ticket_for(self, job: Job) -> JobTicket:
         prompt, embeds, caller = job.request.prompt, job.operation.embeds, job.caller
@@ -339,9 +340,13 @@ class Dispatcher:
             self._replan()
         self._wake(self.scheduler.tick(monotonic()))
         self._review(self.scheduler.queues.parked)
+        self._probe(lambda host: host.needs_probe)
+
+    def _probe(self, is_due: Callable[[Host], bool]) -> None:
+        """Asks the servers that `is_due` picks what they have loaded."""
         for server in self._inventory.servers:
             host = self.scheduler.hosts.get(server.host_name)
-            if host and host.needs_probe and (watcher := self._inventory.watcher_of(server)):
+            if host and is_due(host) and (watcher := self._inventory.watcher_of(server)):
                 watcher.probe_now(listing=False)
 
     def _probe_after_load(self, ticket: Ticket) -> None:

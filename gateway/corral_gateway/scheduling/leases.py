@@ -160,6 +160,9 @@ def adopt(
     runner = runners.get(candidate.server_model.model)
     _note_turn(ticket, candidate.server_model.model, now)
     ticket.output = ticket.max_output
+    if runner is not None and not runner.busy and evicts not in (None, candidate.server_model):
+        runner.detach()  # the peer loads it again, so it has learned of an eviction before us
+        runner = None
     if runner is not None and (runner.busy or candidate.runs_on(runner)):
         slot, held = runner.slot_for(ticket.prefix, ticket.tokens)
         cached = runner.with_displaced(held, ticket.prefix, ticket.tokens)
@@ -197,7 +200,8 @@ def _load(scored: ScoredCandidate, now: float) -> Runner:
         begins = max(now, host.loading.ready_at) if host.loading else now
         runner.ready_at = begins + server_model.speed.seconds(LOAD)
         runner.loading_since = host.changed_at = now
-        at_risk = host.may_be_full and scored.victim is None
+        # A peer's load can meet a full host, if its victim took a request at the same moment.
+        at_risk = scored.victim is None and (host.may_be_full if host.room is None else host.room <= 0)
         for other in host.runners.values():
             other.exposed, other.at_risk = True, other.at_risk or at_risk
         if at_risk and all(other.busy for other in host.runners.values()):

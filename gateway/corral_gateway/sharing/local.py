@@ -7,6 +7,7 @@ from time import monotonic
 from typing import NamedTuple
 
 from corral_gateway.access.quota import Account, Balance
+from corral_gateway.scheduling.fleet import Host
 from corral_gateway.scheduling.speed import Timing
 from corral_gateway.scheduling.ticket import Ending, Ticket
 from corral_pool.snapshot import Limits
@@ -33,6 +34,8 @@ class LocalCoordinator:
         self.replicas = 1  # as last counted
         self.on_split: Callable[[], None] = lambda: None
         self.on_decided: Callable[[Iterable[Ticket]], None] = lambda tickets: None
+        # Told where another gateway's loads have ended, as only a probe shows what they evicted.
+        self.on_peer_loads: Callable[[set[Host]], None] = lambda hosts: None
         # Told when a key may have room again for another reason than the end of a request of ours.
         self.on_room: Callable[[], None] = lambda: None
         # Answers another gateway's `ask_peers`. It raises ValueError for a question that it cannot read.

@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from corral_gateway.scheduling.candidate import Candidate
-from corral_gateway.scheduling.fleet import ServerModel
+from corral_gateway.scheduling.fleet import Host, ServerModel
 from corral_gateway.scheduling.prefix import Prefix
 from corral_gateway.scheduling.scheduler import Scheduler
 from corral_gateway.scheduling.speed import Timing
@@ -22,13 +22,15 @@ class _Peer:
 class PeerMirror:
     """Holds a ticket for each request of a peer.
 
-    Each method adds the models whose slots changed to `changed`, and our own decided tickets to `decided`.
+    Each method adds the models whose slots changed to `changed`, the hosts where a peer's load has ended to
+    `loaded`, and our own decided tickets to `decided`.
     """
 
     def __init__(self, scheduler: Scheduler) -> None:
         self._scheduler = scheduler
         self._peers: defaultdict[bytes, _Peer] = defaultdict(_Peer)
         self.changed: set[ServerModel] = set()
+        self.loaded: set[Host] = set()
         self.decided: list[Ticket] = []
 
     def apply(
@@ -77,6 +79,8 @@ class PeerMirror:
     def _release(self, peer: _Peer, slot: SlotReleased, now: float) -> None:
         if (ticket := peer.tickets.pop(slot.id, None)) and ticket.lease:
             self.changed.add(ticket.lease.candidate.server_model)
+            if ticket.lease.cold:
+                self.loaded.add(ticket.lease.candidate.server_model.host)
             ticket.lease.unloads = slot.unloads
             if slot.first_byte_after is not None:
                 ticket.lease.first_byte = min(ticket.lease.began + slot.first_byte_after, now)

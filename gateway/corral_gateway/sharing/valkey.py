@@ -233,6 +233,9 @@ class ValkeyCoordinator(LocalCoordinator):
     def _apply_peer_changes(self) -> None:
         mirror = self._mirror
         decided, changed, mirror.decided, mirror.changed = mirror.decided, mirror.changed, [], set()
+        if mirror.loaded:
+            self.on_peer_loads(mirror.loaded)
+            mirror.loaded = set()
         self.on_decided(decided)
         self._retry_denied(changed)
 
