@@ -24,6 +24,23 @@ def test_a_runner_that_took_a_request_as_a_peer_evicted_it_gets_no_more():
     assert [where(bench.ask()), where(bench.ask())] == ["b", None]
 
 
+def test_a_peers_swap_holds_up_no_model_but_its_victim():
+    bench = Bench("a", max_loaded=2)
+    bench.sees("a", "victim", "bystander")
+    bench.server_model("a", "new")
+    mirror = PeerMirror(bench.scheduler)
+    mirror.apply(b"peer", [SlotAcquired(1, ("a", "victim"), (), [], 0, 10, 10, None)], [], None, bench.now)
+    swap = SlotAcquired(2, ("a", "new"), (), [], 0, 10, 10, "victim")
+    mirror.apply(b"peer", [swap], [SlotReleased(1, done=True)], None, bench.now)
+    assert [where(bench.ask("bystander")), where(bench.ask("victim"))] == ["a", None]
+
+
+def test_a_peers_load_on_a_full_server_with_no_victim_named_puts_every_runner_at_risk():
+    bench = warm_bench("a", "b", max_loaded=1)
+    _peer_loads(PeerMirror(bench.scheduler), bench, "other", evicts=None)
+    assert [where(bench.ask()), where(bench.ask())] == ["b", None]
+
+
 def test_a_peers_eviction_counts_though_its_model_still_looks_loaded():
     bench = Bench("a")
     bench.sees("a", "x", "y")

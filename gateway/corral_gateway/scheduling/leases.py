@@ -169,9 +169,13 @@ def adopt(
         scored = ScoredCandidate(candidate, 0.0, 0.0, runner, slot, cached, extra=extra)
     else:
         victim = runner or (runners.get(evicts.model) if evicts else None)
-        scored = ScoredCandidate(
-            candidate, 0.0, 0.0, None, None, 0.0, None if victim is None or victim.busy else victim
-        )
+        if victim is not None and victim.busy:
+            # Its request began as the peer chose it, or has ended and we have yet to hear.
+            victim.at_risk, victim = True, None
+        elif victim is None and (room := candidate.server_model.host.room) is not None and room <= 0:
+            for other in runners.values():  # the server will pick one itself
+                other.at_risk = True
+        scored = ScoredCandidate(candidate, 0.0, 0.0, None, None, 0.0, victim)
     runner = grant(ticket, scored, now).runner
     if candidate.num_ctx and runner.num_ctx != candidate.num_ctx:  # it grew one that still looks busy
         runner.num_ctx, runner.context = candidate.num_ctx, None
@@ -200,8 +204,7 @@ def _load(scored: ScoredCandidate, now: float) -> Runner:
         begins = max(now, host.loading.ready_at) if host.loading else now
         runner.ready_at = begins + server_model.speed.seconds(LOAD)
         runner.loading_since = host.changed_at = now
-        # A peer's load can meet a full host, if its victim took a request at the same moment.
-        at_risk = scored.victim is None and (host.may_be_full if host.room is None else host.room <= 0)
+        at_risk = host.may_be_full and scored.victim is None
         for other in host.runners.values():
             other.exposed, other.at_risk = True, other.at_risk or at_risk
         if at_risk and all(other.busy for other in host.runners.values()):

@@ -34,7 +34,7 @@ class LocalCoordinator:
         self.replicas = 1  # as last counted
         self.on_split: Callable[[], None] = lambda: None
         self.on_decided: Callable[[Iterable[Ticket]], None] = lambda tickets: None
-        # Told where another gateway's loads have ended, as only a probe shows what they evicted.
+        # Told where a peer's request has loaded a model and ended, as only a probe shows what it evicted.
         self.on_peer_loads: Callable[[set[Host]], None] = lambda hosts: None
         # Told when a key may have room again for another reason than the end of a request of ours.
         self.on_room: Callable[[], None] = lambda: None

@@ -22,8 +22,8 @@ class _Peer:
 class PeerMirror:
     """Holds a ticket for each request of a peer.
 
-    Each method adds the models whose slots changed to `changed`, the hosts where a peer's load has ended to
-    `loaded`, and our own decided tickets to `decided`.
+    Each method adds the models whose slots changed to `changed`, the hosts where a peer's request has loaded
+    a model and ended to `loaded`, and our own decided tickets to `decided`.
     """
 
     def __init__(self, scheduler: Scheduler) -> None:
