@@ -39,6 +39,38 @@ def test_slots_are_learned_from_plain_replies_and_few_requests_wait_in_the_serve
     assert waits <= 6
 
 
+def _miss_trials(bench, count, **timing):
+    """Each trial is sent just before a slot is freed, and takes that. Returns the seconds that all take."""
+    began, slots = bench.now, bench.server_model("a").parallel
+    running = [bench.ask() for _ in range(slots)]
+    for _ in range(count):
+        trial = bench.ask()
+        while not trial.lease:
+            bench.wait(0.25)
+        assert trial.lease.extra
+        bench.done(running.pop())
+        bench.wait(1)
+        bench.done(trial, **timing)
+        running.append(bench.ask())
+    assert bench.server_model("a").parallel == slots
+    return bench.now - began
+
+
+def test_trials_that_take_a_slot_just_freed_do_not_delay_the_next():
+    bench = warm_bench("a", parallel=None)
+    bench.server_model("a").slots.note_overlap(4)
+    assert _miss_trials(bench, 10, prompt=0.1, output=0.9, total=1.0) < 20
+
+
+@pytest.mark.parametrize(
+    "timing", [{}, {"prompt": 0.1, "output": 0.7, "total": 1.0}], ids=["no timings", "a short wait"]
+)
+def test_trials_that_may_have_waited_become_rare(timing):
+    bench = warm_bench("a", parallel=None)
+    bench.server_model("a").slots.note_overlap(4)
+    assert _miss_trials(bench, 10, **timing) > 500
+
+
 def test_streams_show_their_slots_before_any_ends():
     bench = warm_bench("a", parallel=None)
     tickets = [bench.ask() for _ in range(6)]

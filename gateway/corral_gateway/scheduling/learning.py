@@ -56,7 +56,7 @@ def learn_slots(lease: Lease, timing: Timing | None, now: float) -> None:
         len(runner.busy) == 1 and slots.seen == 1 and not slots.was_tried(lease.began)
     ):
         return
-    before, waited = (slots.seen, slots.try_at), False
+    before, waited, began_at_once = (slots.seen, slots.try_at), False, False
     if slots.trials:
         count_streams(runner, now)
     if timing is not None and timing.total and timing.prompt is not None:
@@ -70,9 +70,10 @@ def learn_slots(lease: Lease, timing: Timing | None, now: float) -> None:
             until_first = lease.first_byte - lease.began - (timing.load or 0.0) - timing.prompt
             unexplained, work = min(unexplained, until_first), timing.prompt
         waited = unexplained > _OVERHEAD_SECONDS + _OVERHEAD_SHARE * work
+        began_at_once = unexplained <= _OVERHEAD_SECONDS
     elif lease.first_byte is None and now - lease.began >= lease.patience:
         waited = True
-    slots.note_end(lease.slot, now, waited=waited)
+    slots.note_end(lease.slot, now, waited=waited, began_at_once=began_at_once)
     if before != (slots.seen, slots.try_at):
         _share_slots(runner.server_model)
 

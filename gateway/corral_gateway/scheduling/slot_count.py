@@ -101,12 +101,17 @@ class SlotCount:
         if self._waits or self.was_tried(start):
             self.note_overlap(_most_at_once(span for span in spans if span[1] > start))
 
-    def note_end(self, slot: Slot, now: float, *, waited: bool) -> None:
-        """Takes the end of a request, and whether it had to wait inside the server."""
+    def note_end(self, slot: Slot, now: float, *, waited: bool, began_at_once: bool) -> None:
+        """Takes the end of a request, and whether it surely waited inside the server, or surely did not."""
         if slot in self.trials:
             self.trials.remove(slot)
-            # One that neither waited nor overlapped came just as a slot was freed, and says little.
-            pause = max(4 * self._pause, _PAUSE_AFTER_WAIT) if waited else 2 * self._pause
+            if waited:
+                pause = max(4 * self._pause, _PAUSE_AFTER_WAIT)
+            elif began_at_once and self.seen > 1 and not self.is_limit:
+                # It took a slot that was just freed. That is common among several, and shows no limit.
+                pause = self._pause
+            else:
+                pause = 2 * self._pause
             self._pause, self._tried_at = min(pause, _LONGEST_PAUSE), now
             self.try_at, self.is_limit = now + self._pause, self.is_limit or waited
             self.doubt = 1.0 if waited else (1 + self.doubt) / 2
