@@ -45,7 +45,7 @@ def _miss_trials(bench, count, **timing):
     running = [bench.ask() for _ in range(slots)]
     for _ in range(count):
         trial = bench.ask()
-        while not trial.lease:
+        while not trial.lease and bench.now < trial.arrived + 700:
             bench.wait(0.25)
         assert trial.lease.extra
         bench.done(running.pop())
@@ -56,18 +56,25 @@ def _miss_trials(bench, count, **timing):
     return bench.now - began
 
 
+NO_WAIT = {"prompt": 0.1, "output": 0.9, "total": 1.0}
+
+
 def test_trials_that_take_a_slot_just_freed_do_not_delay_the_next():
     bench = warm_bench("a", parallel=None)
     bench.server_model("a").slots.note_overlap(4)
-    assert _miss_trials(bench, 10, prompt=0.1, output=0.9, total=1.0) < 20
+    assert _miss_trials(bench, 10, **NO_WAIT) < 20
 
 
 @pytest.mark.parametrize(
-    "timing", [{}, {"prompt": 0.1, "output": 0.7, "total": 1.0}], ids=["no timings", "a short wait"]
+    ("count", "is_limit", "timing"),
+    [(4, False, {}), (4, False, NO_WAIT | {"output": 0.7}), (1, False, NO_WAIT), (4, True, NO_WAIT)],
+    ids=["no durations", "a short wait", "one slot", "a known limit"],
 )
-def test_trials_that_may_have_waited_become_rare(timing):
+def test_trials_that_prove_nothing_become_rare_where_they_may_have_to_wait(count, is_limit, timing):
     bench = warm_bench("a", parallel=None)
-    bench.server_model("a").slots.note_overlap(4)
+    slots = bench.server_model("a").slots
+    slots.note_overlap(count)
+    slots.is_limit = is_limit
     assert _miss_trials(bench, 10, **timing) > 500
 
 
