@@ -75,7 +75,7 @@ def lab(tmp_path_factory):
             OpenWebUI(workdir, settings | {"OLLAMA_BASE_URL": sidecar.url}).start(400)
         )
         people = {name: webui.add_account(name) for name in ("ann", "bob", "cy", "dee")}
-        yield SimpleNamespace(pool=pool, proxy=proxy, **people)
+        yield SimpleNamespace(pool=pool, proxy=proxy, webui=webui, **people)
 
 
 def corral_usage(lab, *flags):
@@ -128,7 +128,9 @@ def test_an_upload_completes_and_anothers_search_waits_for_two_embeddings_at_mos
 
     earlier, found, _ = b"".join(sent).partition(b"Where is the key?")
     assert found and 1 <= earlier.count(b"of the handbook") <= 2
-    assert len(set(lab.ann.search(handbook, "handbook", 2 * CHUNKS))) == CHUNKS
+    chunks = lab.webui.stored_chunks(handbook)
+    assert len(set(chunks)) == CHUNKS
+    assert lab.ann.search(handbook, "handbook")[0] in chunks
     assert requests_since(lab, before) == {lab.ann.email: CHUNKS + 1, lab.bob.email: 2}
 
 

@@ -1,7 +1,9 @@
 """A real Open WebUI, driven by the HTTP API that its pages use. It can reach only loopback."""
 
 import json
+import sqlite3
 from collections.abc import Mapping
+from contextlib import closing
 from pathlib import Path
 
 import httpx
@@ -11,6 +13,11 @@ from tests.lab.tools import open_webui
 
 _PASSWORD = "a-password-of-the-lab"
 _PATIENCE = 240
+_CHUNKS = """
+    SELECT string_value FROM embedding_metadata JOIN embeddings USING (id)
+    JOIN segments ON segments.id = segment_id JOIN collections ON collections.id = segments.collection
+    WHERE key = 'chroma:document' AND collections.name = ?
+"""
 
 
 class OpenWebUI(Process):
@@ -30,6 +37,7 @@ class OpenWebUI(Process):
         command = [open_webui(), "serve", "--host", "127.0.0.1", "--port", str(port)]
         super().__init__(confined(command, {**settings, **env}), home / "open-webui.log", cwd=home)
         self._admin: Account | None = None
+        self._vector_db = home / "vector_db/chroma.sqlite3"
 
     def ready(self) -> bool:
         return answers(f"{self.url}/health")
@@ -39,6 +47,11 @@ class OpenWebUI(Process):
         if self._admin is None:
             self._admin = self._register(Account(self.url, "", ""), "signup", "admin")
         return self._register(self._admin, "add", name)
+
+    def stored_chunks(self, collection: str) -> list[str]:
+        """Reads Chroma's own file, as its search is approximate and can miss a chunk."""
+        with closing(sqlite3.connect(f"{self._vector_db.as_uri()}?mode=ro", uri=True)) as database:
+            return [text for (text,) in database.execute(_CHUNKS, (collection,))]
 
     def _register(self, by: "Account", action: str, name: str) -> "Account":
         fields = {"name": name, "email": f"{name}@example.com", "password": _PASSWORD, "role": "user"}
@@ -67,8 +80,8 @@ class Account:
         assert stored["data"]["status"] == "completed", stored["data"].get("error")
         return stored["meta"]["collection_name"]
 
-    def search(self, collection: str, query: str, most: int = 1) -> list[str]:
-        fields = {"collection_name": collection, "query": query, "k": most}
+    def search(self, collection: str, query: str) -> list[str]:
+        fields = {"collection_name": collection, "query": query, "k": 1}
         return self.post("/api/v1/retrieval/query/doc", json=fields).raise_for_status().json()["documents"][0]
 
     def _request(self, method: str, path: str, **options) -> httpx.Response:
